@@ -1,0 +1,1 @@
+"""What every package needs: errors, text and file handling, the terminal."""

@@ -1,0 +1,24 @@
+"""The error that stands for a user's mistake, and wording shared by its messages."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class UserError(Exception):
+    """A mistake in a parameter, a file or a command; the message names it and the remedy.
+
+    Commands print the message and exit with status 2, without a traceback.
+    """
+
+
+def did_you_mean(found: str, valid: Iterable[str]) -> str:
+    """The nearest valid name as a sentence, or all of them when none is near."""
+    names = list(valid)
+    nearest = difflib.get_close_matches(found.lower(), names, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."
+
+
+def some_of(names: Sequence[str], shown: int = 3) -> str:
+    """A list short enough for a message: 'a, b, c and 7 more'."""
+    rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + rest

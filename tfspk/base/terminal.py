@@ -1,0 +1,85 @@
+"""Log lines and progress on standard error: a live bar on a terminal, plain lines elsewhere."""
+
+import logging
+import sys
+import time
+from datetime import timedelta
+from types import TracebackType
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_PLAIN_LINES = 15
+
+
+class _StandardError(logging.Handler):
+    """Looks up `sys.stderr` for each line, so that a live bar can keep lines above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno == logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def show_logs(verbose: bool = False) -> None:
+    """Sends tfspk's log to standard error, unless the program has set up logging itself."""
+    logger = logging.getLogger("tfspk")
+    if verbose or logger.level == logging.NOTSET:
+        logger.setLevel(logging.DEBUG if verbose else logging.INFO)
+    if not logger.hasHandlers():
+        logger.addHandler(_StandardError())
+        logger.propagate = False
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+class ProgressBar:
+    """Shows how much of `total` is done and the time left. Use it in a `with` block."""
+
+    def __init__(self, title: str, total: float) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn
+
+        self._title, self._total = title, total
+        self._first: tuple[float, float] | None = None
+        self._last_line = time.monotonic()
+        self._bar = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=None),
+            TextColumn("{task.fields[status]}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=4,
+        )
+        self._task = self._bar.add_task(title, total=total, status="")
+        self._live = sys.stderr.isatty()
+
+    def __enter__(self) -> "ProgressBar":
+        if self._live:
+            self._bar.start()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def update(self, done: float, detail: str = "", title: str | None = None) -> None:
+        now = time.monotonic()
+        self._title = title or self._title
+        # Pace is measured from the first update, which leaves out the time spent starting up.
+        self._first = self._first or (now, done)
+        gained = done - self._first[1]
+        left = clock((now - self._first[0]) / gained * (self._total - done)) if gained > 0 else "?"
+        share = done / self._total if self._total else 1
+        status = "  ".join(filter(None, [f"{share:.0%}", detail, f"{left} left"]))
+        if self._live:
+            self._bar.update(self._task, completed=done, status=status, description=self._title)
+        elif now - self._last_line >= _SECONDS_BETWEEN_PLAIN_LINES:
+            self._last_line = now
+            log.info("%s  %s", self._title, status)

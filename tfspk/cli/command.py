@@ -1,0 +1,105 @@
+"""What the commands share: the frame around `main`, and the flags that several of them take."""
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Callable, Sequence
+
+from absl.flags import argparse_flags
+
+from tfspk.base.errors import UserError
+from tfspk.base.terminal import show_logs
+
+USER_ERROR = 2
+INTERRUPTED = 130
+
+
+def command(
+    name: str,
+    description: str | None,
+    add_flags: Callable[[ArgumentParser], None],
+    run: Callable[[Namespace], int | None],
+) -> Callable[..., int]:
+    """Makes a command's `main(argv=None)`, which returns the exit status."""
+
+    def main(argv: Sequence[str] | None = None) -> int:
+        parser = argparse_flags.ArgumentParser(
+            prog=f"tfspk-{name}",
+            description=description,
+            formatter_class=RawDescriptionHelpFormatter,
+            inherited_absl_flags=None,
+            allow_abbrev=False,
+        )
+        add_flags(parser)
+        parser.add_argument(
+            "--verbose", action="store_true", help="show TensorFlow's messages and tracebacks"
+        )
+        flags = parser.parse_args(argv)
+        show_logs(flags.verbose)
+        try:
+            return run(flags) or 0
+        except BrokenPipeError:  # Piped into `head`: leave Python nothing to flush at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
+        except (UserError, OSError) as error:
+            if flags.verbose:
+                raise
+            print(f"{parser.prog}: {error}", file=sys.stderr)
+            return USER_ERROR
+        except KeyboardInterrupt:
+            print(f"{parser.prog}: interrupted.", file=sys.stderr)
+            return INTERRUPTED
+
+    return main
+
+
+def add_set_flag(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change one parameter, as in train.batch_size=64; may repeat",
+    )
+
+
+def add_allow_commands_flag(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-commands",
+        action="store_true",
+        help="run the shell commands in a Kaldi table's piped entries ('sox ... |')",
+    )
+
+
+def add_mixing_flags(parser: ArgumentParser) -> None:
+    """Flags for a command that takes several corpora."""
+    parser.add_argument(
+        "--weights",
+        type=float,
+        nargs="+",
+        metavar="WEIGHT",
+        help="one for each corpus: 2 draws its data twice as often as 1",
+    )
+    parser.add_argument(
+        "--same-names",
+        choices=["merge", "separate"],
+        help="whether a speaker name found in two corpora is one person or two",
+    )
+
+
+def add_checkpoint_flag(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--checkpoint",
+        metavar="WHICH",
+        help="of a run: best (the default), last, a step, or average[:N] of the last N kept",
+    )
+
+
+def add_node_flag(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--node", help="the layer to take as the embedding (default: the recipe's embedding.node)"
+    )
+
+
+def add_json_flag(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")

@@ -1,0 +1,96 @@
+"""The utterance table: what every reader makes and every later stage uses."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+NO_SESSION = -1
+
+
+@dataclass(frozen=True)
+class Audio:
+    """Utterances are mono waveforms in -1..1, `[samples]`, at this rate in Hz."""
+
+    sample_rate: int
+
+
+@dataclass(frozen=True)
+class Features:
+    """Utterances are matrices, `[frames, width]`.
+
+    `frontend` is the parameter section that computed them, where that is known.
+    """
+
+    width: int
+    frontend: Mapping[str, Any] | None = None
+
+
+class Reader(Protocol):
+    """Fetches parts of utterances from wherever they are stored. Safe to call from threads."""
+
+    def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
+        """Exactly `count` samples or frames from `start`, or a UserError naming the file."""
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """An index of utterances, one row each, sorted by id. It holds no audio.
+
+    Columns are arrays, so that millions of rows stay small and quick to sample.
+
+    Attributes:
+        name: What the user called it, for messages.
+        content: Whether rows are audio or features.
+        label_names: The speakers, in the order of their class numbers.
+        ids: Unique utterance ids, as `str` objects.
+        labels: Each row's index into `label_names`.
+        sessions: A number shared by the rows of one speaker's recording session, or NO_SESSION.
+        lengths: Samples at `content.sample_rate`, or frames. Never 0.
+        weights: How much more often than usual a row is drawn in training.
+        items: Each row's number with `reader`.
+    """
+
+    name: str
+    content: Audio | Features
+    label_names: tuple[str, ...]
+    ids: NDArray[np.object_]
+    labels: NDArray[np.int32]
+    sessions: NDArray[np.int32]
+    lengths: NDArray[np.int64]
+    weights: NDArray[np.float32]
+    items: NDArray[np.int64]
+    reader: Reader
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def read(self, row: int, start: int = 0, count: int | None = None) -> NDArray[np.float32]:
+        """Part of an utterance, `[count]` or `[count, width]`, cut short at the utterance's end."""
+        available = int(self.lengths[row]) - start
+        count = available if count is None else min(count, available)
+        return self.reader.read(int(self.items[row]), start, count)
+
+    def select(self, rows: NDArray[np.integer] | NDArray[np.bool_]) -> Corpus:
+        """These rows alone. Speakers left with no row are dropped and the rest renumbered."""
+        present, labels = np.unique(self.labels[rows], return_inverse=True)
+        return replace(
+            self,
+            label_names=tuple(self.label_names[label] for label in present),
+            ids=self.ids[rows],
+            labels=labels.astype(np.int32),
+            sessions=self.sessions[rows],
+            lengths=self.lengths[rows],
+            weights=self.weights[rows],
+            items=self.items[rows],
+        )
+
+    def rows_by_label(self) -> list[NDArray[np.intp]]:
+        """For each speaker, the numbers of their rows."""
+        order = np.argsort(self.labels, kind="stable")
+        counts = np.bincount(self.labels, minlength=len(self.label_names))
+        return np.split(order, np.cumsum(counts)[:-1])
