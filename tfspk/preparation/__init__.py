@@ -1,0 +1,1 @@
+"""Checking, splitting and packing a corpus; downloads; the demo voices."""
