@@ -1,0 +1,80 @@
+"""Text files of a few columns: trial lists, scores, speaker maps."""
+
+import csv
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from tfspk.base.errors import UserError
+from tfspk.base.text import numbered_lines
+
+_QUOTED = re.compile(r'"[^"]*"')
+_FIELD = re.compile(r'"((?:[^"]|"")*)"(?=\s|$)|(\S+)')
+_NEEDS_QUOTES = re.compile(r'[\s",;]|^[#\ufeff]')
+_LINE_BREAK = re.compile(r"[\r\n\0]")
+
+
+def read_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Each line's number and fields, less blank lines and comments ('# ...').
+
+    The first line decides between spaces, tabs, commas and semicolons. A field that holds the
+    separator is in double quotes, as in CSV.
+    """
+    separator = None
+    for number, line in numbered_lines(path):
+        if line[0] == "#" and not line[1:2].strip():
+            continue
+        if separator is None:
+            if not line.strip(",;"):
+                continue
+            separator = _separator_of(line)
+        if separator == " " or (separator == "\t" and "\t" not in line):
+            yield number, _split_quoted(line) if '"' in line else line.split()
+        elif fields := _split_at(separator, line, f"{path}, line {number}"):
+            yield number, fields
+
+
+def quoted(name: str) -> str:
+    """`name` as one field of a space-separated line."""
+    if not name or _LINE_BREAK.search(name):
+        raise UserError(f"The id {name!r} does not fit on one line of a list. Rename it.")
+    return '"' + name.replace('"', '""') + '"' if _NEEDS_QUOTES.search(name) else name
+
+
+def shown(fields: list[str]) -> str:
+    """A row, short enough for a message."""
+    line = " ".join(fields)
+    return repr(line if len(line) <= 120 else line[:120] + "...")
+
+
+def _separator_of(line: str) -> str:
+    bare = _QUOTED.sub("x", line)
+    if "\t" in bare:
+        return "\t"
+    # Ids may hold commas and spaces alike: the one that cuts the line into more parts separates.
+    for separator in ";,":
+        parts = bare.split(separator)
+        words = re.sub(rf"\s*{separator}\s*", separator, bare).split()
+        if len(parts) > len(words) or (len(parts) > 2 and _is_short_word(parts[0], parts[-1])):
+            return separator
+    return " "
+
+
+def _is_short_word(*parts: str) -> bool:
+    """Whether one of `parts` looks like a label or a heading, which no piece of a path does."""
+    return any(part.strip().isalnum() for part in parts)
+
+
+def _split_quoted(line: str) -> list[str]:
+    return [bare or inside.replace('""', '"') for inside, bare in _FIELD.findall(line)]
+
+
+def _split_at(separator: str, line: str, where: str) -> list[str]:
+    try:
+        fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error as error:
+        raise UserError(f"{where}: {error}. Check its quotes.") from error
+    fields = [field.strip() for field in fields]
+    while fields and not fields[-1]:  # Spreadsheets pad rows with empty cells.
+        fields.pop()
+    return fields
