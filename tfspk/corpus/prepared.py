@@ -1,0 +1,271 @@
+"""Folders written by `tfspk-prepare`: TFRecord shards, and an index of where each payload lies."""
+
+import json
+import logging
+import math
+import os
+import tokenize
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soxr
+from numpy.typing import NDArray
+
+from tfspk.base.errors import UserError
+from tfspk.base.files import read_versioned, write_text, write_versioned
+from tfspk.corpus.table import NO_SESSION, Audio, Corpus, Features
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+DESCRIPTION, NAMES, INDEX = "prepared.json", "names.json", "index.npy"
+UNFINISHED = "tfspk-unfinished"  # The folder that holds work in progress.
+SIDES = ("train", "valid")
+PCM_SCALE = 32768
+INDEX_COLUMNS = np.dtype(
+    [
+        ("label", "<i4"),
+        ("session", "<i4"),
+        ("weight", "<f4"),
+        ("shard", "<i4"),
+        ("offset", "<i8"),  # Of the payload, in bytes from the start of the shard.
+        ("length", "<i8"),
+    ]
+)
+
+_REMEDY = "Copy the folder again, or run tfspk-prepare into a new one."
+_RATES = range(1000, 1_000_001)
+_WIDTHS = range(1, 1_000_001)
+# How far the resampler's filter reaches, in samples at the lower of the two rates.
+_FILTER_REACH = 256
+
+
+def is_prepared(path: Path) -> bool:
+    """Whether `tfspk-prepare` wrote this folder, or is still to finish it."""
+    return (path / DESCRIPTION).is_file() or _unfinished_folder(path) is not None
+
+
+def read_prepared(path: Path, sample_rate: int) -> Corpus:
+    """Opens a prepared folder, having checked every shard's size. Audio comes at `sample_rate`."""
+    if unfinished := _unfinished_folder(path):
+        raise UserError(
+            f"{unfinished} is not finished: tfspk-prepare was stopped, or is still running. "
+            "To finish it, run the command again."
+        )
+    content, shards = _read_description(path / DESCRIPTION)
+    speakers, ids = _read_names(path / NAMES)
+    index = _read_index(path / INDEX, len(ids))
+    for shard, size in shards.items():
+        _check_shard(shard, size)
+    _check_index(path / INDEX, index, ids, len(speakers), list(shards.values()), content)
+
+    stored = ShardReader(list(shards), index, content)
+    reader: ShardReader | _ResamplingReader = stored
+    lengths = index["length"].copy()
+    if isinstance(content, Audio) and content.sample_rate != sample_rate:
+        if content.sample_rate < sample_rate:
+            log.warning(
+                "%s is stored at %d Hz and is upsampled to %d Hz: it holds nothing above %d Hz.",
+                *(path, content.sample_rate, sample_rate, content.sample_rate // 2),
+            )
+        reader = _ResamplingReader(stored, index["length"], content.sample_rate, sample_rate)
+        lengths = np.maximum((lengths * sample_rate / content.sample_rate + 0.5), 1)
+        content = Audio(sample_rate)
+    return Corpus(
+        name=str(path),
+        content=content,
+        label_names=tuple(speakers),
+        ids=np.array(ids, dtype=object),
+        labels=index["label"].copy(),
+        sessions=index["session"].copy(),
+        lengths=lengths.astype(np.int64),
+        weights=index["weight"].copy(),
+        items=np.arange(len(ids), dtype=np.int64),
+        reader=reader,
+    )
+
+
+def write_index(
+    folder: Path,
+    corpus: Corpus,
+    shards: Sequence[Path],
+    shard_of: NDArray[np.integer],
+    offsets: NDArray[np.integer],
+) -> None:
+    """Makes `folder` open as `corpus`, whose payloads lie at `offsets` in `shards[shard_of]`."""
+    used, numbers = np.unique(shard_of, return_inverse=True)
+    columns = [corpus.labels, corpus.sessions, corpus.weights, numbers, offsets, corpus.lengths]
+    index = np.zeros(len(corpus), dtype=INDEX_COLUMNS)
+    for name, column in zip(INDEX_COLUMNS.names or (), columns, strict=True):
+        index[name] = column
+    np.save(folder / INDEX, index, allow_pickle=False)
+    names = {"speakers": corpus.label_names, "ids": corpus.ids.tolist()}
+    write_text(folder / NAMES, json.dumps(names, indent=0) + "\n")
+    sizes = {shards[n].relative_to(folder).as_posix(): shards[n].stat().st_size for n in used}
+    description = {payload_key(corpus.content): asdict(corpus.content), "shard_bytes": sizes}
+    write_versioned(folder / DESCRIPTION, FORMAT_VERSION, description)
+
+
+def payload_key(content: Audio | Features) -> str:
+    """The payload's name in each `tf.train.Example`, and its section in the description."""
+    return "audio" if isinstance(content, Audio) else "features"
+
+
+def bytes_per_step(content: Audio | Features) -> int:
+    """The stored size of one sample or one frame."""
+    return 2 if isinstance(content, Audio) else 4 * content.width
+
+
+class ShardReader:
+    """Reads part of a payload with one `pread`. `index` has `shard` and `offset` columns."""
+
+    def __init__(
+        self, shards: Sequence[Path], index: NDArray[np.void], content: Audio | Features
+    ) -> None:
+        self.shards = [shard.absolute() for shard in shards]
+        self._shard_of, self._offsets = index["shard"], index["offset"]
+        self._content = content
+
+    def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
+        shard, step = self.shards[self._shard_of[item]], bytes_per_step(self._content)
+        offset = int(self._offsets[item]) + start * step
+        try:
+            # Opened for each read: a large corpus has more shards than a process has descriptors.
+            descriptor = os.open(shard, os.O_RDONLY)
+            try:
+                raw = os.pread(descriptor, count * step, offset)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise UserError(f"Cannot read {shard}: {error.strerror}. {_REMEDY}") from error
+        if len(raw) != count * step:
+            raise UserError(
+                f"{shard} is truncated: it ends before byte {offset + count * step:,}. {_REMEDY}"
+            )
+        if isinstance(self._content, Audio):
+            return np.frombuffer(raw, "<i2") * np.float32(1 / PCM_SCALE)
+        return np.frombuffer(raw, "<f4").reshape(count, self._content.width).astype(np.float32)
+
+
+class _ResamplingReader:
+    """Converts only the part asked for, and gives what converting the whole utterance would."""
+
+    def __init__(
+        self, stored: ShardReader, lengths: NDArray[np.int64], stored_rate: int, rate: int
+    ) -> None:
+        self._stored, self._lengths, self._rates = stored, lengths, (stored_rate, rate)
+
+    def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
+        # The two sample grids meet once a period, so a part has to begin on one.
+        stored_period, period = (rate // math.gcd(*self._rates) for rate in self._rates)
+        margin = math.ceil(_FILTER_REACH / min(stored_period, period))
+        first = max(start // period - margin, 0)
+        end = min(((start + count) // period + 1 + margin) * stored_period, self._lengths[item])
+        part = self._stored.read(item, first * stored_period, int(end) - first * stored_period)
+        converted = soxr.resample(part, *self._rates)[start - first * period :][:count]
+        return np.pad(converted, (0, count - len(converted)))
+
+
+def _unfinished_folder(path: Path) -> Path | None:
+    folders = [path, path.parent] if path.name in SIDES else [path]
+    return next((folder for folder in folders if (folder / UNFINISHED).is_dir()), None)
+
+
+def _damaged(path: Path, problem: str) -> UserError:
+    return UserError(f"{path} is damaged: {problem}. {_REMEDY}")
+
+
+def _read_description(path: Path) -> tuple[Audio | Features, dict[Path, int]]:
+    description = read_versioned(path, FORMAT_VERSION)
+    sizes = description.get("shard_bytes")
+    if not isinstance(sizes, dict) or not all(type(size) is int for size in sizes.values()):
+        raise _damaged(path, "shard_bytes does not give each shard's size")
+    for name in sizes:
+        if Path(name).is_absolute() or ".." in Path(name).parts or not name.isprintable():
+            raise _damaged(path, f"the shard {name!r} is not inside the folder")
+    shards = {path.parent / name: size for name, size in sizes.items()}
+    return _content(path, description), shards
+
+
+def _content(path: Path, description: Mapping[str, Any]) -> Audio | Features:
+    match description:
+        case {"audio": {"sample_rate": int(rate)}} if rate in _RATES:
+            return Audio(rate)
+        case {"features": {"width": int(width), "frontend": dict() | None as frontend}} if (
+            width in _WIDTHS
+        ):
+            return Features(width, frontend)
+    found = description.get("audio", description.get("features"))
+    raise _damaged(path, f"expected a sample rate or a feature width, found {found!r:.80}")
+
+
+def _read_names(path: Path) -> tuple[list[str], list[str]]:
+    try:
+        names = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. {_REMEDY}") from error
+    except (ValueError, RecursionError) as error:
+        raise _damaged(path, str(error)) from error
+    for key in ("speakers", "ids"):
+        column = names.get(key) if isinstance(names, dict) else None
+        if not isinstance(column, list) or set(map(type, column)) != {str}:
+            raise _damaged(path, f"'{key}' is not a list of names")
+        if len(set(column)) < len(column):
+            raise _damaged(path, f"'{key}' holds a name twice")
+    return names["speakers"], names["ids"]
+
+
+def _read_index(path: Path, rows: int) -> NDArray[np.void]:
+    """Checks the header first: nothing is unpickled, and no claimed size is allocated."""
+    try:
+        with path.open("rb") as file:
+            np.lib.format.read_magic(file)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            if shape != (rows,) or dtype != INDEX_COLUMNS:
+                raise ValueError(f"expected {rows:,} index rows, found {shape} of {dtype}")
+            index = np.fromfile(file, INDEX_COLUMNS, rows)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. {_REMEDY}") from error
+    except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as error:
+        raise _damaged(path, str(error)[:200]) from error
+    if len(index) < rows:
+        raise _damaged(path, f"it ends after {len(index):,} of {rows:,} rows")
+    return index
+
+
+def _check_shard(path: Path, expected: int) -> None:
+    if not path.is_file():
+        raise UserError(f"The shard {path} is missing. {_REMEDY}")
+    if (size := path.stat().st_size) != expected:
+        problem = "is truncated" if size < expected else "has grown"
+        raise UserError(
+            f"The shard {path} {problem}: it has {size:,} bytes, not {expected:,}. {_REMEDY}"
+        )
+
+
+def _check_index(
+    path: Path,
+    index: NDArray[np.void],
+    ids: list[str],
+    speakers: int,
+    sizes: list[int],
+    content: Audio | Features,
+) -> None:
+    def require(column: str, valid: NDArray[np.bool_]) -> None:
+        if not valid.all():
+            row = int(np.argmin(valid))
+            raise _damaged(path, f"{ids[row]} has the impossible {column} {index[column][row]}")
+
+    require("label", (index["label"] >= 0) & (index["label"] < speakers))
+    require("session", index["session"] >= NO_SESSION)
+    require("weight", np.isfinite(index["weight"]) & (index["weight"] >= 0))
+    require("shard", (index["shard"] >= 0) & (index["shard"] < len(sizes)))
+    ends = np.array(sizes, dtype=np.int64)[index["shard"]]
+    require("offset", (index["offset"] >= 0) & (index["offset"] < ends))
+    room = (ends - index["offset"]) // bytes_per_step(content)
+    require("length", (index["length"] > 0) & (index["length"] <= room))
+    if len(np.unique(index["label"])) < speakers:
+        raise _damaged(path, "it leaves a speaker without utterances")
