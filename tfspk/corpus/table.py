@@ -9,6 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.base.errors import UserError, some_of
+
 NO_SESSION = -1
 
 
@@ -30,8 +32,19 @@ class Features:
     frontend: Mapping[str, Any] | None = None
 
 
+@dataclass(frozen=True)
+class Origin:
+    """The file (or command) that holds an utterance, and its rate in Hz there; None for features."""
+
+    path: str
+    sample_rate: int | None
+
+
 class Reader(Protocol):
-    """Fetches parts of utterances from wherever they are stored. Safe to call from threads."""
+    """Fetches parts of utterances from wherever they are stored. Safe to call from threads.
+
+    A reader may also have `origin(item) -> Origin`.
+    """
 
     def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
         """Exactly `count` samples or frames from `start`, or a UserError naming the file."""
@@ -53,6 +66,7 @@ class Corpus:
         lengths: Samples at `content.sample_rate`, or frames. Never 0.
         weights: How much more often than usual a row is drawn in training.
         items: Each row's number with `reader`.
+        labelled: False when the data names no speakers; all rows then share one placeholder.
     """
 
     name: str
@@ -65,6 +79,7 @@ class Corpus:
     weights: NDArray[np.float32]
     items: NDArray[np.int64]
     reader: Reader
+    labelled: bool = True
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -74,6 +89,26 @@ class Corpus:
         available = int(self.lengths[row]) - start
         count = available if count is None else min(count, available)
         return self.reader.read(int(self.items[row]), start, count)
+
+    def origin(self, row: int) -> Origin:
+        """Where a row is stored: the corpus itself, if its reader knows nothing more exact."""
+        if hasattr(self.reader, "origin"):
+            return self.reader.origin(int(self.items[row]))
+        rate = self.content.sample_rate if isinstance(self.content, Audio) else None
+        return Origin(self.name, rate)
+
+    def require_speakers(self, least: int) -> None:
+        """Raises a UserError unless the corpus names at least this many speakers."""
+        count = len(self.label_names) if self.labelled else 0
+        if count >= least:
+            return
+        found = "one speaker only" if count == 1 else f"{count} speakers"
+        names = f" ({some_of(self.label_names)})" if count else ""
+        raise UserError(
+            f"{self.name} has {found}{names}, and at least {least} are needed. Add speakers. "
+            "In a folder of audio each top-level sub-folder is one speaker, so give the folder "
+            "just above the speakers' folders, or a manifest that names them."
+        )
 
     def select(self, rows: NDArray[np.integer] | NDArray[np.bool_]) -> Corpus:
         """These rows alone. Speakers left with no row are dropped and the rest renumbered."""

@@ -1,0 +1,18 @@
+"""The utterance table, and a reader for each format that data comes in."""
+
+from tfspk.corpus.folder import open_sounds
+from tfspk.corpus.formats import open_corpus
+from tfspk.corpus.rejects import BadUtterance, Rejected
+from tfspk.corpus.table import NO_SESSION, Audio, Corpus, Features, Origin
+
+__all__ = [
+    "NO_SESSION",
+    "Audio",
+    "BadUtterance",
+    "Corpus",
+    "Features",
+    "Origin",
+    "Rejected",
+    "open_corpus",
+    "open_sounds",
+]

@@ -1,0 +1,142 @@
+"""Decoding with the FFmpeg libraries inside PyAV: mp3, m4a, and what libsndfile cannot read."""
+
+from __future__ import annotations
+
+import io
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.corpus.audio.header import Header, Undecodable
+from tfspk.corpus.audio.resampling import to_float
+
+if TYPE_CHECKING:
+    from av import AudioFrame
+
+# FFmpeg also knows playlists, which would make it open other files and network addresses.
+_OPEN_OPTIONS = {
+    "format_whitelist": "aac,aiff,amr,ape,asf,caf,flac,matroska,mov,mp3,nistsphere,ogg,w64,wav,wv",
+    "protocol_whitelist": "file",
+}
+# In these containers a packet's time stamp is an exact count of samples.
+_EXACTLY_TIMED = ("mp3", "mov")
+_EDGE_PACKETS = 16
+# A packet depends on those before it, so decoding starts this early.
+_LEAD_IN_SECONDS = 1
+# AAC fills noisy bands from a generator whose state a seek loses, so short files are not sought.
+_AAC_SEEK_AFTER_SECONDS = 30
+
+
+def read_header(source: str | bytes) -> Header:
+    """`source` is a path, or a file's content.
+
+    The duration in these headers is often an estimate. The true length comes from the packets'
+    time stamps, or from decoding where those cannot be trusted.
+    """
+    with _opened(source) as (container, stream):
+        timed = container.format.name.startswith(_EXACTLY_TIMED)
+        if timed and (header := _header_from_time_stamps(container, stream)):
+            return header
+    with _opened(source) as (container, stream):
+        shapes, samples = set(), 0
+        for frame in container.decode(stream):
+            shapes.add((frame.sample_rate, len(frame.layout.channels)))
+            samples += frame.samples
+    if len(shapes) != 1:
+        raise Undecodable("its rate or channels change midway" if shapes else "it holds no sound")
+    return Header(*shapes.pop(), samples=samples, seekable=False)
+
+
+def decode(source: str | bytes, header: Header, start: int, stop: int) -> NDArray[np.float32]:
+    """Samples `start` to `stop`, as `[samples, channels]`."""
+    pieces = [np.zeros((0, header.channels), np.float32)]
+    with _opened(source) as (container, stream):
+        for position, frame in _frames_from(container, stream, header, start):
+            if position + frame.samples > start:
+                pieces.append(_samples(frame, header)[max(0, start - position) : stop - position])
+            if position + frame.samples >= stop:
+                break
+    return np.concatenate(pieces)
+
+
+@contextmanager
+def _opened(source: str | bytes) -> Iterator[tuple[Any, Any]]:
+    import av
+
+    readable = io.BytesIO(source) if isinstance(source, bytes) else f"file:{source}"
+    try:
+        with av.open(
+            readable, "r", container_options=_OPEN_OPTIONS, metadata_errors="ignore"
+        ) as container:
+            if not container.streams.audio:
+                raise Undecodable("it has no audio stream")
+            yield container, container.streams.audio[0]
+    except av.FFmpegError as error:
+        raise Undecodable(f"it is damaged or not audio ({error.strerror})") from error
+
+
+def _header_from_time_stamps(container: Any, stream: Any) -> Header | None:
+    """Decodes only the packets at each end, where the encoder's padding is trimmed."""
+    packets = (packet for packet in container.demux(stream) if packet.size)
+    head = list(islice(packets, _EDGE_PACKETS))
+    tail: deque[Any] = deque(maxlen=_EDGE_PACKETS)
+    if len(head) < _EDGE_PACKETS or any(packet.pts is None for packet in head):
+        return None
+    step, expected = head[-1].duration, head[-1].pts
+    if head[-1].pts - head[0].pts != step * (_EDGE_PACKETS - 1):
+        return None
+    for packet in packets:
+        expected += step
+        if packet.pts != expected:
+            return None
+        tail.append(packet)
+    frames = [frame for packet in [*head, *tail, None] for frame in stream.decode(packet)]
+    if not frames or len({(frame.sample_rate, frame.layout.name) for frame in frames}) > 1:
+        return None
+    first, last = frames[0], frames[-1]
+    samples = _distance(first, last, stream.time_base) + last.samples
+    cut_short = samples / first.sample_rate < _claimed_seconds(container, stream) - 0.5
+    return Header(first.sample_rate, len(first.layout.channels), samples, cut_short=cut_short)
+
+
+def _claimed_seconds(container: Any, stream: Any) -> float:
+    """The header's duration, or 0 for mp3, where it may be a guess from the bit rate."""
+    if container.format.name == "mp3" or not stream.duration:
+        return 0
+    return float(stream.duration * stream.time_base)
+
+
+def _frames_from(
+    container: Any, stream: Any, header: Header, start: int
+) -> Iterable[tuple[int, AudioFrame]]:
+    """Frames with the number of their first sample, beginning at or before sample `start`."""
+    seconds = Fraction(start, header.sample_rate)
+    is_mp3 = container.format.name == "mp3"
+    if header.seekable and seconds > (2 * _LEAD_IN_SECONDS if is_mp3 else _AAC_SEEK_AFTER_SECONDS):
+        first = next(container.decode(stream))
+        ticks = int((seconds - _LEAD_IN_SECONDS) / stream.time_base)
+        container.seek(first.pts + ticks, stream=stream)
+        for frame in container.decode(stream):
+            yield _distance(first, frame, stream.time_base), frame
+    else:
+        position = 0
+        for frame in container.decode(stream):
+            yield position, frame
+            position += frame.samples
+
+
+def _distance(first: Any, later: Any, time_base: Fraction) -> int:
+    return round((later.pts - first.pts) * time_base * first.sample_rate)
+
+
+def _samples(frame: AudioFrame, header: Header) -> NDArray[np.float32]:
+    if (frame.sample_rate, len(frame.layout.channels)) != (header.sample_rate, header.channels):
+        raise Undecodable("its rate or channels change midway")
+    raw = frame.to_ndarray()
+    return to_float(raw.T if frame.format.is_planar else raw.reshape(-1, header.channels))

@@ -1,0 +1,124 @@
+"""One audio file: choosing its decoder, and reading any part of it at any rate."""
+
+import logging
+import os
+import stat
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.corpus.audio import ffmpeg, sndfile
+from tfspk.corpus.audio.header import Header, Truncated, Undecodable
+from tfspk.corpus.audio.resampling import resample_part, resampled_length, to_mono
+from tfspk.corpus.locations import Command, Location, output_of
+from tfspk.corpus.rejects import BadUtterance
+
+log = logging.getLogger(__name__)
+
+_RATES = range(1000, 768_001)
+_MAX_HOURS = 48
+
+
+class _Decode(Protocol):
+    def __call__(
+        self, source: str | bytes, header: Header, start: int, stop: int
+    ) -> NDArray[np.float32]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Recording:
+    """A file whose header has been read. It holds no audio and keeps nothing open."""
+
+    location: Location
+    header: Header
+    decode: _Decode
+
+    def length(self, sample_rate: int) -> int:
+        return resampled_length(self.header.samples, self.header.sample_rate, sample_rate)
+
+    def read(
+        self, sample_rate: int, start: int, count: int, channel: int | None = None
+    ) -> NDArray[np.float32]:
+        """`[count]` samples from `start`, both at `sample_rate`; all channels' mean by default."""
+        fetch = partial(self._mono, channel)
+        return resample_part(fetch, self.header.sample_rate, sample_rate, start, count)
+
+    def _mono(self, channel: int | None, start: int, stop: int) -> NDArray[np.float32]:
+        name, stop = str(self.location), min(stop, self.header.samples)
+        try:
+            samples = self.decode(_source(self.location), self.header, start, stop)
+        except Undecodable as error:
+            raise BadUtterance(name, "unreadable", str(error)) from error
+        if len(samples) != stop - start:
+            detail = f"it ends before the {self.header.samples:,} samples that it claims"
+            raise BadUtterance(name, "unreadable", detail)
+        if not np.isfinite(samples).all():
+            raise BadUtterance(name, "not finite", "it holds NaN or infinite samples")
+        return to_mono(samples) if channel is None else np.ascontiguousarray(samples[:, channel])
+
+
+def read_audio(path: str | Path, sample_rate: int) -> NDArray[np.float32]:
+    """A whole file as mono `[samples]` in -1..1 at `sample_rate` Hz."""
+    recording = probe(os.fspath(path))
+    if recording.header.sample_rate < sample_rate:
+        log.warning(
+            "%s is upsampled from %d Hz to %d Hz, so its upper frequencies are missing.",
+            *(path, recording.header.sample_rate, sample_rate),
+        )
+    if recording.header.cut_short:
+        log.warning("%s is cut short; reading what is there.", path)
+    return recording.read(sample_rate, 0, recording.length(sample_rate))
+
+
+def probe(location: Location) -> Recording:
+    """Reads the header, choosing the decoder by content. Raises BadUtterance if none can."""
+    name, source = str(location), _source(location)
+    magic = source[:4] if isinstance(source, bytes) else _first_bytes(source)
+    if not magic:
+        raise BadUtterance(name, "empty", "it has 0 bytes")
+    try:
+        header, decode = _header_and_decoder(source, magic)
+    except Undecodable as error:
+        raise BadUtterance(name, "unreadable", str(error)) from error
+    if header.samples <= 0:
+        raise BadUtterance(name, "empty", "it has no samples")
+    if header.sample_rate not in _RATES or header.samples > _MAX_HOURS * 3600 * header.sample_rate:
+        detail = (
+            f"it claims {header.samples:,} samples at {header.sample_rate:,} Hz; the limits are "
+            f"{_RATES[0]:,} to {_RATES[-1]:,} Hz and {_MAX_HOURS} hours"
+        )
+        raise BadUtterance(name, "unreadable", detail)
+    return Recording(location, header, decode)
+
+
+def _header_and_decoder(source: str | bytes, magic: bytes) -> tuple[Header, _Decode]:
+    # libsndfile guesses the length of an mp3 that has no index, and stops reading at its guess.
+    if not magic.startswith((b"ID3", b"\xff")):
+        try:
+            return sndfile.read_header(source), sndfile.decode
+        except Truncated:
+            raise
+        except Undecodable:
+            pass
+    return ffmpeg.read_header(source), ffmpeg.decode
+
+
+def _source(location: Location) -> str | bytes:
+    return output_of(location) if isinstance(location, Command) else location
+
+
+def _first_bytes(path: str) -> bytes:
+    try:
+        # Opening a named pipe would wait for ever.
+        if not stat.S_ISREG(Path(path).stat().st_mode):
+            raise BadUtterance(path, "unreadable", "it is not a regular file")
+        with Path(path).open("rb", buffering=0) as file:
+            return file.read(4)
+    except OSError as error:
+        raise BadUtterance(path, "unreadable", str(error.strerror)) from error
+    except ValueError as error:
+        raise BadUtterance(ascii(path), "unreadable", "that is not a valid path") from error

@@ -1,0 +1,179 @@
+"""From a list of audio files or parts of them to a Corpus. Every audio format ends here."""
+
+import logging
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.base.errors import UserError, some_of
+from tfspk.corpus.assemble import assemble
+from tfspk.corpus.audio import Recording, probe
+from tfspk.corpus.locations import Location
+from tfspk.corpus.options import Options
+from tfspk.corpus.rejects import BadUtterance, report
+from tfspk.corpus.table import Audio, Corpus, Origin
+
+log = logging.getLogger(__name__)
+
+# Listings round their times, commonly to two decimals. An overrun this small is no news.
+_ROUNDING_SECONDS = 0.01
+_MAX_FILES_A_TASK = 64
+_MANY_FILES = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class Clip:
+    """An utterance as a listing describes it.
+
+    Attributes:
+        start, end: Seconds into the recording; an `end` of None is the recording's.
+        channel: The one channel to read, counted from 0, or None for the mean of all.
+        listed_at: The listing's file and line, for messages.
+    """
+
+    id: str
+    location: Location
+    speaker: str | None = None
+    session: str | None = None
+    start: float = 0.0
+    end: float | None = None
+    channel: int | None = None
+    listed_at: str = ""
+
+
+@dataclass(frozen=True)
+class _ClipReader:
+    sample_rate: int
+    recordings: dict[int, Recording]
+    first_samples: NDArray[np.int64]
+    channels: list[int | None]
+
+    def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
+        start += int(self.first_samples[item])
+        return self.recordings[item].read(self.sample_rate, start, count, self.channels[item])
+
+    def origin(self, item: int) -> Origin:
+        recording = self.recordings[item]
+        return Origin(str(recording.location), recording.header.sample_rate)
+
+
+def index_clips(name: str, clips: Sequence[Clip], options: Options) -> Corpus:
+    """Reads each recording's header once, and fits the clips to it."""
+    if not clips:
+        raise UserError(f"{name} lists no utterances. Add a line for each.")
+    _refuse_repeated_ids(clips)
+    speakers = _speakers(clips, options.need_speakers)
+    probed = _probe_all(name, list(dict.fromkeys(clip.location for clip in clips)))
+    rate = options.sample_rate
+    first_samples, lengths = np.zeros((2, len(clips)), np.int64)
+    recordings, rejects, clipped = {}, [], []
+    for item, clip in enumerate(clips):
+        recording = probed[clip.location]
+        if isinstance(recording, BadUtterance):
+            rejects.append(recording.rejected(clip.id, clip.listed_at))
+            continue
+        try:
+            first_samples[item], lengths[item], overrun = _fit(clip, recording, rate)
+        except BadUtterance as error:
+            rejects.append(error.rejected(clip.id, clip.listed_at))
+            continue
+        recordings[item] = recording
+        if overrun > _ROUNDING_SECONDS:
+            clipped.append(f"{clip.id} by {overrun:.2f} s ({clip.listed_at})")
+    report(name, rejects, options.on_reject)
+    if clipped:
+        log.warning(
+            "Clipped %d segment(s) that end after their recording: %s.",
+            *(len(clipped), some_of(clipped)),
+        )
+    _warn_of_quality(name, [each for each in probed.values() if isinstance(each, Recording)], rate)
+    return assemble(
+        name,
+        Audio(rate),
+        _ClipReader(rate, recordings, first_samples, [clip.channel for clip in clips]),
+        ids=[clip.id for clip in clips],
+        lengths=lengths,
+        speakers=speakers,
+        sessions=[clip.session for clip in clips],
+    )
+
+
+def _refuse_repeated_ids(clips: Sequence[Clip]) -> None:
+    seen: dict[str, Clip] = {}
+    for clip in clips:
+        if (first := seen.setdefault(clip.id, clip)) is not clip:
+            raise UserError(
+                f"{clip.listed_at or clip.location} repeats the utterance '{clip.id}' of "
+                f"{first.listed_at or first.location}. Remove or rename one of them."
+            )
+
+
+def _speakers(clips: Sequence[Clip], needed: bool) -> list[str] | None:
+    nameless = [clip for clip in clips if not clip.speaker]
+    if not nameless:
+        return [str(clip.speaker) for clip in clips]
+    if needed:
+        raise UserError(
+            f"{nameless[0].listed_at}: the utterance '{nameless[0].id}' has no speaker "
+            f"({len(nameless):,} of {len(clips):,} have none). Name its speaker or remove it."
+        )
+    if len(nameless) < len(clips):
+        ids = some_of([clip.id for clip in nameless])
+        log.warning("Treating the data as unlabelled, since no speaker is given for %s.", ids)
+    return None
+
+
+def _probe_all(name: str, locations: list[Location]) -> dict[Location, Recording | BadUtterance]:
+    def probe_some(some: list[Location]) -> list[Recording | BadUtterance]:
+        results: list[Recording | BadUtterance] = []
+        for location in some:
+            try:
+                results.append(probe(location))
+            except BadUtterance as error:
+                # A fresh one, since a raised exception keeps its frames and their data alive.
+                results.append(BadUtterance(error.source, error.reason, error.detail))
+        return results
+
+    if len(locations) >= _MANY_FILES:
+        log.info("Reading the headers of %s files in %s.", f"{len(locations):,}", name)
+    threads = min(8, os.cpu_count() or 1)
+    size = min(_MAX_FILES_A_TASK, 1 + len(locations) // threads)
+    tasks = [locations[first : first + size] for first in range(0, len(locations), size)]
+    with ThreadPoolExecutor(threads) as pool:
+        results = [result for some in pool.map(probe_some, tasks) for result in some]
+    return dict(zip(locations, results, strict=True))
+
+
+def _fit(clip: Clip, recording: Recording, rate: int) -> tuple[int, int, float]:
+    """The clip's first sample and length at `rate`, and the seconds by which it overran."""
+    name, total = str(clip.location), recording.length(rate)
+    seconds = total / rate
+    if clip.channel is not None and not 0 <= clip.channel < recording.header.channels:
+        detail = f"it has {recording.header.channels} channel(s), none numbered {clip.channel}"
+        raise BadUtterance(name, "unreadable", detail)
+    end = seconds if clip.end is None else clip.end
+    first, stop = round(min(clip.start, seconds) * rate), round(min(end, seconds) * rate)
+    if stop <= first:
+        detail = f"it lasts {seconds:g} s and has no sample from {clip.start:g} s to {end:g} s"
+        raise BadUtterance(name, "empty", detail)
+    return first, stop - first, end - seconds
+
+
+def _warn_of_quality(name: str, recordings: Sequence[Recording], rate: int) -> None:
+    if narrow := [each for each in recordings if each.header.sample_rate < rate]:
+        rates = sorted({each.header.sample_rate for each in narrow})
+        log.warning(
+            "%s: %d recording(s) are upsampled from %s Hz to %d Hz, so their upper frequencies "
+            "are missing: %s.",
+            *(name, len(narrow), ", ".join(map(str, rates)), rate),
+            some_of([str(each.location) for each in narrow]),
+        )
+    if short := [str(each.location) for each in recordings if each.header.cut_short]:
+        log.warning(
+            "%s: %d recording(s) are cut short; reading what is there: %s.",
+            *(name, len(short), some_of(short)),
+        )

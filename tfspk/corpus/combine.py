@@ -1,0 +1,143 @@
+"""Joining several corpora into one."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.base.errors import UserError, some_of
+from tfspk.corpus.assemble import UNKNOWN_SPEAKER
+from tfspk.corpus.table import NO_SESSION, Audio, Corpus, Features, Origin
+
+log = logging.getLogger(__name__)
+
+SameNames = Literal["merge", "separate"]
+
+
+@dataclass(frozen=True)
+class _JoinedReader:
+    """Item `row * len(parts) + part` is that row of that part."""
+
+    parts: Sequence[Corpus]
+
+    def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
+        row, part = divmod(item, len(self.parts))
+        return self.parts[part].read(row, start, count)
+
+    def origin(self, item: int) -> Origin:
+        row, part = divmod(item, len(self.parts))
+        return self.parts[part].origin(row)
+
+
+def combine(parts: Sequence[Corpus], same_names: SameNames | None) -> Corpus:
+    """Ids that collide, and with 'separate' speakers that do, get their source as a prefix."""
+    if len(parts) == 1:
+        return parts[0]
+    content, tags = _common_content(parts), _tags(parts)
+    labelled = all(part.labelled for part in parts)
+    if labelled:
+        names = _speaker_names(parts, tags, same_names)
+    else:
+        names = [[UNKNOWN_SPEAKER] * len(part.label_names) for part in parts]
+    label_of = {name: label for label, name in enumerate(sorted(set().union(*names)))}
+
+    ids = [list(part.ids) for part in parts]
+    if shared := _shared(ids):
+        log.warning(
+            "%d utterance id(s) occur in more than one source, and now start with its name "
+            "(%s): %s.",
+            *(len(shared), ", ".join(f"{tag}/" for tag in tags), some_of(sorted(shared))),
+        )
+    all_ids = np.array([each for some in _prefixed(ids, tags) for each in some], dtype=object)
+    order = np.argsort(all_ids, kind="stable")
+
+    def column(pieces: Iterable[NDArray], dtype: type) -> NDArray:
+        return np.concatenate(list(pieces)).astype(dtype)[order]
+
+    count = len(parts)
+    labels = [np.array([label_of[name] for name in some]) for some in names]
+    sessions = (
+        np.where(part.sessions == NO_SESSION, NO_SESSION, part.sessions * count + number)
+        for number, part in enumerate(parts)
+    )
+    return Corpus(
+        name=" + ".join(part.name for part in parts),
+        content=content,
+        label_names=tuple(label_of),
+        ids=all_ids[order],
+        labels=column((labels[n][part.labels] for n, part in enumerate(parts)), np.int32),
+        sessions=column(sessions, np.int32),
+        lengths=column((part.lengths for part in parts), np.int64),
+        weights=column((part.weights for part in parts), np.float32),
+        items=column((np.arange(len(part)) * count + n for n, part in enumerate(parts)), np.int64),
+        reader=_JoinedReader(parts),
+        labelled=labelled,
+    )
+
+
+def _common_content(parts: Sequence[Corpus]) -> Audio | Features:
+    first = parts[0]
+    for part in parts:
+        if _describe(part.content) != _describe(first.content):
+            raise UserError(
+                f"{first.name} holds {_describe(first.content)}, but {part.name} holds "
+                f"{_describe(part.content)}. Give sources of one kind."
+            )
+    if isinstance(first.content, Audio):
+        return first.content
+    known = [part for part in parts if getattr(part.content, "frontend", None) is not None]
+    for part in known:
+        if part.content != known[0].content:
+            raise UserError(
+                f"{known[0].name} and {part.name} hold features of different front ends. "
+                "Prepare them with the same parameters."
+            )
+    return first.content if len(known) == len(parts) else Features(first.content.width)
+
+
+def _describe(content: Audio | Features) -> str:
+    if isinstance(content, Audio):
+        return f"audio at {content.sample_rate} Hz"
+    return f"features of width {content.width}"
+
+
+def _tags(parts: Sequence[Corpus]) -> list[str]:
+    """A short name for each source, without white space so that Kaldi keys stay valid."""
+    stems = ["_".join(Path(part.name).resolve().stem.split()) for part in parts]
+    if len(set(stems)) == len(stems):
+        return stems
+    return [f"{stem}-{number}" for number, stem in enumerate(stems, start=1)]
+
+
+def _speaker_names(
+    parts: Sequence[Corpus], tags: Sequence[str], same_names: SameNames | None
+) -> list[list[str]]:
+    names = [list(part.label_names) for part in parts]
+    if same_names is None and (shared := _shared(names)):
+        holders = [part.name for part in parts if not shared.isdisjoint(part.label_names)]
+        raise UserError(
+            f"{' and '.join(holders)} share {len(shared):,} speaker name(s): "
+            f"{some_of(sorted(shared))}. Pass --same-names merge if they are the same people, "
+            "or --same-names separate if they are not."
+        )
+    return _prefixed(names, tags) if same_names == "separate" else names
+
+
+def _shared(groups: Sequence[list[str]]) -> set[str]:
+    counts = Counter(name for group in groups for name in group)
+    return {name for name, count in counts.items() if count > 1}
+
+
+def _prefixed(groups: list[list[str]], tags: Sequence[str]) -> list[list[str]]:
+    # A prefixed name can collide in its turn.
+    while shared := _shared(groups):
+        groups = [
+            [f"{tag}/{name}" if name in shared else name for name in group]
+            for group, tag in zip(groups, tags, strict=True)
+        ]
+    return groups

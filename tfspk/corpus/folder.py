@@ -1,0 +1,84 @@
+"""A folder of audio, laid out as `<speaker>/<session>/**/<file>`, or one audio file."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from tfspk.base.errors import UserError, some_of
+from tfspk.corpus.clips import Clip, index_clips
+from tfspk.corpus.options import Options
+from tfspk.corpus.table import Corpus
+
+AUDIO_EXTENSIONS = (
+    *(".wav", ".wave", ".w64", ".rf64", ".bwf", ".aif", ".aiff", ".aifc", ".au", ".snd", ".caf"),
+    *(".flac", ".ape", ".wv", ".sph", ".nist", ".wv1", ".wv2", ".ogg", ".oga", ".opus", ".mp2"),
+    *(".mp3", ".m4a", ".m4b", ".mp4", ".aac", ".3gp", ".amr", ".wma", ".webm", ".mka"),
+)
+
+
+def is_audio_file(path: Path) -> bool:
+    return path.name.lower().endswith(AUDIO_EXTENSIONS) and not path.is_dir()
+
+
+def read_file(path: Path, options: Options) -> Corpus:
+    if options.need_speakers:
+        raise UserError(
+            f"{path} is one recording, and speakers are needed. "
+            "Give a folder with a sub-folder for each speaker, or a manifest."
+        )
+    return index_clips(str(path), [Clip(_printable(path.name), str(path.absolute()))], options)
+
+
+def read_folder(folder: Path, options: Options) -> Corpus:
+    files = _audio_files(folder)
+    loose = [name for name in files if "/" not in name]
+    if loose and options.need_speakers:
+        raise UserError(
+            f"{folder} has {len(loose):,} audio file(s) without a speaker: {some_of(loose)}. "
+            "Move each into a sub-folder named after its speaker, or give a manifest."
+        )
+    clips = []
+    for name, path in files.items():
+        speaker, session, *_ = [*name.split("/")[:-1], None, None]
+        clips.append(Clip(name, path, speaker, session))
+    return index_clips(str(folder), clips, options)
+
+
+def open_sounds(folder: Path, sample_rate: int) -> Corpus:
+    """Every audio file under a folder at any depth, unlabelled: noise, or room responses."""
+    clips = [Clip(name, path) for name, path in _audio_files(Path(folder).expanduser()).items()]
+    return index_clips(str(folder), clips, Options(sample_rate, need_speakers=False))
+
+
+def _audio_files(folder: Path) -> dict[str, str]:
+    """Each audio file's absolute path, by its path within the folder."""
+    try:
+        found = _walk(folder.absolute(), "", frozenset())
+        files = {_printable(name): path for name, path in sorted(found)}
+    except OSError as error:
+        raise UserError(f"Cannot list {error.filename}: {error.strerror}.") from error
+    if not files:
+        raise UserError(
+            f"{folder} holds no audio files (.wav, .flac, .ogg, .mp3, .m4a and the like). "
+            "Give a folder of <speaker>/<file>, a Kaldi data directory or a manifest file."
+        )
+    return files
+
+
+def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[tuple[str, str]]:
+    """Follows links to folders, except those that lead back up."""
+    real = folder.resolve()
+    if real in above:
+        return
+    with os.scandir(folder) as listing:
+        entries = [entry for entry in listing if not entry.name.startswith(".")]
+    for entry in entries:
+        if entry.is_dir():
+            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real})
+        elif entry.name.lower().endswith(AUDIO_EXTENSIONS):
+            yield prefix + entry.name, entry.path
+
+
+def _printable(name: str) -> str:
+    """Ids get written as UTF-8, which a file name need not be."""
+    return os.fsencode(name).decode("utf-8", "backslashreplace")

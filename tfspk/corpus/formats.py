@@ -1,0 +1,101 @@
+"""Recognising a source's format by its content, and opening one or several as a Corpus."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal, get_args
+
+from tfspk.base.errors import UserError, did_you_mean
+from tfspk.corpus import folder
+from tfspk.corpus.combine import SameNames, combine
+from tfspk.corpus.kaldi import directory
+from tfspk.corpus.options import Options
+from tfspk.corpus.rejects import Rejected
+from tfspk.corpus.table import Corpus
+
+# (recognises, reads). The first that recognises a path reads it, so the catch-alls come last.
+_FORMATS: tuple[tuple[Callable[[Path], bool], Callable[[Path, Options], Corpus]], ...] = (
+    (directory.is_kaldi, directory.read_kaldi),
+    (folder.is_audio_file, folder.read_file),
+    (Path.is_dir, folder.read_folder),
+)
+
+
+def open_corpus(
+    sources: str | Path | Sequence[str | Path],
+    *,
+    sample_rate: int = 16000,
+    weights: Sequence[float] | None = None,
+    same_names: SameNames | None = None,
+    allow_commands: bool = False,
+    on_reject: Callable[[Rejected], None] | None = None,
+    need_speakers: bool = True,
+    prefer: Literal["features", "audio"] = "features",
+) -> Corpus:
+    """Indexes folders of audio, Kaldi directories, manifests and prepared folders as one corpus.
+
+    Args:
+        sample_rate: The rate in Hz that audio is converted to on reading.
+        weights: For each source, how much more often than usual its rows are drawn in training.
+        same_names: Whether a speaker name found in several sources is one person or several.
+        allow_commands: Whether to run the shell commands that a listing gives in place of paths.
+        on_reject: Called for each unusable utterance, which is then left out. Without it an
+            unreadable or empty utterance is a UserError.
+        need_speakers: If False, data that names no speakers opens with `labelled` False.
+        prefer: What to read from a Kaldi directory that has both features and audio.
+    """
+    listed = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    paths = _checked_paths(listed)
+    weights = _checked_weights(weights, len(paths))
+    if same_names is not None and same_names not in get_args(SameNames):
+        choices = did_you_mean(same_names, get_args(SameNames))
+        raise UserError(f"--same-names cannot be '{same_names}'. {choices}")
+    options = Options(sample_rate, allow_commands, on_reject, need_speakers, prefer)
+    parts = []
+    for path, weight in zip(paths, weights, strict=True):
+        part = _open_one(path, options)
+        parts.append(replace(part, weights=part.weights * float(weight)))
+    return combine(parts, same_names)
+
+
+def _open_one(path: Path, options: Options) -> Corpus:
+    try:
+        read = next((read for recognises, read in _FORMATS if recognises(path)), None)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    if read is None:
+        raise UserError(f"{path} is neither a regular file nor a folder. Save the data to a file.")
+    return read(path, options)
+
+
+def _checked_paths(sources: Sequence[str | Path]) -> list[Path]:
+    if not sources or "" in sources:
+        raise UserError(
+            "No data was given. Name a folder of audio, a Kaldi directory or a manifest."
+        )
+    paths = [Path(source).expanduser() for source in sources]
+    seen = set()
+    for path in paths:
+        try:
+            path.stat()
+        except FileNotFoundError as error:
+            raise UserError(f"{path} does not exist. Check the path.") from error
+        except OSError as error:
+            raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+        if path.resolve() in seen:
+            raise UserError(f"{path} is given twice. To draw it more often, use --weights.")
+        seen.add(path.resolve())
+    return paths
+
+
+def _checked_weights(weights: Sequence[float] | None, sources: int) -> Sequence[float]:
+    if weights is None:
+        return [1.0] * sources
+    if len(weights) != sources or not all(0 < weight < math.inf for weight in weights):
+        raise UserError(
+            f"--weights is {list(weights)} for {sources} source(s). "
+            "Give one number above 0 for each source."
+        )
+    return weights

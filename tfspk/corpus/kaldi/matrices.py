@@ -1,0 +1,180 @@
+"""Kaldi's matrices and vectors on disk: their headers, and decoding a range of rows.
+
+kaldiio can only decode a whole matrix, allocates whatever a header claims, and unpickles some
+entries, so nothing is read through it.
+"""
+
+import math
+import struct
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.corpus.kaldi.files import Archive
+from tfspk.corpus.rejects import BadUtterance
+
+TEXT = "text"
+# The type of a stored value, by the token that follows the binary mark.
+_VALUES: dict[str, np.dtype] = {
+    "FM": np.dtype("<f4"),
+    "DM": np.dtype("<f8"),
+    "FV": np.dtype("<f4"),
+    "DV": np.dtype("<f8"),
+    "CM": np.dtype("u1"),
+    "CM2": np.dtype("<u2"),
+    "CM3": np.dtype("u1"),
+}
+_COMPRESSED = struct.Struct("<ffii")  # minimum, range, rows, columns
+_MATRIX = struct.Struct("<xixi")  # each integer follows a byte that gives its size
+_VECTOR = struct.Struct("<xi")
+_LONGEST_HEADER = 22
+_QUANTILE_BYTES = 8
+_MAX_TEXT_BYTES = 1 << 28
+# Past this many unwanted bytes between columns, a read for each column is the quicker.
+_MAX_SKIPPED_BYTES = 8192
+# Row q holds the weight of a column's quantile q in the value of each byte.
+_QUANTILE_WEIGHTS = np.array(
+    [np.interp(np.arange(256), [0, 64, 192, 255], corner) for corner in np.eye(4)], np.float32
+)
+
+
+class Layout(NamedTuple):
+    """Where an entry's data lies: bytes `start` to `end`. A vector has one column."""
+
+    kind: str
+    rows: int
+    columns: int
+    start: int
+    end: int
+    is_vector: bool = False
+    minimum: float = 0.0
+    span: float = 0.0
+
+
+def read_layout(archive: Archive, offset: int) -> Layout:
+    """Reads the header at `offset`, and checks that the archive holds all that it claims."""
+    head = archive.read(offset, _LONGEST_HEADER) if offset < archive.size else b""
+    if not head:
+        raise _damaged(archive, offset, f"is past the end; the file has {archive.size:,} bytes")
+    if head.lstrip().startswith(b"["):
+        return _text_layout(archive, offset)
+    if head.startswith((b"PKL", b"NPY")):
+        raise _damaged(archive, offset, "is a Python object, and those are never unpickled")
+    kind = head[2:6].partition(b" ")[0].decode("latin-1")
+    if not head.startswith(b"\0B") or kind not in _VALUES:
+        problem = f"is not a float matrix or vector (found {head[:8]!r}); is the offset wrong?"
+        raise _damaged(archive, offset, problem)
+    at, minimum, span, is_vector = len(kind) + 3, 0.0, 0.0, kind[1] == "V"
+    fields = _COMPRESSED if kind[0] == "C" else _VECTOR if is_vector else _MATRIX
+    if len(head) < at + fields.size:
+        raise _damaged(archive, offset, "is truncated within its header")
+    if fields is _COMPRESSED:
+        minimum, span, rows, columns = fields.unpack_from(head, at)
+    else:
+        rows, columns, *_ = *fields.unpack_from(head, at), 1
+    start = offset + at + fields.size
+    end = start + rows * columns * _VALUES[kind].itemsize
+    end += columns * _QUANTILE_BYTES if kind == "CM" else 0
+    if rows < 0 or columns < 0 or end > archive.size:
+        problem = (
+            f"is truncated or damaged: it claims {rows:,} x {columns:,} values, "
+            f"and the file has {archive.size:,} bytes"
+        )
+        raise _damaged(archive, offset, problem)
+    return Layout(kind, rows if columns else 0, columns, start, end, is_vector, minimum, span)
+
+
+def bytes_a_row(layout: Layout) -> int:
+    """How much a binary entry of this kind and width grows with each row."""
+    return layout.columns * _VALUES[layout.kind].itemsize
+
+
+def read_rows(archive: Archive, layout: Layout, first: int, count: int) -> NDArray[np.floating]:
+    """`[count, columns]` finite values: float64 where they are stored so, else float32."""
+    if not math.isfinite(layout.minimum + layout.span):
+        raise _not_finite(archive, layout)
+    if not count:
+        return np.zeros((0, layout.columns), np.float32)
+    if layout.kind == "CM":
+        return _read_by_quantiles(archive, layout, first, count)
+    if layout.kind == TEXT:
+        values = _parse_text(archive, layout)[first : first + count]
+    else:
+        size, stored = bytes_a_row(layout), _VALUES[layout.kind]
+        raw = _read_exactly(archive, layout.start + first * size, count * size)
+        values = np.frombuffer(raw, stored).reshape(count, layout.columns)
+        if stored.kind == "u":
+            step = np.float32(layout.span / np.iinfo(stored).max)
+            return values.astype(np.float32) * step + np.float32(layout.minimum)
+    if not np.isfinite(values).all():
+        raise _not_finite(archive, layout)
+    return values.copy()
+
+
+def _read_by_quantiles(
+    archive: Archive, layout: Layout, first: int, count: int
+) -> NDArray[np.float32]:
+    """CM: four quantiles for each column, then a byte for each value, column after column."""
+    rows, columns = layout.rows, layout.columns
+    skip = columns * _QUANTILE_BYTES + first
+    if rows - count <= _MAX_SKIPPED_BYTES:
+        raw = _read_exactly(archive, layout.start, skip + (columns - 1) * rows + count)
+        codes = np.ndarray((count, columns), np.uint8, raw, skip, (1, rows))
+    else:
+        raw = _read_exactly(archive, layout.start, columns * _QUANTILE_BYTES)
+        starts = range(layout.start + skip, layout.start + skip + columns * rows, rows)
+        parts = b"".join(_read_exactly(archive, start, count) for start in starts)
+        codes = np.frombuffer(parts, np.uint8).reshape(columns, count).T
+    quantiles = np.frombuffer(raw, "<u2", 4 * columns).astype(np.float32).reshape(columns, 4)
+    quantiles *= layout.span / 65535
+    quantiles += layout.minimum
+    # Looking bytes up in a table of each column's 256 values beats computing each value.
+    table = quantiles @ _QUANTILE_WEIGHTS
+    places = codes.astype(np.intp, order="C")
+    places += np.arange(0, 256 * columns, 256)
+    return table.take(places, mode="wrap")
+
+
+def _text_layout(archive: Archive, offset: int) -> Layout:
+    """Text is `[ 1 2 ]` for a vector; a matrix starts each row on a new line."""
+    size = 4096
+    while b"]" not in (raw := archive.read(offset, size)):
+        if len(raw) < size or size >= _MAX_TEXT_BYTES:
+            problem = f"is truncated: no ']' closes it within {len(raw):,} bytes"
+            raise _damaged(archive, offset, problem)
+        size *= 4
+    opening, closing = raw.index(b"["), raw.index(b"]")
+    body = raw[opening + 1 : closing]
+    lines = [line for line in body.splitlines() if line.strip()]
+    width = len(lines[0].split()) if lines else 0
+    is_vector = bool(lines) and b"\n" not in body
+    rows, columns = (width, 1) if is_vector else (len(lines), width)
+    return Layout(TEXT, rows, columns, offset + opening + 1, offset + closing + 1, is_vector)
+
+
+def _parse_text(archive: Archive, layout: Layout) -> NDArray[np.float32]:
+    body = _read_exactly(archive, layout.start, layout.end - layout.start - 1)
+    try:
+        with np.errstate(over="ignore"):
+            rows = [line.split() for line in body.splitlines() if line.strip()]
+            return np.array(rows, np.float32).reshape(layout.rows, layout.columns)
+    except ValueError as error:
+        problem = "has rows of unequal length, or a value that is not a number"
+        raise _damaged(archive, layout.start, problem) from error
+
+
+def _read_exactly(archive: Archive, offset: int, count: int) -> bytes:
+    raw = archive.read(offset, count)
+    if len(raw) < count:
+        raise _damaged(archive, offset, "is truncated")
+    return raw
+
+
+def _damaged(archive: Archive, offset: int, problem: str) -> BadUtterance:
+    return BadUtterance(archive.name, "unreadable", f"the entry at byte {offset} {problem}")
+
+
+def _not_finite(archive: Archive, layout: Layout) -> BadUtterance:
+    detail = f"the values from byte {layout.start} include NaN or infinity"
+    return BadUtterance(archive.name, "not finite", detail)

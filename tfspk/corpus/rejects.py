@@ -1,0 +1,59 @@
+"""Utterances that cannot be used, and who gets to hear of them."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tfspk.base.errors import UserError, some_of
+
+log = logging.getLogger(__name__)
+
+Reason = Literal["unreadable", "empty", "silent", "not finite"]
+
+_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """An utterance left out. `source` is its file, after the line that lists it if there is one."""
+
+    id: str
+    source: str
+    reason: Reason
+    detail: str
+
+
+class BadUtterance(UserError):
+    """One utterance's data is unusable; the rest of the corpus may be fine."""
+
+    def __init__(self, source: str, reason: Reason, detail: str) -> None:
+        super().__init__(source, reason, detail)
+        self.source, self.reason, self.detail = source, reason, detail
+
+    def __str__(self) -> str:
+        return f"{self.source} is {self.reason}: {self.detail}. Replace it or leave it out."
+
+    def rejected(self, utterance: str, listed_at: str = "") -> Rejected:
+        source = f"{listed_at}: {self.source}" if listed_at else self.source
+        return Rejected(utterance, source, self.reason, self.detail)
+
+
+def report(
+    name: str, rejects: Sequence[Rejected], on_reject: Callable[[Rejected], None] | None
+) -> None:
+    """Hands each reject to `on_reject`. Without one, damaged data is an error."""
+    if on_reject is not None:
+        for reject in rejects:
+            on_reject(reject)
+        return
+    if damaged := [reject for reject in rejects if reject.reason != "silent"]:
+        lines = [f"  {each.source} is {each.reason}: {each.detail}" for each in damaged[:_SHOWN]]
+        if len(damaged) > _SHOWN:
+            lines.append(f"  and {len(damaged) - _SHOWN:,} more")
+        heading = f"{name} has {len(damaged):,} utterance(s) that cannot be used:"
+        remedy = "Repair or remove them, or run tfspk-prepare, which sets them aside."
+        raise UserError("\n".join([heading, *lines, remedy]))
+    if rejects:
+        ids = [reject.id for reject in rejects]
+        log.warning("%s: left out %d silent utterance(s): %s.", name, len(ids), some_of(ids))
