@@ -11,11 +11,13 @@ class UserError(Exception):
     """
 
 
-def did_you_mean(found: str, valid: Iterable[str]) -> str:
+def did_you_mean(found: str, valid: Iterable[str], prefix: str = "") -> str:
     """The nearest valid name as a sentence, or all of them when none is near."""
     names = list(valid)
     nearest = difflib.get_close_matches(found.lower(), names, n=1)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."
+    if nearest:
+        return f"Did you mean '{prefix}{nearest[0]}'?"
+    return f"Choose from: {', '.join(names)}."
 
 
 def some_of(names: Sequence[str], shown: int = 3) -> str:

@@ -1,0 +1,229 @@
+"""Sections `frontend` (waveform to frames) and `features` (what is then done to the frames)."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal
+
+from tfspk.config.schema import Bounds, Count, NonNegative, Part, Positive, Share, Whole, require
+
+SampleRate = Annotated[int, Bounds("from 1000 to 384000 Hz", 1000, 384_000)]
+
+
+@dataclass(frozen=True)
+class _Framed(Part):
+    """Cuts a waveform into frames of `frame_samples`, one every `hop_samples`."""
+
+    sample_rate: SampleRate = 16000
+
+    @property
+    def frame_samples(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def hop_samples(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def edge_samples(self) -> int:
+        """How many samples the two ends of a waveform are extended by, together."""
+        raise NotImplementedError
+
+    def frames_in(self, samples: int) -> int:
+        return max(0, (samples + self.edge_samples - self.frame_samples) // self.hop_samples + 1)
+
+    def samples_for(self, frames: int) -> int:
+        """The shortest waveform that gives this many frames."""
+        return max(1, (frames - 1) * self.hop_samples + self.frame_samples - self.edge_samples)
+
+
+@dataclass(frozen=True)
+class KaldiOptions(_Framed):
+    """Kaldi's options under Kaldi's names. Lengths are in milliseconds, frequencies in Hz."""
+
+    frame_length: Positive = 25.0
+    frame_shift: Positive = 10.0
+    window_type: Literal["povey", "hamming", "hanning", "blackman", "sine", "rectangular"] = "povey"
+    preemphasis_coefficient: Share = 0.97
+    remove_dc_offset: bool = True
+    round_to_power_of_two: bool = True
+    snip_edges: bool = True
+    dither: NonNegative = 0.0
+    num_mel_bins: Count = 80
+    low_freq: NonNegative = 20.0
+    high_freq: float = 0.0
+    use_energy: bool = False
+    raw_energy: bool = True
+    energy_floor: NonNegative = 0.0
+
+    def __post_init__(self) -> None:
+        require(self.frame_samples > 1, "frame_length", f"is {self.frame_length} ms: too short.")
+        require(
+            1 <= self.hop_samples <= self.frame_samples,
+            "frame_shift",
+            f"is {self.frame_shift} ms, but must be from one sample to frame_length.",
+        )
+        require(
+            self.low_freq < self.top_freq <= self.sample_rate / 2,
+            "high_freq",
+            f"is {self.high_freq:g}, but the band must start at low_freq ({self.low_freq:g}) "
+            f"and end by half the sample rate ({self.sample_rate / 2:g}).",
+        )
+        require(
+            self.num_mel_bins <= self.fft_size // 2,
+            "num_mel_bins",
+            f"is {self.num_mel_bins}, but a frame has only {self.fft_size // 2} frequencies.",
+        )
+
+    @property
+    def frame_samples(self) -> int:
+        return int(self.sample_rate * self.frame_length / 1000)
+
+    @property
+    def hop_samples(self) -> int:
+        return int(self.sample_rate * self.frame_shift / 1000)
+
+    @property
+    def edge_samples(self) -> int:
+        if self.snip_edges:
+            return 0
+        return self.frame_samples - self.hop_samples + self.hop_samples // 2
+
+    @property
+    def fft_size(self) -> int:
+        rounded = 1 << (self.frame_samples - 1).bit_length()
+        return rounded if self.round_to_power_of_two else self.frame_samples
+
+    @property
+    def top_freq(self) -> float:
+        return self.high_freq if self.high_freq > 0 else self.sample_rate / 2 + self.high_freq
+
+
+@dataclass(frozen=True)
+class Fbank(KaldiOptions):
+    type: ClassVar[str] = "fbank"
+    use_log_fbank: bool = True
+    use_power: bool = True
+
+    @property
+    def width(self) -> int:
+        return self.num_mel_bins + self.use_energy
+
+
+@dataclass(frozen=True)
+class Mfcc(KaldiOptions):
+    type: ClassVar[str] = "mfcc"
+    num_mel_bins: Count = 23
+    use_energy: bool = True
+    num_ceps: Count = 13
+    cepstral_lifter: NonNegative = 22.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.num_ceps <= self.num_mel_bins,
+            "num_ceps",
+            f"is {self.num_ceps}, but cannot exceed num_mel_bins ({self.num_mel_bins}).",
+        )
+
+    @property
+    def width(self) -> int:
+        return self.num_ceps
+
+
+@dataclass(frozen=True)
+class Spectrum(_Framed):
+    """A short-time spectrum with librosa's conventions and names. Lengths are in samples."""
+
+    type: ClassVar[str] = "spectrum"
+    n_fft: Annotated[int, Bounds("2 or more", 2)] = 512
+    win_length: Count | None = None
+    hop_length: Count = 160
+    window: Literal["hann", "hamming", "sqrt_hamming"] = "hann"
+    center: bool = True
+    pad_mode: Literal["reflect", "constant"] = "reflect"
+    power: Literal[1, 2] = 1
+    scale: Literal["linear", "log", "db"] = "linear"
+    log_offset: Positive = 1e-8
+    top_db: Positive | None = 80.0
+    db_range: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            (self.win_length or 0) <= self.n_fft,
+            "win_length",
+            f"is {self.win_length}, but cannot exceed n_fft ({self.n_fft}).",
+        )
+        require(
+            self.db_range is None or (self.scale == "db" and self.db_range[0] < self.db_range[1]),
+            "db_range",
+            "needs scale db, and its lower bound first.",
+        )
+
+    @property
+    def frame_samples(self) -> int:
+        return self.n_fft
+
+    @property
+    def hop_samples(self) -> int:
+        return self.hop_length
+
+    @property
+    def edge_samples(self) -> int:
+        return self.n_fft // 2 * 2 if self.center else 0
+
+    @property
+    def width(self) -> int:
+        return self.n_fft // 2 + 1
+
+
+@dataclass(frozen=True)
+class Mel(Spectrum):
+    type: ClassVar[str] = "mel"
+    power: Literal[1, 2] = 2
+    scale: Literal["linear", "log", "db"] = "db"
+    n_mels: Count = 80
+    fmin: NonNegative = 0.0
+    fmax: Positive | None = None
+    htk: bool = False
+    area_norm: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.fmin < (self.fmax or self.sample_rate / 2) <= self.sample_rate / 2,
+            "fmax",
+            f"is {self.fmax}, but the band must start at fmin ({self.fmin:g}) "
+            f"and end by half the sample rate ({self.sample_rate / 2:g}).",
+        )
+
+    @property
+    def width(self) -> int:
+        return self.n_mels
+
+
+Frontend = Fbank | Mfcc | Mel | Spectrum
+
+
+@dataclass(frozen=True)
+class Vad:
+    """Kaldi's energy detector, with the settings of its VoxCeleb recipe."""
+
+    energy_threshold: float = 5.5
+    energy_mean_scale: NonNegative = 0.5
+    frames_context: Whole = 2
+    proportion_threshold: Share = 0.12
+
+
+@dataclass(frozen=True)
+class FeatureSteps:
+    selected_dim: Count | None = None
+    normalize: Literal["utterance", "sliding", "level", "none"] = "utterance"
+    variance: bool = False
+    window: Count = 300
+    vad: Vad | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            not self.variance or self.normalize != "none",
+            "variance",
+            "is true, but features.normalize is none. Change one.",
+        )

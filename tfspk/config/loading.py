@@ -1,0 +1,150 @@
+"""From a recipe's name or a file, through `extends` and `--set`, to checked parameters."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tfspk.base.errors import UserError, did_you_mean
+from tfspk.config.documents import parse_yaml, read_document
+from tfspk.config.params import FORMAT_VERSION, Params
+from tfspk.config.schema import ParamError, parse, to_dict
+
+ParamsSource = str | Path | Mapping[str, Any] | Params | None
+Overrides = Sequence[str] | Mapping[str, Any]
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries params/ inside the package; a checkout has it beside the package.
+RECIPES = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "params"
+_SUFFIXES = (".json", ".yaml", ".yml")
+
+# Upper limits on the demo corpus, which keep a first run short. `--set` still wins.
+_DEMO_LIMITS = {
+    "data": {"min_frames": 100, "max_frames": 100},
+    "train": {"batch_size": 32, "max_epochs": 6, "steps_per_epoch": 50},
+}
+
+
+def load_params(source: ParamsSource, overrides: Overrides = (), demo: bool = False) -> Params:
+    """Resolves and checks parameters.
+
+    Args:
+        source: A recipe's name, a JSON or YAML file, or the content of one. None is all defaults.
+        overrides: "dotted.key=value" strings as for `--set`, or a table of dotted keys.
+        demo: Shorten the run for the demo corpus.
+    """
+    changes = _nest(overrides)
+    if isinstance(source, str | Path):
+        path = _find(str(source), Path())
+        content, where = _resolve(read_document(path), path, ()), str(path)
+    else:
+        given = to_dict(source) if source is not None else {}
+        content, where = _resolve(given, Path("parameters"), ()), "parameters"
+    if demo:
+        content = _merge(content, _demo_budget(content))
+    return params_from_dict(_merge(content, changes), f"{where} with --set" if changes else where)
+
+
+def params_from_dict(content: Mapping[str, Any], where: str) -> Params:
+    try:
+        return parse(Params, content)
+    except ParamError as error:
+        raise UserError(f"{where}: {error}") from None
+
+
+def recipe_name(source: ParamsSource) -> str:
+    if not isinstance(source, str | Path):
+        return "custom"
+    path = Path(source)
+    return path.stem if path.suffix.lower() in _SUFFIXES else path.name
+
+
+def recipes() -> dict[str, Path]:
+    """The recipes that come with tfspk, by name."""
+    return {path.stem: path for path in sorted(RECIPES.iterdir()) if path.suffix in _SUFFIXES}
+
+
+def _find(name: str, beside: Path, other_than: Path | None = None) -> Path:
+    for path in (beside / (name + suffix) for suffix in ("", *_SUFFIXES)):
+        if path.is_file() and path != other_than:
+            return path
+    known = recipes()
+    if recipe_name(name) in known and Path(name).name == name:
+        return known[recipe_name(name)]
+    advice = did_you_mean(recipe_name(name), known)
+    raise UserError(f"'{name}' is neither a parameter file nor a recipe. {advice}")
+
+
+def _resolve(content: dict[str, Any], path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    """`content` laid over the files that it extends."""
+    content = dict(content)
+    version = content.pop("format_version", FORMAT_VERSION)
+    if not isinstance(version, int) or version > FORMAT_VERSION:
+        raise UserError(f"{path} has format_version {version!r}, which needs a newer tfspk.")
+    parents = content.pop("extends", [])
+    parents = [parents] if isinstance(parents, str) else parents
+    if not isinstance(parents, list) or not all(isinstance(each, str) for each in parents):
+        raise UserError(f"{path}: extends is {parents!r}, but must name a recipe or a file.")
+    inherited: dict[str, Any] = {}
+    lineage = (*children, path.resolve())
+    for name in parents:
+        try:
+            parent = _find(name, path.parent, other_than=path)
+        except UserError as error:
+            raise UserError(f"{path}: extends {error}") from None
+        if parent.resolve() in lineage:
+            raise UserError(f"{path} extends {parent}, which leads back to it.")
+        inherited = _merge(inherited, _resolve(read_document(parent), parent, lineage))
+    return _merge(inherited, content)
+
+
+def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        old = merged.get(key)
+        if isinstance(old, Mapping) and isinstance(value, Mapping):
+            # Another type of part has other keys, so it starts from its own defaults.
+            same = "type" not in value or str(value["type"]).lower() == old.get("type")
+            keeps_keys = same or "type" not in old or key == "optimizer"
+            value = _merge(old, value) if keeps_keys else value
+        merged[key] = value
+    return merged
+
+
+def _nest(overrides: Overrides) -> dict[str, Any]:
+    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_assignment, overrides)
+    nested: dict[str, Any] = {}
+    for key, value in pairs:
+        value = str(value) if isinstance(value, Path) else value
+        for name in reversed(key.split(".")):
+            value = {name: value}
+        nested = _merge(nested, value)
+    return nested
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not key or not equals:
+        raise UserError(f"--set {text}: write KEY=VALUE, as in --set train.batch_size=64.")
+    if not value.startswith(("[", "{", '"', "'")) and not value.replace(".", "").isalnum():
+        try:
+            return key, float(value)
+        except ValueError:
+            return key, value  # A path or a pattern: its '#', ':' and '*' are not YAML's.
+    try:
+        return key, parse_yaml(value)
+    except UserError as error:
+        raise UserError(f"--set {text}: {error}") from None
+
+
+def _demo_budget(content: Mapping[str, Any]) -> dict[str, Any]:
+    budget = {}
+    for name, limits in _DEMO_LIMITS.items():
+        section = content.get(name, {})
+        if isinstance(section, Mapping):
+            budget[name] = {
+                key: limit
+                for key, limit in limits.items()
+                if section.get(key) is None
+                or (isinstance(section[key], int) and section[key] > limit)
+            }
+    return budget

@@ -1,0 +1,87 @@
+"""All sections together, and the rules that span several of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tfspk.base.errors import did_you_mean
+from tfspk.config import encoders, frontends, objectives, poolings, schedules
+from tfspk.config.data import Augment, Data, Valid
+from tfspk.config.embedding import Embedding
+from tfspk.config.schema import Positive, Whole, require
+from tfspk.config.training import Init, Optimizer, Train
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Params:
+    """A recipe with every default filled in. docs/parameters.md explains each key."""
+
+    description: str = ""
+    seed: Whole = 0
+    data: Data = field(default_factory=Data)
+    augment: Augment = field(default_factory=Augment)
+    frontend: frontends.Frontend = field(default_factory=frontends.Fbank)
+    features: frontends.FeatureSteps = field(default_factory=frontends.FeatureSteps)
+    encoder: encoders.Encoder = field(default_factory=encoders.Lstm)
+    pooling: poolings.Pooling = field(default_factory=poolings.Mean)
+    embedding: Embedding = field(default_factory=Embedding)
+    low_rank: Mapping[str, Positive] = field(default_factory=dict)
+    objective: objectives.Objective = field(default_factory=objectives.Softmax)
+    optimizer: Optimizer = field(default_factory=Optimizer)
+    schedule: schedules.Schedule = field(default_factory=schedules.AcceptReject)
+    valid: Valid = field(default_factory=Valid)
+    train: Train = field(default_factory=Train)
+    init: Init = field(default_factory=Init)
+
+    def __post_init__(self) -> None:
+        self._check_batches()
+        self._check_network()
+        require(
+            self.schedule.min_learning_rate <= self.optimizer.learning_rate,
+            "schedule.min_learning_rate",
+            f"is {self.schedule.min_learning_rate:g}, above optimizer.learning_rate "
+            f"({self.optimizer.learning_rate:g}). Lower it too.",
+        )
+
+    def _check_batches(self) -> None:
+        batch, group = self.train.batch_size, self.data.segments_per_speaker
+        require(
+            batch % group == 0,
+            "train.batch_size",
+            f"is {batch}, which is not a multiple of data.segments_per_speaker ({group}).",
+        )
+        if not self.objective.compares_segments:
+            return
+        why = f"objective.type {self.objective.type} compares the segments of a batch"
+        require(
+            2 <= group < batch,
+            "data.segments_per_speaker",
+            f"is {group}, but {why}, so it needs 2 or more segments of 2 or more speakers.",
+        )
+        require(self.train.accumulate == 1, "train.accumulate", f"must be 1: {why}.")
+        require(not self.augment.mixup_alpha, "augment.mixup_alpha", f"must be 0: {why}.")
+
+    def _check_network(self) -> None:
+        needed = self.encoder.min_frames
+        for key, frames in [
+            ("data.min_frames", self.data.min_frames),
+            ("valid.max_frames", self.valid.max_frames),
+        ]:
+            require(frames >= needed, key, f"is {frames}, but this encoder needs {needed}.")
+        for key, tap in self.pooling.taps.items():
+            taps = self.encoder.taps
+            advice = did_you_mean(tap, taps) if taps else "Set it to null for the output."
+            require(tap in taps, f"pooling.{key}", f"is '{tap}', not in this encoder. {advice}")
+        require(
+            self.features.vad is None or getattr(self.frontend, "use_energy", False),
+            "features.vad",
+            "reads the log energy in the first feature. "
+            "Use frontend.type mfcc, or fbank with frontend.use_energy true.",
+        )
+        for layer, rank in self.low_rank.items():
+            require(
+                rank < 1 or rank == int(rank),
+                f"low_rank.{layer}",
+                f"is {rank}, but must be a whole rank, or a share below 1 of the singular values.",
+            )

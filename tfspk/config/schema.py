@@ -1,0 +1,179 @@
+"""Turns plain data into frozen dataclasses and back, refusing whatever does not fit their types."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, fields, is_dataclass
+from functools import cache
+from types import NoneType, UnionType
+from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin, get_type_hints
+
+from tfspk.base.errors import UserError, did_you_mean
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The range that a number must lie in; `wording` completes "must be ..."."""
+
+    wording: str
+    low: float
+    high: float = math.inf
+
+
+Count = Annotated[int, Bounds("1 or more", 1)]
+Whole = Annotated[int, Bounds("0 or more", 0)]
+Positive = Annotated[float, Bounds("above 0", math.ulp(0))]
+NonNegative = Annotated[float, Bounds("0 or more", 0)]
+Share = Annotated[float, Bounds("from 0 to 1", 0, 1)]
+Factor = Annotated[float, Bounds("above 0 and at most 1", math.ulp(0), 1)]
+BelowOne = Annotated[float, Bounds("at least 0 and below 1", 0, math.nextafter(1, 0))]
+
+_LARGEST_INTEGER = 2**31 - 1
+_SCALARS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+class Part:
+    """Options of one of several interchangeable parts, which a section chooses by `type`."""
+
+    type: ClassVar[str]
+
+
+class ParamError(UserError):
+    """A problem with one key. Raised in `__post_init__`, the key is relative to its section."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(f"{key} {problem}")
+        self.key, self.problem = key, problem
+
+
+def require(condition: object, key: str, problem: str) -> None:
+    if not condition:
+        raise ParamError(key, problem)
+
+
+def require_range(section: object, *keys: str) -> None:
+    """Each of these keys holds a pair, lower bound first."""
+    for key in keys:
+        low, high = getattr(section, key)
+        require(low <= high, key, f"is [{low}, {high}], but the lower bound comes first.")
+
+
+def parse(kind: Any, value: Any, key: str = "") -> Any:
+    """`value` as an instance of the annotation `kind`. `key` is its dotted name, for errors."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        number, bounds = parse(arguments[0], value, key), arguments[1]
+        _expect(bounds.low <= number <= bounds.high, key, value, bounds.wording)
+        return number
+    if origin in (Union, UnionType):
+        return _parse_union([each for each in arguments if each is not NoneType], kind, value, key)
+    if origin is Literal:
+        return _parse_choice(arguments, value, key)
+    if origin is tuple:
+        return _parse_tuple(arguments, value, key)
+    if origin is Mapping:
+        _expect(isinstance(value, Mapping), key, value, "a table of names and values")
+        return {str(name): parse(arguments[1], value[name], f"{key}.{name}") for name in value}
+    if is_dataclass(kind):
+        return _parse_part([kind], value, key)
+    return _parse_scalar(kind, value, key)
+
+
+def to_dict(value: Any) -> Any:
+    """The inverse of `parse`: plain data for JSON, with every default filled in."""
+    if is_dataclass(value):
+        tag = {"type": value.type} if isinstance(value, Part) else {}
+        return tag | {field.name: to_dict(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, Mapping):
+        return {name: to_dict(each) for name, each in value.items()}
+    return [to_dict(each) for each in value] if isinstance(value, tuple) else value
+
+
+def flatten(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested sections as one table of dotted keys."""
+    flat: dict[str, Any] = {}
+    for name, value in section.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{name}.")
+        else:
+            flat[prefix + name] = value
+    return flat
+
+
+def _expect(condition: bool, key: str, value: Any, wanted: str) -> None:
+    if not condition:
+        found = json.dumps(value, default=str, ensure_ascii=False, skipkeys=True)
+        raise ParamError(key, f"is {found[:80]}, but must be {wanted}.")
+
+
+def _parse_scalar(kind: type, value: Any, key: str) -> Any:
+    if kind in (int, float) and type(value) in (int, float):
+        _expect(abs(value) < 1e38, key, value, "a finite number")
+        if kind is float:
+            return float(value)
+        _expect(abs(value) <= _LARGEST_INTEGER, key, value, f"at most {_LARGEST_INTEGER}")
+        value = int(value) if value == int(value) else value
+    _expect(type(value) is kind, key, value, _SCALARS[kind])
+    return value
+
+
+def _parse_choice(choices: tuple[Any, ...], value: Any, key: str) -> Any:
+    folded = value.lower() if isinstance(value, str) else value
+    allowed = folded in choices and not isinstance(value, bool)
+    _expect(allowed, key, value, f"one of: {', '.join(map(str, choices))}")
+    return choices[choices.index(folded)]
+
+
+def _parse_tuple(kinds: tuple[Any, ...], value: Any, key: str) -> tuple[Any, ...]:
+    _expect(isinstance(value, list | tuple), key, value, "a list in [square brackets]")
+    if kinds[-1] is Ellipsis:
+        kinds = kinds[:1] * len(value)
+    _expect(len(value) == len(kinds), key, value, f"a list of {len(kinds)} values")
+    return tuple(parse(kind, value[i], f"{key}[{i}]") for i, kind in enumerate(kinds))
+
+
+def _parse_union(kinds: list[Any], union: Any, value: Any, key: str) -> Any:
+    if value is None and NoneType in get_args(union):
+        return None
+    if all(is_dataclass(kind) for kind in kinds):
+        return _parse_part(kinds, value, key)
+    (kind,) = kinds
+    return parse(kind, value, key)
+
+
+def _parse_part(kinds: list[Any], value: Any, key: str) -> Any:
+    """A section. Where it may be one of several parts, the first is the default."""
+    _expect(isinstance(value, Mapping), key, value, "a section of keys and values")
+    given, kind = dict(value), kinds[0]
+    if issubclass(kind, Part):
+        by_type = {each.type: each for each in kinds}
+        kind = by_type[_parse_choice(tuple(by_type), given.pop("type", kind.type), f"{key}.type")]
+    prefix = f"{key}." if key else ""
+    hints = _hints(kind)
+    for name in given:
+        if name not in hints:
+            raise ParamError(f"{prefix}{name}", _unknown(kind, str(name), prefix))
+    for field in fields(kind):
+        optional = field.default is not MISSING or field.default_factory is not MISSING
+        require(optional or field.name in given, prefix + field.name, "is missing.")
+    parsed = {name: parse(hints[name], each, prefix + name) for name, each in given.items()}
+    try:
+        return kind(**parsed)
+    except ParamError as error:
+        raise ParamError(prefix + error.key, error.problem) from None
+
+
+def _unknown(kind: type, name: str, prefix: str) -> str:
+    for section, hint in _hints(kind).items():
+        if any(is_dataclass(each) and name in _hints(each) for each in get_args(hint) or [hint]):
+            return f"is not a key here. Did you mean '{prefix}{section}.{name}'?"
+    if issubclass(kind, Part):
+        advice = did_you_mean(name, [*_hints(kind), "type"], prefix)
+        return f"is not a key when {prefix}type is {kind.type}. {advice}"
+    return f"is not a key. {did_you_mean(name, _hints(kind), prefix)}"
+
+
+@cache
+def _hints(kind: Any) -> dict[str, Any]:
+    hints = get_type_hints(kind, include_extras=True)
+    return {field.name: hints[field.name] for field in fields(kind)}

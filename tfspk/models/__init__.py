@@ -1,0 +1,1 @@
+"""The network that gets exported: front end, encoder, pooling and embedding layers."""

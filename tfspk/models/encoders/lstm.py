@@ -1,0 +1,53 @@
+"""spknet's recurrent encoder."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfspk.config import encoders
+from tfspk.models.encoders.base import Encoded, Encoder
+from tfspk.models.layers import Dense, Dropout, Layer, context
+from tfspk.models.layers.masking import Lengths
+
+
+class Lstm(Encoder):
+    """A dense layer with tanh, then LSTM layers in one or both directions, each with dropout."""
+
+    faster_with_xla = False
+
+    def __init__(self, options: encoders.Lstm, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.projection = Dense(options.units, name="projection")
+        self.stack = [_Recurrent(options, name=f"layer{i + 1}") for i in range(options.layers)]
+
+    def call(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Encoded:
+        frames = tf.tanh(self.projection(features))
+        for layer in self.stack:
+            frames = layer(frames, lengths, training=training)
+        return Encoded(frames, lengths, {})
+
+
+class _Recurrent(Layer):
+    def __init__(self, options: encoders.Lstm, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        names = ["forward", "backward"] if options.bidirectional else ["forward"]
+        self.directions = [
+            keras.layers.LSTM(options.units, return_sequences=True, name=name) for name in names
+        ]
+        self.dropout = Dropout(options.dropout, name="dropout")
+
+    def call(self, frames: tf.Tensor, lengths: Lengths, training: bool = False) -> tf.Tensor:
+        for lstm in self.directions:
+            lstm.use_cudnn = "auto" if context.gpu_kernels() else False
+        # Padding comes last in each direction, so it never reaches a real frame: no mask needed.
+        forward, *backward = self.directions
+        outputs = [forward(frames)]
+        outputs += [_reverse(lstm(_reverse(frames, lengths)), lengths) for lstm in backward]
+        return self.dropout(tf.concat(outputs, axis=-1), training=training)
+
+
+def _reverse(frames: tf.Tensor, lengths: Lengths) -> tf.Tensor:
+    if lengths is None:
+        return tf.reverse(frames, axis=[1])
+    return tf.reverse_sequence(frames, lengths, seq_axis=1, batch_axis=0)

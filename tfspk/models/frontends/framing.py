@@ -1,0 +1,46 @@
+"""What the front ends share: cutting waveforms into frames, and the frames' spectra."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfspk.models.layers import Layer
+from tfspk.models.layers.masking import Lengths, lengths_or_full
+
+
+class Frontend(Layer):
+    """Maps waveforms `[batch, samples]` in -1..1 to `[batch, frames, width]` and frame counts.
+
+    Always float32. A waveform's features do not depend on the padding after it.
+    """
+
+    def __init__(self, options: Any, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)
+        self.options = options
+
+    def frames(self, extended: tf.Tensor) -> tf.Tensor:
+        """`[batch, frames, frame_samples]`, from waveforms whose edges are already extended."""
+        return tf.signal.frame(extended, self.options.frame_samples, self.options.hop_samples)
+
+    def frame_counts(self, lengths: Lengths) -> Lengths:
+        if lengths is None:
+            return None
+        spare = lengths + self.options.edge_samples - self.options.frame_samples
+        return tf.maximum(spare // self.options.hop_samples + 1, 0)
+
+
+def mirror_edges(
+    waveforms: tf.Tensor, lengths: Lengths, before: int, after: int, repeat_edge: bool
+) -> tf.Tensor:
+    """Extends each waveform by reflection at its own ends, as many times over as it takes."""
+    ends = lengths_or_full(waveforms, lengths)[:, tf.newaxis]
+    period = tf.maximum(2 * ends if repeat_edge else 2 * ends - 2, 1)
+    places = tf.range(-before, tf.shape(waveforms)[1] + after) % period
+    places = tf.where(places < ends, places, period - places - int(repeat_edge))
+    return tf.gather(waveforms, places, batch_dims=1)
+
+
+def power_spectrum(frames: tf.Tensor, fft_size: int) -> tf.Tensor:
+    """`[..., fft_size // 2 + 1]` squared magnitudes of frames, zero-padded to `fft_size`."""
+    spectrum = tf.signal.rfft(frames, [fft_size])
+    return tf.square(tf.math.real(spectrum)) + tf.square(tf.math.imag(spectrum))

@@ -1,0 +1,54 @@
+"""What layers need to know of their surroundings, so that no `call` has to pass it along.
+
+Each replica runs in a thread of its own, and so has its own context.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import tensorflow as tf
+
+
+@dataclass(frozen=True)
+class Context:
+    """Attributes:
+    keys: int64 `[batch, 2]`, one random seed a segment, fixed by the run's seed, the step and
+        the segment's place in the global batch. Needed in training by dropout and dither.
+    step: How many updates have been made.
+    norm_momentum: The share of its stored statistics that a normalisation keeps at each step.
+    synchronize_norm: Normalise with the statistics of all replicas' segments.
+    portable: Use only operations that run on any device, as an export must.
+    ranks: While weights are made: the layers to hold as two low-rank factors, by path.
+    """
+
+    keys: tf.Tensor | None = None
+    step: tf.Tensor | int = 0
+    norm_momentum: tf.Tensor | float = 0.9
+    synchronize_norm: bool = False
+    portable: bool = False
+    ranks: Mapping[str, int] = field(default_factory=dict)
+
+
+_current: ContextVar[Context | None] = ContextVar("tfspk_context", default=None)
+
+
+def current() -> Context:
+    return _current.get() or Context()
+
+
+@contextmanager
+def using(**changes: Any) -> Iterator[None]:
+    """Changes fields of the context for the length of a `with` block."""
+    token = _current.set(replace(current(), **changes))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def gpu_kernels() -> bool:
+    """Whether to use cuDNN's operations, rather than the forms that are fastest on a CPU."""
+    return not current().portable and bool(tf.config.get_visible_devices("GPU"))

@@ -1,0 +1,89 @@
+"""Convolution over time, and the dense layer that is its simplest case."""
+
+from typing import Any, Literal
+
+import keras
+import tensorflow as tf
+
+from tfspk.models.layers import context
+from tfspk.models.layers.masking import Lengths, fill_padding
+
+
+class Conv1D(keras.layers.Layer):
+    """`[batch, frames, channels]` to `[batch, frames', filters]`.
+
+    "same" padding puts equal zeros at both ends whatever the stride, as PyTorch does, and treats
+    a batch's padding as zeros too. A layer named in `Context.ranks` holds its kernel as the
+    product of `kernel_in` and `kernel_out`.
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: int = 1,
+        *,
+        dilation: int = 1,
+        stride: int = 1,
+        padding: Literal["same", "valid"] = "same",
+        use_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.filters, self.kernel_size, self.use_bias = filters, kernel_size, use_bias
+        self.dilation, self.stride = dilation, stride
+        self.reach = (kernel_size - 1) * dilation
+        self.pad = self.reach if padding == "same" else 0
+
+    def build(self, inputs_shape: tuple[int | None, ...]) -> None:
+        taps = (self.kernel_size, inputs_shape[-1])
+        self.rank = context.current().ranks.get(self.path.partition("/")[2])
+        if self.rank is None:
+            self.kernel = self.add_weight(name="kernel", shape=(*taps, self.filters))
+        else:
+            self.kernel = self.add_weight(name="kernel_in", shape=(*taps, self.rank))
+            self.kernel_out = self.add_weight(name="kernel_out", shape=(self.rank, self.filters))
+        if self.use_bias:
+            self.bias = self.add_weight(name="bias", shape=(self.filters,), initializer="zeros")
+
+    def output_lengths(self, lengths: Lengths) -> Lengths:
+        if lengths is None:
+            return None
+        return (lengths + self.pad - self.reach - 1) // self.stride + 1
+
+    def call(self, inputs: tf.Tensor, lengths: Lengths = None) -> tf.Tensor:
+        if self.pad:
+            edges = [[0, 0], [self.pad // 2, self.pad - self.pad // 2], [0, 0]]
+            inputs = tf.pad(fill_padding(inputs, lengths), edges)
+        kernel = tf.convert_to_tensor(self.kernel)
+        if self.kernel_size == self.stride == 1:
+            outputs = project(inputs, kernel[0])
+        elif context.gpu_kernels():
+            outputs = tf.nn.conv1d(inputs, kernel, self.stride, "VALID", dilations=self.dilation)
+        else:
+            outputs = project(self._windows(inputs), tf.reshape(kernel, [-1, kernel.shape[-1]]))
+        if self.rank is not None:
+            outputs = project(outputs, tf.convert_to_tensor(self.kernel_out))
+        return outputs + self.bias if self.use_bias else outputs
+
+    def _windows(self, inputs: tf.Tensor) -> tf.Tensor:
+        """Shifted copies side by side: on a CPU one matrix product beats the convolution op."""
+        starts = range(0, self.reach + 1, self.dilation)
+        shifted = [
+            inputs[:, start : (start - self.reach) or None : self.stride] for start in starts
+        ]
+        return tf.concat(shifted, axis=-1)
+
+
+class Dense(Conv1D):
+    """`[..., channels]` to `[..., units]`."""
+
+    def __init__(self, units: int, *, use_bias: bool = True, **kwargs: Any) -> None:
+        super().__init__(units, use_bias=use_bias, **kwargs)
+
+
+def project(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+    """`[..., m]` times `[m, n]` as a single two-dimensional product."""
+    outputs = tf.reshape(inputs, [-1, matrix.shape[0]]) @ matrix
+    outputs = tf.reshape(outputs, tf.concat([tf.shape(inputs)[:-1], [matrix.shape[1]]], axis=0))
+    outputs.set_shape([*inputs.shape[:-1], matrix.shape[1]])
+    return outputs

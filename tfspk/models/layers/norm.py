@@ -1,0 +1,69 @@
+"""Batch normalisation."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfspk.models.layers import context
+from tfspk.models.layers.masking import Lengths, fill_padding
+
+
+class BatchNorm(keras.layers.Layer):
+    """Normalises the last axis of `[batch, channels]` or `[batch, frames, ..., channels]`.
+
+    Unlike Keras's layer it can both leave out padding and synchronise replicas, and its momentum
+    can change during a run. Statistics are float32. Frozen (`trainable = False`), it uses its
+    stored statistics in training too.
+    """
+
+    def __init__(self, affine: bool = True, epsilon: float = 1e-5, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.affine, self.epsilon = affine, epsilon
+
+    def build(self, inputs_shape: tuple[int | None, ...]) -> None:
+        def vector(name: str, start: str, trainable: bool) -> keras.Variable:
+            return self.add_weight(
+                name=name,
+                shape=inputs_shape[-1:],
+                initializer=start,
+                trainable=trainable,
+                autocast=False,
+            )
+
+        if self.affine:
+            self.gamma, self.beta = vector("gamma", "ones", True), vector("beta", "zeros", True)
+        self.moving_mean = vector("moving_mean", "zeros", False)
+        self.moving_variance = vector("moving_variance", "ones", False)
+
+    def call(self, inputs: tf.Tensor, lengths: Lengths = None, training: bool = False) -> tf.Tensor:
+        values = tf.cast(inputs, tf.float32)
+        if training and self.trainable:
+            mean = _batch_mean(values, lengths)
+            # The variance's gradient through the mean is zero, so it need not be computed.
+            variance = _batch_mean(tf.square(values - tf.stop_gradient(mean)), lengths)
+            momentum = context.current().norm_momentum
+            for stored, seen in [(self.moving_mean, mean), (self.moving_variance, variance)]:
+                stored.assign(tf.stop_gradient(stored * momentum + seen * (1 - momentum)))
+        else:
+            mean, variance = self.moving_mean.value, self.moving_variance.value
+        scale = tf.math.rsqrt(variance + self.epsilon)
+        if self.affine:
+            scale *= self.gamma
+        offset = self.beta - mean * scale if self.affine else -mean * scale
+        return tf.cast(values * scale + offset, inputs.dtype)
+
+
+def _batch_mean(values: tf.Tensor, lengths: Lengths) -> tf.Tensor:
+    """Each channel's mean over everything that is not padding."""
+    channels = values.shape[-1]
+    total = tf.reduce_sum(tf.reshape(fill_padding(values, lengths), [-1, channels]), axis=0)
+    shape = tf.cast(tf.shape(values), tf.float32)
+    if lengths is None:
+        count = tf.reduce_prod(shape[:-1])
+    else:
+        count = tf.cast(tf.reduce_sum(lengths), tf.float32) * tf.reduce_prod(shape[2:-1])
+    if context.current().synchronize_norm:
+        replica = tf.distribute.get_replica_context()
+        total, count = replica.all_reduce("sum", total), replica.all_reduce("sum", count)
+    return total / count

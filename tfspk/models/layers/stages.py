@@ -1,0 +1,64 @@
+"""The unit that TDNNs and embedding layers repeat: a linear map, normalisation, activation."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfspk.config.encoders import Activation
+from tfspk.models.layers.base import Layer
+from tfspk.models.layers.conv import Conv1D
+from tfspk.models.layers.masking import Lengths
+from tfspk.models.layers.norm import BatchNorm
+
+
+class Stages(Layer):
+    """Runs `linear`, then normalisation and activation in either order, each optional.
+
+    Returns every stage's output in order, by name: `<name>`, `<name>_bn`, `<name>_relu`.
+    """
+
+    def __init__(
+        self,
+        linear: Conv1D,
+        norm: BatchNorm | None,
+        activation: Activation | None,
+        norm_first: bool,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.linear, self.norm = linear, norm
+        self.activation = activation
+        self.order = ("_bn", "_relu") if norm_first else ("_relu", "_bn")
+
+    def build(self, _: Any) -> None:
+        if self.activation == "prelu":
+            self.slopes = self.add_weight(
+                name="slopes",
+                shape=(self.linear.filters,),
+                initializer=keras.initializers.Constant(0.01),
+            )
+
+    def call(
+        self, inputs: tf.Tensor, lengths: Lengths = None, training: bool = False
+    ) -> dict[str, tf.Tensor]:
+        values = self.linear(inputs, lengths)
+        stages = {self.name: values}
+        for stage in self.order:
+            if stage == "_bn" and self.norm is not None:
+                values = self.norm(values, self.linear.output_lengths(lengths), training=training)
+            elif stage == "_relu" and self.activation is not None:
+                values = self._activate(values)
+            else:
+                continue
+            stages[self.name + stage] = values
+        return stages
+
+    def _activate(self, values: tf.Tensor) -> tf.Tensor:
+        if self.activation == "prelu":
+            return tf.nn.relu(values) - self.slopes * tf.nn.relu(-values)
+        return tf.nn.relu(values) if self.activation == "relu" else tf.nn.leaky_relu(values, 0.2)
+
+
+def final(stages: dict[str, tf.Tensor]) -> tf.Tensor:
+    return next(reversed(stages.values()))

@@ -1,0 +1,35 @@
+"""What every pooling takes and returns."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfspk.models.layers import Layer
+from tfspk.models.layers.masking import Lengths
+
+VARIANCE_FLOOR = 1e-7  # Keeps the root's gradient finite on constant frames.
+
+
+class Pooling(Layer):
+    """Maps `[batch, frames, channels]` to `[batch, size]`, leaving out padding.
+
+    It computes in float32 under any precision, and so do the sub-layers made in `__init__` or
+    `build` with `dtype="float32"`. `taps` are the encoder's inner layers, by name.
+    """
+
+    def __init__(self, options: Any, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)
+        self.options = options
+
+    def call(
+        self,
+        frames: tf.Tensor,
+        lengths: Lengths = None,
+        taps: dict[str, tf.Tensor] | None = None,
+        training: bool = False,
+    ) -> tf.Tensor:
+        raise NotImplementedError
+
+
+def deviation(variance: tf.Tensor) -> tf.Tensor:
+    return tf.sqrt(tf.maximum(variance, VARIANCE_FLOOR))

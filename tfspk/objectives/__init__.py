@@ -1,0 +1,17 @@
+"""Objectives: losses, with the weights that only training needs."""
+
+from tfspk.config import objectives as options
+from tfspk.objectives.base import Objective, Progress
+from tfspk.objectives.softmax import Softmax
+
+__all__ = ["OBJECTIVES", "Objective", "Progress", "build_objective"]
+
+OBJECTIVES: dict[type, type[Objective]] = {
+    options.Softmax: Softmax,
+}
+
+
+def build_objective(chosen: options.Objective, embedding_size: int, classes: int) -> Objective:
+    objective = OBJECTIVES[type(chosen)](chosen, classes, name="objective")
+    objective.build((None, embedding_size))
+    return objective

@@ -1,0 +1,52 @@
+"""What every objective takes and returns."""
+
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+
+class Progress(NamedTuple):
+    """float32 scalars: updates made so far, and the share of the run's budget that is used."""
+
+    step: tf.Tensor
+    share: tf.Tensor
+
+
+class Objective(keras.layers.Layer):
+    """A training loss, with the weights that only training needs. Always float32.
+
+    An objective whose options say `compares_segments` is given the global batch, grouped by
+    speaker. Any other is given one replica's share, and must treat each row on its own or
+    average over rows, so that the replicas' mean is the loss of the global batch.
+
+    Weights that hold a vector for each class are named `class_*` and have the class as their
+    last axis, so that fine-tuning can tell that they belong to the speakers.
+    """
+
+    def __init__(self, options: Any, classes: int, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)
+        self.options, self.classes = options, classes
+
+    def build(self, embeddings_shape: tuple[int | None, ...]) -> None:
+        pass
+
+    def call(
+        self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress
+    ) -> dict[str, tf.Tensor]:
+        """The terms to add up, by name; the main one is "objective".
+
+        Takes `[batch, size]` and int32 `[batch]`. Each term is `[batch]` or a scalar.
+        """
+        raise NotImplementedError
+
+    def logits(self, embeddings: tf.Tensor) -> tf.Tensor | None:
+        """`[batch, classes]` scores with no margin, or None where there are no class vectors.
+
+        Accuracy and the validation loss are computed from these.
+        """
+        return None
+
+    def cosines(self, embeddings: tf.Tensor) -> tf.Tensor | None:
+        """`[batch, classes]` cosines to the class vectors, or None where there are none."""
+        return None
