@@ -2,12 +2,16 @@
 
 from tfspk.config import objectives as options
 from tfspk.objectives.base import Objective, Progress
+from tfspk.objectives.margin import AamSoftmax, AmSoftmax, ASoftmax
 from tfspk.objectives.softmax import Softmax
 
 __all__ = ["OBJECTIVES", "Objective", "Progress", "build_objective"]
 
 OBJECTIVES: dict[type, type[Objective]] = {
     options.Softmax: Softmax,
+    options.ASoftmax: ASoftmax,
+    options.AmSoftmax: AmSoftmax,
+    options.AamSoftmax: AamSoftmax,
 }
 
 
