@@ -45,6 +45,13 @@ class Clip:
     listed_at: str = ""
 
 
+def clip_id(path: str, start: float | None, end: float | None) -> str:
+    """The id of a listed file, 'a.wav', or of a part of it, 'a.wav@1.500-4.000'."""
+    if not start and end is None:
+        return path
+    return f"{path}@{start or 0:.3f}-{'' if end is None else format(end, '.3f')}"
+
+
 @dataclass(frozen=True)
 class _ClipReader:
     sample_rate: int

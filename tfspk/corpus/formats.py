@@ -8,17 +8,22 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from tfspk.base.errors import UserError, did_you_mean
-from tfspk.corpus import folder
+from tfspk.corpus import folder, prepared
 from tfspk.corpus.combine import SameNames, combine
 from tfspk.corpus.kaldi import directory
+from tfspk.corpus.manifests import delimited, json_lines, lhotse, nemo
 from tfspk.corpus.options import Options
 from tfspk.corpus.rejects import Rejected
 from tfspk.corpus.table import Corpus
 
 # (recognises, reads). The first that recognises a path reads it, so the catch-alls come last.
 _FORMATS: tuple[tuple[Callable[[Path], bool], Callable[[Path, Options], Corpus]], ...] = (
+    (prepared.is_prepared, lambda path, options: prepared.read_prepared(path, options.sample_rate)),
     (directory.is_kaldi, directory.read_kaldi),
     (folder.is_audio_file, folder.read_file),
+    (lhotse.is_lhotse, lhotse.read_lhotse),
+    (json_lines.is_json_lines, nemo.read_nemo),
+    (Path.is_file, delimited.read_delimited),
     (Path.is_dir, folder.read_folder),
 )
 
@@ -67,7 +72,10 @@ def _open_one(path: Path, options: Options) -> Corpus:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     if read is None:
         raise UserError(f"{path} is neither a regular file nor a folder. Save the data to a file.")
-    return read(path, options)
+    corpus = read(path, options)
+    if options.need_speakers and not corpus.labelled:
+        raise UserError(f"{path} names no speakers. Give data that does.")
+    return corpus
 
 
 def _checked_paths(sources: Sequence[str | Path]) -> list[Path]:

@@ -34,7 +34,7 @@ class Features:
 
 @dataclass(frozen=True)
 class Origin:
-    """The file (or command) that holds an utterance, and its rate in Hz there; None for features."""
+    """An utterance's file (or command), and its rate in Hz there; None for features."""
 
     path: str
     sample_rate: int | None

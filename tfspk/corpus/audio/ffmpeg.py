@@ -50,7 +50,7 @@ def read_header(source: str | bytes) -> Header:
             samples += frame.samples
     if len(shapes) != 1:
         raise Undecodable("its rate or channels change midway" if shapes else "it holds no sound")
-    return Header(*shapes.pop(), samples=samples, seekable=False)
+    return Header(*shapes.pop(), samples=samples, seek_limit=0)
 
 
 def decode(source: str | bytes, header: Header, start: int, stop: int) -> NDArray[np.float32]:
@@ -102,12 +102,13 @@ def _header_from_time_stamps(container: Any, stream: Any) -> Header | None:
     first, last = frames[0], frames[-1]
     samples = _distance(first, last, stream.time_base) + last.samples
     cut_short = samples / first.sample_rate < _claimed_seconds(container, stream) - 0.5
-    return Header(first.sample_rate, len(first.layout.channels), samples, cut_short=cut_short)
+    return Header(first.sample_rate, len(first.layout.channels), samples, samples, cut_short)
 
 
 def _claimed_seconds(container: Any, stream: Any) -> float:
-    """The header's duration, or 0 for mp3, where it may be a guess from the bit rate."""
-    if container.format.name == "mp3" or not stream.duration:
+    """The header's duration, or 0 where it may be a guess from the bit rate."""
+    # An mp3 that starts late has an encoder's tag, which also gives its true length.
+    if not stream.duration or (container.format.name == "mp3" and not stream.start_time):
         return 0
     return float(stream.duration * stream.time_base)
 
@@ -118,7 +119,9 @@ def _frames_from(
     """Frames with the number of their first sample, beginning at or before sample `start`."""
     seconds = Fraction(start, header.sample_rate)
     is_mp3 = container.format.name == "mp3"
-    if header.seekable and seconds > (2 * _LEAD_IN_SECONDS if is_mp3 else _AAC_SEEK_AFTER_SECONDS):
+    if header.seek_limit and seconds > (
+        2 * _LEAD_IN_SECONDS if is_mp3 else _AAC_SEEK_AFTER_SECONDS
+    ):
         first = next(container.decode(stream))
         ticks = int((seconds - _LEAD_IN_SECONDS) / stream.time_base)
         container.seek(first.pts + ticks, stream=stream)

@@ -13,10 +13,17 @@ class Truncated(Undecodable):
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """`samples` counts one channel. `cut_short` is set when the file ends before it claims to."""
+    """A recording's format.
+
+    Attributes:
+        sample_rate: In Hz.
+        samples: The length of one channel.
+        seek_limit: The last sample that a seek reaches exactly; 0 if the file cannot seek.
+        cut_short: Whether the file ends before it claims to. `samples` is what is there.
+    """
 
     sample_rate: int
     channels: int
     samples: int
-    seekable: bool = True
+    seek_limit: int
     cut_short: bool = False

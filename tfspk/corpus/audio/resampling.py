@@ -44,7 +44,8 @@ def to_mono(samples: NDArray[np.float32]) -> NDArray[np.float32]:
         return samples
     # Adding columns is many times quicker than a mean over a short last axis.
     channels = samples.shape[1]
-    return samples[:, 0] if channels == 1 else sum(samples.T[1:], samples[:, 0]) / channels
+    total = sum(samples.T[1:], samples[:, 0])
+    return total if channels == 1 else total / np.float32(channels)
 
 
 def resampled_length(samples: int, from_rate: int, to_rate: int) -> int:

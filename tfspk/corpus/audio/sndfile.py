@@ -10,9 +10,13 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
+from tfspk.corpus.audio import ogg
 from tfspk.corpus.audio.header import Header, Truncated, Undecodable
 
 _UNKNOWN_LENGTH = 2**62
+_LARGEST_VORBIS_BLOCK = 8192
+# The Opus decoder predicts from its past, and needs this long to settle after a seek.
+_OPUS_LEAD_IN_SECONDS = 1
 # Programs that write to a pipe cannot know the size, and claim 2 GB or 4 GB instead.
 _PLACEHOLDER_SIZE = 0x7F000000
 _SHORT_DATA_CHUNK = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)")
@@ -23,24 +27,22 @@ def read_header(source: str | bytes) -> Header:
     with _opened(source) as file:
         if file.frames >= _UNKNOWN_LENGTH:
             raise Undecodable("its header gives no length")
+        if file.format == "OGG":
+            return _ogg_header(file, ogg.read_ending(source))
         if file.format == "FLAC" and file.frames:
             _check_last_sample(file)
-        return Header(
-            file.samplerate, file.channels, file.frames, file.seekable(), _is_cut_short(file)
-        )
+        seek_limit = file.frames if file.seekable() else 0
+        return Header(file.samplerate, file.channels, file.frames, seek_limit, _is_cut_short(file))
 
 
 def decode(source: str | bytes, header: Header, start: int, stop: int) -> NDArray[np.float32]:
     """Samples `start` to `stop`, as `[samples, channels]`."""
     with _opened(source) as file:
-        first = _safe_seek_point(file, start) if header.seekable else 0
+        lead_in = _OPUS_LEAD_IN_SECONDS * header.sample_rate if file.subtype == "OPUS" else 0
+        first = max(0, min(start - lead_in, header.seek_limit))
         if first:
             file.seek(first)
         return file.read(stop - first, dtype="float32", always_2d=True)[start - first :]
-
-
-def _safe_seek_point(file: soundfile.SoundFile, start: int) -> int:
-    return start
 
 
 @contextmanager
@@ -56,6 +58,17 @@ def _opened(source: str | bytes) -> Iterator[soundfile.SoundFile]:
         raise Undecodable("it has no header") from error
 
 
+def _ogg_header(file: soundfile.SoundFile, ending: ogg.Ending) -> Header:
+    if ending.is_chained:
+        raise Undecodable("it holds several streams, and libsndfile would read only the first")
+    seek_limit = file.frames
+    if file.subtype == "VORBIS":
+        # A seek into the last page lands late, by the padding that the encoder added there.
+        last_page = file.frames if ending.last_page_samples is None else ending.last_page_samples
+        seek_limit = max(0, file.frames - last_page - _LARGEST_VORBIS_BLOCK)
+    return Header(file.samplerate, file.channels, file.frames, seek_limit, not ending.is_complete)
+
+
 def _check_last_sample(file: soundfile.SoundFile) -> None:
     """libsndfile believes a FLAC header, however little data follows it."""
     try:
@@ -66,7 +79,5 @@ def _check_last_sample(file: soundfile.SoundFile) -> None:
 
 def _is_cut_short(file: soundfile.SoundFile) -> bool:
     """libsndfile shortens a truncated file to what is there, and says so only in its log."""
-    notes = file.extra_info
-    if sizes := _SHORT_DATA_CHUNK.search(notes):
-        return int(sizes[2]) < int(sizes[1]) < _PLACEHOLDER_SIZE
-    return "lacks an end-of-stream bit" in notes or "Junk after the last page" in notes
+    sizes = _SHORT_DATA_CHUNK.search(file.extra_info)
+    return sizes is not None and int(sizes[2]) < int(sizes[1]) < _PLACEHOLDER_SIZE

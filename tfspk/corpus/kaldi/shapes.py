@@ -28,7 +28,7 @@ def measure(
     listed_rows: NDArray[np.int64] | None,
     open_archive: Callable[[Location], Archive],
 ) -> Shapes:
-    """`listed_rows` is what utt2num_frames says of each entry, or -1. It is checked, not trusted."""
+    """`listed_rows` is what utt2num_frames says of each entry, or -1. It is not trusted."""
     count = len(keys)
     shapes = Shapes(np.zeros(count, np.int64), np.zeros(count, np.int64), {})
     key_bytes = np.fromiter((len(key.encode()) + 1 for key in keys), np.int64, count)

@@ -1,0 +1,160 @@
+"""Lhotse's manifests: cuts, or supervisions with their recordings. A supervision is one row."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from tfspk.base.errors import UserError, some_of
+from tfspk.corpus.clips import Clip, index_clips
+from tfspk.corpus.locations import Location, allowed_command, path_resolver
+from tfspk.corpus.manifests.json_lines import Entry, is_json_lines, read_entries
+from tfspk.corpus.options import Options
+from tfspk.corpus.table import Corpus
+
+_MANIFEST_NAME = re.compile(r"(?!\.).*(cuts|supervisions).*\.jsonl(\.gz)?")
+_OWN_KEYS = {"supervisions", "recording_id", "sources", "tracks"}
+_SAVE_AUDIO = "Write the audio to files first, with Lhotse's CutSet.save_audios."
+
+
+def is_lhotse(path: Path) -> bool:
+    if path.is_dir():
+        return bool(_manifests_in(path))
+    if not is_json_lines(path):
+        return False
+    keys = next(read_entries(path)).fields.keys()
+    return "audio_filepath" not in keys and not _OWN_KEYS.isdisjoint(keys)
+
+
+def read_lhotse(path: Path, options: Options) -> Corpus:
+    return index_clips(str(path), parse_lhotse(path, options.allow_commands), options)
+
+
+def parse_lhotse(path: Path, allow_commands: bool) -> list[Clip]:
+    if path.is_dir():
+        path = _only_manifest_in(path)
+    clips = list(_clips(path, allow_commands))
+    resolve = path_resolver(path, [c.location for c in clips if isinstance(c.location, str)])
+    return [
+        replace(clip, location=resolve(clip.location)) if isinstance(clip.location, str) else clip
+        for clip in clips
+    ]
+
+
+def _manifests_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if _MANIFEST_NAME.fullmatch(path.name))
+
+
+def _only_manifest_in(folder: Path) -> Path:
+    found = _manifests_in(folder)
+    if len(found) > 1:
+        names = some_of([path.name for path in found])
+        raise UserError(f"{folder} holds several Lhotse manifests: {names}. Give one of them.")
+    return found[0]
+
+
+def _clips(path: Path, allow_commands: bool) -> Iterator[Clip]:
+    first = next(read_entries(path), None)
+    if first is None:
+        return
+    if "sources" in first.fields:
+        supervisions = _sibling(path, "recordings", "supervisions")
+        if supervisions is None:
+            yield from (_clip(each, each, 0, allow_commands) for each in read_entries(path))
+        else:
+            yield from _supervised(supervisions, path, allow_commands)
+    elif "recording_id" in first.fields:
+        recordings = _sibling(path, "supervisions", "recordings")
+        if recordings is None:
+            raise UserError(
+                f"{path} holds supervisions, and no recordings manifest is beside it. Give the "
+                "two the same name, but for the words 'supervisions' and 'recordings'."
+            )
+        yield from _supervised(path, recordings, allow_commands)
+    else:
+        for cut in read_entries(path):
+            yield from _clips_of_cut(cut, allow_commands)
+
+
+def _sibling(path: Path, own: str, other: str) -> Path | None:
+    name = path.name.replace(own, other).removesuffix(".gz")
+    candidates = (path.with_name(name + suffix) for suffix in (".gz", ""))
+    return next((each for each in candidates if own in path.name and each.exists()), None)
+
+
+def _supervised(supervisions: Path, recordings: Path, allow_commands: bool) -> Iterator[Clip]:
+    by_id: dict[str, Entry] = {}
+    for recording in read_entries(recordings):
+        if (first := by_id.setdefault(recording.name("id"), recording)) is not recording:
+            raise UserError(
+                f"{recording.place} repeats the id '{recording.name('id')}' of {first.place}. "
+                "Remove or rename one of them."
+            )
+    for supervision in read_entries(supervisions):
+        if supervision.name("recording_id") not in by_id:
+            raise supervision.wrong("recording_id", f"the id of a recording in {recordings}")
+        yield _clip(supervision, by_id[supervision.name("recording_id")], 0, allow_commands)
+
+
+def _clips_of_cut(cut: Entry, allow_commands: bool) -> Iterator[Clip]:
+    if "recording" not in cut.fields:
+        raise UserError(
+            f"{cut.place} is a cut without a recording of its own: mixed, padding or features "
+            f"only. {_SAVE_AUDIO}"
+        )
+    recording = cut.child("recording")
+    whole = _clip(cut, recording, 0, allow_commands)
+    supervisions = cut.children("supervisions")
+    for supervision in supervisions:
+        clip = _clip(supervision, recording, whole.start, allow_commands)
+        # Cutting leaves supervisions that stick out of their cut, and that share an id.
+        ends = [end for end in (clip.end, whole.end) if end is not None]
+        start, end = max(clip.start, whole.start), min(ends, default=None)
+        name = whole.id if len(supervisions) == 1 else f"{whole.id}/{clip.id}"
+        yield replace(clip, id=name, start=start, end=end)
+    if not supervisions:
+        yield whole
+
+
+def _clip(span: Entry, recording: Entry, origin: float, allow_commands: bool) -> Clip:
+    """`span` is a supervision, a cut or a recording, whose start counts from `origin` seconds."""
+    start = origin + (span.seconds("start", least=-origin - 1e-3) or 0)
+    duration = span.seconds("duration")
+    location, channel = _source(recording, span.numbers("channel"), allow_commands)
+    return Clip(
+        id=span.name("id"),
+        location=location,
+        speaker=span.optional_name("speaker"),
+        session=None if span is recording else recording.name("id"),
+        start=max(0.0, start),
+        end=None if duration is None else start + duration,
+        channel=channel,
+        listed_at=span.place,
+    )
+
+
+def _source(
+    recording: Entry, channels: list[int], allow_commands: bool
+) -> tuple[Location, int | None]:
+    """The file that holds these channels, and the one channel to take from it, if not all."""
+    if recording.fields.get("transforms"):
+        raise UserError(f"{recording.place} has transforms, such as a speed change. {_SAVE_AUDIO}")
+    for source in recording.children("sources"):
+        held = source.numbers("channels")
+        wanted = channels or recording.numbers("channel_ids") or held
+        if sorted(wanted) == sorted(held):
+            channel = None
+        elif len(wanted) == 1 and wanted[0] in held:
+            channel = held.index(wanted[0])
+        else:
+            continue
+        kind, where = source.name("type"), source.name("source")
+        if kind == "command":
+            return allowed_command(where, source.place, allow_commands), channel
+        if kind != "file":
+            raise UserError(f"{source.place} has a source of type '{kind}'. {_SAVE_AUDIO}")
+        return where, channel
+    raise UserError(
+        f"{recording.place}: no one source holds just the channels {channels}. "
+        "Give each supervision one channel, or all the channels of one file."
+    )
