@@ -14,7 +14,7 @@ _NEEDS_QUOTES = re.compile(r'[\s",;]|^[#\ufeff]')
 _LINE_BREAK = re.compile(r"[\r\n\0]")
 
 
-def read_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+def read_rows(path: Path, has_heading: bool = False) -> Iterator[tuple[int, list[str]]]:
     """Each line's number and fields, less blank lines and comments ('# ...').
 
     The first line decides between spaces, tabs, commas and semicolons. A field that holds the
@@ -27,7 +27,7 @@ def read_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
         if separator is None:
             if not line.strip(",;"):
                 continue
-            separator = _separator_of(line)
+            separator = _separator_of(line, has_heading)
         if separator == " " or (separator == "\t" and "\t" not in line):
             yield number, _split_quoted(line) if '"' in line else line.split()
         elif fields := _split_at(separator, line, f"{path}, line {number}"):
@@ -47,10 +47,12 @@ def shown(fields: list[str]) -> str:
     return repr(line if len(line) <= 120 else line[:120] + "...")
 
 
-def _separator_of(line: str) -> str:
+def _separator_of(line: str, is_heading: bool) -> str:
     bare = _QUOTED.sub("x", line)
     if "\t" in bare:
         return "\t"
+    if is_heading and re.search("[;,]", bare):
+        return max(";,", key=bare.count)
     # Ids may hold commas and spaces alike: the one that cuts the line into more parts separates.
     for separator in ";,":
         parts = bare.split(separator)
@@ -71,7 +73,7 @@ def _split_quoted(line: str) -> list[str]:
 
 def _split_at(separator: str, line: str, where: str) -> list[str]:
     try:
-        fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
     except csv.Error as error:
         raise UserError(f"{where}: {error}. Check its quotes.") from error
     fields = [field.strip() for field in fields]

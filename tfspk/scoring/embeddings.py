@@ -4,6 +4,7 @@ import math
 import zipfile
 import zlib
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
@@ -32,7 +33,7 @@ class Embeddings:
 
 
 def read_embeddings(path: str | Path) -> Embeddings:
-    """Reads an .npz with the arrays `ids` and `embeddings`, or a Kaldi archive of vectors."""
+    """Reads an .npz with the arrays `ids` and `embeddings`, or Kaldi's .ark or .scp."""
     path = Path(path)
     try:
         with path.open("rb") as file:
@@ -77,9 +78,10 @@ def write_embeddings(path: str | Path, embeddings: Embeddings) -> None:
 def _read_kaldi(path: Path) -> tuple[NDArray[np.object_], NDArray]:
     from tfspk.corpus.kaldi import read_ark
 
+    entries = _read_script(path) if path.suffix.lower() == ".scp" else read_ark(path)
     ids: list[str] = []
     vectors: list[NDArray] = []
-    for name, array in read_ark(path):
+    for name, array in entries:
         vector = array[0] if array.ndim == 2 and len(array) == 1 else array
         if vector.ndim != 1 or (vectors and vector.shape != vectors[0].shape):
             raise UserError(
@@ -91,6 +93,26 @@ def _read_kaldi(path: Path) -> tuple[NDArray[np.object_], NDArray]:
     return id_array(ids), np.array(vectors)
 
 
+def _read_script(path: Path) -> Iterator[tuple[str, NDArray]]:
+    """The entries that an .scp file points to, as Kaldi's recipes list their x-vectors."""
+    from tfspk.corpus.kaldi.files import archive_cache
+    from tfspk.corpus.kaldi.matrices import read_layout, read_rows
+    from tfspk.corpus.kaldi.script import parse_script
+    from tfspk.corpus.kaldi.tables import read_table
+
+    form = "<id> <archive>:<byte offset>"
+    table, open_archive = read_table(path, form), archive_cache()
+    for row, value in enumerate(table.values):
+        if value.endswith(("|", "]")):  # A command, or part of a matrix.
+            raise table.malformed(row, form)
+    script = parse_script(table, range(len(table.keys)), allow_commands=False)
+    for row, name in enumerate(table.keys):
+        archive = open_archive(script.location(row))
+        layout = read_layout(archive, int(script.offsets[row]))
+        values = read_rows(archive, layout, 0, layout.rows)
+        yield name, values[:, 0] if layout.is_vector else values
+
+
 def _read_npz(path: Path) -> tuple[NDArray[np.object_], NDArray]:
     try:
         with zipfile.ZipFile(path) as archive:
@@ -100,7 +122,12 @@ def _read_npz(path: Path) -> tuple[NDArray[np.object_], NDArray]:
         names = id_array(np.char.decode(ids, "utf-8") if ids.dtype.kind == "S" else ids)
     except (
         *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
-        *(ValueError, SyntaxError, TokenError),  # NumPy parses an array's header as Python.
+        *(
+            ValueError,
+            OverflowError,
+            SyntaxError,
+            TokenError,
+        ),  # NumPy parses an array's header as Python.
     ) as error:
         raise UserError(f"{path} is not a readable .npz file: {error}. Write it again.") from error
     if vectors.ndim != 2 or vectors.dtype.kind not in "fiu" or len(vectors) != len(names):
@@ -130,7 +157,7 @@ def _read_array(path: Path, archive: zipfile.ZipFile, name: str) -> NDArray:
                 "Save ids as numpy.array(ids, dtype=str) and embeddings as one float array."
             )
         room = min(member.file_size, path.stat().st_size * _MOST_DEFLATE_EXPANDS)
-        if math.prod(max(side, 1) for side in shape) * max(dtype.itemsize, 1) > room and all(shape):
+        if math.prod(shape) * max(dtype.itemsize, 1) > room:
             raise ValueError(f"'{name}' claims the shape {shape}, more than the file holds")
         file.seek(0)
         return npy.read_array(file, allow_pickle=False)

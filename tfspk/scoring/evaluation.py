@@ -1,0 +1,230 @@
+"""From embeddings and trials to scores and every figure about them."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.scoring.backend import Backend
+from tfspk.scoring.bootstrap import FEWEST_SPEAKERS, confidence_intervals, default_resamples
+from tfspk.scoring.calibration import Calibration, quality_measures
+from tfspk.scoring.clip_facts import ClipFacts
+from tfspk.scoring.embeddings import Embeddings
+from tfspk.scoring.enrolment import Enrolment, TrialClips
+from tfspk.scoring.ids import find_rows, id_array
+from tfspk.scoring.metrics import Costs, ErrorCurve, cllr
+from tfspk.scoring.score_files import read_scores
+from tfspk.scoring.speakers import numbered, trial_speakers
+from tfspk.scoring.trials import Trials
+
+log = logging.getLogger(__name__)
+
+METRIC_TITLES = {"eer": "EER", "min_dcf": "minDCF", "act_dcf": "actual DCF", "cllr": "Cllr"}
+
+
+@dataclass(frozen=True)
+class ScoringOptions:
+    """How to score and measure. The defaults give a plain cosine.
+
+    Attributes:
+        enrolment: The clips of each speaker named on the trials' first side.
+        resamples: For the intervals; 0 leaves them out, None chooses by the list's length.
+        compare: Score files of other systems, to measure on the same trials.
+    """
+
+    backend: Backend = field(default_factory=Backend)
+    calibration: Calibration | None = None
+    enrolment: Enrolment | None = None
+    facts: ClipFacts = field(default_factory=ClipFacts)
+    costs: Costs = field(default_factory=Costs)
+    resamples: int | None = None
+    compare: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """One system's `[trials]` scores, with metrics and 95% intervals where labels allow."""
+
+    name: str
+    scores: NDArray[np.float64]
+    are_ratios: bool = False
+    curve: ErrorCurve | None = None
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    intervals: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+    def figure(self, metric: str) -> str:
+        """A metric and its interval, as in '7.01% (5.20% to 9.13%)'."""
+        form = "{:.2%}" if metric == "eer" else "{:.3f}"
+        text = form.format(self.metrics[metric])
+        if metric in self.intervals:
+            text += f" ({' to '.join(map(form.format, self.intervals[metric]))})"
+        return text
+
+    def summary(self) -> dict[str, Any]:
+        intervals = {f"{name}_interval": list(ends) for name, ends in self.intervals.items()}
+        return {**self.metrics, **intervals}
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """What `evaluate` found.
+
+    Attributes:
+        system: The embeddings' own result.
+        others: The systems of `options.compare`.
+        speaker_count: None where there are no metrics.
+        seconds: The duration of each of `trials.ids`, if known.
+        groups: The metadata value of each of `trials.ids`, if known.
+    """
+
+    trials: Trials
+    options: ScoringOptions
+    system: System
+    others: tuple[System, ...] = ()
+    speaker_count: int | None = None
+    seconds: NDArray[np.float64] | None = None
+    groups: NDArray[np.object_] | None = None
+
+    def summary(self) -> dict[str, Any]:
+        """The object that `--json` prints. Rates are fractions."""
+        summary = {**self.system.summary(), "backend": self.system.name, "trials": len(self.trials)}
+        if self.system.metrics and self.trials.is_target is not None:
+            summary["targets"] = int(self.trials.is_target.sum())
+            summary["speakers"] = self.speaker_count
+            summary["p_target"] = self.options.costs.p_target
+        if self.others:
+            summary["compared"] = {other.name: other.summary() for other in self.others}
+        return summary
+
+    def overview(self) -> str:
+        """One sentence on what was scored."""
+        summary = self.summary()
+        if not self.system.metrics:
+            return f"Scored {len(self.trials):,} trials ({self.system.name})."
+        return (
+            f"{len(self.trials):,} trials, {summary['targets']:,} of them targets, from "
+            f"{self.speaker_count:,} speakers. Costs are for a target prior of "
+            f"{summary['p_target']:g}."
+            + (" Brackets hold 95% intervals over speakers." if self.system.intervals else "")
+        )
+
+    def decision(self) -> str | None:
+        """One sentence on the calibrated threshold, if there is one."""
+        metrics = self.system.metrics
+        if "threshold" not in metrics:
+            return None
+        return (
+            f"At the calibrated threshold, {metrics['threshold']:.4g}: "
+            f"{metrics['false_accept_rate']:.2%} false accepts, {metrics['miss_rate']:.2%} misses."
+        )
+
+    def describe(self) -> str:
+        """The result for a terminal."""
+        lines = [self.overview()]
+        for system in (self.system, *self.others) if self.system.metrics else ():
+            lines += ["", system.name]
+            lines += [
+                f"  {title:<14} {system.figure(metric)}"
+                for metric, title in METRIC_TITLES.items()
+                if metric in system.metrics
+            ]
+            lines.append(f"  {'EER threshold':<14} {system.metrics['eer_threshold']:.4g}")
+            if system is self.system and (decision := self.decision()):
+                lines.append(f"  {decision}")
+        return "\n".join(lines)
+
+
+def evaluate(
+    embeddings: Embeddings,
+    trials: Trials,
+    options: ScoringOptions | None = None,
+    where: str = "The embedding table",
+) -> Evaluation:
+    """Scores the trials and, if they are labelled, measures the scores.
+
+    `where` names `embeddings` in messages.
+    """
+    options = options or ScoringOptions()
+    facts, clips = options.facts, TrialClips.of(trials, options.enrolment)
+    vectors = clips.vectors(embeddings, where)
+    seconds = None if facts.seconds is None else clips.totals(facts.seconds, "--durations")
+    others = [System(str(path), read_scores(path, trials)) for path in options.compare]
+    system = _scored(vectors, clips, seconds, trials, options)
+    is_target = trials.is_target
+    if is_target is None or is_target.all() or not is_target.any():
+        if is_target is not None:
+            log.warning("Error rates need both target and impostor trials; these are of one kind.")
+        return Evaluation(trials, options, system)
+
+    names = trial_speakers(trials, clips, facts.speakers)
+    groups = None if facts.groups is None else _groups(clips, names, facts.groups)
+    speakers = numbered(names)
+    count = int(speakers.max()) + 1
+    resamples = default_resamples(len(trials)) if options.resamples is None else options.resamples
+    if resamples and count < FEWEST_SPEAKERS:
+        log.info("No confidence intervals: they need at least %d speakers.", FEWEST_SPEAKERS)
+        resamples = 0
+    sides = speakers[trials.enrol], speakers[trials.test]
+    system, *others = (
+        _measured(each, is_target, sides, options.costs, resamples) for each in (system, *others)
+    )
+    if options.calibration is not None and system.curve is not None:
+        threshold = options.calibration.threshold
+        miss, accept = system.curve.rates_at(threshold)
+        decisions = {"threshold": threshold, "false_accept_rate": accept, "miss_rate": miss}
+        system = replace(system, metrics={**system.metrics, **decisions})
+    return Evaluation(trials, options, system, tuple(others), count, seconds, groups)
+
+
+def _scored(
+    vectors: NDArray,
+    clips: TrialClips,
+    seconds: NDArray | None,
+    trials: Trials,
+    options: ScoringOptions,
+) -> System:
+    calibration = options.calibration
+    backend = options.backend if calibration is None else calibration.applied_to(options.backend)
+    scores = backend.scores(vectors, clips.counts, trials)
+    if calibration is None:
+        return System(backend.name, scores, backend.gives_ratios)
+    measures = quality_measures(vectors, seconds, trials.enrol, trials.test)
+    return System(f"{backend.name}, calibrated", calibration.ratios(scores, measures), True)
+
+
+def _measured(
+    system: System,
+    is_target: NDArray[np.bool_],
+    speakers: tuple[NDArray[np.int32], NDArray[np.int32]],
+    costs: Costs,
+    resamples: int,
+) -> System:
+    curve = ErrorCurve.of(system.scores, is_target)
+    metrics = {
+        "eer": curve.equal_error_rate(),
+        "min_dcf": curve.min_dcf(costs),
+        "eer_threshold": curve.equal_error_threshold(),
+    }
+    if system.are_ratios:
+        metrics |= {"act_dcf": curve.actual_dcf(costs), "cllr": cllr(system.scores, is_target)}
+    intervals = (
+        confidence_intervals(
+            system.scores, is_target, speakers, costs, system.are_ratios, resamples
+        )
+        if resamples
+        else {}
+    )
+    return replace(system, curve=curve, metrics=metrics, intervals=intervals)
+
+
+def _groups(clips: TrialClips, speakers: NDArray, groups: Mapping[str, str]) -> NDArray[np.object_]:
+    """Each trial id's value, from a table keyed by clip or else by speaker."""
+    if any(name in groups for name in clips.ids) or not any(name in groups for name in speakers):
+        return clips.first_values(groups, "--metadata")
+    distinct = sorted(set(speakers))
+    rows = find_rows(distinct, groups, "the trials' speakers", "--metadata")
+    return id_array(groups.values())[rows][numbered(speakers)]
