@@ -33,3 +33,11 @@ class Pooling(Layer):
 
 def deviation(variance: tf.Tensor) -> tf.Tensor:
     return tf.sqrt(tf.maximum(variance, VARIANCE_FLOOR))
+
+
+def weighted_statistics(frames: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The mean and standard deviation over axis 1, along which `weights` sum to 1."""
+    mean = tf.reduce_sum(weights * frames, axis=1, keepdims=True)
+    # The variance's gradient through the mean is zero, so it need not be computed.
+    variance = tf.reduce_sum(weights * tf.square(frames - tf.stop_gradient(mean)), axis=1)
+    return mean[:, 0], deviation(variance)

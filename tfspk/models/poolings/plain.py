@@ -28,6 +28,11 @@ class Statistics(Pooling):
     def call(
         self, frames: tf.Tensor, lengths: Lengths = None, taps: Any = None, training: bool = False
     ) -> tf.Tensor:
-        mean = time_mean(frames, lengths)
-        variance = time_mean(tf.square(frames - tf.stop_gradient(mean)), lengths)
-        return tf.concat([mean, deviation(variance)], axis=-1)[:, 0]
+        return statistics(frames, lengths)
+
+
+def statistics(frames: tf.Tensor, lengths: Lengths) -> tf.Tensor:
+    """`[batch, frames, channels]` to `[batch, 2 * channels]`."""
+    mean = time_mean(frames, lengths)
+    variance = time_mean(tf.square(frames - tf.stop_gradient(mean)), lengths)
+    return tf.concat([mean, deviation(variance)], axis=-1)[:, 0]

@@ -1,0 +1,37 @@
+"""Attentive statistics: each channel weighs the frames in its own way."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfspk.config import poolings
+from tfspk.models.layers import Dense
+from tfspk.models.layers.masking import Lengths, fill_padding, time_softmax
+from tfspk.models.poolings.base import Pooling, weighted_statistics
+from tfspk.models.poolings.plain import statistics
+
+
+class Attentive(Pooling):
+    """ECAPA-TDNN's pooling (Desplanques et al., 2020): weighted means, then deviations."""
+
+    def __init__(self, options: poolings.Attentive, **kwargs: Any) -> None:
+        super().__init__(options, **kwargs)
+        self.hidden = Dense(options.bottleneck, name="hidden", dtype="float32")
+        if options.global_context:
+            # The same as joining the statistics to every frame, for a third of the arithmetic.
+            self.context = Dense(
+                options.bottleneck, use_bias=False, name="context", dtype="float32"
+            )
+
+    def build(self, frames_shape: tuple[int, ...]) -> None:
+        self.scores = Dense(frames_shape[-1], name="scores", dtype="float32")
+
+    def call(
+        self, frames: tf.Tensor, lengths: Lengths = None, taps: Any = None, training: bool = False
+    ) -> tf.Tensor:
+        frames = fill_padding(frames, lengths)
+        hidden = self.hidden(frames)
+        if self.options.global_context:
+            hidden += self.context(statistics(frames, lengths))[:, tf.newaxis]
+        weights = time_softmax(self.scores(tf.tanh(hidden)), lengths)
+        return tf.concat(weighted_statistics(frames, weights), axis=-1)
