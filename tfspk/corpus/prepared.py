@@ -2,21 +2,20 @@
 
 import json
 import logging
-import math
 import os
 import tokenize
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soxr
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.base.files import read_versioned, write_text, write_versioned
-from tfspk.corpus.table import NO_SESSION, Audio, Corpus, Features
+from tfspk.corpus.audio.resampling import resample_part, resampled_length
+from tfspk.corpus.table import NO_SESSION, Audio, Corpus, Features, Origin
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +38,6 @@ INDEX_COLUMNS = np.dtype(
 _REMEDY = "Copy the folder again, or run tfspk-prepare into a new one."
 _RATES = range(1000, 1_000_001)
 _WIDTHS = range(1, 1_000_001)
-# How far the resampler's filter reaches, in samples at the lower of the two rates.
-_FILTER_REACH = 256
 
 
 def is_prepared(path: Path) -> bool:
@@ -72,7 +69,8 @@ def read_prepared(path: Path, sample_rate: int) -> Corpus:
                 *(path, content.sample_rate, sample_rate, content.sample_rate // 2),
             )
         reader = _ResamplingReader(stored, index["length"], content.sample_rate, sample_rate)
-        lengths = np.maximum((lengths * sample_rate / content.sample_rate + 0.5), 1)
+        rates = content.sample_rate, sample_rate
+        lengths = np.array([max(resampled_length(n, *rates), 1) for n in lengths.tolist()])
         content = Audio(sample_rate)
     return Corpus(
         name=str(path),
@@ -125,12 +123,12 @@ class ShardReader:
     def __init__(
         self, shards: Sequence[Path], index: NDArray[np.void], content: Audio | Features
     ) -> None:
-        self.shards = [shard.absolute() for shard in shards]
+        self._shards = [shard.absolute() for shard in shards]
         self._shard_of, self._offsets = index["shard"], index["offset"]
         self._content = content
 
     def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
-        shard, step = self.shards[self._shard_of[item]], bytes_per_step(self._content)
+        shard, step = self._shards[self._shard_of[item]], bytes_per_step(self._content)
         offset = int(self._offsets[item]) + start * step
         try:
             # Opened for each read: a large corpus has more shards than a process has descriptors.
@@ -149,24 +147,27 @@ class ShardReader:
             return np.frombuffer(raw, "<i2") * np.float32(1 / PCM_SCALE)
         return np.frombuffer(raw, "<f4").reshape(count, self._content.width).astype(np.float32)
 
+    def origin(self, item: int) -> Origin:
+        rate = self._content.sample_rate if isinstance(self._content, Audio) else None
+        return Origin(str(self._shards[self._shard_of[item]]), rate)
 
+
+@dataclass(frozen=True)
 class _ResamplingReader:
-    """Converts only the part asked for, and gives what converting the whole utterance would."""
-
-    def __init__(
-        self, stored: ShardReader, lengths: NDArray[np.int64], stored_rate: int, rate: int
-    ) -> None:
-        self._stored, self._lengths, self._rates = stored, lengths, (stored_rate, rate)
+    stored: ShardReader
+    stored_lengths: NDArray[np.int64]
+    from_rate: int
+    to_rate: int
 
     def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
-        # The two sample grids meet once a period, so a part has to begin on one.
-        stored_period, period = (rate // math.gcd(*self._rates) for rate in self._rates)
-        margin = math.ceil(_FILTER_REACH / min(stored_period, period))
-        first = max(start // period - margin, 0)
-        end = min(((start + count) // period + 1 + margin) * stored_period, self._lengths[item])
-        part = self._stored.read(item, first * stored_period, int(end) - first * stored_period)
-        converted = soxr.resample(part, *self._rates)[start - first * period :][:count]
-        return np.pad(converted, (0, count - len(converted)))
+        def fetch(first: int, stop: int) -> NDArray[np.float32]:
+            return self.stored.read(item, first, min(stop, int(self.stored_lengths[item])) - first)
+
+        part = resample_part(fetch, self.from_rate, self.to_rate, start, count)
+        return np.pad(part, (0, count - len(part)))  # An utterance shorter than one new sample.
+
+    def origin(self, item: int) -> Origin:
+        return self.stored.origin(item)
 
 
 def _unfinished_folder(path: Path) -> Path | None:

@@ -1,0 +1,195 @@
+"""Checks a corpus, holds out speakers for validation, and packs it for training.
+
+  tfspk-prepare speech/ prepared/                         16-bit audio in TFRecords
+  tfspk-prepare speech/ prepared/ --features              the front end's output instead
+  tfspk-prepare a/ b.csv kaldi/ --format kaldi            several sources, as a Kaldi directory
+  tfspk-prepare --download mini-librispeech downloads/    fetch a public corpus from OpenSLR
+
+If it is stopped, the same command carries on.
+"""
+
+import logging
+import os
+import shlex
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+from tfspk.base.errors import UserError
+from tfspk.cli.command import add_allow_commands_flag, add_mixing_flags, add_set_flag, command
+from tfspk.cli.process import start_tensorflow
+from tfspk.preparation.catalogue import DOWNLOADS, OPENSLR
+
+log = logging.getLogger(__name__)
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "data",
+        nargs="*",
+        metavar="DATA",
+        help="a folder of audio, a Kaldi directory, a manifest or a prepared folder; may repeat",
+    )
+    parser.add_argument("out", metavar="OUT", help="the folder to write: a new or an empty one")
+    parser.add_argument(
+        "--format", choices=["tfrecord", "kaldi"], default="tfrecord", help="(default: tfrecord)"
+    )
+    stored = parser.add_mutually_exclusive_group()
+    stored.add_argument(
+        "--features", action="store_true", help="store the front end's output instead of audio"
+    )
+    stored.add_argument(
+        "--audio",
+        action="store_true",
+        help="store audio even from a Kaldi directory that also has features",
+    )
+    parser.add_argument(
+        "--params",
+        metavar="FILE|NAME",
+        help="the recipe whose front end sets the sample rate and the features "
+        "(default: 16 kHz, 80 fbank bins)",
+    )
+    add_set_flag(parser)
+    parser.add_argument(
+        "--valid-speakers",
+        type=_whole_number_from(0),
+        metavar="N",
+        help="speakers to hold out (default: 5%% of those with several clips, from 4 to 40)",
+    )
+    parser.add_argument(
+        "--seed",
+        type=_whole_number_from(0),
+        default=0,
+        metavar="N",
+        help="for the split, the trials and the order in the shards (default: 0)",
+    )
+    parser.add_argument(
+        "--max-rejected",
+        type=_share,
+        default=0.05,
+        metavar="SHARE",
+        help="fail if more than this share of the utterances is unusable (default: 0.05)",
+    )
+    parser.add_argument(
+        "--jobs", type=_whole_number_from(1), metavar="N", help="threads (default: one a core)"
+    )
+    add_mixing_flags(parser)
+    add_allow_commands_flag(parser)
+    parser.add_argument(
+        "--download", choices=list(DOWNLOADS), help="fetch this corpus into OUT; takes no DATA"
+    )
+    parser.add_argument(
+        "--mirror", default=OPENSLR, metavar="URL", help=f"to download from (default: {OPENSLR})"
+    )
+
+
+def run(flags: Namespace) -> None:
+    out = Path(flags.out).expanduser()
+    if flags.download and flags.data:
+        raise UserError(
+            f"--download takes one folder, and found {len(flags.data) + 1}. "
+            "Download first, then prepare the result with a second command."
+        )
+    if flags.download:
+        _download(flags.download, out, flags.mirror)
+    elif flags.data:
+        _prepare(flags, out)
+    else:
+        raise UserError(
+            f"Found only '{flags.out}'. Give the data and then the folder to write: "
+            "tfspk-prepare DATA OUT"
+        )
+
+
+def _download(name: str, out: Path, mirror: str) -> None:
+    from tfspk.preparation.download import download
+
+    download(DOWNLOADS[name], out, mirror)
+    print(f"{name} is in {out}. To use it, add to tfspk-train:\n  {DOWNLOADS[name].flags(out)}")
+
+
+def _prepare(flags: Namespace, out: Path) -> None:
+    from tfspk.config import load_params
+    from tfspk.corpus import Features, Rejected, open_corpus
+    from tfspk.preparation.destination import require_free
+    from tfspk.preparation.prepare import TRIALS, Settings, prepare
+
+    frontend = load_params(flags.params, flags.set).frontend
+    require_free(out)
+    if flags.format == "kaldi" and not flags.features:
+        _refuse_inside_audio_folder(out, flags.data)
+    rejected: list[Rejected] = []
+    corpus = open_corpus(
+        flags.data,
+        sample_rate=frontend.sample_rate,
+        weights=flags.weights,
+        same_names=flags.same_names,
+        allow_commands=flags.allow_commands,
+        on_reject=rejected.append,
+        prefer="audio" if flags.audio or flags.features else "features",
+    )
+    extractor = None
+    if isinstance(corpus.content, Features):
+        if flags.audio:
+            raise UserError(f"{corpus.name} holds features and no audio. Leave out --audio.")
+        log.info("%s holds features, which are packed as they are.", corpus.name)
+    elif flags.features:
+        start_tensorflow(flags.verbose)
+        from tfspk.preparation.features import frontend_extractor
+
+        extractor = frontend_extractor(frontend)
+    settings = Settings(
+        format=flags.format,
+        extractor=extractor,
+        valid_speakers=flags.valid_speakers,
+        seed=flags.seed,
+        max_rejected=flags.max_rejected,
+        jobs=flags.jobs or _cores(),
+    )
+    print(prepare(corpus, out, settings, rejected))
+
+    train = ["tfspk-train", "--params", flags.params or "xvector"]
+    train += [word for change in flags.set for word in ("--set", change)]
+    if (out / TRIALS).exists():
+        train += ["--data", out / "train", "--valid", out / "valid", "--trials", out / TRIALS]
+    else:
+        train += ["--data", out]
+    print(f"{out} is ready. Next:\n  {shlex.join(map(str, train))}")
+
+
+def _refuse_inside_audio_folder(out: Path, sources: list[str]) -> None:
+    from tfspk.corpus.kaldi.directory import is_kaldi
+
+    for source in (Path(name).expanduser() for name in sources):
+        if out.resolve().is_relative_to(source.resolve()) and not is_kaldi(source):
+            raise UserError(
+                f"{out} is inside {source}, where its WAV files would be taken for another "
+                "speaker's. Choose a folder outside it."
+            )
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _whole_number_from(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if int(text) < least:
+            raise ArgumentTypeError(f"found {text}; give {least} or more")
+        return int(text)
+
+    return whole_number
+
+
+def _share(text: str) -> float:
+    try:
+        if 0 <= float(text) <= 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"found {text}; give a share from 0 to 1, such as 0.1 for 10%")
+
+
+main = command("prepare", __doc__, add_flags, run)

@@ -1,0 +1,27 @@
+"""The model's own front end, run ahead of training. The only part that needs TensorFlow."""
+
+import tensorflow as tf
+
+from tfspk.config import to_dict
+from tfspk.config.frontends import Frontend
+from tfspk.corpus.table import Features
+from tfspk.models.frontends import build_frontend
+from tfspk.preparation.checking import Extractor
+
+
+def frontend_extractor(options: Frontend) -> Extractor:
+    """Features as the front end gives them: normalisation and VAD stay with the model."""
+    layer = build_frontend(options)
+
+    @tf.function(autograph=False)
+    def features_of(waveform: tf.Tensor) -> tf.Tensor:
+        features, _ = layer(waveform[tf.newaxis])
+        return features[0]
+
+    # Traced here, once, rather than by whichever thread comes first.
+    traced = features_of.get_concrete_function(tf.TensorSpec([None], tf.float32))
+    return Extractor(
+        content=Features(options.width, to_dict(options)),
+        frames_in=options.frames_in,
+        compute=lambda waveform: traced(tf.constant(waveform)).numpy(),
+    )

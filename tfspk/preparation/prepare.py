@@ -1,0 +1,191 @@
+"""From any corpus to a checked, split and packed folder."""
+
+import hashlib
+import json
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.base.errors import UserError
+from tfspk.base.files import write_text
+from tfspk.base.text import read_text
+from tfspk.corpus import Audio, Corpus, Origin, Rejected, open_corpus
+from tfspk.preparation import report
+from tfspk.preparation.checking import Extractor
+from tfspk.preparation.destination import Destination
+from tfspk.preparation.disk import exclusive
+from tfspk.preparation.kaldi_directory import kaldi_keys, write_kaldi
+from tfspk.preparation.shards import write_shards
+from tfspk.preparation.split import hold_out_speakers, make_trials
+from tfspk.preparation.staging import Staged, stage
+from tfspk.scoring.trials import Trials, write_trials
+
+log = logging.getLogger(__name__)
+
+TRIALS = "trials.txt"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Choices for `prepare`.
+
+    Attributes:
+        extractor: Stores features in place of audio.
+        valid_speakers: As `count` of `hold_out_speakers`.
+        max_rejected: The share of the utterances that may be rejected.
+        jobs: Threads that decode. The result does not depend on their number.
+    """
+
+    format: Literal["tfrecord", "kaldi"] = "tfrecord"
+    extractor: Extractor | None = None
+    valid_speakers: int | None = None
+    seed: int = 0
+    max_rejected: float = 0.05
+    jobs: int = 1
+
+
+def prepare(
+    corpus: Corpus, out: Path, settings: Settings, rejected: Sequence[Rejected] = ()
+) -> str:
+    """Writes `out`, or completes it after an interruption, and returns the report.
+
+    Args:
+        rejected: What was left out when `corpus` was opened.
+    """
+    destination = Destination(out)
+    # What the index alone can rule out is refused before hours are spent on decoding.
+    corpus.require_speakers(2)
+    hold_out_speakers(corpus, settings.valid_speakers)
+    keys = kaldi_keys(corpus) if settings.format == "kaldi" else None
+    if keys and np.ptp(corpus.weights):
+        log.warning("A Kaldi directory cannot hold weights: all its utterances will count alike.")
+
+    origins = [corpus.origin(row) for row in range(len(corpus))]
+    out.mkdir(parents=True, exist_ok=True)
+    with exclusive(out):
+        if not destination.begin(_inputs(corpus, origins, settings)):
+            open_corpus(out)  # Names a file that has since been lost or cut short.
+            log.info("%s is already prepared from these inputs: nothing to do.", out)
+            return read_text(out / report.REPORT) if (out / report.REPORT).exists() else ""
+        order = _shuffled(origins, settings.seed)
+        staged = stage(corpus, order, destination.parts, settings.extractor, settings.jobs)
+        rejected = _all_rejected(corpus, origins, staged, rejected)
+        report.write_rejected(out / report.REJECTED, rejected)
+        _require_few_rejected(rejected, staged.corpus, settings.max_rejected, out)
+        staged.corpus.require_speakers(2)
+
+        lines = [
+            *report.describe_corpus(staged, *_rates_and_seconds(corpus, origins, staged)),
+            *report.describe_rejected(rejected),
+            *_split_and_pack(staged, destination, settings, keys),
+        ]
+        text = "".join(f"{line}\n" for line in lines)
+        write_text(destination.result / report.REPORT, text)
+        destination.finish()
+    return text
+
+
+def _inputs(corpus: Corpus, origins: Sequence[Origin], settings: Settings) -> dict[str, Any]:
+    """All that the result depends on. Files count by size and time of change, and are not read."""
+    digest = hashlib.sha256(json.dumps([corpus.label_names, corpus.ids.tolist()]).encode())
+    for column in (corpus.labels, corpus.sessions, corpus.lengths, corpus.weights):
+        digest.update(column.tobytes())
+    for path in dict.fromkeys(origin.path for origin in origins):
+        try:
+            status = Path(path).stat()
+            digest.update(f"{status.st_size} {status.st_mtime_ns}\n".encode())
+        except OSError:  # A command's output, say.
+            digest.update(os.fsencode(path))
+    return {
+        "data": {"utterances": len(corpus), "fingerprint": digest.hexdigest()},
+        "content": asdict(settings.extractor.content if settings.extractor else corpus.content),
+        "format": settings.format,
+        "split": {"valid_speakers": settings.valid_speakers, "seed": settings.seed},
+    }
+
+
+def _shuffled(origins: Sequence[Origin], seed: int) -> NDArray[np.intp]:
+    """Rows in random order, except that a command's segments stay together: it then runs once."""
+    places = np.random.default_rng(seed).permutation(len(origins))
+    place_of_command: dict[str, int] = {}
+    for row, origin in enumerate(origins):
+        if origin.path.startswith("`"):  # As `Command` prints itself.
+            places[row] = place_of_command.setdefault(origin.path, places[row])
+    return np.argsort(places, kind="stable")
+
+
+def _all_rejected(
+    corpus: Corpus, origins: Sequence[Origin], staged: Staged, earlier: Sequence[Rejected]
+) -> list[Rejected]:
+    found = [
+        Rejected(corpus.ids[row], origins[row].path, fault.reason, fault.detail)
+        for row, fault in staged.faults.items()
+    ]
+    return sorted([*earlier, *found], key=lambda each: each.id)
+
+
+def _require_few_rejected(
+    rejected: Sequence[Rejected], kept: Corpus, limit: float, out: Path
+) -> None:
+    total = len(rejected) + len(kept)
+    if len(rejected) / total <= limit and len(kept):
+        return
+    enough = -(-100 * len(rejected) // total) / 100
+    heading = (
+        f"{len(rejected):,} of the {total:,} utterances of {kept.name} were rejected "
+        f"({len(rejected) / total:.1%}), and the limit is {100 * limit:g}%."
+    )
+    remedy = f"{out / report.REJECTED} has the details. Repair or remove those files"
+    if len(kept):
+        remedy += f", or add --max-rejected {enough:g} to go on without them"
+    raise UserError("\n".join([heading, *report.describe_rejected(rejected), f"{remedy}."]))
+
+
+def _rates_and_seconds(
+    source: Corpus, origins: Sequence[Origin], staged: Staged
+) -> tuple[Counter[int], float | None]:
+    """Of the kept utterances as they came. Features do not say how long they last."""
+    rows = staged.records["row"]
+    rates = Counter(rate for row in np.sort(rows) if (rate := origins[row].sample_rate))
+    if not isinstance(source.content, Audio):
+        return rates, None
+    return rates, source.lengths[rows].sum() / source.content.sample_rate
+
+
+def _split_and_pack(
+    staged: Staged, destination: Destination, settings: Settings, keys: dict[str, str] | None
+) -> list[str]:
+    """Writes all but the report, and returns its last lines."""
+    corpus, folder = staged.corpus, destination.result
+    train, valid = hold_out_speakers(corpus, settings.valid_speakers, settings.seed)
+    duplicates = report.find_duplicates(staged)
+    if duplicates:
+        report.write_duplicates(folder / report.DUPLICATES, corpus, duplicates)
+    copies = [corpus.items[row] for group in duplicates for row in group[1:]]
+    trials = _trials_without(valid, copies, settings.seed) if valid else None
+    if trials:
+        ids = np.array([keys[name] for name in trials.ids], dtype=object) if keys else trials.ids
+        write_trials(folder / TRIALS, replace(trials, ids=ids))
+    if keys:
+        sides = {"": corpus, "train": train, **({"valid": valid} if valid else {})}
+        write_kaldi(folder, destination.path, staged, sides, keys)
+    else:
+        write_shards(folder, staged, train, valid)
+    return [
+        *report.describe_duplicates(corpus, duplicates),
+        *report.describe_split(train, valid, trials),
+    ]
+
+
+def _trials_without(valid: Corpus, copies: Sequence[int], seed: int) -> Trials | None:
+    """A recording scored against its own copy would flatter any model."""
+    distinct = valid.select(~np.isin(valid.items, copies))
+    speakers = len(distinct.label_names)
+    return make_trials(distinct, seed=seed) if len(distinct) > speakers > 1 else None

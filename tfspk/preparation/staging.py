@@ -1,0 +1,156 @@
+"""The slow pass: every utterance is decoded once, checked, and kept in restartable parts.
+
+The split depends on which utterances pass, so the final files are copied from these parts.
+"""
+
+import hashlib
+import json
+import logging
+import math
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple, dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.base.files import write_text
+from tfspk.base.terminal import ProgressBar
+from tfspk.corpus.prepared import ShardReader, bytes_per_step, payload_key
+from tfspk.corpus.table import Audio, Corpus, Features
+from tfspk.corpus.tfrecord import CHECKSUM_BYTES, utterance_record
+from tfspk.preparation.checking import Checked, Extractor, Fault, check_utterance
+from tfspk.preparation.disk import require_space, size_text
+
+log = logging.getLogger(__name__)
+
+SHARD_BYTES = 128_000_000
+# Even a small corpus gets several shards, for a streaming reader to interleave.
+_FEWEST_SHARDS, _FEWEST_ROWS_A_SHARD = 16, 16
+_RECORD_OVERHEAD_BYTES = 100
+_RECORD_COLUMNS = np.dtype(
+    [
+        ("row", "i8"),  # In the source corpus.
+        ("shard", "i4"),  # The part that holds it.
+        ("start", "i8"),  # Of the record, in bytes.
+        ("offset", "i8"),  # Of its payload.
+        ("end", "i8"),
+        ("length", "i8"),
+        ("peak", "f8"),
+        ("digest", "S32"),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Staged:
+    """The outcome of the pass.
+
+    Attributes:
+        corpus: The utterances that passed, read from `parts`. Its items index `records`.
+        records: Where each of them lies, in the order of the parts, which is shuffled.
+        faults: Why the others failed, by their row in the source.
+    """
+
+    corpus: Corpus
+    parts: list[Path]
+    records: NDArray[np.void]
+    faults: dict[int, Fault]
+
+
+def stage(
+    corpus: Corpus, order: NDArray[np.intp], folder: Path, extractor: Extractor | None, jobs: int
+) -> Staged:
+    """Fills `folder` with the parts that it does not hold yet, taking the rows in `order`."""
+    content = extractor.content if extractor else corpus.content
+    sizes = _estimated_sizes(corpus, extractor)
+    count = max(
+        math.ceil(sizes.sum() / SHARD_BYTES),
+        min(_FEWEST_SHARDS, math.ceil(len(corpus) / _FEWEST_ROWS_A_SHARD)),
+    )
+    plan = {
+        folder / f"part-{number:05d}.tfrecord": rows
+        for number, rows in enumerate(np.array_split(order, min(count, len(corpus))))
+    }
+    waiting = {part: rows for part, rows in plan.items() if not _receipt(part).exists()}
+    log.info("%s utterances will take about %s.", f"{len(corpus):,}", size_text(sizes.sum()))
+    if len(waiting) < len(plan):
+        log.info("Resuming: %d of %d parts are done.", len(plan) - len(waiting), len(plan))
+    needed = sum(int(sizes[rows].sum()) for rows in waiting.values())
+    require_space(folder, needed, f"Preparing {corpus.name}")
+
+    done = len(corpus) - sum(map(len, waiting.values()))
+    with ThreadPoolExecutor(jobs) as pool, ProgressBar("Checking", len(corpus)) as bar:
+
+        def count_one() -> None:
+            nonlocal done
+            done += 1
+            bar.update(done, f"{done:,} utterances")
+
+        check = partial(check_utterance, corpus, extractor=extractor)
+        try:
+            for part, rows in waiting.items():
+                outcomes = zip(rows.tolist(), pool.map(check, rows.tolist()), strict=True)
+                _write_part(part, corpus, content, outcomes, count_one)
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return _gather(corpus, content, list(plan))
+
+
+def _estimated_sizes(corpus: Corpus, extractor: Extractor | None) -> NDArray[np.int64]:
+    """The bytes that each row's record will take."""
+    content, lengths = corpus.content, corpus.lengths
+    if extractor:
+        content = extractor.content
+        lengths = np.array([extractor.frames_in(length) for length in lengths.tolist()])
+    names = np.array([len(name) for name in corpus.ids], dtype=np.int64)
+    return lengths * bytes_per_step(content) + names + _RECORD_OVERHEAD_BYTES
+
+
+def _receipt(part: Path) -> Path:
+    """Written after its part, and kept when the part has been copied and deleted."""
+    return part.with_suffix(".json")
+
+
+def _write_part(
+    part: Path,
+    corpus: Corpus,
+    content: Audio | Features,
+    outcomes: Iterable[tuple[int, Checked | Fault]],
+    count_one: Callable[[], None],
+) -> None:
+    kept, faults = [], []
+    with part.open("wb") as file:
+        for row, outcome in outcomes:
+            count_one()
+            if isinstance(outcome, Fault):
+                faults.append((row, *astuple(outcome)))
+                continue
+            shape, payload, start = outcome.values.shape, outcome.values.tobytes(), file.tell()
+            names = corpus.ids[row], corpus.label_names[corpus.labels[row]]
+            end = start + file.write(utterance_record(*names, shape, payload_key(content), payload))
+            offset = end - CHECKSUM_BYTES - len(payload)
+            digest = hashlib.sha256(payload).hexdigest()[:32]
+            kept.append((row, start, offset, end, shape[0], outcome.peak, digest))
+    write_text(_receipt(part), json.dumps({"kept": kept, "faults": faults}))
+
+
+def _gather(source: Corpus, content: Audio | Features, parts: list[Path]) -> Staged:
+    tables, faults = [], {}
+    for number, part in enumerate(parts):
+        receipt = json.loads(_receipt(part).read_bytes())
+        kept = [(row, number, *place) for row, *place in receipt["kept"]]
+        tables.append(np.array(kept, dtype=_RECORD_COLUMNS))
+        faults.update({row: Fault(*why) for row, *why in receipt["faults"]})
+    records = np.concatenate(tables)
+    items = np.argsort(records["row"])
+    corpus = replace(
+        source.select(records["row"][items]),
+        content=content,
+        lengths=records["length"][items],
+        items=items,
+        reader=ShardReader(parts, records, content),
+    )
+    return Staged(corpus, parts, records, dict(sorted(faults.items())))
