@@ -1,9 +1,10 @@
 """Section `encoder`: the networks from features to frame-level vectors."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from tfspk.config.schema import BelowOne, Count, Part, require
+from tfspk.config.schema import BelowOne, Count, Part, Whole, require
 
 Activation = Literal["relu", "prelu", "leaky_relu"]
 
@@ -43,12 +44,7 @@ class Tdnn(EncoderOptions):
     affine_norm: bool = False
 
     def __post_init__(self) -> None:
-        require(
-            self.kernels and len(self.kernels) == len(self.dilations),
-            "dilations",
-            f"has {len(self.dilations)} values and encoder.kernels has {len(self.kernels)}, "
-            "but each layer needs one of each.",
-        )
+        _require_aligned(self, "layer", "kernels", "dilations")
 
     @property
     def _frames_lost(self) -> list[int]:
@@ -62,7 +58,141 @@ class Tdnn(EncoderOptions):
     def taps(self) -> tuple[str, ...]:
         lost = self._frames_lost
         aligned = [number for number in range(1, len(lost) + 1) if not any(lost[number:])]
-        return tuple(f"layer{n}{stage}" for n in aligned for stage in ("", "_bn", "_relu"))
+        return _layer_taps(aligned)
 
 
-Encoder = Lstm | Tdnn
+@dataclass(frozen=True)
+class Tdnnf(EncoderOptions):
+    """Layer 1 is a plain convolution, then comes a factored layer for each of `kernels`.
+
+    Each of `skips` is a pair of layer numbers: the first's bottleneck joins the second's input.
+    """
+
+    type: ClassVar[str] = "tdnnf"
+    input_channels: Count = 512
+    channels: Count = 1024
+    bottleneck: Count = 256
+    output_channels: Count = 2048
+    kernels: tuple[Count, ...] = (2, 1, 2, 1, 2, 2, 2, 1)
+    dilations: tuple[Count, ...] = (2, 1, 3, 1, 3, 3, 3, 1)
+    skips: tuple[tuple[Count, Count], ...] = ((3, 5), (2, 7), (4, 7), (4, 9), (6, 9), (8, 9))
+    activation: Activation = "relu"
+    constrain_every: Whole = 4
+
+    def __post_init__(self) -> None:
+        _require_aligned(self, "layer", "kernels", "dilations")
+        last = len(self.kernels) + 1
+        for source, target in self.skips:
+            require(
+                2 <= source < target <= last,
+                "skips",
+                f"holds [{source}, {target}], but a skip leads from a factored layer to a later "
+                f"one, and those are layers 2 to {last}.",
+            )
+
+    @property
+    def taps(self) -> tuple[str, ...]:
+        return _layer_taps(range(1, len(self.kernels) + 3))
+
+
+@dataclass(frozen=True)
+class Ecapa(EncoderOptions):
+    """One block for each of `dilations`. The defaults are WeSpeaker's c512."""
+
+    type: ClassVar[str] = "ecapa"
+    channels: Count = 512
+    output_channels: Count = 1536
+    dilations: tuple[Count, ...] = (2, 3, 4)
+    groups: Count = 8
+    squeeze_channels: Count = 128
+
+    def __post_init__(self) -> None:
+        _require_aligned(self, "block", "dilations")
+        require(self.groups > 1, "groups", "is 1, but must be 2 or more.")
+        _require_multiple(self, "channels", "groups")
+
+
+@dataclass(frozen=True)
+class Resnet(EncoderOptions):
+    """One stage for each of `blocks`, twice as wide as the last. The defaults are ResNet34.
+
+    `max_pool`, `project_first` and `dense` give the form of tf-kaldi-speaker's entn-at fork.
+    """
+
+    type: ClassVar[str] = "resnet"
+    channels: Count = 32
+    blocks: tuple[Count, ...] = (3, 4, 6, 3)
+    time_stride: bool = True
+    max_pool: bool = False
+    project_first: bool = False
+    dense: tuple[Count, ...] = ()
+    activation: Activation = "relu"
+
+    def __post_init__(self) -> None:
+        _require_aligned(self, "stage", "blocks")
+
+
+@dataclass(frozen=True)
+class Campplus(EncoderOptions):
+    """One densely connected block for each of `layers`."""
+
+    type: ClassVar[str] = "campplus"
+    head_channels: Count = 32
+    channels: Count = 128
+    growth: Count = 32
+    layers: tuple[Count, ...] = (12, 24, 16)
+    dilations: tuple[Count, ...] = (1, 2, 2)
+    segment_frames: Count = 100
+
+    def __post_init__(self) -> None:
+        _require_aligned(self, "block", "layers", "dilations")
+
+
+@dataclass(frozen=True)
+class Redimnet(EncoderOptions):
+    """One stage for each of `strides`. The defaults are B2."""
+
+    type: ClassVar[str] = "redimnet"
+    channels: Count = 16
+    block: Literal["convnext", "resnet"] = "convnext"
+    group_size: Count = 4
+    strides: tuple[Count, ...] = (1, 2, 1, 2, 1, 2)
+    blocks: tuple[Count, ...] = (2, 2, 3, 4, 4, 4)
+    expansions: tuple[Count, ...] = (1, 1, 1, 1, 1, 1)
+    reductions: tuple[Count, ...] = (12, 12, 12, 8, 8, 4)
+    time_kernels: tuple[Count, ...] = (7, 19, 31, 59)
+    heads: Count = 4
+
+    def __post_init__(self) -> None:
+        _require_aligned(self, "stage", "strides", "blocks", "expansions", "reductions")
+        _require_multiple(self, "channels", "group_size")
+
+
+Encoder = Lstm | Tdnn | Tdnnf | Ecapa | Resnet | Campplus | Redimnet
+
+
+def _require_aligned(options: EncoderOptions, unit: str, first: str, *others: str) -> None:
+    """These keys hold lists with one value for each `unit` of the network."""
+    count = len(getattr(options, first))
+    require(count, first, f"is empty, but the network needs a {unit}.")
+    for key in others:
+        found = len(getattr(options, key))
+        require(
+            found == count,
+            key,
+            f"has {found} values and encoder.{first} has {count}, "
+            f"but each {unit} needs one of each.",
+        )
+
+
+def _require_multiple(options: EncoderOptions, key: str, divisor_key: str) -> None:
+    value, divisor = getattr(options, key), getattr(options, divisor_key)
+    require(
+        value % divisor == 0,
+        key,
+        f"is {value}, which is not a multiple of encoder.{divisor_key} ({divisor}).",
+    )
+
+
+def _layer_taps(numbers: Iterable[int]) -> tuple[str, ...]:
+    return tuple(f"layer{n}{stage}" for n in numbers for stage in ("", "_bn", "_relu"))
