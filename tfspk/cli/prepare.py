@@ -14,11 +14,15 @@ import shlex
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tfspk.base.errors import UserError
 from tfspk.cli.command import add_allow_commands_flag, add_mixing_flags, add_set_flag, command
 from tfspk.cli.process import start_tensorflow
 from tfspk.preparation.catalogue import DOWNLOADS, OPENSLR
+
+if TYPE_CHECKING:
+    from tfspk.corpus import Corpus, Rejected
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +114,7 @@ def _download(name: str, out: Path, mirror: str) -> None:
 
 def _prepare(flags: Namespace, out: Path) -> None:
     from tfspk.config import load_params
-    from tfspk.corpus import Features, Rejected, open_corpus
+    from tfspk.corpus import Features
     from tfspk.preparation.destination import require_free
     from tfspk.preparation.prepare import TRIALS, Settings, prepare
 
@@ -118,16 +122,7 @@ def _prepare(flags: Namespace, out: Path) -> None:
     require_free(out)
     if flags.format == "kaldi" and not flags.features:
         _refuse_inside_audio_folder(out, flags.data)
-    rejected: list[Rejected] = []
-    corpus = open_corpus(
-        flags.data,
-        sample_rate=frontend.sample_rate,
-        weights=flags.weights,
-        same_names=flags.same_names,
-        allow_commands=flags.allow_commands,
-        on_reject=rejected.append,
-        prefer="audio" if flags.audio or flags.features else "features",
-    )
+    corpus, rejected = _open(flags, frontend.sample_rate)
     extractor = None
     if isinstance(corpus.content, Features):
         if flags.audio:
@@ -155,6 +150,31 @@ def _prepare(flags: Namespace, out: Path) -> None:
     else:
         train += ["--data", out]
     print(f"{out} is ready. Next:\n  {shlex.join(map(str, train))}")
+
+
+def _open(flags: Namespace, sample_rate: int) -> "tuple[Corpus, list[Rejected]]":
+    from tfspk.corpus import open_corpus
+    from tfspk.preparation.report import first_rejected
+
+    rejected: list[Rejected] = []
+    try:
+        corpus = open_corpus(
+            flags.data,
+            sample_rate=sample_rate,
+            weights=flags.weights,
+            same_names=flags.same_names,
+            allow_commands=flags.allow_commands,
+            on_reject=rejected.append,
+            prefer="audio" if flags.audio or flags.features else "features",
+        )
+        corpus.require_speakers(2)
+    except UserError as error:
+        if not rejected:
+            raise
+        # They are the likely cause, and no table of them gets written.
+        lines = [f"{error} These were rejected:", *first_rejected(rejected)]
+        raise UserError("\n".join(lines)) from error
+    return corpus, rejected
 
 
 def _refuse_inside_audio_folder(out: Path, sources: list[str]) -> None:

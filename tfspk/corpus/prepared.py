@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import tokenize
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -215,7 +216,8 @@ def _read_names(path: Path) -> tuple[list[str], list[str]]:
         if not isinstance(column, list) or set(map(type, column)) != {str}:
             raise _damaged(path, f"'{key}' is not a list of names")
         if len(set(column)) < len(column):
-            raise _damaged(path, f"'{key}' holds a name twice")
+            repeated, _ = Counter(column).most_common(1)[0]
+            raise _damaged(path, f"'{key}' holds '{repeated}' twice")
     return names["speakers"], names["ids"]
 
 

@@ -50,7 +50,7 @@ class _MemoryReader:
         self._clips = clips
 
     def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
-        return self._clips[item][start : start + count].astype(np.float32) / _FULL_SCALE
+        return self._clips[item][start : start + count] * np.float32(1 / _FULL_SCALE)
 
 
 def demo_corpus(
@@ -136,7 +136,7 @@ def _speak(
     speech = np.zeros(round(random.uniform(2, 3) * rate))
     start = 0
     while start + (length := round(random.uniform(0.10, 0.22) * rate)) <= len(speech):
-        glide = np.linspace(*random.normal(1, 0.025, 2), length)
+        glide = np.linspace(random.normal(1, 0.025), random.normal(1, 0.025), length)
         periods = np.cumsum(glide * (pitch / rate))
         source = voice.pulse[(periods * _PULSE_POINTS).astype(np.intp) % _PULSE_POINTS]
         source += voice.breathiness * random.uniform(-1, 1, length)

@@ -140,12 +140,12 @@ def _require_few_rejected(
     enough = -(-100 * len(rejected) // total) / 100
     heading = (
         f"{len(rejected):,} of the {total:,} utterances of {kept.name} were rejected "
-        f"({len(rejected) / total:.1%}), and the limit is {100 * limit:g}%."
+        f"({len(rejected) / total:.1%}), and the limit is {100 * limit:g}%:"
     )
-    remedy = f"{out / report.REJECTED} has the details. Repair or remove those files"
+    remedy = f"{out / report.REJECTED} lists them all. Repair or remove those files"
     if len(kept):
         remedy += f", or add --max-rejected {enough:g} to go on without them"
-    raise UserError("\n".join([heading, *report.describe_rejected(rejected), f"{remedy}."]))
+    raise UserError("\n".join([heading, *report.first_rejected(rejected), f"{remedy}."]))
 
 
 def _rates_and_seconds(

@@ -91,10 +91,16 @@ def describe_rejected(rejected: Sequence[Rejected]) -> list[str]:
         return [_line("Rejected", "none")]
     reasons = Counter(each.reason for each in rejected).most_common()
     summary = ", ".join(f"{count:,} {reason}" for reason, count in reasons)
-    lines = [_line("Rejected", f"{len(rejected):,} ({summary}); see {REJECTED}")]
-    lines += [_line("", f"{each.id}: {each.reason}") for each in rejected[:_REJECTIONS_SHOWN]]
-    if len(rejected) > _REJECTIONS_SHOWN:
-        lines.append(_line("", f"and {len(rejected) - _REJECTIONS_SHOWN:,} more"))
+    heading = _line("Rejected", f"{len(rejected):,} ({summary}); see {REJECTED}")
+    return [heading, *first_rejected(rejected)]
+
+
+def first_rejected(rejected: Sequence[Rejected]) -> list[str]:
+    """Indented lines for as many as suit a terminal."""
+    shown = rejected[:_REJECTIONS_SHOWN]
+    lines = [f"  {each.id}: {each.reason} ({each.detail})" for each in shown]
+    if len(rejected) > len(shown):
+        lines.append(f"  and {len(rejected) - len(shown):,} more")
     return lines
 
 
@@ -115,8 +121,7 @@ def describe_split(train: Corpus, valid: Corpus | None, trials: Trials | None) -
 
 
 def _line(title: str, text: str) -> str:
-    # A file name that is not UTF-8 can be neither printed nor saved as it is.
-    return f"{title:<14}{text}".encode(errors="backslashreplace").decode()
+    return f"{title:<14}{text}"
 
 
 def _spread(values: NDArray[np.number], form: str) -> str:
