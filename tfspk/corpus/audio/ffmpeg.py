@@ -13,7 +13,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.corpus.audio.header import Header, Undecodable
+from tfspk.corpus.audio.header import (
+    INEXACT_SEEK_AFTER_SECONDS,
+    LEAD_IN_SECONDS,
+    Header,
+    Undecodable,
+)
 from tfspk.corpus.audio.resampling import to_float
 
 if TYPE_CHECKING:
@@ -27,10 +32,8 @@ _OPEN_OPTIONS = {
 # In these containers a packet's time stamp is an exact count of samples.
 _EXACTLY_TIMED = ("mp3", "mov")
 _EDGE_PACKETS = 16
-# A packet depends on those before it, so decoding starts this early.
-_LEAD_IN_SECONDS = 1
-# AAC fills noisy bands from a generator whose state a seek loses, so short files are not sought.
-_AAC_SEEK_AFTER_SECONDS = 30
+# A tag or padding after the audio arrives as a packet or two that do not decode.
+_MAX_TRAILING_JUNK = 4
 
 
 def read_header(source: str | bytes) -> Header:
@@ -45,11 +48,13 @@ def read_header(source: str | bytes) -> Header:
             return header
     with _opened(source) as (container, stream):
         shapes, samples = set(), 0
-        for frame in container.decode(stream):
+        for frame in _decoded(stream, container.demux(stream)):
             shapes.add((frame.sample_rate, len(frame.layout.channels)))
             samples += frame.samples
     if len(shapes) != 1:
-        raise Undecodable("its rate or channels change midway" if shapes else "it holds no sound")
+        raise Undecodable(
+            "its rate or channels change midway" if shapes else "it is damaged or not audio"
+        )
     return Header(*shapes.pop(), samples=samples, seek_limit=0)
 
 
@@ -76,9 +81,26 @@ def _opened(source: str | bytes) -> Iterator[tuple[Any, Any]]:
         ) as container:
             if not container.streams.audio:
                 raise Undecodable("it has no audio stream")
+            if container.streams.audio[0].codec_context is None:
+                raise Undecodable("its codec is unknown")
             yield container, container.streams.audio[0]
     except av.FFmpegError as error:
         raise Undecodable(f"it is damaged or not audio ({error.strerror})") from error
+
+
+def _decoded(stream: Any, packets: Iterable[Any]) -> Iterator[AudioFrame]:
+    """Packets that do not decode are damage, unless no audio follows them."""
+    import av
+
+    failures = 0
+    for packet in packets:
+        try:
+            frames = stream.decode(packet)
+        except av.InvalidDataError:
+            failures, frames = failures + 1, []
+        if failures > (0 if frames else _MAX_TRAILING_JUNK):
+            raise Undecodable("it is damaged midway, or is several files joined together")
+        yield from frames
 
 
 def _header_from_time_stamps(container: Any, stream: Any) -> Header | None:
@@ -96,7 +118,7 @@ def _header_from_time_stamps(container: Any, stream: Any) -> Header | None:
         if packet.pts != expected:
             return None
         tail.append(packet)
-    frames = [frame for packet in [*head, *tail, None] for frame in stream.decode(packet)]
+    frames = list(_decoded(stream, [*head, *tail, None]))
     if not frames or len({(frame.sample_rate, frame.layout.name) for frame in frames}) > 1:
         return None
     first, last = frames[0], frames[-1]
@@ -118,18 +140,17 @@ def _frames_from(
 ) -> Iterable[tuple[int, AudioFrame]]:
     """Frames with the number of their first sample, beginning at or before sample `start`."""
     seconds = Fraction(start, header.sample_rate)
-    is_mp3 = container.format.name == "mp3"
-    if header.seek_limit and seconds > (
-        2 * _LEAD_IN_SECONDS if is_mp3 else _AAC_SEEK_AFTER_SECONDS
-    ):
-        first = next(container.decode(stream))
-        ticks = int((seconds - _LEAD_IN_SECONDS) / stream.time_base)
+    settles = stream.codec_context.name.startswith(("mp3", "alac"))
+    earliest = 2 * LEAD_IN_SECONDS if settles else INEXACT_SEEK_AFTER_SECONDS
+    if header.seek_limit and seconds > earliest:
+        first = next(_decoded(stream, container.demux(stream)))
+        ticks = int((seconds - LEAD_IN_SECONDS) / stream.time_base)
         container.seek(first.pts + ticks, stream=stream)
-        for frame in container.decode(stream):
+        for frame in _decoded(stream, container.demux(stream)):
             yield _distance(first, frame, stream.time_base), frame
     else:
         position = 0
-        for frame in container.decode(stream):
+        for frame in _decoded(stream, container.demux(stream)):
             yield position, frame
             position += frame.samples
 

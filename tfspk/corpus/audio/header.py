@@ -1,6 +1,14 @@
-"""What a decoder learns of a file without decoding it."""
+"""What the decoders share: the header they report, their errors, and when they may seek."""
 
+import io
 from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+# A lossy decoder depends on what came before, so after a seek it starts this early.
+LEAD_IN_SECONDS = 1
+# Opus and AAC never quite settle after a seek, so earlier parts are decoded from the start.
+INEXACT_SEEK_AFTER_SECONDS = 30
 
 
 class Undecodable(Exception):
@@ -27,3 +35,8 @@ class Header:
     samples: int
     seek_limit: int
     cut_short: bool = False
+
+
+def open_source(source: str | bytes) -> BinaryIO:
+    """`source` is a path, or a file's content."""
+    return io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")

@@ -2,8 +2,9 @@
 
 import io
 import struct
-from pathlib import Path
 from typing import NamedTuple
+
+from tfspk.corpus.audio.header import open_source
 
 _PAGE_MARK = b"OggS\0"
 _PAGE = struct.Struct("<5xBqI8xB")  # flags, samples so far, stream, number of segment sizes
@@ -27,7 +28,7 @@ class _Page(NamedTuple):
 
 def read_ending(source: str | bytes) -> Ending:
     """`source` is a path, or a file's content."""
-    with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+    with open_source(source) as file:
         first_stream = _PAGE.unpack(file.read(_PAGE.size))[2]
         file.seek(max(0, file.seek(0, io.SEEK_END) - 2 * _LARGEST_PAGE))
         pages = _last_pages(file.read(), 2)

@@ -97,7 +97,8 @@ def probe(location: Location) -> Recording:
 
 def _header_and_decoder(source: str | bytes, magic: bytes) -> tuple[Header, _Decode]:
     # libsndfile guesses the length of an mp3 that has no index, and stops reading at its guess.
-    if not magic.startswith((b"ID3", b"\xff")):
+    named_mp3 = isinstance(source, str) and source.lower().endswith(".mp3")
+    if not (named_mp3 or magic.startswith((b"ID3", b"\xff"))):
         try:
             return sndfile.read_header(source), sndfile.decode
         except Truncated:

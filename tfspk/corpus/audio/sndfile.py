@@ -11,14 +11,20 @@ import soundfile
 from numpy.typing import NDArray
 
 from tfspk.corpus.audio import ogg
-from tfspk.corpus.audio.header import Header, Truncated, Undecodable
+from tfspk.corpus.audio.header import (
+    INEXACT_SEEK_AFTER_SECONDS,
+    LEAD_IN_SECONDS,
+    Header,
+    Truncated,
+    Undecodable,
+    open_source,
+)
 
 _UNKNOWN_LENGTH = 2**62
 _LARGEST_VORBIS_BLOCK = 8192
-# The Opus decoder predicts from its past, and needs this long to settle after a seek.
-_OPUS_LEAD_IN_SECONDS = 1
 # Programs that write to a pipe cannot know the size, and claim 2 GB or 4 GB instead.
 _PLACEHOLDER_SIZE = 0x7F000000
+_SPHERE_COUNT = re.compile(rb"sample_count -i (\d+)")
 _SHORT_DATA_CHUNK = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)")
 
 
@@ -32,14 +38,18 @@ def read_header(source: str | bytes) -> Header:
         if file.format == "FLAC" and file.frames:
             _check_last_sample(file)
         seek_limit = file.frames if file.seekable() else 0
-        return Header(file.samplerate, file.channels, file.frames, seek_limit, _is_cut_short(file))
+        return Header(
+            file.samplerate, file.channels, file.frames, seek_limit, _is_cut_short(file, source)
+        )
 
 
 def decode(source: str | bytes, header: Header, start: int, stop: int) -> NDArray[np.float32]:
     """Samples `start` to `stop`, as `[samples, channels]`."""
     with _opened(source) as file:
-        lead_in = _OPUS_LEAD_IN_SECONDS * header.sample_rate if file.subtype == "OPUS" else 0
-        first = max(0, min(start - lead_in, header.seek_limit))
+        first = min(start, header.seek_limit)
+        if file.subtype == "OPUS":
+            far = start > INEXACT_SEEK_AFTER_SECONDS * header.sample_rate
+            first = start - LEAD_IN_SECONDS * header.sample_rate if far else 0
         if first:
             file.seek(first)
         return file.read(stop - first, dtype="float32", always_2d=True)[start - first :]
@@ -77,7 +87,12 @@ def _check_last_sample(file: soundfile.SoundFile) -> None:
         raise Truncated(f"it ends before the {file.frames:,} samples that it claims") from error
 
 
-def _is_cut_short(file: soundfile.SoundFile) -> bool:
-    """libsndfile shortens a truncated file to what is there, and says so only in its log."""
+def _is_cut_short(file: soundfile.SoundFile, source: str | bytes) -> bool:
+    """libsndfile shortens a truncated file to what is there, and at best logs that."""
+    if file.format == "NIST":
+        with open_source(source) as raw:
+            claimed = _SPHERE_COUNT.search(raw.read(1024))
+        # Some writers count the samples of all channels together.
+        return claimed is not None and int(claimed[1]) > file.frames * file.channels
     sizes = _SHORT_DATA_CHUNK.search(file.extra_info)
     return sizes is not None and int(sizes[2]) < int(sizes[1]) < _PLACEHOLDER_SIZE

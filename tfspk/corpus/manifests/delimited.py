@@ -119,8 +119,10 @@ def _records(
     """Each row's place in the file, and those of its known cells that have a value."""
     for number, cells in rows:
         place = f"{path}, line {number}"
-        if cells == header or (cells[0].startswith("#") and not any(cells[1:])):
-            continue  # The header of a second file appended to the first, or a comment.
+        is_comment = cells[0].startswith("#") and (len(cells) < len(header) or not any(cells[1:]))
+        # Joining two manifests repeats the header.
+        if is_comment or cells == header:
+            continue
         if any(cells[len(header) :]):
             raise UserError(
                 f"{place} has {len(cells)} cells, and the header has {len(header)}. "
