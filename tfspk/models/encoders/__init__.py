@@ -2,14 +2,24 @@
 
 from tfspk.config import encoders as options
 from tfspk.models.encoders.base import Encoded, Encoder
+from tfspk.models.encoders.campplus import Campplus
+from tfspk.models.encoders.ecapa import Ecapa
 from tfspk.models.encoders.lstm import Lstm
+from tfspk.models.encoders.redimnet import Redimnet
+from tfspk.models.encoders.resnet import Resnet
 from tfspk.models.encoders.tdnn import Tdnn
+from tfspk.models.encoders.tdnnf import Tdnnf
 
 __all__ = ["ENCODERS", "Encoded", "Encoder", "build_encoder"]
 
 ENCODERS: dict[type, type[Encoder]] = {
     options.Lstm: Lstm,
     options.Tdnn: Tdnn,
+    options.Tdnnf: Tdnnf,
+    options.Ecapa: Ecapa,
+    options.Resnet: Resnet,
+    options.Campplus: Campplus,
+    options.Redimnet: Redimnet,
 }
 
 

@@ -1,0 +1,61 @@
+"""ECAPA-TDNN (Desplanques et al., 2020), in WeSpeaker's form."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfspk.config import encoders
+from tfspk.models.encoders.base import Encoded, Encoder
+from tfspk.models.layers import BatchNorm, Conv1D, Dense, Layer, Stages
+from tfspk.models.layers.gate import Gate
+from tfspk.models.layers.masking import Lengths, time_mean
+from tfspk.models.layers.stages import final
+
+
+class Ecapa(Encoder):
+    """A convolution, then residual blocks whose outputs are joined and mixed. Keeps the length."""
+
+    def __init__(self, options: encoders.Ecapa, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.stem = _unit("stem", options.channels, 5)
+        self.blocks = [
+            _Block(options, dilation, name=f"block{number}")
+            for number, dilation in enumerate(options.dilations, start=1)
+        ]
+        self.aggregate = Dense(options.output_channels, name="aggregate")
+
+    def call(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Encoded:
+        levels = [final(self.stem(features, lengths, training=training))]
+        for block in self.blocks:
+            levels.append(block(levels[-1], lengths, training=training))
+        frames = tf.nn.relu(self.aggregate(tf.concat(levels[1:], axis=-1)))
+        return Encoded(frames, lengths, {})
+
+
+class _Block(Layer):
+    """Res2Net's chain over groups of channels between two dense layers, then squeeze-excite."""
+
+    def __init__(self, options: encoders.Ecapa, dilation: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.before = _unit("before", options.channels)
+        self.chain = [
+            _unit(f"group{number}", options.channels // options.groups, 3, dilation)
+            for number in range(1, options.groups)
+        ]
+        self.after = _unit("after", options.channels)
+        self.gate = Gate(options.squeeze_channels, options.channels, name="gate")
+
+    def call(self, frames: tf.Tensor, lengths: Lengths = None, training: bool = False) -> tf.Tensor:
+        branch = final(self.before(frames, lengths, training=training))
+        groups = tf.split(branch, len(self.chain) + 1, axis=-1)
+        # Each group also reads the result of the one before. The last passes unchanged.
+        for i, unit in enumerate(self.chain):
+            inputs = groups[i] + groups[i - 1] if i else groups[i]
+            groups[i] = final(unit(inputs, lengths, training=training))
+        branch = final(self.after(tf.concat(groups, axis=-1), lengths, training=training))
+        return frames + branch * self.gate(time_mean(branch, lengths))
+
+
+def _unit(name: str, width: int, size: int = 1, dilation: int = 1) -> Stages:
+    conv = Conv1D(width, size, dilation=dilation, name="conv")
+    return Stages(conv, BatchNorm(name="bn"), "relu", norm_first=False, name=name)

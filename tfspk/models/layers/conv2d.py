@@ -1,0 +1,83 @@
+"""Convolution over time and frequency, and the reshaping between maps and frames."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfspk.models.layers import context
+from tfspk.models.layers.masking import Lengths, fill_padding
+
+
+class Conv2D(keras.layers.Layer):
+    """`[batch, frames, bins, channels]` to `[batch, frames', bins', filters]`.
+
+    Pairs are (time, frequency). As in PyTorch, both ends get equal zeros whatever the stride,
+    where TensorFlow's "SAME" would shift the grid. A batch's padding counts as zeros too.
+    The kernel is `[time, frequency, channels / groups, filters]`.
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: tuple[int, int] = (3, 3),
+        *,
+        strides: tuple[int, int] = (1, 1),
+        groups: int = 1,
+        use_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.filters, self.kernel_size, self.strides = filters, kernel_size, strides
+        self.groups, self.use_bias = groups, use_bias
+
+    def build(self, inputs_shape: tuple[Any, ...]) -> None:
+        self.kernel = self.add_weight(
+            name="kernel",
+            shape=(*self.kernel_size, inputs_shape[-1] // self.groups, self.filters),
+            # PyTorch's default, which the published learning rates were tuned with.
+            initializer=keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform"),
+        )
+        if self.use_bias:
+            self.bias = self.add_weight(name="bias", shape=(self.filters,), initializer="zeros")
+
+    def output_lengths(self, lengths: Lengths) -> Lengths:
+        if lengths is None or self.strides[0] == 1:
+            return lengths
+        return (lengths - 1) // self.strides[0] + 1
+
+    def call(self, inputs: tf.Tensor, lengths: Lengths = None) -> tf.Tensor:
+        if self.kernel_size[0] > 1:
+            inputs = fill_padding(inputs, lengths)
+        padding = "SAME"
+        if max(self.strides) > 1:
+            edges = [[(size - 1) // 2, size // 2] for size in self.kernel_size]
+            inputs, padding = tf.pad(inputs, [[0, 0], *edges, [0, 0]]), "VALID"
+        kernel = tf.convert_to_tensor(self.kernel)
+        if self.groups > 1 and kernel.shape[2] == 1 and max(self.strides) == 1:
+            kernel = tf.reshape(kernel, [*self.kernel_size, self.groups, -1])
+            outputs = tf.nn.depthwise_conv2d(inputs, kernel, [1, 1, 1, 1], padding)
+        else:
+            if self.groups > 1 and not context.gpu_kernels():
+                kernel = self._block_diagonal(kernel)
+            # On a CPU too, this op beats the shifted slices that `Conv1D` uses.
+            outputs = tf.nn.conv2d(inputs, kernel, list(self.strides), padding)
+        return tf.nn.bias_add(outputs, self.bias) if self.use_bias else outputs
+
+    def _block_diagonal(self, kernel: tf.Tensor) -> tf.Tensor:
+        """The equal ungrouped kernel. Without oneDNN, a CPU has no gradient for groups."""
+        block = np.ones((kernel.shape[2], self.filters // self.groups))
+        same_group = np.kron(np.eye(self.groups), block)
+        return tf.tile(kernel, [1, 1, self.groups, 1]) * tf.constant(same_group, kernel.dtype)
+
+
+def reshape_frames(values: tf.Tensor, *sizes: int) -> tf.Tensor:
+    """`[batch, frames, ...]` as `[batch, frames, *sizes]`."""
+    shape = tf.shape(values)
+    return tf.reshape(values, [shape[0], shape[1], *sizes])
+
+
+def flatten_by_channel(maps: tf.Tensor) -> tf.Tensor:
+    """`[batch, frames, bins, channels]` to frames that hold one channel's bins after another's."""
+    return reshape_frames(tf.transpose(maps, [0, 1, 3, 2]), maps.shape[2] * maps.shape[3])
