@@ -1,12 +1,25 @@
 """Section `objective`: the training loss. docs/objectives.md gives the formulas."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from tfspk.config.schema import Bounds, Count, NonNegative, Part, Positive, Share, Whole, require
+from tfspk.config.schema import (
+    BelowOne,
+    Bounds,
+    Count,
+    NonNegative,
+    Part,
+    Positive,
+    Share,
+    Whole,
+    parse,
+    require,
+)
 
 Angle = Annotated[float, Bounds("from 0 to 1.5 radians", 0, 1.5)]
 CosineGap = Annotated[float, Bounds("from 0 to 2", 0, 2)]
+SquaredDistance = Annotated[float, Bounds("from 0 to 4", 0, 4)]
+Multiple = Literal[1, 2, 4]
 Ramp = tuple[Share, Share]
 
 
@@ -14,6 +27,7 @@ Ramp = tuple[Share, Share]
 class ObjectiveOptions(Part):
     # A metric loss compares the segments of a batch with each other, not with class vectors.
     compares_segments: ClassVar[bool] = False
+    min_segments_per_speaker: ClassVar[int] = 1
 
 
 @dataclass(frozen=True)
@@ -48,7 +62,7 @@ class MarginSoftmax(Classifier):
 @dataclass(frozen=True)
 class ASoftmax(MarginSoftmax):
     type: ClassVar[str] = "a_softmax"
-    margin: Literal[1, 2, 4] = 4
+    margin: Multiple = 4
     scale: Positive | None = None
     lambda_base: NonNegative = 1000.0
     lambda_gamma: NonNegative = 1e-5
@@ -73,9 +87,96 @@ class AamSoftmax(AmSoftmax):
     margin: Angle = 0.2
 
 
+@dataclass(frozen=True)
+class SphereFace2(Classifier):
+    type: ClassVar[str] = "sphereface2"
+    margin: Angle = 0.2
+    margin_type: Literal["am", "aam"] = "am"
+    margin_ramp: Ramp | None = None
+    scale: Positive = 32.0
+    sub_centers: Count = 1
+    target_weight: Annotated[float, Bounds("from 0.01 to 0.99", 0.01, 0.99)] = 0.7
+    power: Count = 3
+
+    def __post_init__(self) -> None:
+        _check_ramp(self.margin_ramp)
+
+
+@dataclass(frozen=True)
+class Metric(ObjectiveOptions):
+    compares_segments: ClassVar[bool] = True
+    min_segments_per_speaker: ClassVar[int] = 2
+
+
+@dataclass(frozen=True)
+class SemihardTriplet(Metric):
+    type: ClassVar[str] = "semihard_triplet"
+    margin: NonNegative = 0.2
+    squared: bool = False
+    normalize: bool = True
+
+
+@dataclass(frozen=True)
+class AngularTriplet(Metric):
+    type: ClassVar[str] = "angular_triplet"
+    margin: NonNegative = 0.2
+    margin_type: Literal["am", "aam", "a"] = "am"
+    triplets: Literal["all", "hard"] = "all"
+
+    def __post_init__(self) -> None:
+        kinds: dict[str, Any] = {"am": CosineGap, "aam": Angle, "a": Multiple}
+        parse(kinds[self.margin_type], self.margin, "margin")
+
+
+@dataclass(frozen=True)
+class GeneralizedTriplet(Metric):
+    """Its means run over the violations in the whole batch, so it needs the batch in one piece."""
+
+    type: ClassVar[str] = "generalized_triplet"
+    min_segments_per_speaker: ClassVar[int] = 1
+    margin: SquaredDistance = 0.4
+    target_margin: SquaredDistance = 0.0
+    top_k: Whole = 1
+    centers: Literal["learned", "average"] = "learned"
+    center_momentum: BelowOne = 0.9
+    triplet_weight: NonNegative = 1.0
+    center_weight: NonNegative = 0.0
+    between_weight: NonNegative = 0.0
+
+    def __post_init__(self) -> None:
+        require(
+            self.triplet_weight or self.center_weight,
+            "triplet_weight",
+            "and objective.center_weight are both 0, so the network would learn nothing.",
+        )
+
+
+@dataclass(frozen=True)
+class Ge2e(Metric):
+    type: ClassVar[str] = "ge2e"
+    initial_scale: Positive = 10.0
+
+
+@dataclass(frozen=True)
+class AngularPrototypical(Metric):
+    type: ClassVar[str] = "angular_prototypical"
+    initial_scale: Positive = 10.0
+
+
 def _check_ramp(ramp: Ramp | None) -> None:
     if ramp is not None:
         require(ramp[0] <= ramp[1], "margin_ramp", f"is {list(ramp)}, but the start comes first.")
 
 
-Objective = Softmax | ASoftmax | AmSoftmax | AamSoftmax
+Objective = (
+    Softmax
+    | ASoftmax
+    | AmSoftmax
+    | AamSoftmax
+    | SphereFace2
+    | SemihardTriplet
+    | AngularTriplet
+    | GeneralizedTriplet
+    | Ge2e
+    | AngularPrototypical
+)

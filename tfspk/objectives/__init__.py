@@ -2,8 +2,12 @@
 
 from tfspk.config import objectives as options
 from tfspk.objectives.base import Objective, Progress
+from tfspk.objectives.centers import GeneralizedTriplet
+from tfspk.objectives.ge2e import AngularPrototypical, Ge2e
 from tfspk.objectives.margin import AamSoftmax, AmSoftmax, ASoftmax
 from tfspk.objectives.softmax import Softmax
+from tfspk.objectives.sphereface2 import SphereFace2
+from tfspk.objectives.triplet import AngularTriplet, SemihardTriplet
 
 __all__ = ["OBJECTIVES", "Objective", "Progress", "build_objective"]
 
@@ -12,6 +16,12 @@ OBJECTIVES: dict[type, type[Objective]] = {
     options.ASoftmax: ASoftmax,
     options.AmSoftmax: AmSoftmax,
     options.AamSoftmax: AamSoftmax,
+    options.SphereFace2: SphereFace2,
+    options.SemihardTriplet: SemihardTriplet,
+    options.AngularTriplet: AngularTriplet,
+    options.GeneralizedTriplet: GeneralizedTriplet,
+    options.Ge2e: Ge2e,
+    options.AngularPrototypical: AngularPrototypical,
 }
 
 

@@ -12,9 +12,17 @@ _ELEMENT_DEVIATION = 0.02
 _SQUARED_DISTANCE_OFFSET = 1e-4  # Bounds the energy of two class vectors that coincide.
 
 
-def direction_initializer() -> keras.Initializer:
-    """For vectors of which only the direction counts."""
-    return keras.initializers.RandomNormal(stddev=_ELEMENT_DEVIATION)
+def add_directions(
+    objective: Objective, size: int | None, sub_centers: int = 1, trainable: bool = True
+) -> keras.Variable:
+    """Gives an objective class vectors of which only the direction counts."""
+    shape = (size, objective.classes)
+    return objective.add_weight(
+        name="class_vectors",
+        shape=shape if sub_centers == 1 else (sub_centers, *shape),
+        initializer=keras.initializers.RandomNormal(stddev=_ELEMENT_DEVIATION),
+        trainable=trainable,
+    )
 
 
 class Classifier(Objective):

@@ -1,11 +1,50 @@
 """Losses that classify each segment among the centroids of its batch's speakers."""
 
+import keras
 import tensorflow as tf
 
-from tfspk.objectives.geometry import unit
+from tfspk.objectives.base import Objective, Progress
+from tfspk.objectives.geometry import mean_where, unit
+
+VALIDATION_SCALE = 20.0
+
+_SCALE_FLOOR = 1e-6
+_RULED_OUT = -1e9
 
 
-def ge2e_loss(embeddings: tf.Tensor, scale: tf.Tensor | float = 20.0) -> tf.Tensor:
+class CentroidSoftmax(Objective):
+    """Learns the cosines' scale. The papers also learn a bias, which a softmax cancels."""
+
+    def build(self, embeddings_shape: tuple[int | None, ...]) -> None:
+        start = keras.initializers.Constant(self.options.initial_scale)
+        self.scale = self.add_weight(name="scale", shape=(), initializer=start)
+
+    def positive_scale(self) -> tf.Tensor:
+        return tf.maximum(self.scale, _SCALE_FLOOR)
+
+
+class Ge2e(CentroidSoftmax):
+    def call(
+        self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress
+    ) -> dict[str, tf.Tensor]:
+        return {"objective": _ge2e_rows(embeddings, labels, self.positive_scale())}
+
+
+class AngularPrototypical(CentroidSoftmax):
+    """A speaker's first segment is its query, and the rest its prototype (Chung et al., 2020)."""
+
+    def call(
+        self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress
+    ) -> dict[str, tf.Tensor]:
+        same = labels[:, tf.newaxis] == labels
+        is_query = _is_first(same)
+        prototypes = tf.cast(same & ~is_query, tf.float32) @ embeddings
+        cosines = tf.matmul(unit(embeddings), unit(prototypes), transpose_b=True)
+        losses = _speaker_softmax(self.positive_scale() * cosines, same)
+        return {"objective": mean_where(is_query, losses)}
+
+
+def ge2e_loss(embeddings: tf.Tensor, scale: tf.Tensor | float = VALIDATION_SCALE) -> tf.Tensor:
     """The generalised end-to-end softmax loss (Wan et al., 2018) of each segment.
 
     Maps `[speakers, segments, size]` to `[speakers, segments]`. A segment's own centroid leaves
@@ -30,8 +69,8 @@ def _speaker_softmax(logits: tf.Tensor, same: tf.Tensor) -> tf.Tensor:
 
     Only a speaker's first column counts, which keeps shapes fixed however many speakers there are.
     """
-    logits = tf.where(_is_first(same), logits, -1e9)
-    target = tf.reduce_max(tf.where(same, logits, -1e9), axis=1)
+    logits = tf.where(_is_first(same), logits, _RULED_OUT)
+    target = tf.reduce_max(tf.where(same, logits, _RULED_OUT), axis=1)
     return tf.reduce_logsumexp(logits, axis=1) - target
 
 

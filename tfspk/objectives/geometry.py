@@ -27,7 +27,8 @@ def unit(vectors: tf.Tensor, axis: int = -1) -> tf.Tensor:
 
 def add_angle(cosines: tf.Tensor, radians: tf.Tensor | float) -> tf.Tensor:
     """cos(angle + radians), continued past pi so that it keeps falling."""
-    turned = _turn(cosines, radians)
+    sines = tf.sqrt(tf.maximum(1 - tf.square(cosines), _SQUARED_SINE_FLOOR))
+    turned = cosines * tf.cos(radians) - sines * tf.sin(radians)
     return tf.where(cosines > -tf.cos(radians), turned, -turned - 2)
 
 
@@ -55,6 +56,7 @@ def ramp_share(ramp: tuple[float, float] | None, progress: Progress) -> tf.Tenso
     return tf.where(progress.share >= end, 1.0, 1 - _RAMP_REMAINDER**across)
 
 
-def _turn(cosines: tf.Tensor, radians: tf.Tensor | float) -> tf.Tensor:
-    sines = tf.sqrt(tf.maximum(1 - tf.square(cosines), _SQUARED_SINE_FLOOR))
-    return cosines * tf.cos(radians) - sines * tf.sin(radians)
+def mean_where(counted: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """The mean of the values that count, or 0 if none does."""
+    count = tf.reduce_sum(tf.cast(counted, values.dtype))
+    return tf.reduce_sum(tf.where(counted, values, 0.0)) / tf.maximum(count, 1.0)

@@ -3,18 +3,13 @@
 import tensorflow as tf
 
 from tfspk.objectives.base import Progress
-from tfspk.objectives.classifier import Classifier, direction_initializer
+from tfspk.objectives.classifier import Classifier, add_directions
 from tfspk.objectives.geometry import add_angle, multiply_angle, norm, ramp_share, subtract_angle
 
 
 class MarginSoftmax(Classifier):
     def build(self, embeddings_shape: tuple[int | None, ...]) -> None:
-        centers = self.options.sub_centers
-        self.vectors = self.add_weight(
-            name="class_vectors",
-            shape=(*[centers] * (centers > 1), embeddings_shape[-1], self.classes),
-            initializer=direction_initializer(),
-        )
+        self.vectors = add_directions(self, embeddings_shape[-1], self.options.sub_centers)
         super().build(embeddings_shape)
 
     def target_score(self, cosines: tf.Tensor, progress: Progress) -> tf.Tensor:
