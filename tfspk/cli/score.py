@@ -183,7 +183,8 @@ def deliver(evaluation: Evaluation, flags: Namespace, title: str) -> None:
     # Without metrics or a file to go to, the scores themselves are the result.
     prints_scores = str(flags.output) == "-" or not (flags.output or flags.json or system.metrics)
     if prints_scores:
-        sys.stdout.writelines(score_lines(trials, system.scores))
+        # As bytes, so that a redirected list is UTF-8 whatever the locale.
+        sys.stdout.buffer.writelines(map(str.encode, score_lines(trials, system.scores)))
     elif flags.output:
         write_scores(flags.output, trials, system.scores)
     if flags.report:

@@ -8,6 +8,8 @@ from pathlib import Path
 from tfspk.base.errors import UserError, did_you_mean
 from tfspk.scoring.columns import read_rows, shown
 
+_KEY_HEADINGS = ("id", "clip", "utterance", "path", "file")
+
 
 @dataclass(frozen=True)
 class ClipFacts:
@@ -50,28 +52,32 @@ def read_seconds(path: Path) -> dict[str, float]:
 
 
 def read_groups(path: Path, column: str | None = None) -> dict[str, str]:
-    """Reads one named column of a table whose first column holds clip ids or speakers.
+    """Reads one named column of a table keyed by clip id or by speaker.
 
-    Without `column`, the file has two columns, like Kaldi's spk2gender.
+    The keys are under a heading such as 'id', or else in the first column. Without `column`, the
+    file has two columns, like Kaldi's spk2gender.
     """
     if column is None:
         return _unique(path, _pairs(path, "id value", " For a wider table, name a column in --by."))
     rows = read_rows(path, has_heading=True)
     _, heading = next(rows, (0, []))
     names = [name.lower() for name in heading]
-    if column.lower() not in names[1:]:
-        advice = did_you_mean(column, heading[1:]) if heading[1:] else "Name columns on line 1."
-        raise UserError(f"{path} has no column '{column}' after the ids. {advice}")
-    if names[1:].count(column.lower()) > 1:
+    if column.lower() not in names:
+        advice = did_you_mean(column, heading) if heading[1:] else "Name the columns on line 1."
+        raise UserError(f"{path} has no column '{column}'. {advice}")
+    if names.count(column.lower()) > 1:
         raise UserError(f"{path} has several columns named '{column}'. Rename all but one.")
-    position, cells = names.index(column.lower(), 1), []
+    key = next((names.index(name) for name in _KEY_HEADINGS if name in names), 0)
+    position, cells = names.index(column.lower()), []
     for number, fields in rows:
         if len(fields) > len(heading):
             raise UserError(
                 f"{path}, line {number}: {shown(fields)} has {len(fields)} cells under "
                 f"{len(heading)} headings. Put double quotes around cells that hold the separator."
             )
-        cells.append((number, fields[0], fields[position] if position < len(fields) else ""))
+        fields += [""] * (len(heading) - len(fields))
+        if fields[key]:
+            cells.append((number, fields[key], " ".join(fields[position].split())))
     return _unique(path, cells)
 
 

@@ -1,17 +1,20 @@
 """Text files of a few columns: trial lists, scores, speaker maps."""
 
 import csv
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from tfspk.base.errors import UserError
-from tfspk.base.text import numbered_lines
+from tfspk.base.text import read_text
 
 _QUOTED = re.compile(r'"[^"]*"')
 _FIELD = re.compile(r'"((?:[^"]|"")*)"(?=\s|$)|(\S+)')
-_NEEDS_QUOTES = re.compile(r'[\s",;]|^[#\ufeff]')
-_LINE_BREAK = re.compile(r"[\r\n\0]")
+_NEEDS_QUOTES = re.compile(r'[\s",;]|^#')
+_UNWRITABLE = re.compile(r"[\r\n\0\ufeff\ud800-\udfff]")
+_EXCEL_SEPARATOR = re.compile(r"sep=([,;])")
+_CHARACTERS_IN_A_BLOCK = 1 << 16
 
 
 def read_rows(path: Path, has_heading: bool = False) -> Iterator[tuple[int, list[str]]]:
@@ -20,11 +23,20 @@ def read_rows(path: Path, has_heading: bool = False) -> Iterator[tuple[int, list
     The first line decides between spaces, tabs, commas and semicolons. A field that holds the
     separator is in double quotes, as in CSV.
     """
+    return rows_of(read_text(path), path, has_heading)
+
+
+def rows_of(text: str, path: Path, has_heading: bool = False) -> Iterator[tuple[int, list[str]]]:
+    """`read_rows`, for text already read from `path`."""
     separator = None
-    for number, line in numbered_lines(path):
-        if line[0] == "#" and not line[1:2].strip():
+    lines = itertools.chain.from_iterable(block.split("\n") for block in blocks_of(text))
+    for number, line in enumerate(map(str.strip, lines), start=1):
+        if not line or (line[0] == "#" and not line[1:2].strip()):
             continue
         if separator is None:
+            if declared := _EXCEL_SEPARATOR.fullmatch(line):
+                separator = declared[1]
+                continue
             if not line.strip(",;"):
                 continue
             separator = _separator_of(line, has_heading)
@@ -34,10 +46,25 @@ def read_rows(path: Path, has_heading: bool = False) -> Iterator[tuple[int, list
             yield number, fields
 
 
+def blocks_of(text: str) -> Iterator[str]:
+    """Runs of whole lines without the last line end, so that a long file is never split at once."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", min(start + _CHARACTERS_IN_A_BLOCK, len(text) - 1))
+        end = len(text) if end < 0 else end
+        yield text[start:end]
+        start = end + 1
+
+
+def is_plain(text: str) -> bool:
+    """Whether `rows_of` would do no more to each line than split it at white space."""
+    return not any(mark in text for mark in '"#,;') and not ("\t" in text and " " in text)
+
+
 def quoted(name: str) -> str:
     """`name` as one field of a space-separated line."""
-    if not name or _LINE_BREAK.search(name):
-        raise UserError(f"The id {name!r} does not fit on one line of a list. Rename it.")
+    if not name or _UNWRITABLE.search(name):
+        raise UserError(f"The id {name!r} is not one line of text. Rename it.")
     return '"' + name.replace('"', '""') + '"' if _NEEDS_QUOTES.search(name) else name
 
 
@@ -75,7 +102,7 @@ def _split_at(separator: str, line: str, where: str) -> list[str]:
     try:
         fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
     except csv.Error as error:
-        raise UserError(f"{where}: {error}. Check its quotes.") from error
+        raise UserError(f"{where}: {error}. Close each quote on its own line.") from error
     fields = [field.strip() for field in fields]
     while fields and not fields[-1]:  # Spreadsheets pad rows with empty cells.
         fields.pop()

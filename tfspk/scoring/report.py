@@ -38,7 +38,8 @@ class _Markup(str):
 
 
 def write_report(path: Path, evaluation: Evaluation, title: str) -> None:
-    write_text(path, render_report(evaluation, title))
+    # A file name that is not valid UTF-8 reaches Python as characters that cannot be written.
+    write_text(path, render_report(evaluation, title).encode(errors="backslashreplace").decode())
 
 
 def render_report(evaluation: Evaluation, title: str) -> str:
@@ -136,10 +137,8 @@ def _parts_table(parts: Sequence[breakdown.Part]) -> _Markup:
 
 def _worst_table(trials: Trials, scores: NDArray, rows: NDArray, sign: int) -> _Markup:
     worst = rows[np.argsort(sign * scores[rows], kind="stable")[:_WORST_TRIALS]]
-    cells = [
-        [trials.ids[trials.enrol[row]], trials.ids[trials.test[row]], f"{scores[row]:.3f}"]
-        for row in worst
-    ]
+    enrol, test = trials.ids[trials.enrol[worst]], trials.ids[trials.test[worst]]
+    cells = zip(enrol, test, map("{:.3f}".format, scores[worst]), strict=True)
     return _table(["Enrolment", "Test", "Score"], cells, text_columns=2)
 
 

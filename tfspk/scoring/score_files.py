@@ -13,7 +13,7 @@ from tfspk.base.errors import UserError
 from tfspk.base.files import replacing
 from tfspk.scoring.columns import quoted, read_rows, shown
 from tfspk.scoring.ids import id_array
-from tfspk.scoring.trials import Trials, is_heading
+from tfspk.scoring.trials import Trials, rows_under_heading
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _LINES_IN_A_CHUNK = 65_536
@@ -46,9 +46,7 @@ def read_scores(path: Path, trials: Trials) -> NDArray[np.float64]:
     position |= {name: at for at, name in enumerate(trials.ids)}
     # The pair -1 matches nothing, and keeps the search below within the array.
     pairs, values = array("q", [-1]), array("d", [0])
-    for count, (number, fields) in enumerate(read_rows(path)):
-        if count == 0 and is_heading(fields):
-            continue
+    for number, fields in rows_under_heading(read_rows(path), "score"):
         try:
             enrol, test, text = fields
             score = float(text)

@@ -4,7 +4,7 @@ import itertools
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,18 +13,24 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.base.files import replacing
-from tfspk.scoring.columns import quoted, read_rows, shown
+from tfspk.base.text import read_text
+from tfspk.scoring.columns import blocks_of, is_plain, quoted, rows_of, shown
 from tfspk.scoring.ids import find_rows, id_array
 
 _LABELS = {
     **dict.fromkeys(["1", "1.0", "target", "tgt", "true"], 1),
     **dict.fromkeys(["0", "0.0", "nontarget", "non-target", "imp", "impostor", "false"], 0),
 }
-_HEADING = re.compile(
-    r"(label|(is.?)?target(.?type)?|key|score|enroll?(ment)?|test|model|segment|utt(erance)?"
-    r"|file|path|audio)[ _-]?(id|file|path|[12ab])?",
-    re.IGNORECASE,
-)
+_HEADINGS = {
+    role: re.compile(rf"({words})([ _-]?(id|file|path))?", re.IGNORECASE)
+    for role, words in {
+        "enrol": r"enroll?(ment)?|model",
+        "test": r"test|segment",
+        "label": r"label|key|(is[ _-]?)?target([ _-]?type)?",
+        "score": r"score|llr",
+        "clip": r"(utt(erance)?|file|path|audio|clip)[ _-]?[12ab]",
+    }.items()
+}
 _FORMS = (
     "Write '1 enrol test' (0 for two speakers), 'enrol test target' (or nontarget), or "
     "'enrol test'. Ids with spaces need double quotes, or tabs between the columns."
@@ -91,37 +97,89 @@ def write_trials(path: str | Path, trials: Trials) -> None:
         file.writelines(" ".join(fields) + "\n" for fields in zip(*columns, strict=True))
 
 
-def is_heading(fields: list[str]) -> bool:
-    """Whether a first row names the columns of a trial or score list."""
-    headings = [field for field in fields if _HEADING.fullmatch(field)]
-    # 'utt1 utt2' and 'enrol1 test1 target' are likely trials; 'label utt1 utt2' is not.
-    numbered = any(field[-1].isdigit() for field in headings)
-    named = any(field.lower() in ("label", "score") for field in headings)
-    return len(headings) == len(fields) and (named or not numbered)
+def named_columns(heading: list[str], third: str) -> list[int] | None:
+    """Where a heading puts the enrolment, the test and any "label" or "score" (`third`).
+
+    None if the row is not a heading.
+    """
+    roles = [
+        next((role for role, words in _HEADINGS.items() if words.fullmatch(name)), None)
+        for name in heading
+    ]
+    last = [roles.index(third)] if third in roles else []
+    if "enrol" in roles and "test" in roles:
+        # An unknown column may hold the labels, which must not be dropped in silence.
+        unknown = [roles.index(None)] if None in roles else []
+        return [roles.index("enrol"), roles.index("test"), *(last or unknown)]
+    # 'utt1 utt2 target' is a trial; 'label utt1 utt2' is not.
+    if roles.count("clip") == 2 and last and heading[last[0]].lower() not in _LABELS:
+        return [*(column for column, role in enumerate(roles) if role == "clip"), *last]
+    return None
 
 
-def _read_table(path: Path) -> tuple[NDArray[np.object_], NDArray[np.int32], "array[int]"]:
+def rows_under_heading(
+    rows: Iterator[tuple[int, list[str]]], third: str
+) -> Iterator[tuple[int, list[str]]]:
+    """The rows; if the first is a heading, the others cut down to its `named_columns`."""
+    first = list(itertools.islice(rows, 1))
+    columns = named_columns(first[0][1], third) if first else None
+    if columns is None:
+        return itertools.chain(first, rows)
+    return (
+        (number, [fields[column] if column < len(fields) else "" for column in columns])
+        for number, fields in rows
+    )
+
+
+def _read_table(path: Path) -> tuple[NDArray[np.object_], NDArray[np.int32], Sequence[int]]:
     """The distinct words, `[trials, columns]` indices into them, and each trial's line."""
-    rows = read_rows(path)
+    text = read_text(path)
+    rows = rows_under_heading(rows_of(text, path), "label")
     first = next(rows, None)
-    if first is not None and is_heading(first[1]):
-        first = next(rows, None)
     if first is None:
         raise UserError(f"{path} holds no trials. {_FORMS}")
     width = len(first[1])
     if width not in (2, 3):
         raise UserError(f"{path}, line {first[0]}: {shown(first[1])} is not a trial. {_FORMS}")
-    code_of: defaultdict[str, int] = defaultdict(itertools.count().__next__)
-    codes, lines, encode = array("i"), array("i"), code_of.__getitem__
+    if first[0] == 1 and is_plain(text) and (plain := _plain_table(text, width)):
+        return *plain, range(1, len(plain[1]) + 1)
+    encoder, lines = _Encoder(), array("i")
     for number, fields in itertools.chain([first], rows):
         if len(fields) != width or "" in fields:
             raise UserError(
-                f"{path}, line {number}: expected {width} filled columns as on line {first[0]}, "
-                f"found {shown(fields)}. {_FORMS}"
+                f"{path}, line {number}: expected {width} filled columns, found {shown(fields)}. "
+                + _FORMS
             )
-        codes.extend(map(encode, fields))
+        encoder.add(fields)
         lines.append(number)
-    return id_array(code_of), np.frombuffer(codes, dtype=np.int32).reshape(-1, width), lines
+    return *encoder.table(width), lines
+
+
+def _plain_table(text: str, width: int) -> tuple[NDArray[np.object_], NDArray[np.int32]] | None:
+    """The quick way for lists of millions, with no Python run a line. None if a line is odd."""
+    encoder = _Encoder()
+    for block in blocks_of(text):
+        words, breaks = block.replace("\n", " \0 ").split(), block.count("\n")
+        ends = slice(width, None, width + 1)
+        if len(words) != breaks * (width + 1) + width or words[ends].count("\0") != breaks:
+            return None
+        del words[ends]
+        encoder.add(words)
+    return encoder.table(width)
+
+
+class _Encoder:
+    """Numbers words in the order they first appear."""
+
+    def __init__(self) -> None:
+        self._code_of: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+        self._codes = array("i")
+
+    def add(self, words: list[str]) -> None:
+        self._codes.extend(map(self._code_of.__getitem__, words))
+
+    def table(self, width: int) -> tuple[NDArray[np.object_], NDArray[np.int32]]:
+        return id_array(self._code_of), np.frombuffer(self._codes, np.int32).reshape(-1, width)
 
 
 def _label_column(
