@@ -89,15 +89,23 @@ def test_vorbis_crops_in_the_last_page_are_exact(real_data):
         np.testing.assert_array_equal(whole, soundfile.read(path, dtype="float32")[0])
 
 
-def test_every_sample_format_agrees_with_ffmpeg(real_data):
+def decode_otherwise(path):
+    """The rate and mono samples according to FFmpeg, or to SciPy for big-endian WAV."""
+    if "-be-" in path.name:
+        rate, samples = wavfile.read(path)
+        return rate, samples / 2**31
+    with av.open(str(path)) as container:
+        planar = av.AudioResampler("fltp")
+        frames = [each for frame in container.decode(audio=0) for each in planar.resample(frame)]
+    return frames[0].sample_rate, np.hstack([frame.to_ndarray() for frame in frames]).mean(axis=0)
+
+
+def test_real_files_of_every_format(real_data):
     paths = sorted((real_data / "audio-formats").iterdir())
     assert len(paths) >= 13
     for path in paths:
-        with av.open(str(path)) as container:
-            planar = av.AudioResampler("fltp")
-            frames = [f for frame in container.decode(audio=0) for f in planar.resample(frame)]
-        expected = np.hstack([frame.to_ndarray() for frame in frames]).mean(axis=0)
-        found = read_audio(path, frames[0].sample_rate)
+        rate, expected = decode_otherwise(path)
+        found = read_audio(path, rate)
         tolerance = 1e-3
         if "adpcm" in path.name:
             # The two libraries round differently, and only FFmpeg decodes a partial last block.

@@ -41,6 +41,14 @@ def test_common_voice_with_its_unbalanced_quotes(write_wav, write_files):
     assert (list(corpus.ids), corpus.labels.tolist()) == (["a.mp3", "b.mp3", "c.mp3"], [0, 1, 0])
 
 
+def test_accents_match_in_either_unicode_form(write_wav, write_files):
+    write_wav("\u00e9.wav")
+    write_wav("b.wav")
+    folder = write_files(list_csv="path,speaker\ne\u0301.wav,Zoe\u0308\nb.wav,Zo\u00eb")
+    corpus = open_corpus(folder / "list.csv")
+    assert (len(corpus), corpus.label_names) == (2, ("Zo\u00eb",))
+
+
 def test_without_speakers_and_with_windows_paths(write_wav, write_files):
     write_wav("sub/a.wav")
     folder = write_files(list_csv="utt_id,path\nfirst,sub\\a.wav")
@@ -64,6 +72,7 @@ def test_without_speakers_and_with_windows_paths(write_wav, write_files):
         ("path,speaker,start\na.wav,al,soon", "line 2: start is 'soon'"),
         ('path,speaker,start\na.wav,al,"1,250"', "Write 1.250 or 1250"),
         ("path,speaker,start,end\na.wav,al,2,1", "line 2 ends at 1 s, before its start"),
+        ("path,speaker,start,end\na.wav,al,n/a,1", "line 2 has an end and no start"),
         ("path,speaker,start_sample\na.wav,al,2", "'start_sample' may hold times"),
     ],
 )

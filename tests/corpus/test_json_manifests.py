@@ -44,7 +44,7 @@ def write_lines(path, *objects):
 
 def test_nemo(tmp_path, call, write_wav):
     write_wav("b.wav")
-    parts = [NEMO | {"duration": 0.5}, NEMO | {"offset": 0.5, "duration": None, "label": "bo"}]
+    parts = [NEMO | {"duration": 0.5}, NEMO | {"offset": "0.5", "duration": None, "label": "bo"}]
     whole = NEMO | {"audio_filepath": "b.wav", "duration": 0.25}
     corpus = open_corpus(write_lines(tmp_path / "train.json", *parts, whole))
     assert list(corpus.ids) == ["b.wav", "call.wav@0.000-0.500", "call.wav@0.500-"]
@@ -91,6 +91,8 @@ def test_lhotse_commands_need_permission(tmp_path, call):
         ([NEMO | {"offset": "soon"}], "line 1: 'offset' is \"soon\""),
         ([NEMO | {"label": "infer"}], "line 1: the utterance 'call.wav' has no speaker"),
         ([NEMO, NEMO], "line 2 repeats the utterance"),
+        ([], "lists no utterances"),
+        ([CUT | {"start": None}], "line 1: 'start' is null"),
         ([SUPERVISION], "no recordings manifest is beside it"),
         ([{"id": "mix", "tracks": []}], "line 1 is a cut without a recording"),
         ([with_source(type="url")], "line 1 has a source of type 'url'"),

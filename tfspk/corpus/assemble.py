@@ -1,5 +1,6 @@
 """Turning a format's columns, in any order, into a sorted and numbered Corpus."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,11 @@ from tfspk.base.errors import UserError
 from tfspk.corpus.table import NO_SESSION, Audio, Corpus, Features, Reader
 
 UNKNOWN_SPEAKER = "unknown"
+
+
+def speaker_name(written: str) -> str:
+    """macOS writes an accent as a separate character; that must not make a second speaker."""
+    return unicodedata.normalize("NFC", written)
 
 
 def assemble(
@@ -28,7 +34,7 @@ def assemble(
     items = sorted(np.flatnonzero(lengths).tolist(), key=ids.__getitem__)
     if not items:
         raise UserError(f"{name} has no usable utterance. Check its files and their paths.")
-    spoken_by = [speakers[item] if speakers else UNKNOWN_SPEAKER for item in items]
+    spoken_by = [speaker_name(speakers[item]) if speakers else UNKNOWN_SPEAKER for item in items]
     label_of = {speaker: label for label, speaker in enumerate(sorted(set(spoken_by)))}
     session_numbers = np.full(len(items), NO_SESSION, np.int32)
     if sessions is not None:

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -70,6 +71,10 @@ def path_resolver(listing: Path, paths: Sequence[str]) -> Callable[[str], str]:
 def _joined(base: str, path: str) -> str:
     # os.path is several times quicker than pathlib, and listings have millions of lines.
     joined = os.path.join(base, os.path.expanduser(path))  # noqa: PTH111, PTH118
-    if "\\" in joined and not os.path.exists(joined):  # noqa: PTH110
-        return joined.replace("\\", "/")
-    return joined
+    if joined.isascii() and "\\" not in joined:
+        return joined
+    # A listing from another system may spell separators and accents its own way.
+    forward = joined.replace("\\", "/")
+    accented = [unicodedata.normalize(form, forward) for form in ("NFC", "NFD")]
+    as_utf8 = os.fsdecode(forward.encode("utf-8", "replace"))
+    return next(filter(os.path.exists, [joined, forward, *accented, as_utf8]), joined)

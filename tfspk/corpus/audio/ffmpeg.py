@@ -143,7 +143,7 @@ def _frames_from(
     settles = stream.codec_context.name.startswith(("mp3", "alac"))
     earliest = 2 * LEAD_IN_SECONDS if settles else INEXACT_SEEK_AFTER_SECONDS
     if header.seek_limit and seconds > earliest:
-        first = next(_decoded(stream, container.demux(stream)))
+        first: Any = next(_decoded(stream, container.demux(stream)))
         ticks = int((seconds - LEAD_IN_SECONDS) / stream.time_base)
         container.seek(first.pts + ticks, stream=stream)
         for frame in _decoded(stream, container.demux(stream)):

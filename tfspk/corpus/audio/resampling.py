@@ -33,7 +33,7 @@ def to_float(samples: NDArray) -> NDArray[np.float32]:
     if samples.dtype.kind == "f":
         return samples.astype(np.float32, copy=False)
     if samples.dtype == np.uint8:
-        return (samples.astype(np.float32) - 128) / 128
+        return np.subtract(samples, 128, dtype=np.float32) / np.float32(128)
     if samples.dtype.kind == "i" and samples.itemsize <= 4:
         return samples.astype(np.float32) / 2 ** (8 * samples.itemsize - 1)
     raise UserError(f"Audio of type {samples.dtype} has no known scale. Give floats in -1..1.")
@@ -45,7 +45,7 @@ def to_mono(samples: NDArray[np.float32]) -> NDArray[np.float32]:
     # Adding columns is many times quicker than a mean over a short last axis.
     channels = samples.shape[1]
     total = sum(samples.T[1:], samples[:, 0])
-    return total if channels == 1 else total / np.float32(channels)
+    return total if channels == 1 else total / channels
 
 
 def resampled_length(samples: int, from_rate: int, to_rate: int) -> int:

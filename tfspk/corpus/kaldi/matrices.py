@@ -131,8 +131,7 @@ def _read_by_quantiles(
     quantiles += layout.minimum
     # Looking bytes up in a table of each column's 256 values beats computing each value.
     table = quantiles @ _QUANTILE_WEIGHTS
-    places = codes.astype(np.intp, order="C")
-    places += np.arange(0, 256 * columns, 256)
+    places = np.add(codes, np.arange(0, 256 * columns, 256), order="C")
     return table.take(places, mode="wrap")
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tfspk.base.errors import UserError, some_of
+from tfspk.corpus.assemble import speaker_name
 from tfspk.corpus.kaldi.tables import Table, is_count, read_table, refuse_repeats
 from tfspk.corpus.table import Corpus
 
@@ -55,13 +56,13 @@ def in_spklist_order(corpus: Corpus, path: Path) -> Corpus:
     for row, (speaker, index) in enumerate(zip(table.keys, table.values, strict=True)):
         if not is_count(index) or int(index) in speaker_at:
             raise table.malformed(row, form)
-        speaker_at[int(index)] = speaker
+        speaker_at[int(index)] = speaker_name(speaker)
     present = set(corpus.label_names)
-    if unlisted := sorted(present.difference(table.keys)):
+    if unlisted := sorted(present.difference(speaker_at.values())):
         raise UserError(
             f"{path} lacks the speaker(s) {some_of(unlisted)}. Add them, or remove the file."
         )
-    if absent := [speaker for speaker in table.keys if speaker not in present]:
+    if absent := [speaker for speaker in speaker_at.values() if speaker not in present]:
         log.warning("%s: no utterance, and so no class, for %s.", path, some_of(absent))
     names = [speaker for _, speaker in sorted(speaker_at.items()) if speaker in present]
     label_of = {speaker: label for label, speaker in enumerate(names)}

@@ -53,7 +53,9 @@ def parse_delimited(path: Path, need_speakers: bool) -> list[Clip]:
     lines = read_text(path).split("\n")
     found = find_header(lines, _count_known)
     if found is None:
-        first = next((line for line in lines if line.strip()), "")
+        first = next((line for line in lines if line.strip()), None)
+        if first is None:
+            return []
         raise UserError(
             f"{path} is not a manifest: no header has a 'path' column (it starts {first[:80]!r}). "
             "Start it with a line such as: path,speaker"
@@ -154,8 +156,10 @@ def _span(
             raise UserError(f"{place}: {title} is '{record[name]}'. {error}.") from error
 
     start, end = seconds("start"), seconds("end")
-    if end is None and (duration := seconds("duration")) is not None:
-        end = (start or 0) + duration
+    if start is None and end is not None and "start" in columns:
+        raise UserError(f"{place} has an end and no start. Give both, or neither for a whole file.")
+    if start is not None and end is None and (duration := seconds("duration")) is not None:
+        end = start + duration
     if end is not None and end < (start or 0):
         raise UserError(f"{place} ends at {end:g} s, before its start at {start:g} s. Correct it.")
     return start, end

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,20 +37,21 @@ class Entry:
         return value
 
     def seconds(self, key: str, least: float = 0) -> float | None:
-        value = self.fields.get(key)
-        if value is not None and not (
-            type(value) in (int, float) and least <= value < _MAX_SECONDS
-        ):
-            raise self.wrong(key, "a number of seconds, from 0 up")
-        return value
+        """A number, which some tools write in quotes."""
+        if (value := self.fields.get(key)) is None:
+            return None
+        with suppress(ValueError, TypeError, OverflowError):
+            if not isinstance(value, bool) and least <= float(value) < _MAX_SECONDS:
+                return float(value)
+        raise self.wrong(key, "a number of seconds, from 0 up")
 
     def numbers(self, key: str) -> list[int]:
         """A whole number or a list of them, as a list."""
         value = self.fields.get(key)
         values = [] if value is None else value if isinstance(value, list) else [value]
-        if not all(type(each) is int for each in values):
+        if not all(type(each) in (int, float) and each % 1 == 0 for each in values):
             raise self.wrong(key, "a whole number or a list of them")
-        return values
+        return [int(each) for each in values]
 
     def child(self, key: str) -> Entry:
         if not isinstance(value := self.fields.get(key), dict):
@@ -68,7 +70,8 @@ class Entry:
 
 
 def is_json_lines(path: Path) -> bool:
-    return path.is_file() and read_start(path).lstrip().startswith(("{", "[{", "[\n", "[\r"))
+    named = path.name.lower().removesuffix(".gz").endswith((".json", ".jsonl"))
+    return path.is_file() and (named or read_start(path).lstrip().startswith("{"))
 
 
 def read_entries(path: Path) -> Iterator[Entry]:

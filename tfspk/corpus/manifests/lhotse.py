@@ -14,6 +14,7 @@ from tfspk.corpus.table import Corpus
 
 _MANIFEST_NAME = re.compile(r"(?!\.).*(cuts|supervisions).*\.jsonl(\.gz)?")
 _OWN_KEYS = {"supervisions", "recording_id", "sources", "tracks"}
+_ROUNDING_SECONDS = 0.001
 _SAVE_AUDIO = "Write the audio to files first, with Lhotse's CutSet.save_audios."
 
 
@@ -22,7 +23,8 @@ def is_lhotse(path: Path) -> bool:
         return bool(_manifests_in(path))
     if not is_json_lines(path):
         return False
-    keys = next(read_entries(path)).fields.keys()
+    first = next(read_entries(path), None)
+    keys = first.fields if first else {}
     return "audio_filepath" not in keys and not _OWN_KEYS.isdisjoint(keys)
 
 
@@ -118,7 +120,10 @@ def _clips_of_cut(cut: Entry, allow_commands: bool) -> Iterator[Clip]:
 
 def _clip(span: Entry, recording: Entry, origin: float, allow_commands: bool) -> Clip:
     """`span` is a supervision, a cut or a recording, whose start counts from `origin` seconds."""
-    start = origin + (span.seconds("start", least=-origin - 1e-3) or 0)
+    offset = span.seconds("start", least=-origin - _ROUNDING_SECONDS)
+    if offset is None and span is not recording:
+        raise span.wrong("start", "a number of seconds")
+    start = origin + (offset or 0)
     duration = span.seconds("duration")
     location, channel = _source(recording, span.numbers("channel"), allow_commands)
     return Clip(
