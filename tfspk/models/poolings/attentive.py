@@ -32,6 +32,6 @@ class Attentive(Pooling):
         frames = fill_padding(frames, lengths)
         hidden = self.hidden(frames)
         if self.options.global_context:
-            hidden += self.context(statistics(frames, lengths))[:, tf.newaxis]
+            hidden += tf.expand_dims(self.context(statistics(frames, lengths)), 1)
         weights = time_softmax(self.scores(tf.tanh(hidden)), lengths)
         return tf.concat(weighted_statistics(frames, weights), axis=-1)

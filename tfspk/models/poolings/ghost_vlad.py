@@ -47,5 +47,5 @@ class Residuals(keras.layers.Layer):
         self.centers = self.add_weight(name="centers", shape=(self.count, values_shape[-1]))
 
     def call(self, values: tf.Tensor, shares: tf.Tensor) -> tf.Tensor:
-        totals = tf.reduce_sum(shares, axis=1)[..., tf.newaxis]
+        totals = tf.expand_dims(tf.reduce_sum(shares, axis=1), -1)
         return tf.matmul(shares, values, transpose_a=True) - totals * self.centers

@@ -42,7 +42,7 @@ class SelfAttention(Pooling):
             self.add_loss(self.options.penalty * _overlap(weights))
         values = _split(values, self.options.heads if self.options.split_values else 1, "value")
         width = self.options.heads * values.shape[-1]
-        statistics = weighted_statistics(values, weights[..., tf.newaxis])
+        statistics = weighted_statistics(values, tf.expand_dims(weights, -1))
         pooled = tf.concat([tf.reshape(each, [-1, width]) for each in statistics], axis=-1)
         if self.options.output_activation:
             return tf.nn.relu(self.norm(pooled, training=training))
