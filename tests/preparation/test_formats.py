@@ -73,10 +73,11 @@ def test_features_are_the_front_ends_and_record_it(prepare, speech, out, add_cli
     change = "frontend.num_mel_bins=24"
     assert "s0/short.wav: empty" in prepare(speech, out, "--features", "--set", change)
     corpus = open_corpus(out)
-    assert corpus.content == Features(24, to_dict(load_params(None, [change]).frontend))
+    assert corpus.content == Features(24, to_dict(load_params("xvector", [change]).frontend))
 
     options = kaldi_native_fbank.FbankOptions()
     options.frame_opts.dither, options.mel_opts.num_bins = 0, 24
+    options.frame_opts.window_type = "hamming"
     for name, _, features in examples(next(out.glob("valid/*.tfrecord")), "features"):
         fbank = kaldi_native_fbank.OnlineFbank(options)
         fbank.accept_waveform(16000, soundfile.read(speech / name, dtype="int16")[0].tolist())

@@ -49,9 +49,10 @@ def add_flags(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--params",
+        default="xvector",
         metavar="FILE|NAME",
         help="the recipe whose front end sets the sample rate and the features "
-        "(default: 16 kHz, 80 fbank bins)",
+        "(default: xvector, with 16 kHz and 80 fbank bins)",
     )
     add_set_flag(parser)
     parser.add_argument(
@@ -143,7 +144,7 @@ def _prepare(flags: Namespace, out: Path) -> None:
     )
     print(prepare(corpus, out, settings, rejected))
 
-    train = ["tfspk-train", "--params", flags.params or "xvector"]
+    train = ["tfspk-train", "--params", flags.params]
     train += [word for change in flags.set for word in ("--set", change)]
     if (out / TRIALS).exists():
         train += ["--data", out / "train", "--valid", out / "valid", "--trials", out / TRIALS]
