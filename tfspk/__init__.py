@@ -1,3 +1,85 @@
-"""Train, measure and export speaker models with TensorFlow 2 and Keras 3."""
+"""Train, measure and export speaker models with TensorFlow 2 and Keras 3.
+
+The names here are the whole public API. TensorFlow is imported only once one of them needs it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from os import PathLike, fspath
+from typing import TYPE_CHECKING, Any, Literal
+
+from tfspk.base.errors import UserError
+
+if TYPE_CHECKING:
+    from tfspk.inference.model import Model
+    from tfspk.training.trainer import TrainedRun
 
 __version__ = "0.1.0"
+__all__ = ["UserError", "load", "train"]
+
+_Path = str | PathLike[str]
+
+
+def train(
+    params: _Path | Mapping[str, Any],
+    data: _Path | Sequence[_Path] | None = None,
+    *,
+    valid: _Path | None = None,
+    trials: _Path | None = None,
+    run: _Path | None = None,
+    overrides: Mapping[str, Any] | Sequence[str] = (),
+    replicas: int | None = None,
+    restart: bool = False,
+    init_from: _Path | None = None,
+    checkpoint: str | int | None = None,
+    weights: Sequence[float] | None = None,
+    same_names: Literal["merge", "separate"] | None = None,
+    allow_commands: bool = False,
+) -> TrainedRun:
+    """Trains or resumes a run, as `tfspk-train` does with the flags of the same names.
+
+    Args:
+        params: A recipe's name, a parameter file, or its content.
+        data: One corpus or several. None is the demo corpus.
+        overrides: As `--set`: `{"train.max_epochs": 3}` or `["train.max_epochs=3"]`.
+    """
+    from tfspk.base.terminal import show_logs
+    from tfspk.experiment.source import StoredModel
+    from tfspk.training.data import open_data
+    from tfspk.training.request import make_request
+    from tfspk.training.sources import DataSources
+
+    def text(path: _Path | None) -> str | None:
+        return None if path is None else fspath(path)
+
+    show_logs()
+    corpora = [
+        fspath(each) for each in ([data] if isinstance(data, str | PathLike) else data or ())
+    ]
+    sources = DataSources(corpora, text(valid), text(trials), weights, same_names, allow_commands)
+    start = None if init_from is None else StoredModel.open(fspath(init_from), checkpoint)
+    recipe = params if isinstance(params, Mapping) else fspath(params)
+    request = make_request(recipe, overrides, sources, text(run), start, replicas, restart)
+    opened = open_data(request.params, sources)
+
+    from tfspk.training import trainer
+
+    return trainer.train(request, opened)
+
+
+def load(model: _Path, *, checkpoint: str | int | None = None, node: str | None = None) -> Model:
+    """Opens a run or an export, to `embed` and `score` recordings.
+
+    Args:
+        checkpoint: Of a run: "best" (the default), "last", a step, "average" or "average:N".
+        node: The layer to take as the embedding, if not the recipe's `embedding.node`.
+    """
+    from tfspk.experiment.source import StoredModel
+
+    stored = StoredModel.open(fspath(model), checkpoint)
+
+    from tfspk.inference.extraction import Extractor
+    from tfspk.inference.model import Model
+
+    return Model(Extractor.open(stored, node))

@@ -1,6 +1,7 @@
 """What the commands share: the frame around `main`, and the flags that several of them take."""
 
 import os
+import signal
 import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Sequence
@@ -11,7 +12,6 @@ from tfspk.base.errors import UserError
 from tfspk.base.terminal import show_logs
 
 USER_ERROR = 2
-INTERRUPTED = 130
 
 
 def command(
@@ -46,9 +46,9 @@ def command(
                 raise
             print(f"{parser.prog}: {error}", file=sys.stderr)
             return USER_ERROR
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as stop:
             print(f"{parser.prog}: interrupted.", file=sys.stderr)
-            return INTERRUPTED
+            return 128 + getattr(stop, "number", signal.SIGINT)  # As a shell reports a signal.
 
     return main
 

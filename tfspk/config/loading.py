@@ -6,7 +6,8 @@ from typing import Any
 
 from tfspk.base.errors import UserError, did_you_mean
 from tfspk.config.documents import parse_yaml, read_document
-from tfspk.config.params import FORMAT_VERSION, Params
+from tfspk.config.originals import translate
+from tfspk.config.params import FORMAT_VERSION, NETWORK, Params
 from tfspk.config.schema import ParamError, parse, to_dict
 
 ParamsSource = str | Path | Mapping[str, Any] | Params | None
@@ -24,13 +25,19 @@ _DEMO_LIMITS = {
 }
 
 
-def load_params(source: ParamsSource, overrides: Overrides = (), demo: bool = False) -> Params:
+def load_params(
+    source: ParamsSource,
+    overrides: Overrides = (),
+    demo: bool = False,
+    start: Params | None = None,
+) -> Params:
     """Resolves and checks parameters.
 
     Args:
         source: A recipe's name, a JSON or YAML file, or the content of one. None is all defaults.
         overrides: "dotted.key=value" strings as for `--set`, or a table of dotted keys.
         demo: Shorten the run for the demo corpus.
+        start: The parameters of the model to start from, for `init.same_network`.
     """
     changes = _nest(overrides)
     if isinstance(source, str | Path):
@@ -39,6 +46,9 @@ def load_params(source: ParamsSource, overrides: Overrides = (), demo: bool = Fa
     else:
         given = to_dict(source) if source is not None else {}
         content, where = _resolve(given, Path("parameters"), ()), "parameters"
+    init = _merge(content, changes).get("init")
+    if start is not None and isinstance(init, Mapping) and init.get("same_network"):
+        content = _merge({name: to_dict(getattr(start, name)) for name in NETWORK}, content)
     if demo:
         content = _merge(content, _demo_budget(content))
     return params_from_dict(_merge(content, changes), f"{where} with --set" if changes else where)
@@ -76,7 +86,7 @@ def _find(name: str, beside: Path, other_than: Path | None = None) -> Path:
 
 def _resolve(content: dict[str, Any], path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     """`content` laid over the files that it extends."""
-    content = dict(content)
+    content = dict(translate(content, str(path)))
     version = content.pop("format_version", FORMAT_VERSION)
     if not isinstance(version, int) or version > FORMAT_VERSION:
         raise UserError(f"{path} has format_version {version!r}, which needs a newer tfspk.")

@@ -11,6 +11,8 @@ from tfspk.config.schema import Positive, Whole, require
 from tfspk.config.training import Init, Optimizer, Train
 
 FORMAT_VERSION = 1
+# The sections that decide which weights a model has, and what they mean.
+NETWORK = ("frontend", "features", "encoder", "pooling", "embedding", "low_rank")
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,11 @@ class Params:
         if not self.objective.compares_segments:
             return
         why = f"objective.type {self.objective.type} compares the segments of a batch"
+        least = self.objective.min_segments_per_speaker
         require(
-            2 <= group < batch,
+            least <= group < batch,
             "data.segments_per_speaker",
-            f"is {group}, but {why}, so it needs 2 or more segments of 2 or more speakers.",
+            f"is {group}, but {why}, so it needs {least} or more segments of 2 or more speakers.",
         )
         require(self.train.accumulate == 1, "train.accumulate", f"must be 1: {why}.")
         require(not self.augment.mixup_alpha, "augment.mixup_alpha", f"must be 0: {why}.")

@@ -66,7 +66,8 @@ class Train:
 
 @dataclass(frozen=True)
 class Init:
-    """Patterns of weight names for `--init-from`: substrings, or wildcards with * and ?."""
+    """How `--init-from` starts a run. Patterns are parts of weights' names, with * for anything."""
 
+    same_network: bool = False
     skip: tuple[str, ...] = ()
     freeze: tuple[str, ...] = ()

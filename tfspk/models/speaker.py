@@ -23,6 +23,8 @@ class SpeakerModel(keras.Model):
     their int32 lengths where the batch is padded. Returns every embedding node, `[batch, size]`.
     """
 
+    output_size: int  # Of the node that the objective reads; `build_model` sets it.
+
     def __init__(self, params: Params, **kwargs: Any) -> None:
         super().__init__(name="model", autocast=False, **kwargs)
         self.frontend = build_frontend(params.frontend)
@@ -79,7 +81,8 @@ def build_model(
     try:
         with context.using(ranks=ranks):
             model = SpeakerModel(params)
-            model(tf.zeros([1, max(params.encoder.min_frames, 16), width]))
+            nodes = model(tf.zeros([1, max(params.encoder.min_frames, 16), width]))
+            model.output_size = nodes["output"].shape[-1]
     finally:
         keras.config.set_dtype_policy(earlier_policy)
     factorable = [local_path(layer.path) for layer in layers_of(model) if hasattr(layer, "rank")]

@@ -4,15 +4,19 @@ Tensors are `[batch, frames, ...]`. `lengths` is int32 `[batch]`, or None when n
 which skips the masks. Padding may hold any finite value.
 """
 
+from typing import TypeAlias
+
 import tensorflow as tf
 
-Lengths = tf.Tensor | None
+Lengths: TypeAlias = tf.Tensor | None
 
 
 def frame_mask(frames: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
     """True on real frames; it broadcasts against `frames`."""
     mask = tf.sequence_mask(lengths, tf.shape(frames)[1])
-    return mask[(..., *[tf.newaxis] * (frames.shape.rank - 2))]
+    for _ in range(frames.shape.rank - 2):
+        mask = tf.expand_dims(mask, -1)
+    return mask
 
 
 def fill_padding(frames: tf.Tensor, lengths: Lengths, value: float = 0.0) -> tf.Tensor:

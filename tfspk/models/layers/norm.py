@@ -13,13 +13,14 @@ class BatchNorm(keras.layers.Layer):
     """Normalises the last axis of `[batch, channels]` or `[batch, frames, ..., channels]`.
 
     Unlike Keras's layer it can both leave out padding and synchronise replicas, and its momentum
-    can change during a run. Statistics are float32. Frozen (`trainable = False`), it uses its
-    stored statistics in training too.
+    can change during a run. Statistics are float32. A frozen layer is told to use its stored
+    statistics in training too.
     """
 
     def __init__(self, affine: bool = True, epsilon: float = 1e-5, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.affine, self.epsilon = affine, epsilon
+        self.uses_stored_statistics = False
 
     def build(self, inputs_shape: tuple[int | None, ...]) -> None:
         def vector(name: str, start: str, trainable: bool) -> keras.Variable:
@@ -38,7 +39,7 @@ class BatchNorm(keras.layers.Layer):
 
     def call(self, inputs: tf.Tensor, lengths: Lengths = None, training: bool = False) -> tf.Tensor:
         values = tf.cast(inputs, tf.float32)
-        if training and self.trainable:
+        if training and not self.uses_stored_statistics:
             mean = _batch_mean(values, lengths)
             # The variance's gradient through the mean is zero, so it need not be computed.
             variance = _batch_mean(tf.square(values - tf.stop_gradient(mean)), lengths)

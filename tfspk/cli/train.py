@@ -1,0 +1,105 @@
+"""Train a model, or resume the run that is already in the run folder.
+
+examples:
+  tfspk-train --params lstm
+  tfspk-train --params xvector --data speech/ --set train.max_minutes=60
+  tfspk-train --params adapt --init-from runs/xvector --data family/
+"""
+
+import json
+import logging
+import shlex
+from argparse import ArgumentParser, Namespace
+
+from tfspk.base.errors import UserError
+from tfspk.cli.command import (
+    add_allow_commands_flag,
+    add_checkpoint_flag,
+    add_mixing_flags,
+    add_set_flag,
+    command,
+)
+from tfspk.cli.process import start_tensorflow
+from tfspk.config import load_params, to_dict
+from tfspk.experiment.source import StoredModel
+from tfspk.training.request import make_request
+from tfspk.training.sources import DataSources
+
+log = logging.getLogger(__name__)
+
+
+def add_training_flags(parser: ArgumentParser) -> None:
+    """The flags that `sources_from` and `start_from` read, with the parameters' own."""
+    parser.add_argument(
+        "--params", required=True, metavar="FILE|NAME", help="a parameter file or a recipe's name"
+    )
+    add_set_flag(parser)
+    parser.add_argument(
+        "--data",
+        action="append",
+        default=[],
+        help="a folder of audio, a manifest, a Kaldi directory or a prepared folder; may repeat "
+        "(default: a demo corpus of synthesised voices)",
+    )
+    add_mixing_flags(parser)
+    add_allow_commands_flag(parser)
+    parser.add_argument("--valid", metavar="DATA", help="default: held out of --data")
+    parser.add_argument("--trials", metavar="FILE", help="the trials for the EER on --valid")
+    parser.add_argument("--init-from", metavar="MODEL", help="start from this run or export")
+    add_checkpoint_flag(parser)
+    parser.add_argument(
+        "--replicas",
+        type=int,
+        metavar="N",
+        help="GPUs to use, or logical CPUs if there is none (default: every GPU)",
+    )
+
+
+def sources_from(flags: Namespace) -> DataSources:
+    return DataSources(
+        flags.data, flags.valid, flags.trials, flags.weights, flags.same_names, flags.allow_commands
+    )
+
+
+def start_from(flags: Namespace) -> StoredModel | None:
+    if flags.checkpoint and not flags.init_from:
+        raise UserError("--checkpoint chooses among the checkpoints of --init-from. Give that too.")
+    return StoredModel.open(flags.init_from, flags.checkpoint) if flags.init_from else None
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    add_training_flags(parser)
+    parser.add_argument("--run", metavar="DIR", help="the run folder (default: runs/<recipe>)")
+    parser.add_argument(
+        "--restart", action="store_true", help="move an existing run aside and start afresh"
+    )
+    parser.add_argument(
+        "--dry-run", action="store_true", help="check the parameters, print them and exit"
+    )
+
+
+def run(flags: Namespace) -> None:
+    start = start_from(flags)
+    if flags.dry_run:
+        params = load_params(flags.params, flags.set, start=start.card.params if start else None)
+        print(json.dumps(to_dict(params), indent=2))
+        return
+    sources = sources_from(flags)
+    request = make_request(
+        flags.params, flags.set, sources, flags.run, start, flags.replicas, flags.restart
+    )
+
+    from tfspk.training.data import open_data
+
+    data = open_data(request.params, sources)
+    start_tensorflow(flags.verbose)
+
+    from tfspk.training.trainer import train
+
+    folder = shlex.quote(str(request.folder.path))
+    log.info("Watch it with: tensorboard --logdir %s", folder)
+    train(request, data)
+    log.info("Next: tfspk-export %s", folder)
+
+
+main = command("train", __doc__, add_flags, run)

@@ -1,0 +1,1 @@
+"""What a run stores: its folder, the description of its model, checkpoints and history."""

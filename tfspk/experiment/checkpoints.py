@@ -1,0 +1,149 @@
+"""A run's checkpoints: the last few, and apart from them the best and the last accepted.
+
+Each holds the weights, the optimizer and the trainer's state, so training can go on from any.
+"""
+
+import json
+import logging
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfspk.base.errors import UserError
+from tfspk.experiment.tensors import Arrays, DamagedCheckpoint, as_tree, assign, read_arrays
+
+log = logging.getLogger(__name__)
+
+Shelf = Literal["recent", "best", "accepted"]
+_FOLDERS: dict[Shelf, str] = {"recent": ".", "accepted": "accepted", "best": "best"}
+WEIGHTS = "weights/"
+
+
+class Checkpoints:
+    """Saves and restores a trainer."""
+
+    def __init__(
+        self,
+        folder: Path,
+        weights: Mapping[str, keras.Variable],
+        optimizer: keras.optimizers.Optimizer,
+        keep: int,
+    ) -> None:
+        self._folder = folder
+        self._variables = {WEIGHTS + name: weight for name, weight in weights.items()}
+        self._variables |= {f"optimizer/{each.name}": each for each in optimizer.variables}
+        with tf.device("CPU:0"):
+            self._state = tf.Variable("", trainable=False)
+        checkpoint = tf.train.Checkpoint(state=self._state, **as_tree(self._variables))
+        self._managers = {
+            shelf: tf.train.CheckpointManager(
+                checkpoint, str((folder / name).resolve()), keep if shelf == "recent" else 1
+            )
+            for shelf, name in _FOLDERS.items()
+        }
+
+    def save(self, shelf: Shelf, step: int, state: Mapping[str, Any]) -> None:
+        self._state.assign(json.dumps(state))
+        try:
+            self._managers[shelf].save(checkpoint_number=step)
+        except tf.errors.OpError as error:
+            self._clear_leftovers()
+            cause = error.message.rpartition("; ")[2].partition(" [Op")[0].strip()
+            raise UserError(
+                f"Cannot write a checkpoint in {self._folder}: {cause}. The earlier checkpoints "
+                "are whole. Put that right, then run the same command to resume."
+            ) from error
+
+    def restore_newest(self) -> dict[str, Any] | None:
+        """Restores the newest whole checkpoint and returns its state. None if there are none."""
+        self._clear_leftovers()
+        prefixes = [prefix for _, prefix in stored(self._folder)]
+        return self._restore_first(prefixes) if prefixes else None
+
+    def restore(self, step: int) -> None:
+        self._restore_first([prefix for at, prefix in stored(self._folder) if at == step])
+
+    def _restore_first(self, prefixes: list[Path]) -> dict[str, Any]:
+        prefix, arrays = _first_whole(prefixes, self._folder)
+        assign(self._variables, arrays, prefix)
+        return dict(json.loads(bytes(arrays["state"])))
+
+    def _clear_leftovers(self) -> None:
+        for unfinished in list(self._folder.rglob("ckpt-*_temp*")):
+            shutil.rmtree(unfinished, ignore_errors=True)
+
+
+def stored(folder: Path, shelf: Shelf | None = None) -> list[tuple[int, Path]]:
+    """The step and path prefix of each checkpoint, newest first."""
+    found = [
+        (int(step), index.with_suffix(""))
+        for name in ([_FOLDERS[shelf]] if shelf else _FOLDERS.values())
+        for index in (folder / name).glob("ckpt-*.index")
+        if (step := index.stem.removeprefix("ckpt-")).isdigit()
+    ]
+    return sorted(found, key=lambda each: -each[0])
+
+
+def read_weights(folder: Path, which: str | int | None = None) -> tuple[Arrays, str]:
+    """The weights of `best` (the default), `last`, a step or `average[:N]`, and their name."""
+    try:
+        return _read_weights(folder, str("best" if which is None else which))
+    except DamagedCheckpoint:  # A run that is still training may have just replaced it.
+        return _read_weights(folder, str("best" if which is None else which))
+
+
+def _read_weights(folder: Path, which: str) -> tuple[Arrays, str]:
+    everything = stored(folder)
+    if not everything:
+        raise UserError(f"{folder.parent} has no checkpoint yet. Let it train first.")
+    kind, _, count = which.partition(":")
+    if kind == "average" and (count or "0").isdecimal():
+        return _average(folder, int(count or 0))
+    if which == "best":
+        steps = [step for step, _ in stored(folder, "best")][:1]
+    elif which == "last":
+        steps = [step for step, _ in everything]
+    else:
+        steps = [int(which)] if which.isdecimal() else []
+    prefixes = [prefix for step, prefix in everything if step in steps]
+    if not prefixes:
+        kept = ", ".join(map(str, sorted({step for step, _ in everything})))
+        raise UserError(
+            f"{folder.parent} has no checkpoint '{which}'. "
+            f"Choose best, last, average, average:N or one of the steps kept: {kept}."
+        )
+    prefix, weights = _first_whole(prefixes, folder, WEIGHTS)
+    return weights, f"step {prefix.name.removeprefix('ckpt-')}"
+
+
+def _average(folder: Path, count: int) -> tuple[Arrays, str]:
+    trained = [(step, prefix) for step, prefix in stored(folder, "recent") if step > 0]
+    if max(count, 1) > len(trained):
+        raise UserError(
+            f"{folder.parent} keeps {len(trained)} trained checkpoints, too few to average "
+            f"{count or 'any'}. train.keep_checkpoints sets how many a run keeps."
+        )
+    chosen = trained[: count or None]
+    total: Arrays = {}
+    for _, prefix in chosen:
+        for name, value in read_arrays(prefix, WEIGHTS).items():
+            total[name] = total.get(name, 0) + value.astype(np.float64)
+    mean = {name: np.asarray(value / len(chosen), np.float32) for name, value in total.items()}
+    return mean, f"the average of steps {', '.join(str(step) for step, _ in reversed(chosen))}"
+
+
+def _first_whole(prefixes: list[Path], folder: Path, group: str = "") -> tuple[Path, Arrays]:
+    for prefix in prefixes:
+        try:
+            return prefix, read_arrays(prefix, group)
+        except DamagedCheckpoint as error:
+            log.warning("%s Falling back to the one before.", error)
+    raise DamagedCheckpoint(
+        f"The checkpoint needed from {folder} is missing or damaged. "
+        "Restore it from a copy, choose another with --checkpoint, or train anew with --restart."
+    )

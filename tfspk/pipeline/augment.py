@@ -1,0 +1,109 @@
+"""Chooses and applies each segment's augmentation, from the segment's own random key."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import tensorflow as tf
+
+from tfspk.config.data import Augment
+from tfspk.pipeline import effects
+
+Batch = dict[str, tf.Tensor]
+# Takes a key, the samples wanted and the segment's label, and gives a waveform.
+SoundOp = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
+
+_WAVEFORM, _ROOM, _ADDED, _TIME_MASKS, _FREQUENCY_MASKS, _MIXUP, _MIXUP_OTHER = range(1, 8)
+
+
+def augment_waveform(
+    waveform: tf.Tensor,
+    key: tf.Tensor,
+    label: tf.Tensor,
+    options: Augment,
+    sounds: Mapping[str, SoundOp],
+    sample_rate: int,
+) -> tf.Tensor:
+    """In the order of a real recording: the room, other sounds, the line, the gain."""
+    room, added, snr, line, gain = tf.unstack(_uniform(key, _WAVEFORM, [5]))
+    samples = tf.size(waveform)
+
+    def in_a_room(dry: tf.Tensor) -> tf.Tensor:
+        return effects.reverberate(dry, sounds["rooms"](_stream(key, _ROOM), samples, label))
+
+    def with_sound(kind: str, clean: tf.Tensor) -> tf.Tensor:
+        sound = sounds[kind](_stream(key, _ADDED), samples, label)
+        return effects.add_at_snr(clean, sound, _between(getattr(options, f"{kind}_snr"), snr))
+
+    waveform = _sometimes(in_a_room, waveform, room, options.chance("rooms"))
+    for kind in ("noise", "music", "babble"):
+        waveform = _sometimes(partial(with_sound, kind), waveform, added, options.chance(kind))
+        added -= options.chance(kind)  # One draw for all three, so a segment gets at most one.
+    on_the_phone = partial(effects.telephone, sample_rate=sample_rate)
+    waveform = _sometimes(on_the_phone, waveform, line, options.telephone_probability)
+    return waveform * 10 ** (_between(options.gain_db, gain) / 20)
+
+
+def spec_augment(keys: tf.Tensor, frames: tf.Tensor, width: int, options: Augment) -> Batch:
+    """SpecAugment's masks: 1 on the frames and bins to keep, 0 on the rest.
+
+    The features do not exist until the model's front end has run, so the step applies them.
+    """
+
+    def kept(stream: int, size: tf.Tensor | int, masks: int, widest: int) -> tf.Tensor:
+        draws = tf.map_fn(
+            lambda key: _uniform(key, stream, [masks, 2]), keys, fn_output_signature=tf.float32
+        )
+        room = tf.cast(size, tf.float32)
+        widths = tf.floor(draws[..., :1] * (tf.minimum(float(widest), room) + 1))
+        starts = tf.floor(draws[..., 1:] * (room - widths + 1))
+        hidden = (starts <= tf.range(room)) & (tf.range(room) < starts + widths)
+        return tf.cast(~tf.reduce_any(hidden, axis=1), tf.float32)
+
+    return {
+        "kept_frames": kept(_TIME_MASKS, frames, options.time_masks, options.time_mask_frames),
+        "kept_bins": kept(
+            _FREQUENCY_MASKS, width, options.frequency_masks, options.frequency_mask_bins
+        ),
+    }
+
+
+def mix_up(batch: Batch, alpha: float, group: int) -> Batch:
+    """Blends each segment with one of the next speaker's group, and keeps both labels."""
+
+    def beta(key: tf.Tensor) -> tf.Tensor:
+        own, other = (
+            tf.random.stateless_gamma([], _stream(key, stream), alpha, dtype=tf.float64)
+            for stream in (_MIXUP, _MIXUP_OTHER)
+        )
+        return tf.cast(tf.maximum(own, other) / (own + other), tf.float32)
+
+    inputs, shares = batch["inputs"], tf.map_fn(beta, batch["keys"], fn_output_signature=tf.float32)
+    weights = tf.reshape(shares, [-1] + [1] * (inputs.shape.rank - 1))
+    mixed = batch | {
+        "inputs": weights * inputs + (1 - weights) * tf.roll(inputs, -group, axis=0),
+        "other_labels": tf.roll(batch["labels"], -group, axis=0),
+        "own_share": shares,
+    }
+    if "lengths" in batch:
+        mixed["lengths"] = tf.maximum(batch["lengths"], tf.roll(batch["lengths"], -group, axis=0))
+    return mixed
+
+
+def _sometimes(
+    effect: Callable[[tf.Tensor], tf.Tensor], waveform: tf.Tensor, draw: tf.Tensor, chance: float
+) -> tf.Tensor:
+    if not chance:
+        return waveform
+    return tf.cond((draw >= 0) & (draw < chance), lambda: effect(waveform), lambda: waveform)
+
+
+def _stream(key: tf.Tensor, stream: int) -> tf.Tensor:
+    return tf.bitwise.bitwise_xor(key, tf.constant([0, stream], tf.int64))
+
+
+def _uniform(key: tf.Tensor, stream: int, shape: list[int]) -> tf.Tensor:
+    return tf.random.stateless_uniform(shape, _stream(key, stream))
+
+
+def _between(bounds: tuple[float, float], share: tf.Tensor) -> tf.Tensor:
+    return bounds[0] + share * (bounds[1] - bounds[0])

@@ -1,0 +1,64 @@
+"""Reads the crops that a plan asks for."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.config import Params
+from tfspk.corpus import Audio, Corpus
+from tfspk.pipeline.sampler import Plan
+
+
+class Crops(NamedTuple):
+    """`inputs` is `[batch, samples]` or `[batch, frames, width]`, zero past `lengths`.
+
+    Crops that will be sped up are longer, so that all fit in `size` afterwards.
+    """
+
+    inputs: NDArray[np.float32]
+    lengths: NDArray[np.int32]
+    labels: NDArray[np.int32]
+    speeds: NDArray[np.int32]
+    size: np.int32
+
+
+def size_of(frames: int, corpus: Corpus, params: Params) -> int:
+    """A length in frames, in the corpus's own unit: samples of audio, or frames of features."""
+    return params.frontend.samples_for(frames) if isinstance(corpus.content, Audio) else frames
+
+
+def read_crop(corpus: Corpus, row: int, place: float, size: int, least: int) -> NDArray[np.float32]:
+    """Up to `size` of an utterance from `place` (0 up to 1), repeated if it is under `least`."""
+    spare = max(0, int(corpus.lengths[row]) - size)
+    crop = corpus.read(row, int(place * (spare + 1)), size)
+    return np.resize(crop, (least, *crop.shape[1:])) if len(crop) < least else crop
+
+
+def pad_together(crops: list[NDArray[np.float32]]) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+    lengths = np.array([len(crop) for crop in crops], np.int32)
+    padded = np.zeros((len(crops), lengths.max(), *crops[0].shape[1:]), np.float32)
+    for target, crop in zip(padded, crops, strict=True):
+        target[: len(crop)] = crop
+    return padded, lengths
+
+
+def read_crops(corpus: Corpus, params: Params, plan: Plan) -> Crops:
+    speeds = np.array(params.augment.class_speeds)[plan.speeds]
+    size = size_of(plan.frames, corpus, params)
+    shortest = size_of(params.encoder.min_frames, corpus, params)
+    if params.data.whole_utterances:
+        size = _bucket(max(shortest, (corpus.lengths[plan.rows] / speeds).max()))
+    least = shortest if params.data.padded else size
+    crops = [
+        read_crop(corpus, row, place, math.ceil(size * speed), math.ceil(least * speed))
+        for row, place, speed in zip(plan.rows, plan.places, speeds, strict=True)
+    ]
+    labels = corpus.labels[plan.rows] + plan.speeds * np.int32(len(corpus.label_names))
+    return Crops(*pad_together(crops), labels, plan.speeds, np.int32(size))
+
+
+def _bucket(length: float) -> int:
+    """The next of a few lengths, a factor of root two apart: XLA compiles once for each."""
+    return math.ceil(2 ** (math.ceil(2 * math.log2(length)) / 2))

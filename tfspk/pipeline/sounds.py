@@ -1,0 +1,149 @@
+"""The noise, music, babble and rooms that augmentation draws on: the user's, or generated."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.base.errors import UserError
+from tfspk.config.data import Augment
+from tfspk.corpus import Corpus, open_sounds
+from tfspk.pipeline.crops import read_crop
+
+Waveform = NDArray[np.float32]
+# Takes a generator, the samples wanted and the segment's speaker.
+Sounds = Callable[[np.random.Generator, int, int], Waveform]
+
+MAX_ROOM_SECONDS = 1.5
+_MAX_CACHED_BYTES = 128 * 2**20
+_GENERATED, _GENERATED_SECONDS = 64, 4
+_TRIES = 8
+
+
+def open_augmentation_sounds(options: Augment, corpus: Corpus, rate: int) -> dict[str, Sounds]:
+    """A source for each kind of sound that has a chance of being used."""
+    sources = {}
+    for kind in ("noise", "music", "babble", "rooms"):
+        if not options.chance(kind):
+            continue
+        folder = _open_folder(kind, getattr(options, kind), rate)
+        if kind == "babble":
+            sources[kind] = _babble(folder or corpus, options.babble_voices, own=folder is None)
+        elif folder is None:
+            sources[kind] = _generated(kind, rate)
+        else:
+            sources[kind] = _responses(folder, rate) if kind == "rooms" else _recordings(folder)
+    return sources
+
+
+def _open_folder(kind: str, name: str | None, rate: int) -> Corpus | None:
+    if name is None:
+        return None
+    try:
+        sounds = open_sounds(Path(name).expanduser(), rate)
+    except UserError as error:
+        raise UserError(f"augment.{kind}: {error}") from error
+    small = 4 * sounds.lengths.sum() <= _MAX_CACHED_BYTES
+    return (
+        replace(sounds, reader=_DecodedOnce(sounds), items=np.arange(len(sounds)))
+        if small
+        else sounds
+    )
+
+
+class _DecodedOnce:
+    def __init__(self, sounds: Corpus) -> None:
+        self._whole = cache(sounds.read)
+
+    def read(self, item: int, start: int, count: int) -> Waveform:
+        return self._whole(item)[start : start + count]
+
+
+def _recordings(sounds: Corpus) -> Sounds:
+    def draw(random: np.random.Generator, samples: int, speaker: int) -> Waveform:
+        for _ in range(_TRIES):  # Clips are often padded with silence.
+            row = int(random.integers(len(sounds)))
+            crop = read_crop(sounds, row, random.random(), samples, samples)
+            if crop.any():
+                break
+        return crop
+
+    return draw
+
+
+def _responses(rooms: Corpus, rate: int) -> Sounds:
+    def draw(random: np.random.Generator, samples: int, speaker: int) -> Waveform:
+        row = int(random.integers(len(rooms)))
+        response = rooms.read(row)
+        if not response.any():
+            raise UserError(f"augment.rooms: {rooms.origin(row).path} is silent. Remove it.")
+        start = max(0, int(np.abs(response).argmax()) - rate // 100)
+        return response[start : start + round(MAX_ROOM_SECONDS * rate)]
+
+    return draw
+
+
+def _babble(speech: Corpus, voices: tuple[int, int], own: bool) -> Sounds:
+    def draw(random: np.random.Generator, samples: int, speaker: int) -> Waveform:
+        count = int(random.integers(voices[0], voices[1] + 1))
+        rows = random.integers(len(speech), size=count * _TRIES)
+        if own:  # Other people only, or the babble would help to name the speaker.
+            rows = rows[speech.labels[rows] != speaker % len(speech.label_names)]
+        babble = np.zeros(samples, np.float32)
+        for row in rows[:count]:
+            voice = read_crop(speech, row, random.random(), samples, samples)
+            babble += voice / (voice.std() + 1e-6)
+        return babble
+
+    return draw
+
+
+def _generated(kind: str, rate: int) -> Sounds:
+    make = {"noise": _coloured_noise, "music": _chords, "rooms": _simulated_room}[kind]
+    made = cache(lambda number: make(np.random.default_rng(number), rate).astype(np.float32))
+
+    def draw(random: np.random.Generator, samples: int, speaker: int) -> Waveform:
+        sound = made(int(random.integers(_GENERATED)))
+        if kind == "rooms":
+            return sound
+        return np.resize(np.roll(sound, random.integers(len(sound))), samples)
+
+    return draw
+
+
+def _coloured_noise(random: np.random.Generator, rate: int) -> NDArray:
+    """From brown to blue, with a loudness that swells and fades."""
+    size = _GENERATED_SECONDS * rate
+    frequencies = np.maximum(np.fft.rfftfreq(size, 1 / rate), 100)
+    spectrum = np.fft.rfft(random.normal(size=size)) * frequencies ** random.uniform(-1, 0.25)
+    swell = np.sin(2 * np.pi * random.integers(1, 16) * np.arange(size) / size)
+    return np.fft.irfft(spectrum, size) * (1 + random.random() * swell)
+
+
+def _chords(random: np.random.Generator, rate: int) -> NDArray:
+    """Triads of decaying, harmonic notes."""
+    beats = int(random.integers(8, 24))
+    time = np.arange(_GENERATED_SECONDS * rate // beats) / rate
+    harmonics = np.arange(1, 7)
+    loudness = np.tile(harmonics ** -random.uniform(0.5, 2), 3)
+    chords = []
+    for root in random.integers(-20, 8, size=beats):
+        semitones = root + np.array([0, random.integers(3, 5), 7])
+        partials = np.outer(440 * 2 ** (semitones / 12), harmonics).ravel()
+        tones = (loudness * (partials < rate / 2)) @ np.sin(2 * np.pi * np.outer(partials, time))
+        chords.append(tones * np.exp(-time * random.uniform(2, 10)))
+    return np.concatenate(chords)
+
+
+def _simulated_room(random: np.random.Generator, rate: int) -> NDArray:
+    """The direct sound, then a diffuse tail that falls by 60 dB in 0.2 to 0.8 s (Polack's model)."""
+    decay_seconds = random.uniform(0.2, 0.8)
+    time = np.arange(round(decay_seconds * rate)) / rate
+    tail = random.normal(size=len(time)) * 10 ** (-3 * time / decay_seconds)
+    tail[time < random.uniform(0.002, 0.02)] = 0
+    response = tail / np.linalg.norm(tail) * 10 ** (-random.uniform(-3, 12) / 20)
+    response[0] = 1
+    return response

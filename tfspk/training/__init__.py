@@ -1,0 +1,1 @@
+"""The trainer: a plain Python loop around a compiled, distributed step."""

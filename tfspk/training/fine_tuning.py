@@ -1,0 +1,116 @@
+"""Starts a run from another model's weights, and freezes some of them."""
+
+import logging
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from tfspk.base.errors import UserError, some_of
+from tfspk.config import Params
+from tfspk.experiment.card import Card
+from tfspk.experiment.changes import changed_keys
+from tfspk.experiment.tensors import Arrays
+from tfspk.models.layers import BatchNorm
+from tfspk.models.low_rank import factor_kernels, rank_for_share
+from tfspk.models.weights import layers_of, local_path
+from tfspk.training.learner import Learner
+
+log = logging.getLogger(__name__)
+
+_CLASS_WEIGHTS = "objective/class_"
+
+
+def with_whole_ranks(params: Params, weights: Arrays | None) -> Params:
+    """Turns each share in `low_rank` into the rank that keeps that share of a trained layer."""
+    ranks = dict(params.low_rank)
+    for layer, rank in ranks.items():
+        if rank < 1 and (weights is None or f"{layer}/kernel" not in weights):
+            raise UserError(
+                f"low_rank.{layer} is a share of a trained layer's singular values, so it needs "
+                "--init-from a model that has that layer whole. Or give a rank, such as 64."
+            )
+        if rank < 1 and weights is not None:
+            ranks[layer] = float(rank_for_share(weights[f"{layer}/kernel"], rank))
+    return replace(params, low_rank=ranks)
+
+
+def load_weights(learner: Learner, card: Card, old: Card, weights: Arrays, source: str) -> None:
+    """Loads what fits and is not skipped, and reports what became of each weight."""
+    params = card.params
+    skipped = matching(params.init.skip, learner.weights, "init.skip")
+    weights = factor_kernels(weights, {layer: int(rank) for layer, rank in params.low_rank.items()})
+    same_classes = _same_classes(card, old)
+    fates: dict[str, list[str]] = {}
+    for name, variable in learner.weights.items():
+        value = weights.get(name)
+        if value is not None and same_classes and name.startswith(_CLASS_WEIGHTS):
+            value = value[..., : card.classes]
+        if name in skipped:
+            fate = "skipped by init.skip"
+        elif name.startswith(_CLASS_WEIGHTS) and not same_classes:
+            fate = "new, for other speakers"
+        elif value is None:
+            fate = "new, not in the model"
+        elif np.shape(value) != tuple(variable.shape):
+            fate = "new, of another shape"
+        else:
+            fate = "loaded"
+            variable.assign(value)
+        fates.setdefault(fate, []).append(name)
+    if not any(name.startswith("encoder/") for name in fates.get("loaded", [])):
+        raise UserError(
+            f"No encoder weight of {source} fits this recipe. Use the recipe that it was trained "
+            "with, or --set init.same_network=true in one that names no network."
+        )
+    if unused := [name for name in weights if name not in learner.weights]:
+        fates["left behind"] = unused
+    log.info("Starting from %s:", source)
+    for fate, names in fates.items():
+        _report(fate, names)
+    heard = ("frontend.", "features.")
+    if differing := [key for key in changed_keys(old.params, params) if key.startswith(heard)]:
+        log.warning("The model was trained on other features: %s changed.", some_of(differing))
+
+
+def freeze(learner: Learner, params: Params) -> set[str]:
+    """The names of the weights that stay as they are. Frozen normalisation uses its statistics."""
+    frozen = matching(params.init.freeze, learner.weights, "init.freeze")
+    if all(name in frozen for name, weight in learner.weights.items() if weight.trainable):
+        raise UserError("init.freeze matches every weight, which leaves nothing to train.")
+    for layer in layers_of(learner.model):
+        if isinstance(layer, BatchNorm) and local_path(layer.moving_mean.path) in frozen:
+            layer.uses_stored_statistics = True
+    if frozen:
+        _report("frozen", [name for name in learner.weights if name in frozen])
+    return frozen
+
+
+def matching(patterns: Iterable[str], names: Collection[str], key: str) -> set[str]:
+    found: set[str] = set()
+    for pattern in patterns:
+        expression = ".*".join(map(re.escape, pattern.split("*")))
+        matches = {name for name in names if re.search(expression, name)}
+        if not matches:
+            raise UserError(
+                f"{key} has the pattern '{pattern}', which matches no weight. The names start "
+                f"with {some_of(_groups(names), 12)}; tfspk-inspect --weights lists them."
+            )
+        found |= matches
+    return found
+
+
+def _same_classes(card: Card, old: Card) -> bool:
+    """Whether the new classes are the first of the old ones."""
+    speeds, old_speeds = card.params.augment.class_speeds, old.params.augment.class_speeds
+    return card.labels == old.labels and speeds == old_speeds[: len(speeds)]
+
+
+def _report(fate: str, names: list[str]) -> None:
+    log.info("  %4d weights %s: %s", len(names), fate, some_of(_groups(names), 6))
+    log.debug("\n".join(f"         {name}" for name in names))
+
+
+def _groups(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys("/".join(name.split("/")[:2]) for name in names))

@@ -1,0 +1,137 @@
+"""The outer loop: steps, validation, the schedule's verdict, checkpoints. It knows no network."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfspk.base.errors import UserError
+from tfspk.config import Params
+from tfspk.experiment.checkpoints import Checkpoints, Shelf
+from tfspk.experiment.run import RunFolder
+from tfspk.training.budget import Budget
+from tfspk.training.schedule import Schedule
+from tfspk.training.signals import Interrupted, StopRequest
+from tfspk.training.state import EpochTotals, Figures, TrainerState
+from tfspk.training.step import Settings, StepResult
+from tfspk.training.watching import Watcher
+
+log = logging.getLogger(__name__)
+
+MOST_SKIPPED_IN_A_ROW = 25  # Enough for float16's loss scale to fall all the way to 1.
+
+
+@dataclass
+class Loop:
+    params: Params
+    budget: Budget
+    schedule: Schedule
+    step: Callable[[Settings], StepResult]
+    validate: Callable[[], Figures]
+    checkpoints: Checkpoints
+    folder: RunFolder
+    watcher: Watcher
+    state: TrainerState
+    _ticked: float = field(default_factory=time.monotonic)
+    _saved: float = field(default_factory=time.monotonic)
+
+    def run(self, stop: StopRequest) -> None:
+        while not self.budget.ending(self.state):
+            if self.budget.epoch_is_over(self.state):
+                self._finish_epoch()
+            elif stop.number is not None:
+                self._save("recent")
+                log.info("Saved at step %d. The same command resumes.", self.state.step)
+                raise Interrupted(stop.number)
+            else:
+                self._take_step()
+
+    def _take_step(self) -> None:
+        state, train = self.state, self.params.train
+        share = self.budget.share(state)
+        rate = self.schedule.rate(state.schedule, state.epochs, share, 1 / self.budget.steps)
+        scale = state.loss_scale.value if train.precision == "float16" else 1.0
+        momentum = self.schedule.norm_momentum(share)
+        result = self.step(Settings(state.step, share, rate, momentum, scale))
+        seconds = self._tick()
+        state.step += 1
+        state.epoch.steps += 1
+        state.epoch.seconds += seconds
+        state.epoch.learning_rate = rate
+        self._count(result)
+        self.watcher.step(state, result, seconds, self.budget.share(state))
+        by_steps = train.checkpoint_steps and state.step % train.checkpoint_steps == 0
+        by_time = time.monotonic() - self._saved >= 60 * (train.checkpoint_minutes or math.inf)
+        if (by_steps or by_time) and not self.budget.epoch_is_over(state):
+            self._save("recent")
+
+    def _count(self, result: StepResult) -> None:
+        state = self.state
+        if self.params.train.precision == "float16":
+            state.loss_scale.record(result.applied)
+        state.skipped_in_a_row = 0 if result.applied else state.skipped_in_a_row + 1
+        state.epoch.skipped += not result.applied
+        state.epoch.loss += result.figures["loss"] if result.applied else 0.0
+        if state.skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW:
+            raise UserError(
+                f"The loss or its gradient was not finite for {state.skipped_in_a_row} steps in a "
+                f"row, up to step {state.step}. None of them reached the weights or a checkpoint. "
+                "Lower optimizer.learning_rate, set optimizer.clip_norm or schedule.warmup, "
+                "or check the data with tfspk-prepare."
+            )
+
+    def _finish_epoch(self) -> None:
+        state, totals = self.state, self.state.epoch
+        self.watcher.end_of_steps(state)
+        figures = self.validate()
+        state.validation_seconds = self._tick()
+        applied = totals.steps - totals.skipped
+        train_loss = totals.loss / applied if applied else None
+        # With nothing to validate on, the training loss is the only guide that there is.
+        loss = train_loss if state.baseline["valid_loss"] is None else figures["valid_loss"]
+        state.schedule, accepted = self.schedule.review(
+            state.schedule, state.epochs + 1, math.inf if loss is None else loss
+        )
+        line: dict[str, Any] = {
+            "epoch": state.epochs + 1,
+            "step": state.step,
+            "learning_rate": totals.learning_rate,
+            "train_loss": train_loss,
+            **figures,
+            "accepted": accepted,
+            "segments_per_second": totals.steps * self.params.train.batch_size / totals.seconds,
+            "skipped_steps": totals.skipped,
+        }
+        state.history.append(line)
+        state.epoch = EpochTotals()
+        # Every checkpoint of this step holds the same state, so a kill between them does no harm.
+        if accepted:
+            state.accepted_step = state.step
+            if self._is_best(figures):
+                state.best_step, state.best_figures = state.step, figures
+                self._save("best")
+            self._save("accepted")
+        else:
+            self.checkpoints.restore(state.accepted_step)
+        self._save("recent")
+        self.folder.write_history(state.history)
+        self.watcher.epoch(line)
+
+    def _is_best(self, figures: Figures) -> bool:
+        name = self.params.train.select_by
+        new, best = figures.get(name), self.state.best_figures.get(name)
+        if best is None or new is None:
+            return best is None
+        return new >= best if name == "valid_accuracy" else new <= best
+
+    def _save(self, shelf: Shelf) -> None:
+        self.checkpoints.save(shelf, self.state.step, self.state.to_json())
+        self._saved = time.monotonic()
+
+    def _tick(self) -> float:
+        """Seconds since the last tick, which are added to the run's clock."""
+        earlier, self._ticked = self._ticked, time.monotonic()
+        self.state.seconds += self._ticked - earlier
+        return self._ticked - earlier

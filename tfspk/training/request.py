@@ -1,0 +1,75 @@
+"""What the user asked to train, checked as far as it can be without data or TensorFlow."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tfspk.base.errors import UserError
+from tfspk.config import Params, ParamsSource, load_params, recipe_name
+from tfspk.config.loading import Overrides
+from tfspk.experiment.card import Card
+from tfspk.experiment.changes import require_same_network
+from tfspk.experiment.run import RunFolder
+from tfspk.experiment.source import StoredModel
+from tfspk.training.sources import DataSources
+
+
+@dataclass(frozen=True)
+class Request:
+    """Attributes:
+    earlier: The card of the run to resume, if there is one.
+    start: The model whose weights a new run starts from.
+    """
+
+    params: Params
+    sources: DataSources
+    folder: RunFolder
+    earlier: Card | None
+    start: StoredModel | None
+    replicas: int | None
+    restart: bool
+
+
+def make_request(
+    recipe: ParamsSource,
+    overrides: Overrides,
+    sources: DataSources,
+    run: str | Path | None = None,
+    init_from: StoredModel | None = None,
+    replicas: int | None = None,
+    restart: bool = False,
+) -> Request:
+    demo = not sources.data
+    folder = RunFolder(run or Path("runs") / (recipe_name(recipe) + "-demo" * demo))
+    folder.require_usable()
+    earlier = Card.read(folder.path) if folder.has_checkpoints() and not restart else None
+    network = earlier or (init_from and init_from.card)
+    params = load_params(recipe, overrides, demo, network.params if network else None)
+    if earlier is not None:
+        params = _with_ranks_of(earlier.params, params)
+        require_same_network(earlier.params, params, folder.path)
+    elif init_from is None and (params.init.same_network or params.init.skip or params.init.freeze):
+        raise UserError("These parameters fine-tune a model (see `init`). Add --init-from MODEL.")
+    if replicas is not None:
+        require_even_shares(params, replicas)
+    return Request(params, sources, folder, earlier, init_from, replicas, restart)
+
+
+def require_even_shares(params: Params, replicas: int) -> None:
+    train = params.train
+    if replicas < 1:
+        raise UserError(f"--replicas is {replicas}, but must be 1 or more.")
+    if train.batch_size % (replicas * train.accumulate):
+        parts = f" in {train.accumulate} parts each" if train.accumulate > 1 else ""
+        raise UserError(
+            f"train.batch_size is {train.batch_size}, which {replicas} replicas cannot share "
+            f"evenly{parts}. Make it a multiple of {replicas * train.accumulate}."
+        )
+
+
+def _with_ranks_of(earlier: Params, params: Params) -> Params:
+    """A share in `low_rank` became a rank when the run began."""
+    ranks = {
+        layer: earlier.low_rank.get(layer, rank) if rank < 1 else rank
+        for layer, rank in params.low_rank.items()
+    }
+    return replace(params, low_rank=ranks)

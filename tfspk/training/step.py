@@ -1,0 +1,200 @@
+"""One training step on all replicas: gradients, all-reduce, clipping, then the update."""
+
+import math
+import time
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from tfspk.base.errors import UserError
+from tfspk.config import Params
+from tfspk.models.layers import context
+from tfspk.objectives import Progress
+from tfspk.pipeline.augment import Batch
+from tfspk.pipeline.batches import TrainingBatches
+from tfspk.training.learner import Learner, Scalars
+from tfspk.training.optimizers import build_optimizer, l2_scales
+
+
+class Settings(NamedTuple):
+    """What changes from step to step."""
+
+    step: Any
+    share: Any
+    learning_rate: Any
+    norm_momentum: Any
+    loss_scale: Any = 1.0
+
+
+class Pass(NamedTuple):
+    """What a forward and backward pass found. Nothing has been changed yet.
+
+    `assignments` are the values that layers want stored, such as normalisation statistics.
+    """
+
+    gradients: dict[str, tf.Tensor]
+    assignments: dict[str, tf.Tensor]
+    terms: Scalars
+    figures: Scalars
+
+
+@dataclass(frozen=True)
+class StepResult:
+    """`figures` holds `loss`, `loss/<term>`, `gradient_norm` and the learner's own."""
+
+    figures: dict[str, float]
+    applied: bool
+    seconds_waiting: float
+
+
+class TrainStep:
+    """Call `start_at` once, then the object itself for each step."""
+
+    def __init__(
+        self,
+        params: Params,
+        learner: Learner,
+        batches: TrainingBatches,
+        strategy: tf.distribute.Strategy,
+        frozen: Collection[str] = (),
+    ) -> None:
+        self._params, self._learner, self._batches = params, learner, batches
+        self._strategy, self._replicas = strategy, strategy.num_replicas_in_sync
+        self._free = {name: each for name, each in learner.weights.items() if name not in frozen}
+        self._trained = {name: each for name, each in self._free.items() if each.trainable}
+        self._l2_scales = l2_scales(params.optimizer, self._trained)
+        self._synchronize = params.train.synchronize_norm and self._replicas > 1
+        with strategy.scope():
+            self.optimizer = build_optimizer(params.optimizer, list(self._trained.values()))
+        self._backward = self._losses_and_gradients
+        if self._uses_xla():
+            self._backward = tf.function(self._backward, jit_compile=True, autograph=False)
+        self._add = self._on_replicas(lambda *two: tf.nest.map_structure(tf.add, *two))
+        self._reduce = self._on_replicas(self._reduce_and_clip)
+        self._update = tf.function(self._apply, autograph=False)
+
+    def start_at(self, step: int) -> None:
+        train = self._params.train
+        share = train.batch_size // (train.accumulate * self._replicas)
+        # Prefetching to a CPU gains nothing, and makes TensorFlow reset the allocator's settings.
+        options = tf.distribute.InputOptions(experimental_fetch_to_device=context.gpu_kernels())
+        dataset = self._strategy.distribute_datasets_from_function(
+            lambda _: self._batches.dataset(step).rebatch(share, drop_remainder=True), options
+        )
+        self._shares: Iterator[Batch] = iter(dataset)
+        # The signature leaves the time axis open, so a new crop length does not trace again.
+        self._pass = self._on_replicas(self._one_pass, [dataset.element_spec, _SETTINGS])
+
+    def __call__(self, settings: Settings) -> StepResult:
+        settings = tf.nest.map_structure(
+            lambda value, spec: tf.constant(value, spec.dtype), settings, _SETTINGS
+        )
+        waited, total = 0.0, None
+        try:
+            for _ in range(self._params.train.accumulate):
+                asked = time.perf_counter()
+                with self._batches.own_errors():
+                    batch = next(self._shares)
+                waited += time.perf_counter() - asked
+                found = self._pass(batch, settings)
+                total = found if total is None else self._add(total, found)
+            gradients, assignments, scalars = self._reduce(total, settings)
+        except (tf.errors.ResourceExhaustedError, MemoryError) as error:
+            raise UserError(
+                f"Out of memory with train.batch_size {self._params.train.batch_size}. Lower it, "
+                "or keep it and raise train.accumulate to work through each batch in parts."
+            ) from error
+        figures = {name: float(self._first(value)) for name, value in scalars.items()}
+        # The check is made here because an optimizer cannot run inside tf.cond on two replicas.
+        finite = all(map(math.isfinite, [figures.pop("assigned"), *figures.values()]))
+        if finite:
+            self._update(gradients, assignments, settings.learning_rate)
+        return StepResult(figures, finite, waited)
+
+    def _one_pass(self, batch: Batch, settings: Settings) -> Pass:
+        with context.using(keys=batch["keys"]):
+            batch = self._learner.prepare(batch)
+        return self._backward(batch, settings)
+
+    def _losses_and_gradients(self, batch: Batch, settings: Settings) -> Pass:
+        trained = {name: weight.value for name, weight in self._trained.items()}
+        surroundings = context.using(
+            keys=batch["keys"],
+            step=settings.step,
+            norm_momentum=settings.norm_momentum,
+            synchronize_norm=self._synchronize,
+        )
+        progress = Progress(tf.cast(settings.step, tf.float32), settings.share)
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(trained)
+            with surroundings, keras.StatelessScope(collect_losses=True) as scope:
+                terms, figures = self._learner.losses(batch, progress)
+            if scope.losses:
+                terms["penalty"] = tf.add_n(scope.losses)
+            scaled = tf.add_n(list(terms.values())) * settings.loss_scale
+        gradients = tape.gradient(scaled, trained, unconnected_gradients="zero")
+        assigned = {name: scope.get_current_value(weight) for name, weight in self._free.items()}
+        return Pass(
+            {name: tf.convert_to_tensor(gradient) for name, gradient in gradients.items()},
+            {name: value for name, value in assigned.items() if value is not None},
+            terms,
+            figures,
+        )
+
+    def _reduce_and_clip(self, total: Pass, settings: Settings) -> tuple[Any, Any, Scalars]:
+        """Clipping follows the all-reduce, so the number of replicas does not change it."""
+        flat = tf.nest.flatten(total)
+        if self._replicas > 1:
+            flat = tf.distribute.get_replica_context().all_reduce("sum", flat)
+        if (parts := self._replicas * self._params.train.accumulate) > 1:
+            flat = [value / parts for value in flat]
+        gradients, assignments, terms, figures = tf.nest.pack_sequence_as(total, flat)
+        if self._params.train.precision == "float16":
+            gradients = {name: each / settings.loss_scale for name, each in gradients.items()}
+        for name, scale in self._l2_scales.items():
+            weight = self._trained[name].value
+            gradients[name] += scale * weight
+            terms["l2"] = terms.get("l2", 0.0) + scale * tf.nn.l2_loss(weight)
+        ordered = [gradients[name] for name in self._trained]
+        norm = tf.linalg.global_norm(ordered)
+        if self._params.optimizer.clip_norm is not None:
+            ordered, _ = tf.clip_by_global_norm(ordered, self._params.optimizer.clip_norm, norm)
+        scalars = figures | {f"loss/{name}": term for name, term in terms.items()}
+        scalars |= {"loss": tf.add_n(list(terms.values())), "gradient_norm": norm}
+        scalars["assigned"] = tf.reduce_sum([0.0, *map(tf.reduce_sum, assignments.values())])
+        return ordered, assignments, scalars
+
+    def _apply(self, gradients: Any, assignments: dict[str, Any], rate: tf.Tensor) -> None:
+        for name, value in assignments.items():
+            self._free[name].value.assign(self._first(value))
+        self.optimizer.learning_rate = rate
+        self._strategy.run(
+            lambda own: self.optimizer.apply(own, list(self._trained.values())), (gradients,)
+        )
+
+    def _uses_xla(self) -> bool:
+        """Replicas cannot talk to each other from inside a compiled pass."""
+        talks = self._synchronize or (self._learner.needs_global_batch and self._replicas > 1)
+        chosen = self._params.train.xla
+        if chosen and talks:
+            raise UserError(
+                "train.xla is true, which cannot work on several replicas with "
+                "train.synchronize_norm or a metric loss. Set it to null."
+            )
+        automatic = self._learner.faster_with_xla and not context.gpu_kernels() and not talks
+        return automatic if chosen is None else chosen
+
+    def _on_replicas(self, function: Any, signature: Any = None) -> Any:
+        def everywhere(first: Any, second: Any) -> Any:
+            return self._strategy.run(function, (first, second))
+
+        return tf.function(everywhere, input_signature=signature, autograph=False)
+
+    def _first(self, per_replica: Any) -> tf.Tensor:
+        return self._strategy.experimental_local_results(per_replica)[0]
+
+
+_SETTINGS = Settings(tf.TensorSpec([], tf.int64), *[tf.TensorSpec([], tf.float32)] * 4)

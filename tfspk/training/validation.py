@@ -1,0 +1,161 @@
+"""The figures that judge an epoch: on fixed data, with dropout and margin off."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfspk.base.errors import UserError
+from tfspk.corpus import Corpus
+from tfspk.inference.batching import Outputs, Piece, piece_reader, run_in_batches
+from tfspk.inference.networks import KerasNetwork, frames_per_batch
+from tfspk.objectives.ge2e import ge2e_loss
+from tfspk.pipeline.crops import size_of
+from tfspk.scoring.cosine import cosine_scores
+from tfspk.scoring.embeddings import Embeddings
+from tfspk.scoring.metrics import equal_error_rate
+from tfspk.scoring.trials import Trials
+from tfspk.training.data import TrainingData
+from tfspk.training.learner import Learner
+from tfspk.training.state import Figures
+
+_ROWS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Validated:
+    """`figures` has `valid_loss`, `valid_accuracy` and `valid_eer`, None where undefined.
+
+    `embeddings`, `[clips, size]`, belong to the rows of `corpus`, for the projector.
+    """
+
+    figures: Figures
+    corpus: Corpus | None = None
+    embeddings: NDArray[np.float32] | None = None
+
+
+class Validation:
+    def __init__(self, data: TrainingData, learner: Learner) -> None:
+        self._card, self._objective = data.card, learner.objective
+        self._params = params = data.card.params
+        nodes = {"embedding": params.embedding.node, "output": "output"}
+        self.network = KerasNetwork(learner.model, nodes)
+        has_classes = self._objective.logits(tf.ones([1, learner.model.output_size])) is not None
+        most = params.valid.max_batches and params.valid.max_batches * params.train.batch_size
+        self._known = _thinned(data.known, most) if has_classes else None
+        self._compared, self._trials = _fewer_trials(data.compared, data.trials, most)
+        self._balanced: list[NDArray[np.intp]] = []
+        if self._compared is not None and (params.valid.batches == "end2end" or not self._known):
+            self._balanced = list(self._balanced_batches(self._compared))
+        self.defined = {
+            "valid_loss": bool(self._known or self._balanced),
+            "valid_accuracy": self._known is not None,
+            "valid_eer": self._trials is not None,
+        }
+        self._require_needed_figures()
+
+    def __call__(self) -> Validated:
+        figures: Figures = dict.fromkeys(self.defined)
+        corpus, outputs = self._known, {}
+        if corpus is not None:
+            outputs = self._embed(corpus)
+            figures |= self._classify(corpus, outputs["output"])
+        if self._compared is not None:
+            corpus, outputs = self._compared, self._embed(self._compared)
+            figures |= self._compare(corpus, outputs)
+        finite = {
+            name: value if value is not None and math.isfinite(value) else None
+            for name, value in figures.items()
+        }
+        return Validated(finite, corpus, outputs.get("embedding"))
+
+    def _embed(self, corpus: Corpus) -> Outputs:
+        """The middle `valid.max_frames` of each clip."""
+        params = self._params
+        most, least, batch_length = (
+            size_of(frames, corpus, params)
+            for frames in (params.valid.max_frames, params.encoder.min_frames, frames_per_batch())
+        )
+        pieces = [
+            Piece(row, max(0, length - most) // 2, min(length, most))
+            for row, length in enumerate(corpus.lengths.tolist())
+        ]
+        done = list(run_in_batches(self.network, piece_reader(corpus, least), pieces, batch_length))
+        order = np.argsort([piece.row for batch, _ in done for piece in batch])
+        return {
+            name: np.concatenate([each[name] for _, each in done])[order] for name in done[0][1]
+        }
+
+    def _classify(self, corpus: Corpus, vectors: NDArray[np.float32]) -> Figures:
+        classes = self._card.classes_of(corpus)
+        loss = correct = 0.0
+        for start in range(0, len(corpus), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            logits = self._objective.logits(tf.constant(vectors[rows]))
+            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(classes[rows], logits)
+            loss += float(np.sum(losses))
+            correct += float(np.sum(np.argmax(logits, axis=1) == classes[rows]))
+        return {"valid_loss": loss / len(corpus), "valid_accuracy": correct / len(corpus)}
+
+    def _compare(self, corpus: Corpus, outputs: Outputs) -> Figures:
+        figures: Figures = {}
+        if self._balanced:
+            losses = [ge2e_loss(tf.constant(outputs["output"][rows])) for rows in self._balanced]
+            figures["valid_loss"] = float(np.mean([np.mean(each) for each in losses]))
+        vectors = outputs["embedding"]
+        usable = np.isfinite(np.square(vectors).sum(axis=1)).all() and vectors.any(axis=1).all()
+        if self._trials is not None and self._trials.is_target is not None and usable:
+            scores = cosine_scores(Embeddings(corpus.ids, vectors), self._trials)
+            figures["valid_eer"] = equal_error_rate(scores, self._trials.is_target)
+        return figures
+
+    def _balanced_batches(self, corpus: Corpus) -> Iterator[NDArray[np.intp]]:
+        """Fixed `[speakers, segments]` tables of rows, enough to use each clip about once."""
+        options, random = self._params.valid, np.random.default_rng(self._params.valid.seed)
+        groups = [rows for rows in corpus.rows_by_label() if len(rows) > 1]
+        if len(groups) < 2:
+            return
+        speakers = min(options.speakers_per_batch, len(groups))
+        segments = min(options.segments_per_speaker, int(np.median([len(each) for each in groups])))
+        count = math.ceil(len(corpus) / (speakers * segments))
+        for _ in range(min(count, options.max_batches or count)):
+            chosen = random.choice(len(groups), speakers, replace=False)
+            yield np.stack([np.resize(random.permutation(groups[i]), segments) for i in chosen])
+
+    def _require_needed_figures(self) -> None:
+        wanted = self._params.train.select_by
+        if wanted in ("valid_eer", "valid_accuracy") and not self.defined[wanted]:
+            needs = "held-out speakers" if wanted == "valid_eer" else "clips of training speakers"
+            raise UserError(
+                f"train.select_by is {wanted}, which needs {needs} to validate on, and this run "
+                "has none. Choose another figure, or change --valid."
+            )
+
+
+def _thinned(corpus: Corpus | None, most: int | None) -> Corpus | None:
+    if corpus is None or most is None or len(corpus) <= most:
+        return corpus
+    return corpus.select(np.linspace(0, len(corpus) - 1, most).astype(np.intp))
+
+
+def _fewer_trials(
+    corpus: Corpus | None, trials: Trials | None, most: int | None
+) -> tuple[Corpus | None, Trials | None]:
+    """At most `most` clips, chosen as pairs of one speaker, and the trials among them."""
+    if corpus is None or trials is None or trials.is_target is None:
+        return corpus, trials
+    if most is None or len(corpus) <= most:
+        return corpus, trials
+    pairs = np.column_stack([trials.enrol, trials.test])
+    drawn = np.random.default_rng(0).permutation(pairs[trials.is_target]).ravel()
+    kept = np.sort(drawn[np.sort(np.unique(drawn, return_index=True)[1])][:most])
+    inside = np.isin(pairs, kept).all(axis=1)
+    enrol, test = np.searchsorted(kept, pairs[inside]).astype(np.int32).T
+    fewer = Trials(trials.ids[kept], enrol, test, trials.is_target[inside])
+    both_kinds = len(set(trials.is_target[inside])) == 2
+    return corpus.select(
+        np.sort(fewer.rows_in(corpus.ids, corpus.name))
+    ), fewer if both_kinds else None
