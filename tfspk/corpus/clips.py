@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tfspk.base.errors import UserError, some_of
 from tfspk.corpus.assemble import assemble
 from tfspk.corpus.audio import Recording, probe
+from tfspk.corpus.channels import common_channels, doubled
 from tfspk.corpus.locations import Location
 from tfspk.corpus.options import Options
 from tfspk.corpus.rejects import BadUtterance, report
@@ -31,7 +32,7 @@ class Clip:
 
     Attributes:
         start, end: Seconds into the recording; an `end` of None is the recording's.
-        channel: The one channel to read, counted from 0, or None for the mean of all.
+        channel: The one channel to read, counted from 0, or None for all.
         listed_at: The listing's file and line, for messages.
     """
 
@@ -54,18 +55,27 @@ def clip_id(path: str, start: float | None, end: float | None) -> str:
 
 @dataclass(frozen=True)
 class _ClipReader:
-    sample_rate: int
+    content: Audio
     recordings: dict[int, Recording]
     first_samples: NDArray[np.int64]
     channels: list[int | None]
 
     def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
         start += int(self.first_samples[item])
-        return self.recordings[item].read(self.sample_rate, start, count, self.channels[item])
+        recording, rate = self.recordings[item], self.content.sample_rate
+        if self.content.channels > 1 and _channel_count(recording, self.channels[item]) > 1:
+            return recording.read_channels(rate, start, count)
+        mono = recording.read(rate, start, count, self.channels[item])
+        return mono if self.content.channels == 1 else doubled(mono)
 
     def origin(self, item: int) -> Origin:
         recording = self.recordings[item]
-        return Origin(str(recording.location), recording.header.sample_rate)
+        channels = _channel_count(recording, self.channels[item])
+        return Origin(str(recording.location), recording.header.sample_rate, channels)
+
+
+def _channel_count(recording: Recording, chosen: int | None) -> int:
+    return recording.header.channels if chosen is None else 1
 
 
 def index_clips(name: str, clips: Sequence[Clip], options: Options) -> Corpus:
@@ -98,10 +108,15 @@ def index_clips(name: str, clips: Sequence[Clip], options: Options) -> Corpus:
             *(len(clipped), some_of(clipped)),
         )
     _warn_of_quality(name, [each for each in probed.values() if isinstance(each, Recording)], rate)
+    counts = {
+        clips[item].id: _channel_count(recording, clips[item].channel)
+        for item, recording in recordings.items()
+    }
+    content = Audio(rate, common_channels(name, counts, options.channels))
     return assemble(
         name,
-        Audio(rate),
-        _ClipReader(rate, recordings, first_samples, [clip.channel for clip in clips]),
+        content,
+        _ClipReader(content, recordings, first_samples, [clip.channel for clip in clips]),
         ids=[clip.id for clip in clips],
         lengths=lengths,
         speakers=speakers,

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, some_of
 from tfspk.corpus.assemble import UNKNOWN_SPEAKER
+from tfspk.corpus.channels import common_channels, doubled
 from tfspk.corpus.table import NO_SESSION, Audio, Corpus, Features, Origin
 
 log = logging.getLogger(__name__)
@@ -24,10 +25,12 @@ class _JoinedReader:
     """Item `row * len(parts) + part` is that row of that part."""
 
     parts: Sequence[Corpus]
+    stereo: bool
 
     def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
         row, part = divmod(item, len(self.parts))
-        return self.parts[part].read(row, start, count)
+        values = self.parts[part].read(row, start, count)
+        return doubled(values) if self.stereo and values.ndim == 1 else values
 
     def origin(self, item: int) -> Origin:
         row, part = divmod(item, len(self.parts))
@@ -38,10 +41,11 @@ def combine(parts: Sequence[Corpus], same_names: SameNames | None) -> Corpus:
     """Ids that collide, and with 'separate' speakers that do, get their source as a prefix."""
     if len(parts) == 1:
         return parts[0]
-    content, tags = _common_content(parts), _tags(parts)
+    name = " + ".join(part.name for part in parts)
+    content, prefixes = _common_content(name, parts), _prefixes(parts)
     labelled = all(part.labelled for part in parts)
     if labelled:
-        names = _speaker_names(parts, tags, same_names)
+        names = _speaker_names(parts, prefixes, same_names)
     else:
         names = [[UNKNOWN_SPEAKER] * len(part.label_names) for part in parts]
     label_of = {name: label for label, name in enumerate(sorted(set().union(*names)))}
@@ -51,9 +55,9 @@ def combine(parts: Sequence[Corpus], same_names: SameNames | None) -> Corpus:
         log.warning(
             "%d utterance id(s) occur in more than one source, and now start with its name "
             "(%s): %s.",
-            *(len(shared), ", ".join(f"{tag}/" for tag in tags), some_of(sorted(shared))),
+            *(len(shared), ", ".join(f"{each}/" for each in prefixes), some_of(sorted(shared))),
         )
-    all_ids = np.array([each for some in _prefixed(ids, tags) for each in some], dtype=object)
+    all_ids = np.array([each for some in _prefixed(ids, prefixes) for each in some], dtype=object)
     order = np.argsort(all_ids, kind="stable")
 
     def column(pieces: Iterable[NDArray], dtype: type) -> NDArray:
@@ -65,22 +69,37 @@ def combine(parts: Sequence[Corpus], same_names: SameNames | None) -> Corpus:
         np.where(part.sessions == NO_SESSION, NO_SESSION, part.sessions * count + number)
         for number, part in enumerate(parts)
     )
+    first_labels = column((labels[n][part.labels] for n, part in enumerate(parts)), np.int32)
+    tags = None
+    if labelled and any(part.tags is not None for part in parts):
+        tags = column((_tags(p, labels[n], len(label_of)) for n, p in enumerate(parts)), np.bool_)
     return Corpus(
-        name=" + ".join(part.name for part in parts),
+        name=name,
         content=content,
         label_names=tuple(label_of),
         ids=all_ids[order],
-        labels=column((labels[n][part.labels] for n, part in enumerate(parts)), np.int32),
+        labels=first_labels if tags is None else tags.argmax(axis=1).astype(np.int32),
         sessions=column(sessions, np.int32),
         lengths=column((part.lengths for part in parts), np.int64),
         weights=column((part.weights for part in parts), np.float32),
         items=column((np.arange(len(part)) * count + n for n, part in enumerate(parts)), np.int64),
-        reader=_JoinedReader(parts),
+        reader=_JoinedReader(parts, isinstance(content, Audio) and content.channels == 2),
         labelled=labelled,
+        tags=tags,
     )
 
 
-def _common_content(parts: Sequence[Corpus]) -> Audio | Features:
+def _tags(part: Corpus, columns: NDArray[np.integer], width: int) -> NDArray[np.bool_]:
+    """`[rows, width]`, with the part's label `i` in column `columns[i]`."""
+    tags = np.zeros((len(part), width), bool)
+    if part.tags is None:
+        tags[np.arange(len(part)), columns[part.labels]] = True
+    else:
+        tags[:, columns] = part.tags
+    return tags
+
+
+def _common_content(name: str, parts: Sequence[Corpus]) -> Audio | Features:
     first = parts[0]
     for part in parts:
         if _describe(part.content) != _describe(first.content):
@@ -89,7 +108,8 @@ def _common_content(parts: Sequence[Corpus]) -> Audio | Features:
                 f"{_describe(part.content)}. Give sources of one kind."
             )
     if isinstance(first.content, Audio):
-        return first.content
+        counts = {part.name: getattr(part.content, "channels", 1) for part in parts}
+        return replace(first.content, channels=common_channels(name, counts, None))
     known = [part for part in parts if getattr(part.content, "frontend", None) is not None]
     for part in known:
         if part.content != known[0].content:
@@ -97,16 +117,17 @@ def _common_content(parts: Sequence[Corpus]) -> Audio | Features:
                 f"{known[0].name} and {part.name} hold features of different front ends. "
                 "Prepare them with the same parameters."
             )
-    return first.content if len(known) == len(parts) else Features(first.content.width)
+    return first.content if len(known) == len(parts) else replace(first.content, frontend=None)
 
 
 def _describe(content: Audio | Features) -> str:
     if isinstance(content, Audio):
         return f"audio at {content.sample_rate} Hz"
-    return f"features of width {content.width}"
+    signals = f" for {content.signals} signals" if content.signals > 1 else ""
+    return f"features of width {content.width}{signals}"
 
 
-def _tags(parts: Sequence[Corpus]) -> list[str]:
+def _prefixes(parts: Sequence[Corpus]) -> list[str]:
     """A short name for each source, without white space so that Kaldi keys stay valid."""
     stems = ["_".join(Path(part.name).resolve().stem.split()) for part in parts]
     if len(set(stems)) == len(stems):
@@ -115,7 +136,7 @@ def _tags(parts: Sequence[Corpus]) -> list[str]:
 
 
 def _speaker_names(
-    parts: Sequence[Corpus], tags: Sequence[str], same_names: SameNames | None
+    parts: Sequence[Corpus], prefixes: Sequence[str], same_names: SameNames | None
 ) -> list[list[str]]:
     names = [list(part.label_names) for part in parts]
     if same_names is None and (shared := _shared(names)):
@@ -125,7 +146,7 @@ def _speaker_names(
             f"{some_of(sorted(shared))}. Pass --same-names merge if they are the same people, "
             "or --same-names separate if they are not."
         )
-    return _prefixed(names, tags) if same_names == "separate" else names
+    return _prefixed(names, prefixes) if same_names == "separate" else names
 
 
 def _shared(groups: Sequence[list[str]]) -> set[str]:
@@ -133,11 +154,11 @@ def _shared(groups: Sequence[list[str]]) -> set[str]:
     return {name for name, count in counts.items() if count > 1}
 
 
-def _prefixed(groups: list[list[str]], tags: Sequence[str]) -> list[list[str]]:
+def _prefixed(groups: list[list[str]], prefixes: Sequence[str]) -> list[list[str]]:
     # A prefixed name can collide in its turn.
     while shared := _shared(groups):
         groups = [
-            [f"{tag}/{name}" if name in shared else name for name in group]
-            for group, tag in zip(groups, tags, strict=True)
+            [f"{prefix}/{name}" if name in shared else name for name in group]
+            for group, prefix in zip(groups, prefixes, strict=True)
         ]
     return groups

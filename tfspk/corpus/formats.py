@@ -38,6 +38,8 @@ def open_corpus(
     on_reject: Callable[[Rejected], None] | None = None,
     need_speakers: bool = True,
     prefer: Literal["features", "audio"] = "features",
+    channels: int | None = 1,
+    flat_width: int = 128,
 ) -> Corpus:
     """Indexes folders of audio, Kaldi directories, manifests and prepared folders as one corpus.
 
@@ -50,6 +52,10 @@ def open_corpus(
             unreadable or empty utterance is a UserError.
         need_speakers: If False, data that names no speakers opens with `labelled` False.
         prefer: What to read from a Kaldi directory that has both features and audio.
+        channels: 1 averages the channels of audio, None keeps the data's own count, and another
+            number requires that count. Data that is all mono stays mono either way, and mono
+            files among stereo ones are doubled.
+        flat_width: The width of features whose files do not record it: C2AE's mel count.
     """
     listed = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     paths = _checked_paths(listed)
@@ -57,7 +63,9 @@ def open_corpus(
     if same_names is not None and same_names not in get_args(SameNames):
         choices = did_you_mean(same_names, get_args(SameNames))
         raise UserError(f"--same-names cannot be '{same_names}'. {choices}")
-    options = Options(sample_rate, allow_commands, on_reject, need_speakers, prefer)
+    options = Options(
+        sample_rate, allow_commands, on_reject, need_speakers, prefer, channels, flat_width
+    )
     parts = []
     for path, weight in zip(paths, weights, strict=True):
         part = _open_one(path, options)

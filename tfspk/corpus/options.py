@@ -16,3 +16,5 @@ class Options:
     on_reject: Callable[[Rejected], None] | None = None
     need_speakers: bool = True
     prefer: Literal["features", "audio"] = "features"
+    channels: int | None = 1
+    flat_width: int = 128

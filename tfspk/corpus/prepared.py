@@ -199,7 +199,9 @@ def _content(path: Path, description: Mapping[str, Any]) -> Audio | Features:
         case {"features": {"width": int(width), "frontend": dict() | None as frontend}} if (
             width in _WIDTHS
         ):
-            return Features(width, frontend)
+            signals = description["features"].get("signals", 1)
+            if type(signals) is int and signals > 0 and width % signals == 0:
+                return Features(width, frontend, signals)
     found = description.get("audio", description.get("features"))
     raise _damaged(path, f"expected a sample rate or a feature width, found {found!r:.80}")
 

@@ -16,28 +16,38 @@ NO_SESSION = -1
 
 @dataclass(frozen=True)
 class Audio:
-    """Utterances are mono waveforms in -1..1, `[samples]`, at this rate in Hz."""
+    """Utterances are waveforms in -1..1 at this rate in Hz.
+
+    They are `[samples]` with one channel, and `[samples, channels]` with more.
+    """
 
     sample_rate: int
+    channels: int = 1
 
 
 @dataclass(frozen=True)
 class Features:
     """Utterances are matrices, `[frames, width]`.
 
-    `frontend` is the parameter section that computed them, where that is known.
+    `frontend` is the parameter section that computed them, where that is known. `signals` is how
+    many signals lie side by side in the width, each `width // signals` wide.
     """
 
     width: int
     frontend: Mapping[str, Any] | None = None
+    signals: int = 1
 
 
 @dataclass(frozen=True)
 class Origin:
-    """An utterance's file (or command), and its rate in Hz there; None for features."""
+    """An utterance's file (or command), and its rate in Hz and its channel count there.
+
+    The rate is None for features.
+    """
 
     path: str
     sample_rate: int | None
+    channels: int = 1
 
 
 class Reader(Protocol):
@@ -67,6 +77,8 @@ class Corpus:
         weights: How much more often than usual a row is drawn in training.
         items: Each row's number with `reader`.
         labelled: False when the data names no speakers; all rows then share one placeholder.
+        tags: For multi-label data, `[rows, len(label_names)]`: the labels that each row has.
+            `labels` is then each row's first tag, and a label need not have a row.
     """
 
     name: str
@@ -80,12 +92,13 @@ class Corpus:
     items: NDArray[np.int64]
     reader: Reader
     labelled: bool = True
+    tags: NDArray[np.bool_] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def read(self, row: int, start: int = 0, count: int | None = None) -> NDArray[np.float32]:
-        """Part of an utterance, `[count]` or `[count, width]`, cut short at the utterance's end."""
+        """Part of an utterance, cut short at its end. `content` says which shape it has."""
         available = int(self.lengths[row]) - start
         count = available if count is None else min(count, available)
         return self.reader.read(int(self.items[row]), start, count)
@@ -94,8 +107,9 @@ class Corpus:
         """Where a row is stored: the corpus itself, if its reader knows nothing more exact."""
         if hasattr(self.reader, "origin"):
             return self.reader.origin(int(self.items[row]))
-        rate = self.content.sample_rate if isinstance(self.content, Audio) else None
-        return Origin(self.name, rate)
+        if isinstance(self.content, Audio):
+            return Origin(self.name, self.content.sample_rate, self.content.channels)
+        return Origin(self.name, None)
 
     def require_speakers(self, least: int) -> None:
         """Raises a UserError unless the corpus names at least this many speakers."""
@@ -111,8 +125,14 @@ class Corpus:
         )
 
     def select(self, rows: NDArray[np.integer] | NDArray[np.bool_]) -> Corpus:
-        """These rows alone. Speakers left with no row are dropped and the rest renumbered."""
-        present, labels = np.unique(self.labels[rows], return_inverse=True)
+        """These rows alone. Speakers left with no row are dropped and the rest renumbered.
+
+        Multi-label data keeps all its labels and their numbers.
+        """
+        if self.tags is None:
+            present, labels = np.unique(self.labels[rows], return_inverse=True)
+        else:
+            present, labels = np.arange(len(self.label_names)), self.labels[rows]
         return replace(
             self,
             label_names=tuple(self.label_names[label] for label in present),
@@ -122,6 +142,7 @@ class Corpus:
             lengths=self.lengths[rows],
             weights=self.weights[rows],
             items=self.items[rows],
+            tags=None if self.tags is None else self.tags[rows],
         )
 
     def rows_by_label(self) -> list[NDArray[np.intp]]:

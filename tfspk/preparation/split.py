@@ -64,7 +64,7 @@ def hold_out_clips(
         count: 0 holds out none. None takes 5% of the clips, from 1 to 1,000; when no speaker has
             several, valid is None.
     """
-    spare = np.bincount(corpus.labels, minlength=len(corpus.label_names)) - 1
+    spare = np.maximum(np.bincount(corpus.labels, minlength=len(corpus.label_names)) - 1, 0)
     most = int(spare.sum())
     if count is None:
         count = min(max(round(_AUTOMATIC_SHARE * len(corpus)), 1), _MOST_CLIPS, most)

@@ -1,4 +1,4 @@
-"""Decoding audio files, whole or in part, to mono at a chosen rate."""
+"""Decoding audio files, whole or in part, at a chosen rate."""
 
 from tfspk.corpus.audio.recording import Recording, probe, read_audio
 from tfspk.corpus.audio.resampling import convert

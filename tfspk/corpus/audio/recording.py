@@ -47,7 +47,15 @@ class Recording:
         fetch = partial(self._mono, channel)
         return resample_part(fetch, self.header.sample_rate, sample_rate, start, count)
 
+    def read_channels(self, sample_rate: int, start: int, count: int) -> NDArray[np.float32]:
+        """`[count, channels]` samples from `start`, both at `sample_rate`."""
+        return resample_part(self._decoded, self.header.sample_rate, sample_rate, start, count)
+
     def _mono(self, channel: int | None, start: int, stop: int) -> NDArray[np.float32]:
+        samples = self._decoded(start, stop)
+        return to_mono(samples) if channel is None else np.ascontiguousarray(samples[:, channel])
+
+    def _decoded(self, start: int, stop: int) -> NDArray[np.float32]:
         name, stop = str(self.location), min(stop, self.header.samples)
         try:
             samples = self.decode(_source(self.location), self.header, start, stop)
@@ -58,7 +66,7 @@ class Recording:
             raise BadUtterance(name, "unreadable", detail)
         if not np.isfinite(samples).all():
             raise BadUtterance(name, "not finite", "it holds NaN or infinite samples")
-        return to_mono(samples) if channel is None else np.ascontiguousarray(samples[:, channel])
+        return samples
 
 
 def read_audio(path: str | Path, sample_rate: int) -> NDArray[np.float32]:

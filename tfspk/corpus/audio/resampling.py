@@ -13,10 +13,16 @@ from tfspk.base.errors import UserError
 _FILTER_REACH = 256
 
 
-def convert(samples: ArrayLike, from_rate: int, to_rate: int) -> NDArray[np.float32]:
-    """`[samples]` or `[samples, channels]` as mono float32 `[samples]` at `to_rate` Hz.
+def convert(
+    samples: ArrayLike, from_rate: int, to_rate: int, channels: int | None = 1
+) -> NDArray[np.float32]:
+    """`[samples]` or `[samples, channels]` as float32 at `to_rate` Hz.
 
-    Channels are averaged. Integer PCM of 8, 16 or 32 bits is scaled to -1..1.
+    Integer PCM of 8, 16 or 32 bits is scaled to -1..1.
+
+    Args:
+        channels: 1 averages the channels, None keeps them, and another number requires that
+            many. Mono always comes out as `[samples]`.
     """
     waveform = np.asarray(samples)
     if waveform.ndim not in (1, 2) or 0 < len(waveform) < waveform[:1].size:
@@ -26,7 +32,12 @@ def convert(samples: ArrayLike, from_rate: int, to_rate: int) -> NDArray[np.floa
         )
     if min(from_rate, to_rate) <= 0:
         raise UserError(f"Cannot resample from {from_rate} Hz to {to_rate} Hz: give rates above 0.")
-    return _resample(to_mono(to_float(waveform)), from_rate, to_rate)
+    own = 1 if waveform.ndim == 1 else waveform.shape[1]
+    if 1 in (own, channels):
+        return _resample(to_mono(to_float(waveform)), from_rate, to_rate)
+    if channels not in (None, own):
+        raise UserError(f"The audio has {own} channels. Give {channels} channels, or mono.")
+    return _resample(to_float(waveform), from_rate, to_rate)
 
 
 def to_float(samples: NDArray) -> NDArray[np.float32]:
@@ -61,7 +72,7 @@ def resample_part(
 ) -> NDArray[np.float32]:
     """`[start : start + count]` of a whole waveform's resampling, made from that part alone.
 
-    `fetch(first, stop)` gives mono samples at `from_rate`, fewer where the waveform ends.
+    `fetch(first, stop)` gives samples at `from_rate` on its first axis, fewer at the end.
     """
     if from_rate == to_rate:
         return fetch(start, start + count)
@@ -75,10 +86,11 @@ def resample_part(
     return resampled[start - periods * period_out :][:count]
 
 
-def _resample(mono: NDArray[np.float32], from_rate: int, to_rate: int) -> NDArray[np.float32]:
+def _resample(samples: NDArray[np.float32], from_rate: int, to_rate: int) -> NDArray[np.float32]:
     if from_rate == to_rate:
-        return mono
+        return samples
     # soxr rounds a half sample either way; a little silence lets the length be ours to choose.
-    padded = np.concatenate([mono, np.zeros(int(from_rate // to_rate) + 1, np.float32)])
-    length = resampled_length(len(mono), from_rate, to_rate)
+    silence = np.zeros((int(from_rate // to_rate) + 1, *samples.shape[1:]), np.float32)
+    padded = np.concatenate([samples, silence])
+    length = resampled_length(len(samples), from_rate, to_rate)
     return soxr.resample(padded, from_rate, to_rate)[:length]
