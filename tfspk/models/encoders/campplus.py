@@ -53,7 +53,7 @@ class _Head(Layer):
         self.last = NormedConv2D(channels, strides=(1, 2), activation="relu", name="last")
 
     def call(self, frames: tf.Tensor, lengths: Lengths = None, training: bool = False) -> tf.Tensor:
-        maps = self.first(frames[..., tf.newaxis], lengths, training=training)
+        maps = self.first(tf.expand_dims(frames, -1), lengths, training=training)
         for block in self.blocks:
             maps, _ = block(maps, lengths, training=training)
         return flatten_by_channel(self.last(maps, lengths, training=training))

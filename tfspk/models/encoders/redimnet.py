@@ -43,7 +43,7 @@ class Redimnet(Encoder):
     def call(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Encoded:
         if self.extra_bins:
             features = tf.pad(features, [[0, 0], [0, 0], [0, self.extra_bins]])
-        maps = self.stem_norm(self.stem(features[..., tf.newaxis], lengths))
+        maps = self.stem_norm(self.stem(tf.expand_dims(features, -1), lengths))
         frames = reshape_frames(maps, self.width)
         outputs = [frames]
         for stage, mix in zip(self.stages, self.mixes, strict=True):

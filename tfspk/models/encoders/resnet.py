@@ -49,7 +49,7 @@ class Resnet(Encoder):
         ]
 
     def call(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Encoded:
-        maps = self.stem(features[..., tf.newaxis], lengths, training=training)
+        maps = self.stem(tf.expand_dims(features, -1), lengths, training=training)
         if self.max_pool:
             maps = _max_pool(maps, lengths)
         for block in self.blocks:

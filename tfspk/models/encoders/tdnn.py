@@ -31,7 +31,8 @@ class Tdnn(Encoder):
         ]
 
     def call(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Encoded:
-        frames, stages = features, {}
+        frames = features
+        stages: dict[str, tf.Tensor] = {}
         for layer in self.stack:
             stages |= layer(frames, lengths, training=training)
             frames, lengths = final(stages), layer.linear.output_lengths(lengths)

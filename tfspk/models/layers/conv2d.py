@@ -50,20 +50,41 @@ class Conv2D(keras.layers.Layer):
     def call(self, inputs: tf.Tensor, lengths: Lengths = None) -> tf.Tensor:
         if self.kernel_size[0] > 1:
             inputs = fill_padding(inputs, lengths)
-        padding = "SAME"
-        if max(self.strides) > 1:
-            edges = [[(size - 1) // 2, size // 2] for size in self.kernel_size]
-            inputs, padding = tf.pad(inputs, [[0, 0], *edges, [0, 0]]), "VALID"
-        kernel = tf.convert_to_tensor(self.kernel)
-        if self.groups > 1 and kernel.shape[2] == 1 and max(self.strides) == 1:
-            kernel = tf.reshape(kernel, [*self.kernel_size, self.groups, -1])
-            outputs = tf.nn.depthwise_conv2d(inputs, kernel, [1, 1, 1, 1], padding)
-        else:
-            if self.groups > 1 and not context.gpu_kernels():
-                kernel = self._block_diagonal(kernel)
-            # On a CPU too, this op beats the shifted slices that `Conv1D` uses.
-            outputs = tf.nn.conv2d(inputs, kernel, list(self.strides), padding)
+        outputs = self._convolve(inputs, tf.convert_to_tensor(self.kernel))
         return tf.nn.bias_add(outputs, self.bias) if self.use_bias else outputs
+
+    def _convolve(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        """Uses the convolution op on a CPU too, where it beats `Conv1D`'s shifted slices."""
+        strided = max(self.strides) > 1
+        if self.groups > 1 and kernel.shape[2] == 1 and not strided:
+            kernel = tf.reshape(kernel, [*self.kernel_size, self.groups, -1])
+            return tf.nn.depthwise_conv2d(inputs, kernel, [1, 1, 1, 1], "SAME")
+        if not context.gpu_kernels():
+            if self.groups > 1:
+                kernel = self._block_diagonal(kernel)
+            if inputs.shape[0] in (None, 1):
+                return self._in_two_bands(self._pad(inputs), kernel)
+        if strided:
+            return tf.nn.conv2d(self._pad(inputs), kernel, list(self.strides), "VALID")
+        return tf.nn.conv2d(inputs, kernel, 1, "SAME")
+
+    def _pad(self, inputs: tf.Tensor) -> tf.Tensor:
+        edges = [[(size - 1) // 2, size // 2] for size in self.kernel_size]
+        return tf.pad(inputs, [[0, 0], *edges, [0, 0]])
+
+    def _in_two_bands(self, padded: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        """Convolves the lower and the upper bins as two items of a batch.
+
+        Given a batch of one, oneDNN can fall back on a reference kernel that is over a hundred
+        times slower, as it does with AVX2 on TensorFlow 2.22.
+        """
+        size, stride = self.kernel_size[1], self.strides[1]
+        bins = (padded.shape[2] - size) // stride + 1
+        half = (bins + 1) // 2
+        span, start = (half - 1) * stride + size, (bins - half) * stride
+        bands = tf.concat([padded[:, :, :span], padded[:, :, start : start + span]], axis=0)
+        lower, upper = tf.split(tf.nn.conv2d(bands, kernel, list(self.strides), "VALID"), 2)
+        return tf.concat([lower[:, :, : bins - half], upper], axis=2) if bins > 1 else upper
 
     def _block_diagonal(self, kernel: tf.Tensor) -> tf.Tensor:
         """The equal ungrouped kernel. Without oneDNN, a CPU has no gradient for groups."""

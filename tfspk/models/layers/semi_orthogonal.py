@@ -39,8 +39,8 @@ class SemiOrthogonalConv1D(Layer):
 def semi_orthogonal_step(matrix: tf.Tensor) -> tf.Tensor:
     """Moves a matrix towards having equal singular values, of whatever size.
 
-    With M the matrix laid on its long side, P = MMᵀ and α² = tr(PPᵀ) / tr(P), the step is
-    M - (4 * speed / α²)(P - α²I)M.
+    With M the matrix laid on its long side, P = MMᵀ and s = tr(PPᵀ) / tr(P), the step is
+    M - (4 * speed / s)(P - sI)M.
     """
     if matrix.shape[0] > matrix.shape[1]:
         return tf.transpose(semi_orthogonal_step(tf.transpose(matrix)))

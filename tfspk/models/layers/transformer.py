@@ -56,8 +56,8 @@ class SelfAttention(Layer):
         )
         scores = tf.cast(tf.matmul(query * size**-0.5, key, transpose_b=True), tf.float32)
         if lengths is not None:
-            real = tf.sequence_mask(lengths, tf.shape(frames)[1])
-            scores = tf.where(real[:, tf.newaxis, tf.newaxis], scores, -1e30)
+            real = tf.range(tf.shape(frames)[1]) < tf.reshape(lengths, [-1, 1, 1, 1])
+            scores = tf.where(real, scores, -1e30)
         mixed = tf.cast(tf.nn.softmax(scores), value.dtype) @ value
         return self.merge(reshape_frames(tf.transpose(mixed, [0, 2, 1, 3]), self.width))
 

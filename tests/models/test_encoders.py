@@ -1,0 +1,240 @@
+"""What every encoder promises, and the sizes of the recipes."""
+
+import math
+from functools import cache
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tfspk.base.errors import UserError
+from tfspk.config import load_params
+from tfspk.models.encoders import ENCODERS
+from tfspk.models.layers import context
+from tfspk.models.speaker import build_model
+from tfspk.models.weights import named_weights
+
+WIDTH = 13  # No stride divides it.
+REDIMNET = {"type": "redimnet", "strides": [2], "blocks": [1], "reductions": [8], "heads": 2}
+TINY = {
+    "lstm": {"type": "lstm", "units": 4, "layers": 1, "bidirectional": True, "dropout": 0},
+    "tdnn": {"type": "tdnn", "channels": 4, "output_channels": 6},
+    "tdnnf": {
+        "type": "tdnnf",
+        "input_channels": 8,
+        "channels": 8,
+        "bottleneck": 4,
+        "output_channels": 6,
+        "kernels": [2, 2],
+        "dilations": [2, 3],
+        "skips": [[2, 3]],
+    },
+    "ecapa": {"type": "ecapa", "channels": 9, "groups": 3, "output_channels": 6, "dilations": [2]},
+    "resnet": {"type": "resnet", "channels": 2, "blocks": [1, 1, 1]},
+    "resnet-fork": {
+        "type": "resnet",
+        "channels": 2,
+        "blocks": [1, 1],
+        "time_stride": False,
+        "max_pool": True,
+        "project_first": True,
+        "dense": [6],
+        "activation": "prelu",
+    },
+    "campplus": {
+        "type": "campplus",
+        "head_channels": 2,
+        "channels": 8,
+        "growth": 2,
+        "layers": [2],
+        "dilations": [2],
+        "segment_frames": 4,
+    },
+    "redimnet": REDIMNET | {"channels": 4, "expansions": [1], "time_kernels": [7]},
+    "redimnet-resnet": REDIMNET
+    | {"channels": 2, "block": "resnet", "group_size": 1, "expansions": [2], "time_kernels": []},
+}
+every_encoder = pytest.mark.parametrize("name", TINY)
+
+
+def tiny_params(name):
+    return load_params({"encoder": TINY[name]})
+
+
+@cache
+def tiny_encoder(name, precision="float32"):
+    """With every weight shaken, since zero biases and unit gains would hide leaks."""
+    encoder = build_model(tiny_params(name), WIDTH, precision).encoder
+    rng = np.random.default_rng(0)
+    for weight in encoder.weights:
+        weight.assign(weight.numpy() + rng.uniform(-0.1, 0.2, weight.shape))
+    return encoder
+
+
+def padded_batch(lengths, frames, filler=1e30):
+    """The same real frames whatever `frames` is."""
+    features = np.full((len(lengths), frames, WIDTH), filler, np.float32)
+    for row, length in enumerate(lengths):
+        features[row, :length] = np.random.default_rng(row).normal(size=(length, WIDTH))
+    return tf.constant(features), tf.constant(lengths, tf.int32)
+
+
+def training_pass(encoder, features, lengths):
+    """The real frames' loss, its gradients, and the state that the pass would leave behind."""
+    weights = [weight.value for weight in encoder.trainable_weights]
+    state = [(weight, tf.identity(weight.value)) for weight in encoder.non_trainable_weights]
+    with tf.GradientTape() as tape:
+        with keras.StatelessScope(state) as scope, context.using(step=1):
+            frames, lengths, _ = encoder(features, lengths, training=True)
+        real = tf.sequence_mask(lengths, tf.shape(frames)[1])[..., tf.newaxis]
+        loss = tf.reduce_sum(tf.sin(tf.where(real, tf.cast(frames, tf.float32), 0.0)))
+    return loss, tape.gradient(loss, weights), [scope.get_current_value(w) for w, _ in state]
+
+
+def filler_for(name):
+    """The TDNN and the LSTM compute on their padding, so it has to stay in range."""
+    return 50.0 if name in ("lstm", "tdnn") else 1e30
+
+
+def test_every_encoder_has_a_tiny_form():
+    assert {each["type"] for each in TINY.values()} == {options.type for options in ENCODERS}
+
+
+@every_encoder
+def test_padding_changes_no_real_frame(name):
+    encoder, shortest = tiny_encoder(name), tiny_params(name).encoder.min_frames
+    lengths = [shortest, shortest + 1, shortest + 10, shortest + 17]
+    features, _ = batch = padded_batch(lengths, shortest + 19, filler_for(name))
+    specs = [tf.TensorSpec([None, None, WIDTH]), tf.TensorSpec([None], tf.int32)]
+    traced = tf.function(lambda *inputs: encoder(*inputs)[:2], specs, autograph=False)
+    together, kept = traced(*batch)
+    assert together.shape[-1] is not None and kept[0] == 1
+    for row, length in enumerate(lengths):
+        alone, no_lengths, _ = encoder(features[row : row + 1, :length])
+        assert no_lengths is None
+        np.testing.assert_allclose(together[row, : kept[row]], alone[0], atol=1e-4)
+
+
+@every_encoder
+def test_padding_changes_no_gradient_or_statistic(name):
+    encoder = tiny_encoder(name)
+    tight = training_pass(encoder, *padded_batch([17, 22], 22, 0.0))
+    loose = training_pass(encoder, *padded_batch([17, 22], 25, filler_for(name)))
+    for expected, found in zip(tf.nest.flatten(tight), tf.nest.flatten(loose), strict=True):
+        assert np.isfinite(found).all()
+        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.slow
+@every_encoder
+def test_xla_trains_alike(name):
+    encoder, batch = tiny_encoder(name), padded_batch([17, 22], 22, 1.0)
+    compiled = tf.function(
+        lambda *inputs: training_pass(encoder, *inputs), jit_compile=True, autograph=False
+    )
+    results = [tf.nest.flatten(each) for each in (compiled(*batch), training_pass(encoder, *batch))]
+    for found, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-2, atol=1e-2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+@every_encoder
+def test_mixed_precision_follows_float32(name, precision):
+    encoder, batch = tiny_encoder(name, precision), padded_batch([22, 22], 23, 1.0)
+    frames, kept, _ = encoder(*batch)
+    assert frames.dtype == precision
+    expected = tiny_encoder(name)(*batch).frames[:, : kept[0]]
+    error = tf.cast(frames[:, : kept[0]], tf.float32) - expected
+    assert np.linalg.norm(error) < 0.05 * np.linalg.norm(expected)
+    for value in tf.nest.flatten(training_pass(encoder, *batch)):
+        assert value.dtype == tf.float32 and np.isfinite(value).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in TINY if name != "lstm"])
+def test_tflite_needs_only_its_built_in_operations(name):
+    encoder = tiny_encoder(name)
+    specs = [tf.TensorSpec([None, None, WIDTH]), tf.TensorSpec([None], tf.int32)]
+    with context.using(portable=True):
+        traced = tf.function(lambda *inputs: encoder(*inputs).frames, autograph=False)
+        function = traced.get_concrete_function(*specs)
+    assert tf.lite.TFLiteConverter.from_concrete_functions([function]).convert()
+
+
+@pytest.mark.slow
+@every_encoder
+def test_weights_have_the_same_names_in_every_build(name):
+    again = tiny_encoder(name, "bfloat16")
+    assert list(named_weights(tiny_encoder(name))) == list(named_weights(again))
+
+
+@every_encoder
+def test_taps_line_up_with_the_output(name):
+    frames, _, taps = tiny_encoder(name)(tf.zeros([1, 20, WIDTH]))
+    assert set(taps) == set(tiny_params(name).encoder.taps)
+    assert all(tap.shape[1] == frames.shape[1] for tap in taps.values())
+
+
+def trainable_count(layer):
+    return sum(math.prod(weight.shape) for weight in layer.trainable_weights)
+
+
+# Trainable weights, then with the stored statistics. Where WeSpeaker has the model, the counts
+# are those of its definition.
+SIZES = {
+    "xvector": (4_610_524, 4_618_644),
+    "tdnn": (6_064_532, 6_073_676),
+    "etdnn": (9_480_084, 9_494_348),
+    "tdnnf": (14_533_120, 14_558_720),
+    "ecapa": (6_190_720, 6_206_720),
+    "ecapa-c1024": (14_657_088, 14_682_944),
+    "resnet18": (4_105_440, 4_110_240),
+    "resnet34": (6_634_336, 6_642_848),
+    "campplus": (7_176_224, 7_259_040),
+}
+
+
+@pytest.mark.parametrize("recipe", SIZES)
+def test_recipes_have_their_known_sizes(recipe):
+    model = build_model(load_params(recipe))
+    # WeSpeaker's CAM++ has no bias in its embedding layer, where normalisation cancels one.
+    spare = model.embedding.stack[-1].linear
+    extra = spare.filters if recipe == "campplus" and spare.use_bias else 0
+    assert (trainable_count(model) - extra, model.count_params() - extra) == SIZES[recipe]
+
+
+@pytest.mark.parametrize(("recipe", "published"), [("redimnet-b0", 1.0e6), ("redimnet-b2", 4.7e6)])
+def test_redimnet_is_near_its_published_size(recipe, published):
+    model = build_model(load_params(recipe))
+    assert trainable_count(model) == pytest.approx(published, rel=0.05)
+    assert model.count_params() == pytest.approx(published, rel=0.05)
+
+
+def test_the_forks_resnet_has_the_kernels_that_the_fork_counts():
+    fork = {"channels": 64, "blocks": [2] * 4, "project_first": True, "dense": [512, 512, 1500]}
+    encoder = build_model(load_params({"encoder": {"type": "resnet", **fork}}), 40).encoder
+    expected = 9 * 64 + 4 * 9 * 64**2 + 64**2 + 5 * 512**2 + 512**2 + 512 * 1500
+    expected += sum(10 * (width // 2) * width + 3 * 9 * width**2 for width in (128, 256, 512))
+    assert sum(math.prod(w.shape) for w in encoder.weights if w.name == "kernel") == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"type": "tdnn", "kernels": [3]}, "dilations has 5 values and encoder.kernels has 1"),
+        ({"type": "tdnnf", "skips": [[4, 4]]}, r"skips holds \[4, 4\]"),
+        ({"type": "tdnnf", "skips": [[1, 4]]}, "layers 2 to 9"),
+        ({"type": "tdnnf", "skips": [[2, 10]]}, "layers 2 to 9"),
+        ({"type": "ecapa", "channels": 100}, "not a multiple of encoder.groups"),
+        ({"type": "ecapa", "groups": 1}, "groups is 1"),
+        ({"type": "resnet", "blocks": []}, "blocks is empty"),
+        ({"type": "campplus", "layers": [2]}, "dilations has 3 values"),
+        ({"type": "redimnet", "channels": 6}, "not a multiple of encoder.group_size"),
+        ({"type": "redimnet", "reductions": [4]}, "reductions has 1 values"),
+    ],
+)
+def test_impossible_options_are_refused(options, message):
+    with pytest.raises(UserError, match=message):
+        load_params({"encoder": options})
