@@ -1,5 +1,6 @@
 """Encoders against NumPy statements of their networks, in PyTorch's channels-first layout."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import expit
 
 from tfspk.config import load_params
-from tfspk.models.speaker import build_model
+from tfspk.models.encoders import build_encoder
 from tfspk.models.weights import named_weights
 
 
@@ -15,7 +16,9 @@ class Reference:
     """An encoder with random weights, and NumPy layers that read them. Time is the last axis."""
 
     def __init__(self, **options):
-        self.encoder = build_model(load_params({"encoder": options}), 14).encoder
+        keras.utils.set_random_seed(0)
+        self.encoder = build_encoder(load_params({"encoder": options}).encoder)
+        self.encoder(tf.zeros([1, 1, 14]))
         rng = np.random.default_rng(0)
         self.features = rng.normal(size=(14, 22)).astype(np.float32)
         self.weights = {}

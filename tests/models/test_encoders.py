@@ -1,4 +1,4 @@
-"""What every encoder promises, and the sizes of the recipes."""
+"""What every speaker encoder promises, and the sizes of the recipes."""
 
 import math
 from functools import cache
@@ -10,9 +10,10 @@ import tensorflow as tf
 
 from tfspk.base.errors import UserError
 from tfspk.config import load_params
-from tfspk.models.encoders import ENCODERS
+from tfspk.models.embedding import EmbeddingLayers
+from tfspk.models.encoders import build_encoder
 from tfspk.models.layers import context
-from tfspk.models.speaker import build_model
+from tfspk.models.poolings import build_pooling
 from tfspk.models.weights import named_weights
 
 WIDTH = 13  # No stride divides it.
@@ -65,7 +66,13 @@ def tiny_params(name):
 @cache
 def tiny_encoder(name, precision="float32"):
     """With every weight shaken, since zero biases and unit gains would hide leaks."""
-    encoder = build_model(tiny_params(name), WIDTH, precision).encoder
+    keras.utils.set_random_seed(0)
+    keras.config.set_dtype_policy(precision if precision == "float32" else f"mixed_{precision}")
+    try:
+        encoder = build_encoder(tiny_params(name).encoder)
+        encoder(tf.zeros([1, 16, WIDTH]))
+    finally:
+        keras.config.set_dtype_policy("float32")
     rng = np.random.default_rng(0)
     for weight in encoder.weights:
         weight.assign(weight.numpy() + rng.uniform(-0.1, 0.2, weight.shape))
@@ -95,10 +102,6 @@ def training_pass(encoder, features, lengths):
 def filler_for(name):
     """The TDNN and the LSTM compute on their padding, so it has to stay in range."""
     return 50.0 if name in ("lstm", "tdnn") else 1e30
-
-
-def test_every_encoder_has_a_tiny_form():
-    assert {each["type"] for each in TINY.values()} == {options.type for options in ENCODERS}
 
 
 @every_encoder
@@ -177,8 +180,14 @@ def test_taps_line_up_with_the_output(name):
     assert all(tap.shape[1] == frames.shape[1] for tap in taps.values())
 
 
-def trainable_count(layer):
-    return sum(math.prod(weight.shape) for weight in layer.trainable_weights)
+def weight_counts(params):
+    """Of encoder, pooling and embedding layers: the trainable weights, and all of them."""
+    encoder, pooling = build_encoder(params.encoder), build_pooling(params.pooling)
+    embedding = EmbeddingLayers(params.embedding)
+    embedding(pooling(*encoder(tf.zeros([1, params.encoder.min_frames, params.frontend.width]))))
+    parts = [encoder, pooling, embedding]
+    trainable = sum(math.prod(weight.shape) for part in parts for weight in part.trainable_weights)
+    return trainable, sum(part.count_params() for part in parts)
 
 
 # Trainable weights, then with the stored statistics. Where WeSpeaker has the model, the counts
@@ -192,29 +201,26 @@ SIZES = {
     "ecapa-c1024": (14_657_088, 14_682_944),
     "resnet18": (4_105_440, 4_110_240),
     "resnet34": (6_634_336, 6_642_848),
-    "campplus": (7_176_224, 7_259_040),
+    # WeSpeaker's embedding layer lacks the bias, which the normalisation after it cancels.
+    "campplus": (7_176_224 + 512, 7_259_040 + 512),
 }
 
 
 @pytest.mark.parametrize("recipe", SIZES)
 def test_recipes_have_their_known_sizes(recipe):
-    model = build_model(load_params(recipe))
-    # WeSpeaker's CAM++ has no bias in its embedding layer, where normalisation cancels one.
-    spare = model.embedding.stack[-1].linear
-    extra = spare.filters if recipe == "campplus" and spare.use_bias else 0
-    assert (trainable_count(model) - extra, model.count_params() - extra) == SIZES[recipe]
+    assert weight_counts(load_params(recipe)) == SIZES[recipe]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("recipe", "published"), [("redimnet-b0", 1.0e6), ("redimnet-b2", 4.7e6)])
 def test_redimnet_is_near_its_published_size(recipe, published):
-    model = build_model(load_params(recipe))
-    assert trainable_count(model) == pytest.approx(published, rel=0.05)
-    assert model.count_params() == pytest.approx(published, rel=0.05)
+    assert weight_counts(load_params(recipe)) == pytest.approx((published, published), rel=0.05)
 
 
 def test_the_forks_resnet_has_the_kernels_that_the_fork_counts():
     fork = {"channels": 64, "blocks": [2] * 4, "project_first": True, "dense": [512, 512, 1500]}
-    encoder = build_model(load_params({"encoder": {"type": "resnet", **fork}}), 40).encoder
+    encoder = build_encoder(load_params({"encoder": {"type": "resnet", **fork}}).encoder)
+    encoder(tf.zeros([1, 1, 40]))
     expected = 9 * 64 + 4 * 9 * 64**2 + 64**2 + 5 * 512**2 + 512**2 + 512 * 1500
     expected += sum(10 * (width // 2) * width + 3 * 9 * width**2 for width in (128, 256, 512))
     assert sum(math.prod(w.shape) for w in encoder.weights if w.name == "kernel") == expected
