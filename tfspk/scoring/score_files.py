@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.base.files import replacing
+from tfspk.base.spreadsheets import as_plain_text
 from tfspk.scoring.columns import quoted, read_rows, shown
 from tfspk.scoring.ids import id_array
 from tfspk.scoring.trials import Trials, rows_under_heading
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _LINES_IN_A_CHUNK = 65_536
 
 
@@ -31,7 +31,7 @@ def write_scores(path: Path, trials: Trials, scores: NDArray) -> None:
     encoding = "utf-8-sig" if is_csv else "utf-8"  # Excel needs the mark to read UTF-8.
     with replacing(path) as scratch, scratch.open("w", encoding=encoding, newline="") as file:
         if is_csv:
-            rows = _rows(id_array(map(_as_cell, trials.ids)), trials, scores)
+            rows = _rows(id_array(map(as_plain_text, trials.ids)), trials, scores)
             # Quoted, an id stays one cell where the spreadsheet splits at semicolons too.
             writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
             writer.writerow(["enrol", "test", "score"])
@@ -42,7 +42,7 @@ def write_scores(path: Path, trials: Trials, scores: NDArray) -> None:
 
 def read_scores(path: Path, trials: Trials) -> NDArray[np.float64]:
     """`[trials]` scores from a file that lists at least those trials, in any order."""
-    position = {_as_cell(name): at for at, name in enumerate(trials.ids)}
+    position = {as_plain_text(name): at for at, name in enumerate(trials.ids)}
     position |= {name: at for at, name in enumerate(trials.ids)}
     # The pair -1 matches nothing, and keeps the search below within the array.
     pairs, values = array("q", [-1]), array("d", [0])
@@ -81,8 +81,3 @@ def _rows(names: NDArray, trials: Trials, scores: NDArray) -> Iterator[tuple[str
         chunk = slice(start, start + _LINES_IN_A_CHUNK)
         enrol, test = names[trials.enrol[chunk]], names[trials.test[chunk]]
         yield from zip(enrol, test, scores[chunk].tolist(), strict=True)
-
-
-def _as_cell(name: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running an id as a formula."""
-    return f"'{name}" if name.lstrip(" ").startswith(_FORMULA_STARTS) else name
