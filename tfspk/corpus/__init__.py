@@ -1,7 +1,8 @@
 """The utterance table, and a reader for each format that data comes in."""
 
 from tfspk.corpus.folder import open_sounds
-from tfspk.corpus.formats import open_corpus
+from tfspk.corpus.formats import companion_validation, open_corpus
+from tfspk.corpus.originals.dcase_machines import is_anomalous
 from tfspk.corpus.rejects import BadUtterance, Rejected
 from tfspk.corpus.table import NO_SESSION, Audio, Corpus, Features, Origin
 
@@ -13,6 +14,8 @@ __all__ = [
     "Features",
     "Origin",
     "Rejected",
+    "companion_validation",
+    "is_anomalous",
     "open_corpus",
     "open_sounds",
 ]

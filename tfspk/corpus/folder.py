@@ -30,7 +30,7 @@ def read_file(path: Path, options: Options) -> Corpus:
 
 
 def read_folder(folder: Path, options: Options) -> Corpus:
-    files = _audio_files(folder)
+    files = audio_files(folder)
     loose = [name for name in files if "/" not in name]
     if loose and options.need_speakers:
         raise UserError(
@@ -46,11 +46,11 @@ def read_folder(folder: Path, options: Options) -> Corpus:
 
 def open_sounds(folder: Path, sample_rate: int) -> Corpus:
     """Every audio file under a folder at any depth, unlabelled: noise, or room responses."""
-    clips = [Clip(name, path) for name, path in _audio_files(Path(folder).expanduser()).items()]
+    clips = [Clip(name, path) for name, path in audio_files(Path(folder).expanduser()).items()]
     return index_clips(str(folder), clips, Options(sample_rate, need_speakers=False))
 
 
-def _audio_files(folder: Path) -> dict[str, str]:
+def audio_files(folder: Path) -> dict[str, str]:
     """Each audio file's absolute path, by its path within the folder."""
     try:
         found = _walk(folder.absolute(), "", frozenset())

@@ -13,6 +13,7 @@ from tfspk.corpus.combine import SameNames, combine
 from tfspk.corpus.kaldi import directory
 from tfspk.corpus.manifests import delimited, json_lines, lhotse, nemo
 from tfspk.corpus.options import Options
+from tfspk.corpus.originals import c2ae, dcase_machines, dcase_scenes, senot, spknet
 from tfspk.corpus.rejects import Rejected
 from tfspk.corpus.table import Corpus
 
@@ -21,6 +22,11 @@ _FORMATS: tuple[tuple[Callable[[Path], bool], Callable[[Path, Options], Corpus]]
     (prepared.is_prepared, lambda path, options: prepared.read_prepared(path, options.sample_rate)),
     (directory.is_kaldi, directory.read_kaldi),
     (folder.is_audio_file, folder.read_file),
+    (senot.is_senot, senot.read_senot),
+    (c2ae.is_c2ae, c2ae.read_c2ae),
+    (spknet.is_spknet, spknet.read_spknet),
+    (dcase_machines.is_machine_folder, dcase_machines.read_machine_folder),
+    (dcase_scenes.is_scene_list, dcase_scenes.read_scene_list),
     (lhotse.is_lhotse, lhotse.read_lhotse),
     (json_lines.is_json_lines, nemo.read_nemo),
     (Path.is_file, delimited.read_delimited),
@@ -41,7 +47,7 @@ def open_corpus(
     channels: int | None = 1,
     flat_width: int = 128,
 ) -> Corpus:
-    """Indexes folders of audio, Kaldi directories, manifests and prepared folders as one corpus.
+    """Indexes one or several sources, each in any of the formats, as one corpus.
 
     Args:
         sample_rate: The rate in Hz that audio is converted to on reading.
@@ -71,6 +77,16 @@ def open_corpus(
         part = _open_one(path, options)
         parts.append(replace(part, weights=part.weights * float(weight)))
     return combine(parts, same_names)
+
+
+def companion_validation(source: str | Path) -> Path | None:
+    """The validation data that lies beside this training data, in the formats that have any."""
+    path = Path(source).expanduser()
+    try:
+        companions = (spknet.validation_beside(path), senot.validation_beside(path))
+        return next((each for each in companions if each and each.is_file()), None)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def _open_one(path: Path, options: Options) -> Corpus:

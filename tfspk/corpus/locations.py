@@ -49,15 +49,20 @@ def output_of(command: Command) -> bytes:
     return done.stdout
 
 
-def path_resolver(listing: Path, paths: Sequence[str]) -> Callable[[str], str]:
+def path_resolver(
+    listing: Path, paths: Sequence[str], root: Path | None = None
+) -> Callable[[str], str]:
     """A function that makes the paths of a listing absolute.
 
     Tools disagree on what a relative path starts from: the listing's folder, Common Voice's
     `clips`, the working directory, or a recipe's root above the listing. One base serves the
-    whole listing, so that a missing file is never replaced by a namesake from elsewhere.
+    whole listing, so that a missing file is never replaced by a namesake from elsewhere. Where the
+    format prescribes a `root`, that is tried first.
     """
     folder = listing.absolute().parent
     bases = [folder, folder / "clips", Path.cwd(), *folder.resolve().parents[:3]]
+    if root is not None:
+        bases.insert(0, root)
     sample = paths[:: max(1, len(paths) // _PATHS_TRIED)]
 
     def found_from(base: Path) -> int:

@@ -5,6 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tfspk.base.errors import UserError, some_of
 
 log = logging.getLogger(__name__)
@@ -39,8 +42,17 @@ class BadUtterance(UserError):
         return Rejected(utterance, source, self.reason, self.detail)
 
 
+def require_finite(features: NDArray[np.float32], source: str) -> NDArray[np.float32]:
+    if not np.isfinite(features).all():
+        raise BadUtterance(source, "not finite", "it holds NaN or infinite values")
+    return features
+
+
 def report(
-    name: str, rejects: Sequence[Rejected], on_reject: Callable[[Rejected], None] | None
+    name: str,
+    rejects: Sequence[Rejected],
+    on_reject: Callable[[Rejected], None] | None,
+    remedy: str = "Repair or remove them, or run tfspk-prepare, which sets them aside.",
 ) -> None:
     """Hands each reject to `on_reject`. Without one, damaged data is an error."""
     if on_reject is not None:
@@ -52,7 +64,6 @@ def report(
         if len(damaged) > _SHOWN:
             lines.append(f"  and {len(damaged) - _SHOWN:,} more")
         heading = f"{name} has {len(damaged):,} utterance(s) that cannot be used:"
-        remedy = "Repair or remove them, or run tfspk-prepare, which sets them aside."
         raise UserError("\n".join([heading, *lines, remedy]))
     if rejects:
         ids = [reject.id for reject in rejects]

@@ -25,7 +25,7 @@ def utterance_record(
     ]
     example = _field(_FEATURES, b"".join(entries))
     length = struct.pack("<Q", len(example))
-    return b"".join([length, _masked_checksum(length), example, _masked_checksum(example)])
+    return b"".join([length, masked_checksum(length), example, masked_checksum(example)])
 
 
 def _entry(key: str, kind: int, items: bytes) -> bytes:
@@ -46,6 +46,6 @@ def _varint(value: int) -> bytes:
     return bytes([*digits, value])
 
 
-def _masked_checksum(content: bytes) -> bytes:
+def masked_checksum(content: bytes) -> bytes:
     crc = google_crc32c.value(content)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

@@ -61,6 +61,7 @@ def prepare(
     """
     destination = Destination(out)
     # What the index alone can rule out is refused before hours are spent on decoding.
+    _require_storable(corpus, settings)
     corpus.require_speakers(2)
     hold_out_speakers(corpus, settings.valid_speakers)
     keys = kaldi_keys(corpus) if settings.format == "kaldi" else None
@@ -68,6 +69,12 @@ def prepare(
         log.warning("A Kaldi directory cannot hold weights: all its utterances will count alike.")
 
     origins = [corpus.origin(row) for row in range(len(corpus))]
+    if downmixed := sum(origin.channels > 1 for origin in origins):
+        log.warning(
+            "%d utterance(s) have several channels, which are averaged to mono. "
+            "A model that uses the channels must train on %s itself.",
+            *(downmixed, corpus.name),
+        )
     out.mkdir(parents=True, exist_ok=True)
     with exclusive(out):
         if not destination.begin(_inputs(corpus, origins, settings)):
@@ -81,8 +88,10 @@ def prepare(
         _require_few_rejected(rejected, staged.corpus, settings.max_rejected, out)
         staged.corpus.require_speakers(2)
 
+        kept = np.sort(staged.records["row"]).tolist()
         lines = [
             *report.describe_corpus(staged, *_rates_and_seconds(corpus, origins, staged)),
+            *report.describe_downmixed([corpus.ids[n] for n in kept if origins[n].channels > 1]),
             *report.describe_rejected(rejected),
             *_split_and_pack(staged, destination, settings, keys),
         ]
@@ -90,6 +99,26 @@ def prepare(
         write_text(destination.result / report.REPORT, text)
         destination.finish()
     return text
+
+
+def _require_storable(corpus: Corpus, settings: Settings) -> None:
+    content = corpus.content
+    if corpus.tags is not None:
+        raise UserError(
+            f"{corpus.name} has several labels for each utterance, and a prepared folder holds "
+            "one. Give it to tfspk-train as it is."
+        )
+    if isinstance(content, Audio):
+        if content.channels > 1:
+            raise UserError(
+                f"{corpus.name} was opened with {content.channels} channels, and a prepared "
+                "folder holds mono. Open it with channels=1, or train on it as it is."
+            )
+    elif content.signals > 1 and settings.format == "kaldi":
+        raise UserError(
+            f"{corpus.name} has {content.signals} signals side by side, which a Kaldi directory "
+            "cannot record. Use --format tfrecord."
+        )
 
 
 def _inputs(corpus: Corpus, origins: Sequence[Origin], settings: Settings) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import some_of
+from tfspk.base.spreadsheets import as_plain_text
 from tfspk.corpus import Rejected
 from tfspk.corpus.table import NO_SESSION, Audio, Corpus
 from tfspk.preparation.checking import LOUDEST_CLIPPED_PEAK
@@ -17,7 +18,6 @@ from tfspk.scoring.trials import Trials
 
 REPORT, REJECTED, DUPLICATES = "report.txt", "rejected.csv", "duplicates.csv"
 _REJECTIONS_SHOWN = 10
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def find_duplicates(staged: Staged) -> list[NDArray[np.intp]]:
@@ -73,6 +73,12 @@ def describe_corpus(staged: Staged, rates: Counter[int], seconds: float | None) 
         if names := corpus.ids[rows].tolist():
             lines.append(_line(title, f"{len(names):,} {what}: {some_of(names, 1)}"))
     return lines
+
+
+def describe_downmixed(ids: Sequence[str]) -> list[str]:
+    if not ids:
+        return []
+    return [_line("Downmixed", f"{len(ids):,} had several channels: {some_of(ids, 1)}")]
 
 
 def describe_duplicates(corpus: Corpus, groups: Sequence[NDArray[np.intp]]) -> list[str]:
@@ -145,9 +151,4 @@ def _write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_ALL)
         writer.writerow(header)
-        writer.writerows(map(_as_plain_text, row) for row in rows)
-
-
-def _as_plain_text(cell: str) -> str:
-    """A leading apostrophe stops a spreadsheet from running a file name as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell
+        writer.writerows(map(as_plain_text, row) for row in rows)

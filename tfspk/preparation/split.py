@@ -20,12 +20,17 @@ def hold_out_speakers(
 ) -> tuple[Corpus, Corpus | None]:
     """Splits off whole speakers, and returns (train, valid).
 
-    Only speakers with several clips can give target trials, so only they are held out.
+    Only speakers with several clips can give target trials, so only they are held out. Nobody is
+    held out of multi-label data.
 
     Args:
         count: 0 holds out nobody. None takes 5% of those speakers, from 4 to 40 but never over a
             third of them; when that leaves fewer than 2, valid is None.
     """
+    if corpus.tags is not None:
+        if count:
+            raise _multi_label(corpus, "hold out speakers of")
+        return corpus, None
     rows_of = corpus.rows_by_label()
     eligible = [label for label, rows in enumerate(rows_of) if len(rows) > 1]
     if count is None:
@@ -89,6 +94,8 @@ def make_trials(corpus: Corpus, max_trials: int = 20000, seed: int = 0) -> Trial
 
     A speaker with several sessions is only ever compared across two of them.
     """
+    if corpus.tags is not None:
+        raise _multi_label(corpus, "make trials from")
     random = np.random.default_rng([seed, _TRIAL_STREAM])
     same_speaker = []
     for rows in corpus.rows_by_label():
@@ -114,6 +121,13 @@ def make_trials(corpus: Corpus, max_trials: int = 20000, seed: int = 0) -> Trial
     enrol, test = positions.reshape(-1, 2).T.astype(np.int32, order="C")
     is_target = corpus.labels[pairs[:, 0]] == corpus.labels[pairs[:, 1]]
     return Trials(corpus.ids[used], enrol, test, is_target)
+
+
+def _multi_label(corpus: Corpus, action: str) -> UserError:
+    return UserError(
+        f"Cannot {action} {corpus.name}: its utterances have several labels each. "
+        "Give data with one speaker an utterance."
+    )
 
 
 class _PairsAcross:

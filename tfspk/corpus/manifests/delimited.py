@@ -17,7 +17,7 @@ from tfspk.corpus.table import Corpus
 _NAMES = {
     "path": "path audiopath audiofilepath filepath wavpath audiofile wavfile wavfilename wav "
     "filename file audio",
-    "speaker": "speakerid speaker spkid spk speakername clientid label",
+    "speaker": "speakerid speaker spkid spk speakername clientid label scenelabel",
     "session": "sessionid session",
     "id": "utteranceid uttid",
     "start": "start starttime begin begintime offset",
@@ -49,7 +49,8 @@ def read_delimited(path: Path, options: Options) -> Corpus:
     return index_clips(str(path), parse_delimited(path, options.need_speakers), options)
 
 
-def parse_delimited(path: Path, need_speakers: bool) -> list[Clip]:
+def parse_delimited(path: Path, need_speakers: bool, root: Path | None = None) -> list[Clip]:
+    """`root` is as for `path_resolver`."""
     lines = read_text(path).split("\n")
     found = find_header(lines, _count_known)
     if found is None:
@@ -64,7 +65,7 @@ def parse_delimited(path: Path, need_speakers: bool) -> list[Clip]:
     number, header = next(rows)
     columns = _columns(f"{path}, line {number}", header, need_speakers)
     records = list(_records(path, rows, header, columns))
-    resolve = path_resolver(path, [record["path"] for _, record in records])
+    resolve = path_resolver(path, [record["path"] for _, record in records], root)
     # Spreadsheets separate with semicolons exactly where they write decimal commas.
     decimal_comma = found[1] == ";"
     clips = []

@@ -1,0 +1,113 @@
+"""C2AE's TFRecord files: one for each machine, with a flattened mel spectrogram for each clip."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.base.errors import UserError, some_of
+from tfspk.corpus.assemble import assemble
+from tfspk.corpus.options import Options
+from tfspk.corpus.originals import examples
+from tfspk.corpus.originals.dcase_machines import machine_label
+from tfspk.corpus.originals.examples import Malformed, Span
+from tfspk.corpus.rejects import BadUtterance, report, require_finite
+from tfspk.corpus.table import Corpus, Features, Origin
+
+log = logging.getLogger(__name__)
+
+_FILE_NAME = re.compile(r"Machine_?(\d{1,9})_(\d{1,9})\.tfrecords?", re.IGNORECASE | re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class _Spectrogram:
+    """`floats` are `[mels, frames]`, and lie inside `record`."""
+
+    id: str
+    label: str
+    path: str
+    record: Span
+    floats: Span
+
+
+@dataclass(frozen=True)
+class _SpectrogramReader:
+    spectrograms: Sequence[_Spectrogram]
+    mels: int
+
+    def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
+        clip = self.spectrograms[item]
+        # Any run of frames is spread over the whole clip, so one read of it all is the quickest.
+        with examples.opened(clip.path) as file:
+            raw = examples.verified(file, clip.record, clip.floats)
+        frames = np.frombuffer(raw, "<f4").reshape(self.mels, -1).T[start : start + count]
+        return require_finite(np.array(frames, np.float32, order="C"), clip.id)
+
+    def origin(self, item: int) -> Origin:
+        return Origin(self.spectrograms[item].path, None)
+
+
+def is_c2ae(path: Path) -> bool:
+    return any(_FILE_NAME.fullmatch(file.name) for file in _record_files(path))
+
+
+def read_c2ae(path: Path, options: Options) -> Corpus:
+    """A folder of such files, or one of them. Ids read 'Machine00_911.tfrecord#00007'."""
+    mels, files = options.flat_width, _record_files(path)
+    if mels < 1:
+        raise UserError(f"Cannot read {path} as {mels} mel bands. Choose 1 or more.")
+    if strays := [file.name for file in files if not _FILE_NAME.fullmatch(file.name)]:
+        raise UserError(
+            f"{path} holds TFRecord files that name no machine: {some_of(strays)}. "
+            "Rename each to Machine<id>_<count>.tfrecord, or move it away."
+        )
+    clips, rejects = [], []
+    for file in files:
+        try:
+            clips += list(_index_file(file))
+        except BadUtterance as error:
+            rejects.append(error.rejected(file.name))
+    report(str(path), rejects, options.on_reject)
+    for clip in clips:
+        if clip.floats.size % (4 * mels):
+            raise UserError(
+                f"{clip.id} in {path} has {clip.floats.size / 4:,.10g} float32 values, which do "
+                f"not divide into {mels} mel bands. Set frontend.num_mel_bins ('mels' in C2AE's "
+                "parameter file) to the number that they were made with."
+            )
+    return assemble(
+        str(path),
+        Features(mels),
+        _SpectrogramReader(clips, mels),
+        ids=[clip.id for clip in clips],
+        lengths=np.array([clip.floats.size // (4 * mels) for clip in clips], np.int64),
+        speakers=[clip.label for clip in clips],
+    )
+
+
+def _record_files(path: Path) -> list[Path]:
+    files = path.glob("[!.]*") if path.is_dir() else [path]
+    return sorted(file for file in files if file.suffix.lower() in (".tfrecord", ".tfrecords"))
+
+
+def _index_file(path: Path) -> Iterator[_Spectrogram]:
+    [(machine, claimed)] = _FILE_NAME.findall(path.name)
+    location, ranks, count = str(path.absolute()), set(), 0
+    with examples.opened(location) as file:
+        for record in examples.records(file):
+            data, label = examples.named(file, record, examples.FEATURES, ("data", "label"))
+            # The label is the id's rank in one folder, so the name is what identifies a machine.
+            rank = examples.values(file, label, examples.INT64_LIST, "label")
+            ranks.add(examples.content(file, rank))
+            if len(ranks) > 1:
+                raise Malformed(f"its 'label' changes at clip {count}, but a file is one machine's")
+            floats = examples.values(file, data, examples.BYTES_LIST, "data")
+            name = f"{path.name}#{count:05d}"
+            yield _Spectrogram(name, machine_label(machine), location, record, floats)
+            count += 1
+    if count != int(claimed):
+        log.warning("%s holds %d clip(s), though its name says %d.", path, count, int(claimed))

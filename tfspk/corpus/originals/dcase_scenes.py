@@ -1,0 +1,28 @@
+"""The lists of DCASE's acoustic scenes: `evaluation_setup/fold1_train.csv` and its like."""
+
+from pathlib import Path
+
+from tfspk.corpus.clips import index_clips
+from tfspk.corpus.manifests.delimited import parse_delimited
+from tfspk.corpus.options import Options
+from tfspk.corpus.table import Corpus
+
+_LISTS, _TRAIN_LIST = "evaluation_setup", "fold1_train.csv"
+
+
+def is_scene_list(path: Path) -> bool:
+    listing = _listing(path)
+    return listing.absolute().parent.name == _LISTS and listing.is_file()
+
+
+def read_scene_list(path: Path, options: Options) -> Corpus:
+    """A list, or the folder of the lists or of the data set, which stand for the training list."""
+    listing = _listing(path)
+    clips = parse_delimited(listing, options.need_speakers, root=listing.absolute().parents[1])
+    return index_clips(str(listing), clips, options)
+
+
+def _listing(path: Path) -> Path:
+    if not path.is_dir():
+        return path
+    return (path / _LISTS if (path / _LISTS).is_dir() else path) / _TRAIN_LIST

@@ -1,0 +1,153 @@
+"""SeNoT-Net's `seq_diff_*.npz` files: log-mel segments of the left, right and difference signal."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.base.errors import UserError, some_of
+from tfspk.corpus.assemble import assemble
+from tfspk.corpus.options import Options
+from tfspk.corpus.originals.npz import Archive, Member, StoredArray, open_archive
+from tfspk.corpus.rejects import require_finite
+from tfspk.corpus.table import Corpus, Features
+
+log = logging.getLogger(__name__)
+
+TRAIN_FILE, VALID_FILE = "seq_diff_train.npz", "seq_diff_val.npz"
+
+_MAX_SIGNALS = 8
+_MAX_CLIP_VALUES = 2**27
+
+
+@dataclass(frozen=True)
+class _SegmentReader:
+    """`shape` is that of one clip in the file: (segments, mels, frames, signals)."""
+
+    path: Path
+    stored: StoredArray
+    shape: tuple[int, ...]
+    ids: Sequence[str]
+
+    def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
+        segments, mels, frames, signals = self.shape
+        first, stop = start // frames, -(-(start + count) // frames)
+        size = mels * frames * signals
+        flat = self.stored.read((item * segments + first) * size, (stop - first) * size)
+        by_frame = flat.reshape(-1, mels, frames, signals).transpose(0, 2, 3, 1)
+        joined = np.array(by_frame, np.float32, order="C").reshape(-1, signals * mels)
+        part = joined[start - first * frames :][:count]
+        return require_finite(part, f"{self.ids[item]} in {self.path}")
+
+
+def is_senot(path: Path) -> bool:
+    return _file(path).suffix.lower() == ".npz" and _file(path).is_file()
+
+
+def validation_beside(path: Path) -> Path | None:
+    file = _file(path)
+    return file.with_name(VALID_FILE) if file.name == TRAIN_FILE and file.is_file() else None
+
+
+def read_senot(path: Path, options: Options) -> Corpus:
+    """A clip is `[segments * frames, signals * mels]`: segments in a row, signals side by side."""
+    path = _file(path)
+    with open_archive(path) as archive:
+        side = _side(path, archive)
+        member = archive.member(f"X_{side}")
+        _check_segments(path, member)
+        clips, segments, mels, frames, signals = member.shape
+        labels = _labels(path, archive, f"y_{side}", clips)
+        ids = _ids(path, archive, clips)
+        stored = archive.on_disk(member)
+    return assemble(
+        str(path),
+        Features(signals * mels, signals=signals),
+        _SegmentReader(path, stored, member.shape[1:], ids),
+        ids=ids,
+        lengths=np.full(clips, segments * frames, np.int64),
+        speakers=labels,
+    )
+
+
+def _file(path: Path) -> Path:
+    return path / TRAIN_FILE if path.is_dir() else path
+
+
+def _side(path: Path, archive: Archive) -> str:
+    """'train', 'val' or 'test': what the names of the arrays end in."""
+    sides = [name.removeprefix("X_") for name in archive.names if name.startswith("X_")]
+    if len(sides) != 1 or not {f"y_{sides[0]}", "class_names"} <= set(archive.names):
+        raise UserError(
+            f"{path} holds the arrays {some_of(archive.names, 6) or '(none)'}. As data, an .npz "
+            "file must hold X_train, y_train and class_names, or the same with _val or _test."
+        )
+    return sides[0]
+
+
+def _check_segments(path: Path, member: Member) -> None:
+    shape, name = member.shape, member.entry.filename.removesuffix(".npy")
+    if len(shape) != 5 or 0 in shape or shape[4] > _MAX_SIGNALS or member.dtype.kind != "f":
+        raise UserError(
+            f"{path}: {name} is {list(shape)} of {member.dtype}. It must hold floats, as "
+            f"[clips, segments, mels, frames, signals] with up to {_MAX_SIGNALS} signals."
+        )
+    if math.prod(shape[1:]) > _MAX_CLIP_VALUES:
+        raise UserError(
+            f"{path}: each clip of {name} is {list(shape[1:])}, and the limit is "
+            f"{_MAX_CLIP_VALUES:,} values. Cut the clips shorter."
+        )
+    if member.fortran_order:
+        raise UserError(
+            f"{path}: {name} is in Fortran order, which spreads each clip over the whole file. "
+            f"Save numpy.ascontiguousarray({name})."
+        )
+
+
+def _labels(path: Path, archive: Archive, key: str, clips: int) -> list[str]:
+    names, member = _names(path, archive, "class_names"), archive.member(key)
+    if member.shape not in ((clips,), (clips, 1)) or member.dtype.kind not in "iuf":
+        raise UserError(
+            f"{path}: {key} is {list(member.shape)} of {member.dtype}. "
+            f"It must hold a class number for each of the {clips:,} clips."
+        )
+    numbers = archive.load(member)
+    if (unknown := np.flatnonzero(~np.isin(numbers, np.arange(len(names))))).size:
+        raise UserError(
+            f"{path}: {key}[{unknown[0]}] is {numbers[unknown[0]]}, and class_names has "
+            f"{len(names)} names. Number the classes from 0."
+        )
+    return [names[int(number)] for number in numbers]
+
+
+def _ids(path: Path, archive: Archive, clips: int) -> list[str]:
+    if "audio_ids" not in archive.names or archive.member("audio_ids").dtype.hasobject:
+        log.warning("%s: audio_ids is missing or pickled, so the clips go by number.", path)
+        return [f"{path.name}#{number:05d}" for number in range(clips)]
+    ids = _names(path, archive, "audio_ids")
+    if len(ids) != clips:
+        raise UserError(f"{path} has {len(ids):,} audio_ids for {clips:,} clips. Give one each.")
+    return ids
+
+
+def _names(path: Path, archive: Archive, key: str) -> list[str]:
+    member = archive.member(key)
+    if len(member.shape) != 1 or member.dtype.kind not in "USiu" or not member.size:
+        found = "pickled" if member.dtype.hasobject else f"{list(member.shape)} of {member.dtype}"
+        raise UserError(
+            f"{path}: {key} is {found}, and must be a plain list of names. "
+            f"Save numpy.array({key}, dtype=str)."
+        )
+    names = [
+        name.decode(errors="backslashreplace") if isinstance(name, bytes) else str(name)
+        for name in archive.load(member).tolist()
+    ]
+    repeated, times = Counter(names).most_common(1)[0]
+    if times > 1:
+        raise UserError(f"{path}: {key} holds '{repeated}' {times} times. Make the names differ.")
+    return names
