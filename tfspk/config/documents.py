@@ -16,11 +16,15 @@ MAX_NESTING = 16
 MAX_VALUES = 10_000
 
 _TOO_DEEP = f"it nests deeper than the limit of {MAX_NESTING} levels."
+_TOO_MANY = f"it holds more than the limit of {MAX_VALUES:,} values."
+_LAST_COMMA = re.compile(r",\s*[]}]")
 
 
 def read_document(path: Path) -> dict[str, Any]:
     """A parameter file's content. A name that ends in .json is JSON, and any other is YAML."""
     text = read_text(path, MAX_BYTES)
+    if not text.strip():
+        raise UserError(f"{path} is empty. Start from one of the recipes in params/.")
     try:
         content = _parse_json(text) if path.suffix.lower() == ".json" else parse_yaml(text)
     except UserError as error:
@@ -31,15 +35,14 @@ def read_document(path: Path) -> dict[str, Any]:
 
 
 def parse_yaml(text: str) -> Any:
-    # Tabs are white space everywhere but in YAML's indentation.
-    text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(8), text).replace("\t", " ")
+    spaced = _with_plain_spaces(text)
     try:
-        _check_nesting(text)
-        return _within_limits(yaml.load(text, _Loader))
+        _check_before_building(spaced)
+        return _within_limits(yaml.load(spaced, _Loader))
     except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise UserError(f"{line}not valid YAML ({error.problem}).") from None
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise _syntax_error(text, line, f"YAML ({error.problem})") from None
+    except (yaml.YAMLError, ValueError, LookupError) as error:
         raise UserError(f"not valid YAML ({error}).") from None
 
 
@@ -47,11 +50,29 @@ def _parse_json(text: str) -> Any:
     try:
         return _within_limits(json.loads(text, object_pairs_hook=_without_repeats))
     except json.JSONDecodeError as error:
-        raise UserError(f"line {error.lineno}: not valid JSON ({error.msg}).") from None
+        problem = f"JSON ({error.msg})"
+        if text[error.pos :].startswith(("/", "#")):
+            problem = "JSON (it has no comments; YAML does)"
+        elif any(found.start() <= error.pos < found.end() for found in _LAST_COMMA.finditer(text)):
+            problem = "JSON (remove the comma before the closing bracket)"
+        raise _syntax_error(text, error.lineno, problem) from None
     except ValueError as error:
         raise UserError(f"not valid JSON ({error}).") from None
     except RecursionError:
         raise UserError(_TOO_DEEP) from None
+
+
+def _with_plain_spaces(text: str) -> str:
+    """YAML refuses tabs, and would read a web page's no-break spaces as part of a key or value."""
+    text = re.sub(r"(?m)(^|[:,-])[ \t\xa0]+", lambda gap: gap[0].replace("\xa0", " "), text)
+    return re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(8), text).replace("\t", " ")
+
+
+def _syntax_error(text: str, number: int, problem: str) -> UserError:
+    line = "".join(text.split("\n")[number - 1 : number])
+    shown = f" The line is {line[:80]!r}." if line.strip() else ""
+    advice = " Indent with spaces only." if "YAML (" in problem and line.startswith("\t") else ""
+    return UserError(f"line {number}: not valid {problem}.{shown}{advice}")
 
 
 def _without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
@@ -63,18 +84,29 @@ def _without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     return table
 
 
-def _check_nesting(text: str) -> None:
-    """Stops early: PyYAML takes quadratic time over deep brackets, then overflows the stack."""
-    depth = 0
+def _check_before_building(text: str) -> None:
+    """PyYAML overflows the stack on deep brackets, and aliases can stand for an endless tree."""
+    unfinished: list[tuple[str | None, int]] = []  # Each one's anchor, and the count at its start.
+    sizes: dict[str | None, int] = {}
+    count = 0
     for event in yaml.parse(text, _Loader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_NESTING:
+        if isinstance(event, yaml.CollectionStartEvent):
+            unfinished.append((event.anchor, count))
+            sizes[event.anchor] = MAX_VALUES  # An alias inside its own anchor never ends.
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = unfinished.pop()
+            sizes[anchor] = count - start
+        if isinstance(event, yaml.AliasEvent):
+            count += sizes.get(event.anchor, 1)
+        else:
+            count += isinstance(event, yaml.NodeEvent)
+        if len(unfinished) > MAX_NESTING:
             raise UserError(_TOO_DEEP)
+        if count > MAX_VALUES:
+            raise UserError(_TOO_MANY)
 
 
 def _within_limits(content: Any) -> Any:
-    """YAML's aliases can make a short file stand for an endless tree."""
     pending, seen = [(content, 0)], 0
     while pending:
         value, depth = pending.pop()
@@ -82,7 +114,7 @@ def _within_limits(content: Any) -> Any:
         if depth > MAX_NESTING:
             raise UserError(_TOO_DEEP)
         if seen > MAX_VALUES:
-            raise UserError(f"it holds more than the limit of {MAX_VALUES:,} values.")
+            raise UserError(_TOO_MANY)
         if isinstance(value, dict | list):
             children = value.values() if isinstance(value, dict) else value
             pending.extend((child, depth + 1) for child in children)
@@ -92,14 +124,15 @@ def _within_limits(content: Any) -> Any:
 class _Loader(yaml.SafeLoader):
     """Reads numbers as YAML 1.2 does: 1e-3 is a number, 010 is ten, and 1:30 or a date is text."""
 
+    def construct_decimal(self, node: Any) -> int:
+        return int(self.construct_scalar(node))
+
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
         own = (key.value for key, _ in node.value if isinstance(key.value, Hashable))
         if not getattr(node, "flattened", False):
             _without_repeats((key, None) for key in own)
             vars(node)["flattened"] = True
         super().flatten_mapping(node)
-        if len(node.value) > MAX_VALUES:
-            raise UserError(f"it holds more than the limit of {MAX_VALUES:,} values.")
 
 
 _TAG = "tag:yaml.org,2002:"
@@ -113,4 +146,9 @@ _Loader.add_implicit_resolver(
     re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"),
     list("-+.0123456789"),
 )
-_Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value))
+_Loader.yaml_constructors = {
+    tag: build
+    for tag, build in yaml.SafeLoader.yaml_constructors.items()
+    if tag is None or tag.removeprefix(_TAG) in ("bool", "null", "float", "str", "seq", "map")
+}
+_Loader.add_constructor(_TAG + "int", _Loader.construct_decimal)

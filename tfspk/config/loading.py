@@ -1,14 +1,17 @@
 """From a recipe's name or a file, through `extends` and `--set`, to checked parameters."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from tfspk.base.errors import UserError, did_you_mean
-from tfspk.config.documents import parse_yaml, read_document
+from tfspk.config.documents import MAX_NESTING, parse_yaml, read_document
 from tfspk.config.originals import translate
 from tfspk.config.params import FORMAT_VERSION, NETWORK, Params
-from tfspk.config.schema import ParamError, parse, to_dict
+from tfspk.config.schema import ParamError, flatten, parse, takes_text, to_dict
 
 ParamsSource = str | Path | Mapping[str, Any] | Params | None
 Overrides = Sequence[str] | Mapping[str, Any]
@@ -17,11 +20,15 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel carries params/ inside the package; a checkout has it beside the package.
 RECIPES = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "params"
 _SUFFIXES = (".json", ".yaml", ".yml")
+MAX_EXTENDED_FILES = 64
 
 # Upper limits on the demo corpus, which keep a first run short. `--set` still wins.
 _DEMO_LIMITS = {
-    "data": {"min_frames": 100, "max_frames": 100},
-    "train": {"batch_size": 32, "max_epochs": 6, "steps_per_epoch": 50},
+    "data.min_frames": 100,
+    "data.max_frames": 100,
+    "train.batch_size": 32,
+    "train.max_epochs": 6,
+    "train.steps_per_epoch": 50,
 }
 
 
@@ -42,10 +49,10 @@ def load_params(
     changes = _nest(overrides)
     if isinstance(source, str | Path):
         path = _find(str(source), Path())
-        content, where = _resolve(read_document(path), path, ()), str(path)
+        content, where = _resolve(read_document(path), path, (), count(1)), str(path)
     else:
         given = to_dict(source) if source is not None else {}
-        content, where = _resolve(given, Path("parameters"), ()), "parameters"
+        content, where = _resolve(given, Path("parameters"), (), count(1)), "parameters"
     init = _merge(content, changes).get("init")
     if start is not None and isinstance(init, Mapping) and init.get("same_network"):
         content = _merge({name: to_dict(getattr(start, name)) for name in NETWORK}, content)
@@ -75,16 +82,19 @@ def recipes() -> dict[str, Path]:
 
 def _find(name: str, beside: Path, other_than: Path | None = None) -> Path:
     for path in (beside / (name + suffix) for suffix in ("", *_SUFFIXES)):
-        if path.is_file() and path != other_than:
-            return path
+        with suppress(OSError):  # Such as a name too long for the file system.
+            if path.is_file() and path != other_than:
+                return path
     known = recipes()
-    if recipe_name(name) in known and Path(name).name == name:
-        return known[recipe_name(name)]
+    if recipe_name(name).lower() in known and Path(name).name == name:
+        return known[recipe_name(name).lower()]
     advice = did_you_mean(recipe_name(name), known)
     raise UserError(f"'{name}' is neither a parameter file nor a recipe. {advice}")
 
 
-def _resolve(content: dict[str, Any], path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+def _resolve(
+    content: dict[str, Any], path: Path, children: tuple[Path, ...], files_read: Iterator[int]
+) -> dict[str, Any]:
     """`content` laid over the files that it extends."""
     content = dict(translate(content, str(path)))
     version = content.pop("format_version", FORMAT_VERSION)
@@ -103,7 +113,9 @@ def _resolve(content: dict[str, Any], path: Path, children: tuple[Path, ...]) ->
             raise UserError(f"{path}: extends {error}") from None
         if parent.resolve() in lineage:
             raise UserError(f"{path} extends {parent}, which leads back to it.")
-        inherited = _merge(inherited, _resolve(read_document(parent), parent, lineage))
+        if next(files_read) > MAX_EXTENDED_FILES:
+            raise UserError(f"{lineage[0]} extends more than {MAX_EXTENDED_FILES} files in all.")
+        inherited = _merge(inherited, _resolve(read_document(parent), parent, lineage, files_read))
     return _merge(inherited, content)
 
 
@@ -113,7 +125,7 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
         old = merged.get(key)
         if isinstance(old, Mapping) and isinstance(value, Mapping):
             # Another type of part has other keys, so it starts from its own defaults.
-            same = "type" not in value or str(value["type"]).lower() == old.get("type")
+            same = "type" not in value or str(value["type"]).lower() == str(old.get("type")).lower()
             keeps_keys = same or "type" not in old or key == "optimizer"
             value = _merge(old, value) if keeps_keys else value
         merged[key] = value
@@ -124,8 +136,7 @@ def _nest(overrides: Overrides) -> dict[str, Any]:
     pairs = overrides.items() if isinstance(overrides, Mapping) else map(_assignment, overrides)
     nested: dict[str, Any] = {}
     for key, value in pairs:
-        value = str(value) if isinstance(value, Path) else value
-        for name in reversed(key.split(".")):
+        for name in reversed(key.split(".", MAX_NESTING)):
             value = {name: value}
         nested = _merge(nested, value)
     return nested
@@ -135,11 +146,11 @@ def _assignment(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not key or not equals:
         raise UserError(f"--set {text}: write KEY=VALUE, as in --set train.batch_size=64.")
-    if not value.startswith(("[", "{", '"', "'")) and not value.replace(".", "").isalnum():
-        try:
-            return key, float(value)
-        except ValueError:
-            return key, value  # A path or a pattern: its '#', ':' and '*' are not YAML's.
+    if not value:  # Most likely a shell variable that is not set.
+        raise UserError(f"--set {text} has no value. To switch it off, write --set {key}=null.")
+    quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    if takes_text(Params, key.split(".")) and value != "null" and not quoted:
+        return key, value  # A path's '#', ':' and '[' are not YAML's, and 007 is not seven.
     try:
         return key, parse_yaml(value)
     except UserError as error:
@@ -147,14 +158,23 @@ def _assignment(text: str) -> tuple[str, Any]:
 
 
 def _demo_budget(content: Mapping[str, Any]) -> dict[str, Any]:
-    budget = {}
-    for name, limits in _DEMO_LIMITS.items():
-        section = content.get(name, {})
-        if isinstance(section, Mapping):
-            budget[name] = {
-                key: limit
-                for key, limit in limits.items()
-                if section.get(key) is None
-                or (isinstance(section[key], int) and section[key] > limit)
-            }
-    return budget
+    """The changes that bring `content` within the demo's limits."""
+    given = flatten(content)
+    group, parts = (
+        given[key] if isinstance(given.get(key), int) and given[key] > 0 else 1
+        for key in ("data.segments_per_speaker", "train.accumulate")
+    )
+    # A smaller batch must still divide evenly, and hold two speakers.
+    unit = math.lcm(group, parts)
+    batch = max(_DEMO_LIMITS["train.batch_size"] // unit, 2) * unit
+    return _nest(
+        {
+            key: limit
+            for key, limit in (_DEMO_LIMITS | {"train.batch_size": batch}).items()
+            if key.partition(".")[0] not in given  # It is not a section: leave that to be reported.
+            and (
+                given.get(key) is None
+                or (isinstance(given[key], int | float) and given[key] > limit)
+            )
+        }
+    )

@@ -2,9 +2,11 @@
 
 import json
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields, is_dataclass
 from functools import cache
+from pathlib import PurePath
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -29,6 +31,7 @@ Factor = Annotated[float, Bounds("above 0 and at most 1", math.ulp(0), 1)]
 BelowOne = Annotated[float, Bounds("at least 0 and below 1", 0, math.nextafter(1, 0))]
 
 _LARGEST_INTEGER = 2**31 - 1
+_NUMBER = re.compile(r"-?[0-9.]+(e-?[0-9]+)?")
 _SCALARS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -82,7 +85,7 @@ def parse(kind: Any, value: Any, key: str = "") -> Any:
 def to_dict(value: Any) -> Any:
     """The inverse of `parse`: plain data for JSON, with every default filled in."""
     if is_dataclass(value):
-        tag = {"type": value.type} if isinstance(value, Part) else {}
+        tag: dict[str, Any] = {"type": value.type} if isinstance(value, Part) else {}
         return tag | {field.name: to_dict(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, Mapping):
         return {name: to_dict(each) for name, each in value.items()}
@@ -96,8 +99,17 @@ def flatten(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         if isinstance(value, Mapping):
             flat |= flatten(value, f"{prefix}{name}.")
         else:
-            flat[prefix + name] = value
+            flat[f"{prefix}{name}"] = value
     return flat
+
+
+def takes_text(kind: Any, names: Sequence[str]) -> bool:
+    """Whether the key that `names` leads to, down from the section `kind`, holds free text."""
+    if get_origin(kind) in (Union, UnionType):
+        return any(takes_text(each, names) for each in get_args(kind))
+    if names and is_dataclass(kind):
+        return takes_text(_hints(kind).get(names[0]), names[1:])
+    return kind is str and not names
 
 
 def _expect(condition: bool, key: str, value: Any, wanted: str) -> None:
@@ -113,12 +125,18 @@ def _parse_scalar(kind: type, value: Any, key: str) -> Any:
             return float(value)
         _expect(abs(value) <= _LARGEST_INTEGER, key, value, f"at most {_LARGEST_INTEGER}")
         value = int(value) if value == int(value) else value
+    if kind in (int, float) and isinstance(value, str) and _NUMBER.fullmatch(value):
+        _expect(False, key, value, f"{_SCALARS[kind]}. Remove the quotes")
+    if kind is str and isinstance(value, PurePath):
+        return str(value)
+    if kind is str and isinstance(value, int | float):
+        _expect(False, key, value, "text. Put it in quotes")  # Its spelling is lost: 007 is now 7.
     _expect(type(value) is kind, key, value, _SCALARS[kind])
     return value
 
 
 def _parse_choice(choices: tuple[Any, ...], value: Any, key: str) -> Any:
-    folded = value.lower() if isinstance(value, str) else value
+    folded = value.strip().lower() if isinstance(value, str) else value
     allowed = folded in choices and not isinstance(value, bool)
     _expect(allowed, key, value, f"one of: {', '.join(map(str, choices))}")
     return choices[choices.index(folded)]
@@ -163,7 +181,7 @@ def _parse_part(kinds: list[Any], value: Any, key: str) -> Any:
         raise ParamError(prefix + error.key, error.problem) from None
 
 
-def _unknown(kind: type, name: str, prefix: str) -> str:
+def _unknown(kind: Any, name: str, prefix: str) -> str:
     for section, hint in _hints(kind).items():
         if any(is_dataclass(each) and name in _hints(each) for each in get_args(hint) or [hint]):
             return f"is not a key here. Did you mean '{prefix}{section}.{name}'?"
@@ -173,7 +191,11 @@ def _unknown(kind: type, name: str, prefix: str) -> str:
     return f"is not a key. {did_you_mean(name, _hints(kind), prefix)}"
 
 
-@cache
 def _hints(kind: Any) -> dict[str, Any]:
+    return _resolved_hints(kind)  # mypy does not count a dataclass's type as hashable.
+
+
+@cache
+def _resolved_hints(kind: Any) -> dict[str, Any]:
     hints = get_type_hints(kind, include_extras=True)
     return {field.name: hints[field.name] for field in fields(kind)}
