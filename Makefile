@@ -1,0 +1,52 @@
+# `make train ARGS="--data speech/"` and `make test ARGS="-k fbank"` pass flags on.
+PYTHON ?= python3
+VENV = .venv
+ARGS =
+EXTRAS = test,lint
+
+BIN = $(VENV)/bin
+NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 10))'
+# What an installation depends on. By content, since git and copying both change files' times.
+FINGERPRINT = { pwd -P; cat setup.cfg pyproject.toml; }
+
+.PHONY: help train test test-slow lint install install-dev venv
+.NOTPARALLEL:
+
+help:
+	@echo "make train      train the LSTM on the demo corpus"
+	@echo "make test       run the quick tests"
+	@echo "make test-slow  run the slow tests"
+	@echo "make lint       run ruff, mypy and import-linter"
+	@echo "make install    only set up $(VENV), as each of the others does first"
+
+train: install
+	$(BIN)/tfspk-train --params params/lstm.json $(ARGS)
+
+test: install-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+test-slow: install-dev
+	$(BIN)/python -m pytest -m slow $(ARGS)
+
+lint: install-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/python -m mypy
+	$(BIN)/python $(BIN)/lint-imports
+
+install: REQUIREMENT = .
+install-dev: REQUIREMENT = .[$(EXTRAS)]
+install install-dev: venv
+	@$(FINGERPRINT) | cmp -s - "$(VENV)/installed$(REQUIREMENT)" || { \
+	    echo "Installing tfspk and its dependencies in $(VENV)"; \
+	    $(BIN)/python -m pip install --editable "$(REQUIREMENT)" \
+	    && $(FINGERPRINT) > "$(VENV)/installed$(REQUIREMENT)"; }
+
+# Keeps an environment that works, and replaces one whose Python is gone or that has no pip.
+venv:
+	@{ $(BIN)/python $(NEW_ENOUGH) && $(BIN)/python -c 'import pip'; } 2>/dev/null || { \
+	    $(PYTHON) $(NEW_ENOUGH) 2>/dev/null || { \
+	        echo "tfspk needs Python 3.10 or later, but $(PYTHON) gives: $$($(PYTHON) -V 2>&1)"; \
+	        echo "Install a newer one and name it, as in: make train PYTHON=python3.12"; \
+	        exit 1; } >&2; \
+	    $(PYTHON) -m venv $$(test -f $(VENV)/pyvenv.cfg && echo --clear) $(VENV); }

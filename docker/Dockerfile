@@ -1,0 +1,34 @@
+# From the project's root:
+#   docker build -f docker/Dockerfile --target cpu -t tfspk:cpu .
+#   docker build -f docker/Dockerfile --target gpu -t tfspk:gpu .
+
+FROM python:3.11.14-slim-bookworm AS base
+COPY docker/requirements.txt /opt/tfspk/
+RUN pip install --no-cache-dir --no-deps --requirement /opt/tfspk/requirements.txt \
+    && useradd --uid 1000 --no-create-home --home-dir /tmp tfspk \
+    && install -d -o tfspk -g tfspk /workspace
+# Keras and matplotlib write under HOME, and --user may name someone who has none.
+ENV HOME=/tmp PYTHONUNBUFFERED=1
+WORKDIR /workspace
+CMD ["python", "-m", "tfspk", "--help"]
+
+FROM base AS wheel
+COPY . /source
+RUN pip wheel --no-cache-dir --no-deps --no-build-isolation --wheel-dir /wheels /source
+
+# CUDA and cuDNN come as Python packages; the NVIDIA Container Toolkit supplies the driver.
+FROM base AS gpu
+COPY docker/requirements-gpu.txt /opt/tfspk/
+RUN pip install --no-cache-dir --no-deps --requirement /opt/tfspk/requirements-gpu.txt \
+    && find /usr/local/lib/python3.11/site-packages/nvidia -maxdepth 2 -name lib \
+        > /etc/ld.so.conf.d/nvidia-wheels.conf \
+    && ldconfig
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+COPY --from=wheel /wheels /wheels
+RUN pip install --no-cache-dir --no-index /wheels/tfspk-*.whl
+USER 1000:1000
+
+FROM base AS cpu
+COPY --from=wheel /wheels /wheels
+RUN pip install --no-cache-dir --no-index /wheels/tfspk-*.whl
+USER 1000:1000

@@ -1,0 +1,141 @@
+"""What gets installed, by pip and by the Docker images."""
+
+import configparser
+import json
+import os
+import shutil
+import site
+import subprocess
+import sys
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tfspk.cli import COMMANDS
+from tfspk.config import load_params, to_dict
+
+ROOT = Path(__file__).parents[1]
+SETUP = configparser.ConfigParser()
+SETUP.read(ROOT / "setup.cfg")
+
+
+def setup_lines(section, key):
+    return SETUP[section][key].strip().splitlines()
+
+
+def run(*command, cwd=None):
+    """Without the variables that could lead Python or git back to the checkout."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHONPATH", "GIT_"))}
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_console_scripts_are_the_commands():
+    lines = setup_lines("options.entry_points", "console_scripts")
+    scripts = dict(line.split(" = ") for line in lines)
+    assert set(scripts) == {f"tfspk-{name}" for name in COMMANDS}
+    for name in COMMANDS:
+        module = name.replace("-", "_") + "_" * (name == "import")
+        assert scripts[f"tfspk-{name}"] == f"tfspk.cli.{module}:main"
+        assert (ROOT / "tfspk" / "cli" / f"{module}.py").is_file()
+
+
+def test_the_images_pin_every_dependency():
+    lines = (ROOT / "docker" / "requirements.txt").read_text().splitlines()
+    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    for needed in map(Requirement, setup_lines("options", "install_requires")):
+        assert pins[canonicalize_name(needed.name)] in needed.specifier
+
+
+def test_compose_publishes_ports_on_loopback_only():
+    services = yaml.safe_load((ROOT / "docker" / "compose.yaml").read_text())["services"]
+    ports = [port for service in services.values() for port in service.get("ports", [])]
+    assert {port.split(":")[0] for port in ports} == {"127.0.0.1"}
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+def test_make_explains_that_python_is_too_old(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.version_info = (3, 9, 18)")
+    done = subprocess.run(
+        ["make", "-f", ROOT / "Makefile", "train", f"PYTHON={sys.executable}"],
+        cwd=tmp_path,
+        env={"PATH": os.environ["PATH"], "PYTHONPATH": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode != 0
+    assert "needs Python 3.10 or later" in done.stderr
+    assert not (tmp_path / ".venv").exists()
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """A git repository of the present sources, so that building leaves the checkout alone."""
+    copy = tmp_path_factory.mktemp("repository")
+    for name in ("tfspk", "params"):
+        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.cfg", "pyproject.toml", "MANIFEST.in", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, copy)
+    if (ROOT / ".gitignore").exists():
+        shutil.copy(ROOT / ".gitignore", copy)
+    settings = ["-c", "user.name=t", "-c", "user.email=t@example.org", "-c", "commit.gpgsign=false"]
+    for step in (["init"], ["add", "."], ["commit", "--no-verify", "-m", "Sources"]):
+        run("git", *settings, *step, cwd=copy)
+    return copy
+
+
+@pytest.fixture(scope="module")
+def wheel(repository, tmp_path_factory):
+    """Built from the source distribution, which must therefore be complete too."""
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--outdir", folder, repository)
+    (built,) = folder.glob("*.whl")
+    return built
+
+
+def install(requirement, folder):
+    """The `bin` of a new environment that has its own tfspk, and borrows the dependencies."""
+    venv.create(folder, symlinks=True)
+    python = folder / "bin" / "python"
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", requirement)
+    (packages,) = folder.glob("lib/*/site-packages")
+    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    where = run(
+        python, "-c", "from tfspk.config.loading import RECIPES; print(RECIPES)", cwd=folder
+    )
+    assert Path(where.strip()).samefile(packages / "tfspk" / "recipes")
+    return folder / "bin"
+
+
+@pytest.mark.slow
+def test_the_wheel_holds_every_module_and_recipe_and_nothing_else(repository, wheel):
+    sources = run("git", "ls-files", "tfspk", "params", cwd=repository).splitlines()
+    with zipfile.ZipFile(wheel) as archive:
+        packed = {name for name in archive.namelist() if ".dist-info/" not in name}
+    assert packed == {
+        f"tfspk/recipes/{Path(name).name}" if name.startswith("params/") else name
+        for name in sources
+    }
+
+
+@pytest.mark.slow
+def test_training_works_from_the_wheel(wheel, tmp_path):
+    train = install(wheel, tmp_path / "venv") / "tfspk-train"
+    brief = ["--set", "train.max_epochs=1", "--set", "train.steps_per_epoch=2"]
+    run(train, "--params", "lstm", *brief, cwd=tmp_path)
+    epoch = json.loads((tmp_path / "runs" / "lstm-demo" / "history.jsonl").read_text())
+    assert (epoch["epoch"], epoch["step"]) == (1, 2)
+    assert 0 < epoch["train_loss"] < 100
+
+
+@pytest.mark.slow
+def test_recipes_are_found_after_installing_from_a_git_url(repository, tmp_path):
+    train = install(f"git+{repository.as_uri()}", tmp_path / "venv") / "tfspk-train"
+    printed = run(train, "--params", "lstm", "--dry-run", cwd=tmp_path)
+    assert json.loads(printed) == to_dict(load_params(ROOT / "params" / "lstm.json"))
