@@ -67,3 +67,11 @@ def test_scene_lists_start_from_the_data_sets_folder(tmp_path, monkeypatch):
         assert (corpus.content, corpus.label_names) == (Audio(48000, 2), ("airport", "bus"))
         assert corpus.ids[0] == "audio/airport-train-0-a.wav"
         assert_array_equal(corpus.read(0), STEREO[2])
+
+
+@pytest.mark.parametrize("slip", ["BUS", "bus.", "\uff42us"])
+def test_labels_that_look_alike_are_reported(tmp_path, caplog, slip):
+    listing = write_dcase_scenes(tmp_path, {"bus": STEREO[:1], "park": STEREO[1:2]})
+    listing.write_text(listing.read_text().replace("\tpark", f"\t{slip}"), encoding="utf-8")
+    assert len(open_corpus(listing).label_names) == 2
+    assert "look alike and count as two" in caplog.text

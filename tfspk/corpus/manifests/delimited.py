@@ -1,17 +1,22 @@
 """A CSV or TSV manifest: a path and a speaker in each row, and optionally a session and times."""
 
+import logging
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfspk.base.errors import UserError
+from tfspk.base.errors import UserError, some_of
 from tfspk.base.text import read_text
+from tfspk.corpus.assemble import speaker_name
 from tfspk.corpus.clips import Clip, clip_id, index_clips
 from tfspk.corpus.locations import path_resolver
 from tfspk.corpus.manifests.cells import find_header, numbered_rows, parse_time
 from tfspk.corpus.options import Options
 from tfspk.corpus.table import Corpus
+
+log = logging.getLogger(__name__)
 
 # Each column's names, in lower case without punctuation. Of several, the earliest here wins.
 _NAMES = {
@@ -75,7 +80,20 @@ def parse_delimited(path: Path, need_speakers: bool, root: Path | None = None) -
         speaker, session = record.get("speaker"), record.get("session")
         location = resolve(record["path"])
         clips.append(Clip(name, location, speaker, session, start or 0.0, end, listed_at=place))
+    _warn_of_lookalikes(path, {speaker_name(clip.speaker) for clip in clips if clip.speaker})
     return clips
+
+
+def _warn_of_lookalikes(path: Path, names: set[str]) -> None:
+    """They may be typing slips, or real ids such as 'aB3' and 'Ab3', so they are not merged."""
+    first_of: dict[str, str] = {}
+    pairs = []
+    for name in sorted(names):
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if first_of.setdefault(plain, name) != name:
+            pairs.append(f"'{first_of[plain]}' and '{name}'")
+    if pairs:
+        log.warning("%s has labels that look alike and count as two: %s.", path, some_of(pairs))
 
 
 def _words(title: str) -> list[str]:

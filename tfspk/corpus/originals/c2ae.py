@@ -76,7 +76,7 @@ def read_c2ae(path: Path, options: Options) -> Corpus:
         if clip.floats.size % (4 * mels):
             raise UserError(
                 f"{clip.id} in {path} has {clip.floats.size / 4:,.10g} float32 values, which do "
-                f"not divide into {mels} mel bands. Set frontend.num_mel_bins ('mels' in C2AE's "
+                f"not divide into {mels} mel bands. Set frontend.n_mels ('mels' in C2AE's "
                 "parameter file) to the number that they were made with."
             )
     return assemble(
