@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -23,3 +24,38 @@ def real_data():
     if not os.environ.get("TFSPK_TEST_DATA"):
         pytest.skip("set TFSPK_TEST_DATA to the folder of real test data")
     return Path(os.environ["TFSPK_TEST_DATA"]).resolve()
+
+
+def pytest_collection_finish():
+    """Two logical CPUs for the distributed tests, which must exist before TensorFlow starts."""
+    if tf := sys.modules.get("tensorflow"):
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        tf.config.set_logical_device_configuration(
+            cpu, [tf.config.LogicalDeviceConfiguration()] * 2
+        )
+
+
+@pytest.fixture(scope="session")
+def voices(tmp_path_factory):
+    """A folder of 8 voices, each with 2 sessions of 2 one-second clips. Do not change it."""
+    from tests.tiny import write_voices
+
+    return write_voices(tmp_path_factory.mktemp("voices"))
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory, voices):
+    """A finished run of `tests.tiny.TINY` on `voices`. Copy it before changing it."""
+    import tfspk
+    from tests.tiny import TINY
+
+    return tfspk.train(TINY, voices, run=tmp_path_factory.mktemp("runs") / "tiny").path
+
+
+@pytest.fixture(scope="session")
+def tiny_export(tmp_path_factory, tiny_run):
+    from tfspk.cli import export
+
+    path = tmp_path_factory.mktemp("exports") / "tiny"
+    assert export.main([str(tiny_run), "--output", str(path)]) == 0
+    return path

@@ -45,10 +45,10 @@ def train(
         overrides: As `--set`: `{"train.max_epochs": 3}` or `["train.max_epochs=3"]`.
     """
     from tfspk.base.terminal import show_logs
-    from tfspk.experiment.source import StoredModel
     from tfspk.training.data import open_data
     from tfspk.training.request import make_request
     from tfspk.training.sources import DataSources
+    from tfspk.training.start import open_start
 
     def text(path: _Path | None) -> str | None:
         return None if path is None else fspath(path)
@@ -58,7 +58,7 @@ def train(
         fspath(each) for each in ([data] if isinstance(data, str | PathLike) else data or ())
     ]
     sources = DataSources(corpora, text(valid), text(trials), weights, same_names, allow_commands)
-    start = None if init_from is None else StoredModel.open(fspath(init_from), checkpoint)
+    start = None if init_from is None else open_start(fspath(init_from), checkpoint)
     recipe = params if isinstance(params, Mapping) else fspath(params)
     request = make_request(recipe, overrides, sources, text(run), start, replicas, restart)
     opened = open_data(request.params, sources)

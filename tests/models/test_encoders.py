@@ -201,8 +201,7 @@ SIZES = {
     "ecapa-c1024": (14_657_088, 14_682_944),
     "resnet18": (4_105_440, 4_110_240),
     "resnet34": (6_634_336, 6_642_848),
-    # WeSpeaker's embedding layer lacks the bias, which the normalisation after it cancels.
-    "campplus": (7_176_224 + 512, 7_259_040 + 512),
+    "campplus": (7_176_224, 7_259_040),
 }
 
 

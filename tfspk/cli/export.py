@@ -33,8 +33,8 @@ def run(flags: Namespace) -> None:
     from tfspk.inference.export import export
 
     done = export(stored, flags.output, flags.node)
-    width = done.card.feature_width
-    takes = f"features {width} wide" if width else f"waveforms at {done.card.sample_rate} Hz"
+    inputs = done.card.inputs
+    takes = inputs.describe() + ("" if inputs.feature_width else f" at {done.card.sample_rate} Hz")
     log.info("Exported %s. It takes %s.", done.source, takes)
     log.info("Reloaded, it equals the run within %.0e at every length tried.", done.difference)
     log.info("Next: tfspk-evaluate %s DATA", shlex.quote(str(done.path)))

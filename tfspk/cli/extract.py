@@ -33,6 +33,7 @@ def run(flags: Namespace) -> None:
     stored = StoredModel.open(flags.model, flags.checkpoint)
     check_output_path(flags.output)
     corpus = open_inputs(flags.data, stored.card, flags.allow_commands)
+    stored.card.require_fit(corpus)
     embeddings = open_extractor(stored, flags).extract(corpus)
     write_embeddings(flags.output, embeddings)
     log.info("Wrote %d embeddings of size %d to %s.", *embeddings.vectors.shape, flags.output)

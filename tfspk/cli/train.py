@@ -21,9 +21,9 @@ from tfspk.cli.command import (
 )
 from tfspk.cli.process import start_tensorflow
 from tfspk.config import load_params, to_dict
-from tfspk.experiment.source import StoredModel
 from tfspk.training.request import make_request
 from tfspk.training.sources import DataSources
+from tfspk.training.start import Start, open_start
 
 log = logging.getLogger(__name__)
 
@@ -61,10 +61,10 @@ def sources_from(flags: Namespace) -> DataSources:
     )
 
 
-def start_from(flags: Namespace) -> StoredModel | None:
+def start_from(flags: Namespace) -> Start | None:
     if flags.checkpoint and not flags.init_from:
         raise UserError("--checkpoint chooses among the checkpoints of --init-from. Give that too.")
-    return StoredModel.open(flags.init_from, flags.checkpoint) if flags.init_from else None
+    return open_start(flags.init_from, flags.checkpoint) if flags.init_from else None
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -81,7 +81,8 @@ def add_flags(parser: ArgumentParser) -> None:
 def run(flags: Namespace) -> None:
     start = start_from(flags)
     if flags.dry_run:
-        params = load_params(flags.params, flags.set, start=start.card.params if start else None)
+        network = start.card.params if start and start.card else None
+        params = load_params(flags.params, flags.set, start=network)
         print(json.dumps(to_dict(params), indent=2))
         return
     sources = sources_from(flags)

@@ -1,7 +1,7 @@
 """Sections `data`, `augment` and `valid`: what the batches hold."""
 
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
 
 from tfspk.config.schema import Bounds, Count, NonNegative, Share, Whole, require, require_range
 
@@ -60,6 +60,8 @@ class Augment:
     frequency_masks: Whole = 0
     frequency_mask_bins: Count = 8
     mixup_alpha: NonNegative = 0.0
+    swap_channels_probability: Share = 0.0
+    reversed_labels: tuple[tuple[Whole, Whole], ...] = ()
 
     def __post_init__(self) -> None:
         require_range(self, "noise_snr", "music_snr", "babble_snr", "babble_voices", "gain_db")
@@ -92,6 +94,11 @@ class Augment:
     def class_speeds(self) -> tuple[float, ...]:
         """The speeds in the order of their blocks of classes: the true speakers come first."""
         return (1.0, *sorted(set(self.speeds) - {1.0}))
+
+    def without_waveform_changes(self) -> "Augment":
+        chances = ("noise", "music", "babble", "rooms", "telephone")
+        never: dict[str, Any] = {f"{kind}_probability": 0.0 for kind in chances}
+        return replace(self, speeds=(1.0,), gain_db=(0.0, 0.0), **never)
 
     @property
     def changes_waveforms(self) -> bool:

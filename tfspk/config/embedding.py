@@ -9,8 +9,9 @@ from tfspk.config.schema import BelowOne, Count, Positive, require
 
 @dataclass(frozen=True)
 class Embedding:
-    size: Count = 128
+    size: Count | None = 128
     hidden: tuple[Count, ...] = ()
+    bias: bool = True
     input_norm: bool = False
     output_norm: bool = False
     output_activation: bool = False
@@ -23,6 +24,12 @@ class Embedding:
 
     def __post_init__(self) -> None:
         require(
+            self.size or not (self.hidden or self.output_norm or self.output_activation),
+            "size",
+            "is null, which means no dense layers, so hidden must be empty and output_norm and "
+            "output_activation false.",
+        )
+        require(
             self.node in self.nodes,
             "node",
             f"is '{self.node}', which this network lacks. {did_you_mean(self.node, self.nodes)}",
@@ -32,7 +39,7 @@ class Embedding:
     def nodes(self) -> tuple[str, ...]:
         """Every place that an embedding can be taken from. The objective reads `output`."""
         names = ["pooling"] + ["pooling_bn"] * self.input_norm
-        last = len(self.hidden) + 1
+        last = len(self.hidden) + 1 if self.size else 0
         for number in range(1, last + 1):
             stages = ["_relu"] * (number < last or self.output_activation)
             stages += ["_bn"] * (number < last or self.output_norm)

@@ -168,7 +168,24 @@ class Redimnet(EncoderOptions):
         _require_multiple(self, "channels", "group_size")
 
 
-Encoder = Lstm | Tdnn | Tdnnf | Ecapa | Resnet | Campplus | Redimnet
+@dataclass(frozen=True)
+class C2ae(EncoderOptions):
+    """Dense blocks over each `window` frames, taken every `hop`. The last width is the code's."""
+
+    type: ClassVar[str] = "c2ae"
+    window: Count = 10
+    hop: Count = 1
+    widths: tuple[Count, ...] = (128, 64, 32, 16)
+
+    def __post_init__(self) -> None:
+        _require_aligned(self, "block", "widths")
+
+    @property
+    def min_frames(self) -> int:
+        return self.window
+
+
+Encoder = Lstm | Tdnn | Tdnnf | Ecapa | Resnet | Campplus | Redimnet | C2ae
 
 
 def _require_aligned(options: EncoderOptions, unit: str, first: str, *others: str) -> None:

@@ -215,11 +215,13 @@ class Vad:
 
 @dataclass(frozen=True)
 class FeatureSteps:
+    channels: Literal["mono", "separate", "difference"] = "mono"
     selected_dim: Count | None = None
     normalize: Literal["utterance", "sliding", "level", "none"] = "utterance"
     variance: bool = False
     window: Count = 300
     vad: Vad | None = None
+    standardize: bool = False
 
     def __post_init__(self) -> None:
         require(

@@ -163,6 +163,26 @@ class AngularPrototypical(Metric):
     initial_scale: Positive = 10.0
 
 
+@dataclass(frozen=True)
+class Sigmoid(ObjectiveOptions):
+    """The tag task's loss. `positive_weight` makes a missed label cost more than a false one."""
+
+    type: ClassVar[str] = "sigmoid"
+    positive_weight: Positive = 1.0
+
+
+@dataclass(frozen=True)
+class Reconstruction(ObjectiveOptions):
+    """The anomaly task's decoder and loss. Not `conditioned`, it is a plain auto-encoder."""
+
+    type: ClassVar[str] = "reconstruction"
+    widths: tuple[Count, ...] = (128, 128, 128, 128)
+    conditioned: bool = True
+    match_probability: Share = 0.75
+    non_match_target: float = 5.0
+    classifier_weight: NonNegative = 0.0
+
+
 def _check_ramp(ramp: Ramp | None) -> None:
     if ramp is not None:
         require(ramp[0] <= ramp[1], "margin_ramp", f"is {list(ramp)}, but the start comes first.")
@@ -179,4 +199,6 @@ Objective = (
     | GeneralizedTriplet
     | Ge2e
     | AngularPrototypical
+    | Sigmoid
+    | Reconstruction
 )

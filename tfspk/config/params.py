@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import get_args
 
 from tfspk.base.errors import did_you_mean
-from tfspk.config import encoders, frontends, objectives, poolings, schedules
+from tfspk.config import encoders, frontends, objectives, poolings, schedules, tasks
 from tfspk.config.data import Augment, Data, Valid
 from tfspk.config.embedding import Embedding
 from tfspk.config.schema import Positive, Whole, require
@@ -21,6 +22,7 @@ class Params:
 
     description: str = ""
     seed: Whole = 0
+    task: tasks.Task = field(default_factory=tasks.Speaker)
     data: Data = field(default_factory=Data)
     augment: Augment = field(default_factory=Augment)
     frontend: frontends.Frontend = field(default_factory=frontends.Fbank)
@@ -39,11 +41,45 @@ class Params:
     def __post_init__(self) -> None:
         self._check_batches()
         self._check_network()
+        self._check_task()
         require(
             self.schedule.min_learning_rate <= self.optimizer.learning_rate,
             "schedule.min_learning_rate",
             f"is {self.schedule.min_learning_rate:g}, above optimizer.learning_rate "
             f"({self.optimizer.learning_rate:g}). Lower it too.",
+        )
+
+    @property
+    def classes_per_label(self) -> int:
+        """A speaker at another speed is another speaker; a dog at another speed is still a dog."""
+        return len(self.augment.speeds) if self.task.open_set else 1
+
+    def _check_task(self) -> None:
+        task, chosen = self.task, self.objective.type
+        owners = {each.objective: each.type for each in get_args(tasks.Task) if each.objective}
+        fits = chosen == task.objective if task.objective else chosen not in owners
+        remedy = f"Use {task.objective}." if task.objective else f"Use task {owners.get(chosen)}."
+        require(
+            fits, "objective.type", f"is {chosen}, which task.type {task.type} cannot use. {remedy}"
+        )
+        require(
+            task.open_set or not self.objective.compares_segments,
+            "objective.type",
+            f"is {chosen}, but task.type {task.type} needs a score for each class. Use softmax.",
+        )
+        if isinstance(task, tasks.Tag) and task.per_frame:
+            require(
+                self.pooling.type == "mean" and self.embedding.nodes == ("pooling", "output"),
+                "task.per_frame",
+                "scores the encoder's frames, so it needs pooling.type mean, embedding.size null "
+                "and no embedding.input_norm.",
+            )
+        if isinstance(task, tasks.Anomaly):
+            require(self.encoder.type == "c2ae", "encoder.type", "must be c2ae for task anomaly.")
+        require(
+            not self.augment.reversed_labels or isinstance(task, tasks.Classify),
+            "augment.reversed_labels",
+            "needs task.type classify.",
         )
 
     def _check_batches(self) -> None:

@@ -69,5 +69,6 @@ class Init:
     """How `--init-from` starts a run. Patterns are parts of weights' names, with * for anything."""
 
     same_network: bool = False
+    keep_step: bool = False
     skip: tuple[str, ...] = ()
     freeze: tuple[str, ...] = ()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,9 +10,12 @@ from tfspk.base.errors import UserError
 from tfspk.base.files import read_versioned, write_text, write_versioned
 from tfspk.base.text import read_text
 from tfspk.config import Params, params_from_dict, to_dict
+from tfspk.config.inputs import Inputs
 from tfspk.config.params import FORMAT_VERSION
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from tfspk.corpus import Corpus
 
 PARAMS, LABELS, INPUT = "params.json", "labels.txt", "input.json"
@@ -20,54 +23,61 @@ PARAMS, LABELS, INPUT = "params.json", "labels.txt", "input.json"
 
 @dataclass(frozen=True)
 class Card:
-    """Attributes:
-    params: The resolved parameters.
-    labels: The training speakers, in the order of their classes.
-    feature_width: Set for a model trained on features of unknown origin, which therefore takes
-        features. None for one that takes waveforms.
-    """
+    """`labels` are the training speakers, classes or ids, in the order of their numbers."""
 
     params: Params
     labels: tuple[str, ...]
-    feature_width: int | None = None
+    inputs: Inputs = field(default_factory=Inputs)
 
     @property
     def classes(self) -> int:
-        """Each speed of each speaker is a class of its own."""
-        return len(self.labels) * len(self.params.augment.speeds)
+        return len(self.labels) * self.params.classes_per_label
 
     @property
     def sample_rate(self) -> int:
         return self.params.frontend.sample_rate
 
-    def classes_of(self, corpus: Corpus) -> list[int]:
-        """Each row's class, or -1 where its speaker is not one of the model's."""
+    def targets_of(self, corpus: Corpus) -> NDArray:
+        """Each row's label as this model numbers them, since a corpus has a numbering of its own.
+
+        int32 `[rows]` with -1 for a label that the model lacks, or multi-hot `[rows, labels]`.
+        """
+        import numpy as np  # Imported late: a parameter error must not wait for it.
+
         number_of = {name: number for number, name in enumerate(self.labels)}
-        numbers = [number_of.get(name, -1) for name in corpus.label_names]
-        return [numbers[label] for label in corpus.labels]
+        numbers = np.array([number_of.get(name, -1) for name in corpus.label_names], np.int32)
+        if corpus.tags is None:
+            return numbers[corpus.labels]
+        tags = np.zeros((len(corpus), len(self.labels)), np.float32)
+        tags[:, numbers[numbers >= 0]] = corpus.tags[:, numbers >= 0]
+        return tags
 
     def require_fit(self, corpus: Corpus) -> None:
         """Refuses data that this model would misread."""
-        from tfspk.corpus import Audio  # Imported late, so that reading a card needs no NumPy.
-
-        content = corpus.content
-        if self.feature_width is not None:
-            if isinstance(content, Audio) or content.width != self.feature_width:
-                held = "audio" if isinstance(content, Audio) else f"features {content.width} wide"
+        found, recorded = inputs_of(corpus), getattr(corpus.content, "frontend", None)
+        if self.inputs.feature_width is not None:
+            width = getattr(corpus.content, "width", None)
+            if width != self.inputs.feature_width:
+                held = "audio" if width is None else f"features {width} wide"
                 raise UserError(
-                    f"{corpus.name} holds {held}, but the model was trained on stored features "
-                    f"{self.feature_width} wide. Give it features made the same way."
+                    f"{corpus.name} holds {held}, but the model was trained on stored "
+                    f"{self.inputs.describe()}. Give it features made the same way."
                 )
-        elif not isinstance(content, Audio) and content.frontend != to_dict(self.params.frontend):
+        elif found.feature_width or recorded not in (None, to_dict(self.params.frontend)):
             raise UserError(
                 f"{corpus.name} holds features, and not ones known to come from this model's "
                 "front end. Give it the audio, or features from tfspk-prepare --features with "
                 "the model's parameters."
             )
+        elif found != self.inputs:
+            raise UserError(
+                f"{corpus.name} holds {found.describe()}, but the model takes "
+                f"{self.inputs.describe()}."
+            )
 
     def write(self, folder: Path) -> None:
         write_text(folder / LABELS, "".join(f"{label}\n" for label in self.labels))
-        write_versioned(folder / INPUT, FORMAT_VERSION, {"feature_width": self.feature_width})
+        write_versioned(folder / INPUT, FORMAT_VERSION, asdict(self.inputs))
         write_versioned(folder / PARAMS, FORMAT_VERSION, to_dict(self.params))
 
     @classmethod
@@ -76,5 +86,15 @@ class Card:
         return cls(
             params_from_dict(stored, str(folder / PARAMS)),
             tuple(read_text(folder / LABELS).removesuffix("\n").split("\n")),
-            read_versioned(folder / INPUT, FORMAT_VERSION).get("feature_width"),
+            Inputs(**read_versioned(folder / INPUT, FORMAT_VERSION)),
         )
+
+
+def inputs_of(corpus: Corpus) -> Inputs:
+    """What a model trained on this corpus takes. Features with a known front end mean audio."""
+    from tfspk.corpus import Audio  # Imported late, so that reading a card needs no NumPy.
+
+    content = corpus.content
+    if isinstance(content, Audio):
+        return Inputs(channels=content.channels)
+    return Inputs(content.width if content.frontend is None else None, content.signals)

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 # These decide what a checkpoint holds.
 _FIXED = (
     *(f"{section}.*" for section in NETWORK),
-    *("objective.type", "optimizer.type", "augment.speeds", "init.freeze"),
+    *("task.type", "objective.type", "optimizer.type", "augment.speeds", "init.freeze"),
 )
 _FREE_ALL_THE_SAME = ("*.dropout", "*.dither", "embedding.node")
 _REMEDY = "Use another --run, or --restart. To start from this run's weights, add --init-from."
@@ -46,29 +46,27 @@ def require_same_network(old: Params, new: Params, run: object) -> None:
 def check_resumable(old: Card, new: Card, run: object) -> None:
     """Reports each change, and refuses those that the checkpoints cannot follow."""
     require_same_network(old.params, new.params, run)
-    if old.feature_width != new.feature_width:
-        was, now = (
-            "audio" if width is None else f"features {width} wide"
-            for width in (old.feature_width, new.feature_width)
-        )
+    if old.inputs != new.inputs:
+        was, now = old.inputs.describe(), new.inputs.describe()
         raise UserError(f"{run} was trained on {was}, and the data now holds {now}. {_REMEDY}")
     changes = changed_keys(old.params, new.params)
     if old.labels != new.labels:
-        added, gone = (
-            sorted({*a} - {*b}) for a, b in [(new.labels, old.labels), (old.labels, new.labels)]
-        )
-        found = [
-            f"{word}: {some_of(names)}" for word, names in [("new", added), ("gone", gone)] if names
-        ]
-        found += [
-            f"{key}: {changes[key]}" for key in ("valid.speakers", "valid.seed") if key in changes
-        ]
         raise UserError(
-            f"{run} was trained on other speakers ({'; '.join(found) or 'in another order'}). "
-            + _REMEDY
+            f"{run} was trained on other {new.params.task.label_noun} "
+            f"({_label_changes(old, new, changes)}). {_REMEDY}"
         )
     for key, change in changes.items():
         log.info("Changed since the run began: %s: %s", key, change)
+
+
+def _label_changes(old: Card, new: Card, changes: dict[str, str]) -> str:
+    sides = {"new": {*new.labels} - {*old.labels}, "gone": {*old.labels} - {*new.labels}}
+    found = [f"{side}: {some_of(sorted(names))}" for side, names in sides.items() if names]
+    # These two choose the held-out speakers, so they change the labels of the same data.
+    found += [
+        f"{key}: {changes[key]}" for key in ("valid.speakers", "valid.seed") if key in changes
+    ]
+    return "; ".join(found) or "the same names in another order"
 
 
 def _matches(key: str, patterns: tuple[str, ...]) -> bool:

@@ -1,18 +1,22 @@
 """Runs a network over many utterances, in batches of similar length, in bounded memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.corpus import Corpus
 from tfspk.pipeline.crops import pad_together
 
 Outputs = dict[str, NDArray[np.float32]]
-# Takes padded inputs and their lengths.
-Network = Callable[[NDArray[np.float32], NDArray[np.int32]], Outputs]
+
+
+class Network(Protocol):
+    def __call__(
+        self, inputs: NDArray[np.float32], lengths: NDArray[np.int32], **extra: NDArray
+    ) -> Outputs:
+        """Takes a padded batch, and any other inputs by name. Each array is `[batch, ...]`."""
 
 
 class Piece(NamedTuple):
@@ -35,8 +39,14 @@ def run_in_batches(
     read: Callable[[Piece], NDArray[np.float32]],
     pieces: Sequence[Piece],
     batch_length: int,
+    extra: Mapping[str, NDArray] | None = None,
 ) -> Iterator[tuple[list[Piece], Outputs]]:
-    """Each batch's pieces and outputs. A batch holds about `batch_length`, padding included."""
+    """Each batch's pieces and outputs. The next batch is read while this one runs.
+
+    Args:
+        batch_length: About how many samples or frames a batch holds, padding included.
+        extra: The network's other inputs, indexed by the pieces' rows.
+    """
     batches = list(_group(pieces, batch_length))
 
     def load(batch: list[Piece]) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
@@ -46,17 +56,9 @@ def run_in_batches(
         coming = [reader.submit(load, batch) for batch in batches[:1]]
         for number, batch in enumerate(batches):
             coming += [reader.submit(load, each) for each in batches[number + 1 : number + 2]]
-            yield batch, network(*coming.pop(0).result())
-
-
-def piece_reader(corpus: Corpus, least: int = 1) -> Callable[[Piece], NDArray[np.float32]]:
-    """Reads pieces, repeating any that are shorter than `least`."""
-
-    def read(piece: Piece) -> NDArray[np.float32]:
-        values = corpus.read(*piece)
-        return np.resize(values, (least, *values.shape[1:])) if len(values) < least else values
-
-    return read
+            rows = [piece.row for piece in batch]
+            others = {name: values[rows] for name, values in (extra or {}).items()}
+            yield batch, network(*coming.pop(0).result(), **others)
 
 
 def _group(pieces: Sequence[Piece], batch_length: int) -> Iterator[list[Piece]]:

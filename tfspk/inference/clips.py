@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfspk.base.errors import UserError
-from tfspk.corpus import NO_SESSION, Audio, Corpus, Features, open_corpus
+from tfspk.corpus import NO_SESSION, Audio, Corpus, Features
 from tfspk.corpus.audio import convert
 from tfspk.experiment.card import Card
+from tfspk.tasks.examples import open_for
 
 Clip = str | PathLike[str] | ArrayLike
 
@@ -28,7 +29,9 @@ class _ArrayReader:
 
 def as_corpus(clip: Clip, sample_rate: int | None, card: Card) -> Corpus:
     if isinstance(clip, str | PathLike):
-        corpus = open_corpus(Path(clip), sample_rate=card.sample_rate, need_speakers=False)
+        corpus = open_for(
+            card.params, Path(clip), need_speakers=False, channels=card.inputs.channels
+        )
         if len(corpus) != 1:
             raise UserError(f"{clip} holds {len(corpus)} utterances. Give one audio file.")
         return corpus
@@ -53,14 +56,14 @@ def _checked(array: NDArray, rate: int, card: Card) -> tuple[Audio | Features, N
         raise UserError("The array is empty.")
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         raise UserError("The array is not finite: it holds NaN or infinity.")
-    if card.feature_width is not None:
-        if array.shape[1:] != (card.feature_width,):
+    if card.inputs.feature_width is not None:
+        if array.shape[1:] != (card.inputs.feature_width,):
             raise UserError(
                 f"The array has shape {array.shape}, but the model was trained on stored "
-                f"features and takes [frames, {card.feature_width}]."
+                f"features and takes [frames, {card.inputs.feature_width}]."
             )
-        return Features(card.feature_width), array.astype(np.float32)
-    waveform = convert(array, rate, card.sample_rate)
+        return Features(card.inputs.feature_width), array.astype(np.float32)
+    waveform = convert(array, rate, card.sample_rate, card.inputs.channels)
     if (peak := np.abs(waveform).max(initial=0)) > _LOUDEST:
         raise UserError(f"The array reaches {peak:g}. Scale it to -1..1, or give it as int16.")
-    return Audio(card.sample_rate), waveform
+    return Audio(card.sample_rate, waveform[0].size), waveform

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
@@ -14,11 +13,10 @@ from tfspk.experiment.run import RunFolder
 from tfspk.experiment.source import EXPORT_CARD, StoredModel, export_versions, is_export
 from tfspk.experiment.tensors import as_tree
 from tfspk.inference.extraction import with_node
-from tfspk.inference.networks import KerasNetwork, SavedNetwork, restore_model
+from tfspk.inference.networks import SavedNetwork, restore_task
 from tfspk.inference.parity import compare_at_several_lengths
 from tfspk.inference.serving import signatures
-from tfspk.models.speaker import SpeakerModel
-from tfspk.models.weights import named_weights
+from tfspk.tasks.base import Task
 
 
 @dataclass(frozen=True)
@@ -38,17 +36,11 @@ def export(stored: StoredModel, output: Path | None = None, node: str | None = N
     if output.exists() and not is_export(output) and (output.is_file() or any(output.iterdir())):
         raise UserError(f"{output} exists and is not an export. Give --output a new folder.")
     weights, source = stored.read_weights()
-    model = restore_model(card, weights, source)
-    run = KerasNetwork(model, {"embedding": card.params.embedding.node})
+    task = restore_task(card, weights, source)
     with replacing(output.resolve()) as scratch:
-        _save(model, card, scratch)
+        _save(task, scratch)
         saved = SavedNetwork(scratch, card)
-        name = "waveform" if card.feature_width is None else "features"
-
-        def unpadded(inputs: np.ndarray) -> dict[str, np.ndarray]:
-            return dict(saved.signatures["serving_default"](**{name: tf.constant(inputs)}))
-
-        difference = compare_at_several_lengths(card, run, unpadded, saved)
+        difference = compare_at_several_lengths(task, saved.unpadded, saved)
     return Exported(output, source, card, difference)
 
 
@@ -59,15 +51,15 @@ def _next_version(stored: StoredModel) -> Path:
     return folder / str(max((int(each.name) for each in export_versions(folder)), default=0) + 1)
 
 
-def _save(model: SpeakerModel, card: Card, folder: Path) -> None:
+def _save(task: Task, folder: Path) -> None:
     # A bare module tracks each variable once, where Keras's own export stores it twice.
     root = tf.Module()
-    root.weights = as_tree(named_weights(model))
+    root.weights = as_tree(task.exported_weights)
     try:
-        tf.saved_model.save(root, str(folder), signatures(model, card))
+        tf.saved_model.save(root, str(folder), signatures(task))
     except tf.errors.OpError as error:
         raise UserError(f"Cannot write the export: {error.message}") from error
-    card.write(folder / EXPORT_CARD)
+    task.card.write(folder / EXPORT_CARD)
     if gpu_only := [name for name in operations_in(folder) if "cudnn" in name.lower()]:
         raise RuntimeError(f"The export holds operations that need a GPU: {gpu_only}")
 

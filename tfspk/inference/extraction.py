@@ -1,6 +1,7 @@
-"""One embedding for each utterance of a corpus."""
+"""A model's outputs for each utterance of a corpus."""
 
 import logging
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
@@ -12,10 +13,11 @@ from tfspk.base.terminal import ProgressBar
 from tfspk.corpus import Audio, Corpus
 from tfspk.experiment.card import Card
 from tfspk.experiment.source import StoredModel
-from tfspk.inference.batching import Network, Piece, chunks, run_in_batches
-from tfspk.inference.networks import KerasNetwork, SavedNetwork, frames_per_batch, restore_model
+from tfspk.inference.batching import Network, Outputs, Piece, chunks, run_in_batches
+from tfspk.inference.networks import KerasNetwork, SavedNetwork, frames_per_batch, restore_task
 from tfspk.pipeline.crops import size_of
 from tfspk.scoring.embeddings import Embeddings
+from tfspk.tasks.table import task_class
 
 log = logging.getLogger(__name__)
 
@@ -38,63 +40,91 @@ class Extractor:
         card = with_node(stored.card, node)
         if stored.is_export and card == stored.card:
             return cls(card, SavedNetwork(stored.path, card))
-        model = restore_model(card, *stored.read_weights())
-        return cls(card, KerasNetwork(model, {"embedding": card.params.embedding.node}))
+        return cls(card, KerasNetwork.of(restore_task(card, *stored.read_weights())))
 
     def extract(self, corpus: Corpus, skip: bool = True) -> Embeddings:
-        """With `skip`, unusable utterances are left out and counted; without, they are an error."""
+        """Silence has no speaker, so a silent utterance is unusable too."""
+        unused = dict.fromkeys(task_class(self.card).extra_inputs, np.zeros(len(corpus), np.int32))
+        rows, outputs = self.run(corpus, unused, skip, needs_sound=True)
+        return Embeddings(corpus.ids[rows], outputs["embedding"])
+
+    def run(
+        self,
+        corpus: Corpus,
+        extra: Mapping[str, NDArray] | None = None,
+        skip: bool = True,
+        needs_sound: bool = False,
+    ) -> tuple[NDArray[np.intp], Outputs]:
+        """The usable rows, and every output for each of them.
+
+        Args:
+            extra: The task's other inputs, a value for each row.
+            skip: Leave out and count the unusable utterances. Otherwise they are an error.
+        """
         self.card.require_fit(corpus)
         params = self.card.params
         least = size_of(params.encoder.min_frames, corpus, params)
         size = max(2 * least, size_of(self.chunk_frames, corpus, params))
         too_short = corpus.lengths < least
-        unit = "samples" if isinstance(corpus.content, Audio) else "frames"
-        problems = {f"too short (the model needs {least} {unit})": too_short}
         pieces = [
             piece
             for row in np.flatnonzero(~too_short)
             for piece in chunks(int(row), int(corpus.lengths[row]), size)
         ]
-        vectors, heard = self._average(corpus, pieces, show_progress=skip)
-        problems["silent"] = ~heard & ~too_short
-        problems["not finite once embedded"] = ~np.isfinite(vectors).all(axis=1)
-        kept = ~np.any(list(problems.values()), axis=0)
+        outputs, heard = self._average(corpus, pieces, extra, needs_sound)
+        finite = [
+            np.isfinite(each.reshape(len(corpus), -1)).all(axis=1) for each in outputs.values()
+        ]
+        unit = "samples" if isinstance(corpus.content, Audio) else "frames"
+        problems = {
+            f"too short (the model needs {least} {unit})": too_short,
+            "silent": ~heard & ~too_short,
+            "not finite in the model": ~np.all([np.ones(len(corpus), bool), *finite], axis=0),
+        }
+        kept = np.flatnonzero(~np.any(list(problems.values()), axis=0))
         for problem, rows in problems.items():
-            if rows.any() and not (skip and kept.any()):
-                raise UserError(f"{some_of(corpus.ids[rows].tolist())}: {problem}.")
             if rows.any():
                 names = some_of(corpus.ids[rows].tolist())
+                if not (skip and len(kept)):
+                    raise UserError(f"{names}: {problem}.")
                 log.warning("Skipped %d as %s: %s.", rows.sum(), problem, names)
-        return Embeddings(corpus.ids[kept], vectors[kept])
+        return kept, {name: values[kept] for name, values in outputs.items()}
 
     def _average(
-        self, corpus: Corpus, pieces: list[Piece], show_progress: bool
-    ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-        """Each row's weighted mean over its pieces that are not silent, and whether it had any."""
+        self,
+        corpus: Corpus,
+        pieces: list[Piece],
+        extra: Mapping[str, NDArray] | None,
+        needs_sound: bool,
+    ) -> tuple[Outputs, NDArray[np.bool_]]:
+        """Each row's mean over its usable pieces, weighted by length, and whether it had any."""
         silent: set[Piece] = set()
 
         def read(piece: Piece) -> NDArray[np.float32]:
             values = corpus.read(*piece)
-            if (values == values[0]).all():
+            if needs_sound and (values == values[0]).all():
                 silent.add(piece)
             return values
 
-        sums, weights = np.zeros((len(corpus), 0), np.float32), np.zeros(len(corpus), np.float32)
+        means: Outputs = {}
+        weights, done = np.zeros(len(corpus)), 0
         batch_length = size_of(frames_per_batch(), corpus, self.card.params)
-        total, done = sum(piece.size for piece in pieces), 0
-        with ProgressBar("Embedding", total) if show_progress else nullcontext() as bar:
-            for batch, outputs in run_in_batches(self.network, read, pieces, batch_length):
-                if not sums.size:
-                    sums = np.zeros((len(corpus), outputs["embedding"].shape[1]), np.float32)
-                for piece, vector in zip(batch, outputs["embedding"], strict=True):
-                    if piece not in silent:
-                        share = piece.size / corpus.lengths[piece.row]
-                        sums[piece.row] += share * vector
-                        weights[piece.row] += share
+        total = sum(piece.size for piece in pieces)
+        with ProgressBar("Running the model", total) if len(pieces) > 1 else nullcontext() as bar:
+            for batch, outputs in run_in_batches(self.network, read, pieces, batch_length, extra):
+                means = means or {
+                    name: np.zeros((len(corpus), *values.shape[1:]), np.float32)
+                    for name, values in outputs.items()
+                }
+                for place, (row, _, size) in enumerate(batch):
+                    if batch[place] not in silent:
+                        weights[row] += size
+                        for name, mean in means.items():
+                            mean[row] += (outputs[name][place] - mean[row]) * (size / weights[row])
                 done += sum(piece.size for piece in batch)
                 if bar is not None:
                     bar.update(done)
-        return sums / np.where(weights > 0, weights, 1)[:, np.newaxis], weights > 0
+        return means, weights > 0
 
 
 def with_node(card: Card, node: str | None) -> Card:

@@ -1,5 +1,6 @@
 """Ways to run a model on NumPy batches: as Keras layers, or as a SavedModel's own graph."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,39 +11,45 @@ from tfspk.base.errors import UserError
 from tfspk.experiment.card import Card
 from tfspk.experiment.tensors import Arrays, assign
 from tfspk.inference.batching import Outputs
-from tfspk.models.speaker import SpeakerModel, build_model
-from tfspk.models.weights import named_weights
+from tfspk.tasks.base import Task, Tensors
+from tfspk.tasks.table import build_task
 
 
-def restore_model(card: Card, weights: Arrays, source: object) -> SpeakerModel:
-    """A float32 model on one device, however it was trained."""
-    model = build_model(card.params, card.feature_width)
-    assign(named_weights(model), weights, source)
-    return model
+def restore_task(card: Card, weights: Arrays, source: object) -> Task:
+    """In float32 on one device, however it was trained. An export may lack the objective."""
+    task = build_task(card)
+    has_objective = any(name.startswith("objective/") for name in weights)
+    assign(task.weights if has_objective else task.exported_weights, weights, source)
+    return task
 
 
 class KerasNetwork:
-    """Gives the nodes named in `outputs`, each under its key. It is traced once for all lengths."""
+    """Runs a function of (inputs, lengths, **extra), traced once for all lengths."""
 
-    def __init__(self, model: SpeakerModel, outputs: dict[str, str]) -> None:
-        def run(inputs: tf.Tensor, lengths: tf.Tensor) -> dict[str, tf.Tensor]:
-            nodes = model(inputs, lengths)
-            return {name: nodes[node] for name, node in outputs.items()}
+    def __init__(self, function: Callable[..., Tensors]) -> None:
+        self._function = tf.function(function, autograph=False)
 
-        self._function = tf.function(run, autograph=False)
-        self._traces: dict[tuple[int, ...], tf.types.experimental.ConcreteFunction] = {}
+    @classmethod
+    def of(cls, task: Task) -> "KerasNetwork":
+        return cls(
+            lambda inputs, lengths, **extra: task.outputs(task.model(inputs, lengths), **extra)
+        )
 
-    def traced(self, width: tuple[int, ...]) -> tf.types.experimental.ConcreteFunction:
-        """`width` is () for waveforms and (width,) for features."""
-        if width not in self._traces:
-            self._traces[width] = self._function.get_concrete_function(
-                tf.TensorSpec([None, None, *width]), tf.TensorSpec([None], tf.int32)
-            )
-        return self._traces[width]
+    def traced(self, inputs: NDArray, **extra: NDArray) -> tf.types.experimental.ConcreteFunction:
+        others = {
+            name: tf.TensorSpec([None, *each.shape[1:]], each.dtype) for name, each in extra.items()
+        }
+        return self._function.get_concrete_function(
+            tf.TensorSpec([None, None, *inputs.shape[2:]]),
+            tf.TensorSpec([None], tf.int32),
+            **others,
+        )
 
-    def __call__(self, inputs: NDArray[np.float32], lengths: NDArray[np.int32]) -> Outputs:
-        outputs = self.traced(inputs.shape[2:])(tf.constant(inputs), tf.constant(lengths))
-        return {name: value.numpy() for name, value in outputs.items()}
+    def __call__(
+        self, inputs: NDArray[np.float32], lengths: NDArray[np.int32], **extra: NDArray
+    ) -> Outputs:
+        tensors = tf.nest.map_structure(tf.constant, (inputs, lengths, extra))
+        return _as_arrays(self.traced(inputs, **extra)(*tensors[:2], **tensors[2]))
 
 
 class SavedNetwork:
@@ -52,17 +59,28 @@ class SavedNetwork:
         except (tf.errors.OpError, OSError, ValueError, IndexError, RuntimeError) as error:
             cause = str(error).splitlines()[0][:160]
             raise UserError(f"The export {path} is damaged ({cause}). Export it again.") from error
-        self.signatures = self._loaded.signatures
-        self._features_only = card.feature_width is not None
+        self._takes = card.inputs
 
-    def __call__(self, inputs: NDArray[np.float32], lengths: NDArray[np.int32]) -> Outputs:
-        name = "waveform" if inputs.ndim == 2 else "features"
-        beside_waveform = name == "features" and not self._features_only
-        signature = self.signatures["from_features" if beside_waveform else "with_lengths"]
-        outputs = signature(**{name: tf.constant(inputs), "lengths": tf.constant(lengths)})
-        return {name: value.numpy() for name, value in outputs.items()}
+    def __call__(
+        self, inputs: NDArray[np.float32], lengths: NDArray[np.int32], **extra: NDArray
+    ) -> Outputs:
+        usual = self._takes.feature_width is not None or self._takes.is_waveform(inputs.shape)
+        signature = "with_lengths" if usual else "from_features"
+        return self._run(signature, inputs, lengths=lengths, **extra)
+
+    def unpadded(self, inputs: NDArray[np.float32], **extra: NDArray) -> Outputs:
+        return self._run("serving_default", inputs, **extra)
+
+    def _run(self, signature: str, inputs: NDArray[np.float32], **others: NDArray) -> Outputs:
+        name = "waveform" if self._takes.is_waveform(inputs.shape) else "features"
+        tensors = tf.nest.map_structure(tf.constant, {name: inputs, **others})
+        return _as_arrays(self._loaded.signatures[signature](**tensors))
 
 
 def frames_per_batch() -> int:
     """Small batches stay in a CPU's cache; a GPU needs large ones to be kept busy."""
     return 24_000 if tf.config.get_visible_devices("GPU") else 3_000
+
+
+def _as_arrays(tensors: Tensors) -> Outputs:
+    return {name: value.numpy() for name, value in tensors.items()}

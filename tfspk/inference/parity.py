@@ -1,26 +1,27 @@
 """Compares an export with the model that it came from."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.experiment.card import Card
-from tfspk.inference.batching import Network
+from tfspk.inference.batching import Network, Outputs
+from tfspk.inference.networks import KerasNetwork
 from tfspk.pipeline.crops import pad_together
 from tfspk.preparation.demo import demo_corpus
+from tfspk.tasks.base import Task
 
 TOLERANCE = 1e-3
 _EXTRA_FRAMES = (20, 97, 300, 811)  # Beyond the model's minimum: odd and even, short and long.
 
 
 def compare_at_several_lengths(
-    card: Card,
-    original: Network,
-    unpadded: Callable[[NDArray[np.float32]], Mapping[str, ArrayLike]],
+    task: Task,
+    unpadded: Callable[..., Outputs],
     padded: Network | None = None,
     tolerance: float = TOLERANCE,
 ) -> float:
@@ -28,13 +29,16 @@ def compare_at_several_lengths(
 
     Raises a UserError if it is above `tolerance`.
     """
-    clips, differences = probe_clips(card), []
+    original, clips, differences = KerasNetwork.of(task), probe_clips(task.card), []
+    ids = np.arange(len(clips), dtype=np.int32) % max(1, len(task.card.labels))
     with _full_precision():
-        together = padded(*pad_together(clips)) if padded else {}
+        extra = dict.fromkeys(task.extra_inputs, ids)
+        together = padded(*pad_together(clips), **extra) if padded else {}
         for row, clip in enumerate(clips):
-            alone = unpadded(clip[np.newaxis])
-            for name, (expected,) in original(*pad_together([clip])).items():
-                found = [np.asarray(alone[name])[0]] + ([together[name][row]] if padded else [])
+            extra = dict.fromkeys(task.extra_inputs, ids[row : row + 1])
+            alone = unpadded(clip[np.newaxis], **extra)
+            for name, (expected,) in original(*pad_together([clip]), **extra).items():
+                found = [alone[name][0]] + ([together[name][row]] if padded else [])
                 scale = max(float(np.abs(expected).max()), 1e-12)
                 differences += [np.abs(each - expected).max() / scale for each in found]
     worst = float(np.max(differences))
@@ -49,12 +53,16 @@ def compare_at_several_lengths(
 def probe_clips(card: Card) -> list[NDArray[np.float32]]:
     """Synthetic speech, or random features for a model that takes features."""
     counts = [card.params.encoder.min_frames + extra for extra in _EXTRA_FRAMES]
-    if card.feature_width is not None:
+    if (width := card.inputs.feature_width) is not None:
         random = np.random.default_rng(0)
-        return [random.standard_normal((count, card.feature_width), np.float32) for count in counts]
-    voices = demo_corpus(card.sample_rate, voices=len(counts), sessions=1, clips=1)
-    sizes = [card.params.frontend.samples_for(count) + count % 7 for count in counts]
-    return [np.resize(voices.read(row), size) for row, size in enumerate(sizes)]
+        return [random.standard_normal((count, width), np.float32) for count in counts]
+    channels, clips = card.inputs.channels, []
+    voices = demo_corpus(card.sample_rate, voices=len(counts) + channels, sessions=1, clips=1)
+    for row, count in enumerate(counts):
+        size = card.params.frontend.samples_for(count) + count % 7
+        columns = [np.resize(voices.read(row + channel), size) for channel in range(channels)]
+        clips.append(np.column_stack(columns).reshape(size, *card.inputs.waveform_shape))
+    return clips
 
 
 @contextmanager

@@ -2,41 +2,41 @@
 
 import tensorflow as tf
 
-from tfspk.experiment.card import Card
 from tfspk.models.layers import context
 from tfspk.models.layers.masking import Lengths, fill_padding
-from tfspk.models.speaker import SpeakerModel
+from tfspk.tasks.base import Task, Tensors
 
 Signature = tf.types.experimental.ConcreteFunction
 
 
-def signatures(model: SpeakerModel, card: Card) -> dict[str, Signature]:
+def signatures(task: Task) -> dict[str, Signature]:
     """`serving_default`, `with_lengths` and, for a model that takes waveforms, `from_features`."""
-    params = card.params
-    width = card.feature_width or params.frontend.width
-    features = tf.TensorSpec([None, None, width], name="features")
-    waveform = tf.TensorSpec([None, None], name="waveform")
+    takes = task.card.inputs
+    features = tf.TensorSpec([None, None, takes.width(task.params)], name="features")
+    waveform = tf.TensorSpec([None, None, *takes.waveform_shape], name="waveform")
     lengths = tf.TensorSpec([None], tf.int32, name="lengths")
+    usual = waveform if takes.feature_width is None else features
+    offered = {"serving_default": [usual], "with_lengths": [usual, lengths]}
+    if takes.feature_width is None:
+        offered["from_features"] = [features, lengths]
+    return {name: signature(task, *specs) for name, specs in offered.items()}
 
-    def embed(inputs: tf.Tensor, lengths: Lengths = None) -> dict[str, tf.Tensor]:
+
+def signature(task: Task, *specs: tf.TensorSpec) -> Signature:
+    """The model as a function of the inputs, then optionally `lengths`, then the task's extras."""
+    params, batch = task.params, specs[0].shape[0]
+    specs += tuple(tf.TensorSpec([batch], tf.int32, name=name) for name in task.extra_inputs)
+
+    def serve(inputs: tf.Tensor, *others: tf.Tensor) -> Tensors:
+        named = {spec.name: value for spec, value in zip(specs[1:], others, strict=True)}
         least = params.encoder.min_frames
-        least = params.frontend.samples_for(least) if inputs.shape.rank == 2 else least
+        if task.card.inputs.is_waveform(inputs.shape):
+            least = params.frontend.samples_for(least)
         with context.using(portable=True):
-            return {"embedding": model(*_at_least(least, inputs, lengths))[params.embedding.node]}
+            nodes = task.model(*_at_least(least, inputs, named.pop("lengths", None)))
+            return task.outputs(nodes, **named)
 
-    def traced(*specs: tf.TensorSpec) -> Signature:
-        function = tf.function(
-            lambda *inputs: embed(*inputs), input_signature=specs, autograph=False
-        )
-        return function.get_concrete_function()
-
-    if card.feature_width is not None:
-        return {"serving_default": traced(features), "with_lengths": traced(features, lengths)}
-    return {
-        "serving_default": traced(waveform),
-        "with_lengths": traced(waveform, lengths),
-        "from_features": traced(features, lengths),
-    }
+    return tf.function(serve, input_signature=specs, autograph=False).get_concrete_function()
 
 
 def _at_least(least: int, inputs: tf.Tensor, lengths: Lengths) -> tuple[tf.Tensor, Lengths]:

@@ -18,10 +18,11 @@ class EmbeddingLayers(Layer):
         self.input_norm = BatchNorm(name="bn", dtype="float32") if options.input_norm else None
         self.dropout = Dropout(options.dropout, name="dropout", dtype="float32")
         shapes = [(units, True, True) for units in options.hidden]
-        shapes.append((options.size, options.output_norm, options.output_activation))
+        if options.size is not None:
+            shapes.append((options.size, options.output_norm, options.output_activation))
         self.stack = [
             Stages(
-                Dense(units, name="linear", dtype="float32"),
+                Dense(units, use_bias=options.bias, name="linear", dtype="float32"),
                 BatchNorm(options.affine_norm, name="bn", dtype="float32") if norm else None,
                 options.activation if activate else None,
                 options.norm_first,

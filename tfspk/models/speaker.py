@@ -1,74 +1,94 @@
 """The whole network, from a waveform or features to an embedding."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from tfspk.base.errors import UserError, did_you_mean
 from tfspk.config import Params
+from tfspk.config.inputs import Inputs
 from tfspk.models.embedding import EmbeddingLayers
-from tfspk.models.encoders import build_encoder
+from tfspk.models.encoders import Encoded, build_encoder
 from tfspk.models.frontends import FeatureProcessing, build_frontend
+from tfspk.models.frontends.channels import PerChannel, Standardize
 from tfspk.models.layers import context
 from tfspk.models.layers.masking import Lengths
 from tfspk.models.poolings import build_pooling
 from tfspk.models.weights import layers_of, local_path
 
 
+class Nodes(NamedTuple):
+    """The encoder's frames, and each embedding node `[batch, size]` by name."""
+
+    encoded: Encoded
+    vectors: dict[str, tf.Tensor]
+
+
 class SpeakerModel(keras.Model):
     """Front end, feature processing, encoder, pooling and embedding layers.
 
-    Called on waveforms `[batch, samples]` or on stored features `[batch, frames, width]`, with
-    their int32 lengths where the batch is padded. Returns every embedding node, `[batch, size]`.
+    Called on waveforms, `[batch, samples]` or `[batch, samples, channels]`, or on stored features
+    `[batch, frames, width]`, with their int32 lengths where the batch is padded.
     """
 
-    output_size: int  # Of the node that the objective reads; `build_model` sets it.
+    sizes: dict[str, int]  # Of `frames`, each tap and each node; `build_model` sets them.
 
-    def __init__(self, params: Params, **kwargs: Any) -> None:
+    def __init__(self, params: Params, takes: Inputs, **kwargs: Any) -> None:
         super().__init__(name="model", autocast=False, **kwargs)
-        self.frontend = build_frontend(params.frontend)
+        self.takes, signals = takes, takes.signals(params)
+        frontend = build_frontend(params.frontend)
+        if takes.channels > 1:
+            frontend = PerChannel(frontend, signals > takes.channels, name="channels")
+        self.frontend = frontend
         self.processing = FeatureProcessing(
             params.features, params.encoder.min_frames, name="processing"
         )
+        self.standardize = (
+            Standardize(signals, name="standardize") if params.features.standardize else None
+        )
         self.encoder = build_encoder(params.encoder)
+        self.encoder.signals = signals
         self.pooling = build_pooling(params.pooling)
         self.embedding = EmbeddingLayers(params.embedding, name="embedding")
 
     def build(self, _: Any) -> None:
         pass  # The parts make their weights when first called.
 
-    def features(
+    def processed(
         self, inputs: tf.Tensor, lengths: Lengths = None, training: bool = False
     ) -> tuple[tf.Tensor, Lengths]:
-        """What the encoder reads, `[batch, frames, width]`, and its lengths. No weights."""
-        if inputs.shape.rank == 2:
+        """The features before standardisation, which is all that needs no weights."""
+        if self.takes.is_waveform(inputs.shape):
             inputs, lengths = self.frontend(inputs, lengths, training=training)
         return self.processing(inputs, lengths)
 
-    def embed(
-        self, features: tf.Tensor, lengths: Lengths = None, training: bool = False
-    ) -> dict[str, tf.Tensor]:
-        frames, lengths, taps = self.encoder(features, lengths, training=training)
-        pooled = self.pooling(frames, lengths, taps, training=training)
-        return self.embedding(pooled, training=training)
-
-    def call(
+    def features(
         self, inputs: tf.Tensor, lengths: Lengths = None, training: bool = False
-    ) -> dict[str, tf.Tensor]:
+    ) -> tuple[tf.Tensor, Lengths]:
+        """What the encoder reads, `[batch, frames, width]`, and its lengths."""
+        features, lengths = self.processed(inputs, lengths, training)
+        return self.standardize(features, lengths) if self.standardize else features, lengths
+
+    def embed(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Nodes:
+        encoded = self.encoder(features, lengths, training=training)
+        pooled = self.pooling(*encoded, training=training)
+        return Nodes(encoded, self.embedding(pooled, training=training))
+
+    def call(self, inputs: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Nodes:
         return self.embed(*self.features(inputs, lengths, training), training=training)
 
 
 def build_model(
-    params: Params, feature_width: int | None = None, precision: str = "float32"
+    params: Params, takes: Inputs | None = None, precision: str = "float32"
 ) -> SpeakerModel:
-    """A model with fresh weights, which depend on `params.seed` alone.
+    """A model whose fresh weights depend on `params.seed` alone.
 
-    Args:
-        feature_width: The width of stored features, where it is not the front end's.
-        precision: What the encoder computes in. Weights are float32 regardless.
+    `takes` defaults to mono audio. `precision` is what the encoder computes in; weights are
+    float32 regardless.
     """
-    width = feature_width or params.frontend.width
+    takes = takes or Inputs()
+    width = takes.width(params)
     if (params.features.selected_dim or 0) > width:
         raise UserError(
             f"features.selected_dim is {params.features.selected_dim}, "
@@ -80,9 +100,8 @@ def build_model(
     keras.config.set_dtype_policy(precision if precision == "float32" else f"mixed_{precision}")
     try:
         with context.using(ranks=ranks):
-            model = SpeakerModel(params)
-            nodes = model(tf.zeros([1, max(params.encoder.min_frames, 16), width]))
-            model.output_size = nodes["output"].shape[-1]
+            model = SpeakerModel(params, takes)
+            example = model(tf.zeros([1, max(params.encoder.min_frames, 16), width]))
     finally:
         keras.config.set_dtype_policy(earlier_policy)
     factorable = [local_path(layer.path) for layer in layers_of(model) if hasattr(layer, "rank")]
@@ -91,4 +110,6 @@ def build_model(
             f"low_rank names '{layer}', which is no dense or 1-D convolution layer of this "
             f"network. {did_you_mean(layer, factorable)}"
         )
+    tensors = {"frames": example.encoded.frames, **example.encoded.taps, **example.vectors}
+    model.sizes = {name: tensor.shape[-1] for name, tensor in tensors.items()}
     return model

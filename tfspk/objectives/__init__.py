@@ -5,6 +5,7 @@ from tfspk.objectives.base import Objective, Progress
 from tfspk.objectives.centers import GeneralizedTriplet
 from tfspk.objectives.ge2e import AngularPrototypical, Ge2e
 from tfspk.objectives.margin import AamSoftmax, AmSoftmax, ASoftmax
+from tfspk.objectives.sigmoid import Sigmoid
 from tfspk.objectives.softmax import Softmax
 from tfspk.objectives.sphereface2 import SphereFace2
 from tfspk.objectives.triplet import AngularTriplet, SemihardTriplet
@@ -22,6 +23,7 @@ OBJECTIVES: dict[type, type[Objective]] = {
     options.GeneralizedTriplet: GeneralizedTriplet,
     options.Ge2e: Ge2e,
     options.AngularPrototypical: AngularPrototypical,
+    options.Sigmoid: Sigmoid,
 }
 
 

@@ -6,6 +6,7 @@ from functools import partial
 import tensorflow as tf
 
 from tfspk.config.data import Augment
+from tfspk.models.layers.masking import lengths_or_full
 from tfspk.pipeline import effects
 
 Batch = dict[str, tf.Tensor]
@@ -13,6 +14,7 @@ Batch = dict[str, tf.Tensor]
 SoundOp = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
 
 _WAVEFORM, _ROOM, _ADDED, _TIME_MASKS, _FREQUENCY_MASKS, _MIXUP, _MIXUP_OTHER = range(1, 8)
+_SWAP, _REVERSE = 8, 9
 
 
 def augment_waveform(
@@ -87,6 +89,37 @@ def mix_up(batch: Batch, alpha: float, group: int) -> Batch:
     if "lengths" in batch:
         mixed["lengths"] = tf.maximum(batch["lengths"], tf.roll(batch["lengths"], -group, axis=0))
     return mixed
+
+
+def swap_channels(batch: Batch, chance: float, signals: int) -> Batch:
+    """Exchanges the first two of the signals that lie side by side on the last axis."""
+    left, right, *others = tf.split(batch["inputs"], signals, axis=-1)
+    swapped = tf.concat([right, left, *others], axis=-1)
+    return batch | {"inputs": _where(_coins(batch, _SWAP) < chance, swapped, batch["inputs"])}
+
+
+def reverse_time(batch: Batch, pairs: tuple[tuple[int, int], ...]) -> Batch:
+    """Plays half the segments of these classes backwards, as the other class of their pair."""
+    inputs, labels = batch["inputs"], batch["labels"]
+    partners = tf.fill(tf.shape(labels), -1)
+    for own, other in [*pairs, *(pair[::-1] for pair in pairs)]:
+        partners = tf.where(labels == own, other, partners)
+    chosen = (partners >= 0) & (_coins(batch, _REVERSE) < 0.5)
+    lengths = lengths_or_full(inputs, batch.get("lengths"))
+    backwards = tf.reverse_sequence(inputs, lengths, seq_axis=1, batch_axis=0)
+    return batch | {
+        "inputs": _where(chosen, backwards, inputs),
+        "labels": _where(chosen, partners, labels),
+    }
+
+
+def _coins(batch: Batch, stream: int) -> tf.Tensor:
+    keys = batch["keys"]
+    return tf.map_fn(lambda key: _uniform(key, stream, []), keys, fn_output_signature=tf.float32)
+
+
+def _where(rows: tf.Tensor, chosen: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
+    return tf.where(tf.reshape(rows, [-1] + [1] * (others.shape.rank - 1)), chosen, others)
 
 
 def _sometimes(

@@ -11,7 +11,15 @@ import tensorflow as tf
 
 from tfspk.config import Params
 from tfspk.corpus import Audio, Corpus
-from tfspk.pipeline.augment import Batch, SoundOp, augment_waveform, mix_up, spec_augment
+from tfspk.pipeline.augment import (
+    Batch,
+    SoundOp,
+    augment_waveform,
+    mix_up,
+    reverse_time,
+    spec_augment,
+    swap_channels,
+)
 from tfspk.pipeline.crops import Crops, read_crops
 from tfspk.pipeline.effects import change_speed
 from tfspk.pipeline.sampler import Sampler
@@ -28,12 +36,20 @@ class TrainingBatches:
     SpecAugment's `kept_frames` and `kept_bins`, and mixup's `other_labels` and `own_share`.
     """
 
-    def __init__(self, corpus: Corpus, params: Params) -> None:
+    def __init__(self, corpus: Corpus, params: Params, feature_width: int) -> None:
         self._corpus, self._params = corpus, params
         self._sampler = Sampler(corpus, params)
         self._failure: Exception | None = None
         content = corpus.content
-        self._width = None if isinstance(content, Audio) else content.width
+        self._is_audio = isinstance(content, Audio)
+        if isinstance(content, Audio):
+            self._signals, self._tail = (
+                content.channels,
+                [content.channels] * (content.channels > 1),
+            )
+        else:
+            self._signals, self._tail = content.signals, [content.width]
+        self._feature_width = params.features.selected_dim or feature_width
         sounds = open_augmentation_sounds(params.augment, corpus, params.frontend.sample_rate)
         self._sounds = {kind: self._as_operation(source) for kind, source in sounds.items()}
 
@@ -53,12 +69,7 @@ class TrainingBatches:
 
     def _batch(self, step: tf.Tensor) -> Batch:
         params, size = self._params, self._params.train.batch_size
-        crops = Crops(*self._in_python(self._read, [step], [tf.float32] + [tf.int32] * 4))
-        shape = [size, None] if self._width is None else [size, None, self._width]
-        crops.inputs.set_shape(shape)
-        crops.size.set_shape([])
-        for column in (crops.lengths, crops.labels, crops.speeds):
-            column.set_shape([size])
+        crops = self._crops(step)
         keys = segment_keys(params.seed, step, size)
         if params.augment.changes_waveforms:
             inputs, lengths = tf.map_fn(
@@ -68,14 +79,36 @@ class TrainingBatches:
             )
         else:
             inputs, lengths = _pad_to(crops.inputs, crops.size, axis=1), crops.lengths
-        batch = {"inputs": tf.ensure_shape(inputs, shape), "labels": crops.labels, "keys": keys}
+        batch = {
+            "inputs": tf.ensure_shape(inputs, crops.inputs.shape),
+            "labels": crops.labels,
+            "keys": keys,
+        }
         if params.data.padded:
             batch["lengths"] = lengths
+        if params.augment.swap_channels_probability and self._signals > 1:
+            batch = swap_channels(batch, params.augment.swap_channels_probability, self._signals)
+        if params.augment.reversed_labels:
+            batch = reverse_time(batch, params.augment.reversed_labels)
         if params.augment.mixup_alpha:
             batch = mix_up(batch, params.augment.mixup_alpha, params.data.segments_per_speaker)
         if params.augment.time_masks or params.augment.frequency_masks:
-            batch |= spec_augment(keys, *self._feature_shape(crops.size), params.augment)
+            frames = self._frames_in(crops.size)
+            batch |= spec_augment(keys, frames, self._feature_width, params.augment)
         return batch
+
+    def _crops(self, step: tf.Tensor) -> Crops:
+        size, tags = self._params.train.batch_size, self._corpus.tags
+        column = tf.TensorSpec([size], tf.int32)
+        specs = Crops(
+            inputs=tf.TensorSpec([size, None, *self._tail]),
+            lengths=column,
+            labels=column if tags is None else tf.TensorSpec([size, tags.shape[1]]),
+            speeds=column,
+            size=tf.TensorSpec([], tf.int32),
+        )
+        values = self._in_python(self._read, [step], [spec.dtype for spec in specs])
+        return Crops(*map(tf.ensure_shape, values, [spec.shape for spec in specs]))
 
     def _read(self, step: np.int64) -> Crops:
         return read_crops(self._corpus, self._params, self._sampler.plan(int(step)))
@@ -95,12 +128,10 @@ class TrainingBatches:
         waveform = augment_waveform(waveform, key, label, options, self._sounds, rate)
         return _pad_to(waveform, size, axis=0), tf.size(waveform)
 
-    def _feature_shape(self, size: tf.Tensor) -> tuple[tf.Tensor, int]:
-        frontend, selected = self._params.frontend, self._params.features.selected_dim
-        if self._width is not None:
-            return size, selected or self._width
+    def _frames_in(self, size: tf.Tensor) -> tf.Tensor:
+        frontend = self._params.frontend
         spare = size + frontend.edge_samples - frontend.frame_samples
-        return spare // frontend.hop_samples + 1, selected or frontend.width
+        return spare // frontend.hop_samples + 1 if self._is_audio else size
 
     def _as_operation(self, sounds: Sounds) -> SoundOp:
         def draw(key: np.ndarray, samples: np.int32, label: np.int32) -> np.ndarray:

@@ -14,12 +14,13 @@ from tfspk.pipeline.sampler import Plan
 class Crops(NamedTuple):
     """`inputs` is `[batch, samples]` or `[batch, frames, width]`, zero past `lengths`.
 
-    Crops that will be sped up are longer, so that all fit in `size` afterwards.
+    `labels` is int32 `[batch]`, or float32 multi-hot `[batch, classes]`. Crops that will be sped
+    up are longer, so that all fit in `size` afterwards.
     """
 
     inputs: NDArray[np.float32]
     lengths: NDArray[np.int32]
-    labels: NDArray[np.int32]
+    labels: NDArray
     speeds: NDArray[np.int32]
     size: np.int32
 
@@ -55,7 +56,11 @@ def read_crops(corpus: Corpus, params: Params, plan: Plan) -> Crops:
         read_crop(corpus, row, place, math.ceil(size * speed), math.ceil(least * speed))
         for row, place, speed in zip(plan.rows, plan.places, speeds, strict=True)
     ]
-    labels = corpus.labels[plan.rows] + plan.speeds * np.int32(len(corpus.label_names))
+    labels = (
+        corpus.labels[plan.rows] if corpus.tags is None else corpus.tags[plan.rows].astype("f4")
+    )
+    if params.classes_per_label > 1:
+        labels = labels + plan.speeds * np.int32(len(corpus.label_names))
     return Crops(*pad_together(crops), labels, plan.speeds, np.int32(size))
 
 

@@ -139,7 +139,7 @@ def _chords(random: np.random.Generator, rate: int) -> NDArray:
 
 
 def _simulated_room(random: np.random.Generator, rate: int) -> NDArray:
-    """The direct sound, then a diffuse tail that falls by 60 dB in 0.2 to 0.8 s (Polack's model)."""
+    """The direct sound, then a diffuse tail that falls by 60 dB in 0.2 to 0.8 s."""
     decay_seconds = random.uniform(0.2, 0.8)
     time = np.arange(round(decay_seconds * rate)) / rate
     tail = random.normal(size=len(time)) * 10 ** (-3 * time / decay_seconds)

@@ -3,16 +3,17 @@
 import hashlib
 import logging
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from tfspk.base.errors import UserError
+from tfspk.base.errors import UserError, some_of
 from tfspk.config import Params, params_from_dict, to_dict
-from tfspk.config.data import Augment
-from tfspk.corpus import Audio, Corpus, Features, open_corpus
-from tfspk.experiment.card import Card
-from tfspk.inference.evaluation import trials_for
+from tfspk.corpus import Audio, Corpus, companion_validation
+from tfspk.experiment.card import Card, inputs_of
+from tfspk.inference.trials import trials_for
 from tfspk.preparation.demo import demo_corpus
 from tfspk.preparation.split import hold_out_clips, hold_out_speakers
 from tfspk.scoring.trials import Trials, read_trials
+from tfspk.tasks.examples import as_examples, fit_to_learn_from, open_for
 from tfspk.training.sources import DataSources
 
 log = logging.getLogger(__name__)
@@ -24,42 +25,45 @@ _DEMO_HELD_OUT_VOICES = 12
 class TrainingData:
     """Attributes:
     card: The parameters as fitted to this data, with its labels.
-    known: Held-out clips of training speakers, for loss and accuracy.
+    known: Held-out clips with training labels, for loss and accuracy.
     compared: The clips to compare with each other, for EER on `trials` and for GE2E.
     """
 
     card: Card
     train: Corpus
     known: Corpus | None
-    compared: Corpus | None
-    trials: Trials | None
+    compared: Corpus | None = None
+    trials: Trials | None = None
 
     def validation_digest(self) -> str:
         """Changes when the validation data does."""
         digest = hashlib.sha256()
         for corpus in (self.known, self.compared):
-            digest.update(
-                b"|" if corpus is None else "\n".join(corpus.ids).encode(errors="replace")
-            )
+            ids = [] if corpus is None else corpus.ids
+            digest.update("\n".join([*ids, ""]).encode(errors="replace"))
         if self.trials is not None:
             digest.update(self.trials.enrol.tobytes() + self.trials.test.tobytes())
         return digest.hexdigest()[:16]
 
 
 def open_data(params: Params, sources: DataSources) -> TrainingData:
-    if sources.trials is not None and sources.valid is None:
+    valid = sources.valid
+    if valid is None and len(sources.data) == 1:
+        valid = companion_validation(Path(sources.data[0]))
+    if sources.trials is not None and valid is None:
         raise UserError("--trials lists clips of the validation data. Give --valid too.")
-    corpus = _open_training_corpus(params, sources)
+    corpus = fit_to_learn_from(_open_training_corpus(params, sources), params)
     corpus.require_speakers(2)
-    params = _fitted_to(corpus, params)
-    if sources.valid is not None:
-        return _with_given_validation(corpus, params, sources)
-    count = params.valid.speakers
+    if valid is not None:
+        return _with_given_validation(_for_training(corpus, None, params), valid, sources)
+    count = params.valid.speakers if params.task.open_set else 0
     count = _DEMO_HELD_OUT_VOICES if count is None and not sources.data else count
     corpus, strangers = hold_out_speakers(corpus, count, params.valid.seed)
-    corpus, known = hold_out_clips(corpus, params.valid.clips, params.valid.seed)
-    compared, trials = (None, None) if strangers is None else trials_for(strangers, None)
-    return TrainingData(_card(corpus, params), corpus, known, compared, trials)
+    data = _for_training(*hold_out_clips(corpus, params.valid.clips, params.valid.seed), params)
+    if strangers is None:
+        return data
+    compared, trials = trials_for(strangers, None)
+    return replace(data, compared=compared, trials=trials)
 
 
 def _open_training_corpus(params: Params, sources: DataSources) -> Corpus:
@@ -69,58 +73,77 @@ def _open_training_corpus(params: Params, sources: DataSources) -> Corpus:
             "For real speech add --data FOLDER, with one sub-folder of audio for each speaker."
         )
         return demo_corpus(params.frontend.sample_rate)
-    return open_corpus(
+    return open_for(
+        params,
         sources.data,
-        sample_rate=params.frontend.sample_rate,
         weights=sources.weights,
         same_names=sources.same_names,
         allow_commands=sources.allow_commands,
     )
 
 
-def _with_given_validation(corpus: Corpus, params: Params, sources: DataSources) -> TrainingData:
-    card = _card(corpus, params)
+def _for_training(corpus: Corpus, known: Corpus | None, params: Params) -> TrainingData:
+    corpus = as_examples(corpus, params, params.seed)
+    if known is not None and (params.task.type != "tag" or len(known.label_names) > 1):
+        known = as_examples(known, params, params.valid.seed)
+    else:
+        known = None
+    if any(
+        label >= len(corpus.label_names)
+        for pair in params.augment.reversed_labels
+        for label in pair
+    ):
+        raise UserError(
+            f"augment.reversed_labels names a class that {corpus.name} lacks: its classes are "
+            f"numbered 0 to {len(corpus.label_names) - 1}."
+        )
+    params = _with_its_frontend(corpus, _with_possible_augmentation(corpus, params))
+    return TrainingData(Card(params, corpus.label_names, inputs_of(corpus)), corpus, known)
+
+
+def _with_given_validation(
+    data: TrainingData, source: str | Path, sources: DataSources
+) -> TrainingData:
+    card, params = data.card, data.card.params
     listed = None if sources.trials is None else read_trials(sources.trials)
     if listed is not None and listed.is_target is None:
         raise UserError(f"{sources.trials} has no labels. Write each trial as '1 enrol test'.")
-    valid = open_corpus(
-        str(sources.valid),
-        sample_rate=card.sample_rate,
-        allow_commands=sources.allow_commands,
-        prefer="audio" if card.feature_width is None else "features",
-    )
+    prefer = "audio" if card.inputs.feature_width is None else "features"
+    valid = open_for(params, source, allow_commands=sources.allow_commands, prefer=prefer)
+    valid = as_examples(fit_to_learn_from(valid, params), params, params.valid.seed)
     card.require_fit(valid)
-    known = valid if set(valid.label_names) <= set(corpus.label_names) else None
-    comparable = listed is not None or 2 <= len(valid.label_names) < len(valid)
-    if known is not None and not comparable:
-        return TrainingData(card, corpus, known, None, None)
-    return TrainingData(card, corpus, known, *trials_for(valid, listed))
+    unknown = sorted(set(valid.label_names) - set(card.labels))
+    if unknown and not params.task.open_set and listed is None:
+        raise UserError(
+            f"{valid.name} has {params.task.label_noun} that the training data lacks: "
+            f"{some_of(unknown)}. Validate on the same ones."
+        )
+    data = replace(data, known=None if unknown else valid)
+    comparable = params.task.open_set and 2 <= len(valid.label_names) < len(valid)
+    if not (unknown or comparable or listed is not None):
+        return data
+    compared, trials = trials_for(valid, listed)
+    return replace(data, compared=compared, trials=trials)
 
 
-def _card(corpus: Corpus, params: Params) -> Card:
-    content = corpus.content
-    if isinstance(content, Features) and content.frontend is None:
-        return Card(params, corpus.label_names, content.width)
-    return Card(params, corpus.label_names)
-
-
-def _fitted_to(corpus: Corpus, params: Params) -> Params:
-    """Stored features bring their own front end, and cannot be augmented as waveforms."""
-    if isinstance(corpus.content, Audio):
+def _with_possible_augmentation(corpus: Corpus, params: Params) -> Params:
+    """Speed, noise and rooms need mono waveforms."""
+    augment, content = params.augment, corpus.content
+    if not augment.changes_waveforms or (isinstance(content, Audio) and content.channels == 1):
         return params
-    augment = params.augment
+    held = "several channels" if isinstance(content, Audio) else "features"
     for kind in ("noise", "music", "babble", "rooms"):
         if getattr(augment, kind):
             raise UserError(
-                f"augment.{kind} is added to waveforms, and {corpus.name} holds features. "
-                "Train on the audio, or set it to null."
+                f"augment.{kind} works on mono waveforms, and {corpus.name} holds {held}. "
+                "Train on mono audio, or set it to null."
             )
-    if augment.changes_waveforms:
-        log.warning("%s holds features, so the recipe's waveform augmentation is off.", corpus.name)
-        kept = ("time_masks", "time_mask_frames", "frequency_masks", "frequency_mask_bins")
-        on_features = {key: getattr(augment, key) for key in (*kept, "mixup_alpha")}
-        params = replace(params, augment=Augment(**on_features))
-    recorded = corpus.content.frontend
+    log.warning("%s holds %s, so the recipe's waveform augmentation is off.", corpus.name, held)
+    return replace(params, augment=augment.without_waveform_changes())
+
+
+def _with_its_frontend(corpus: Corpus, params: Params) -> Params:
+    recorded = getattr(corpus.content, "frontend", None)
     if recorded is None or recorded == to_dict(params.frontend):
         return params
     log.info("Using the front end that made the features in %s, not the recipe's.", corpus.name)

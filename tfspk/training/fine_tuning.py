@@ -15,7 +15,7 @@ from tfspk.experiment.tensors import Arrays
 from tfspk.models.layers import BatchNorm
 from tfspk.models.low_rank import factor_kernels, rank_for_share
 from tfspk.models.weights import layers_of, local_path
-from tfspk.training.learner import Learner
+from tfspk.tasks.base import Task
 
 log = logging.getLogger(__name__)
 
@@ -36,21 +36,21 @@ def with_whole_ranks(params: Params, weights: Arrays | None) -> Params:
     return replace(params, low_rank=ranks)
 
 
-def load_weights(learner: Learner, card: Card, old: Card, weights: Arrays, source: str) -> None:
+def load_weights(task: Task, card: Card, old: Card | None, weights: Arrays, source: str) -> None:
     """Loads what fits and is not skipped, and reports what became of each weight."""
     params = card.params
-    skipped = matching(params.init.skip, learner.weights, "init.skip")
+    skipped = matching(params.init.skip, task.weights, "init.skip")
     weights = factor_kernels(weights, {layer: int(rank) for layer, rank in params.low_rank.items()})
-    same_classes = _same_classes(card, old)
+    same_classes = old is not None and _same_classes(card, old)
     fates: dict[str, list[str]] = {}
-    for name, variable in learner.weights.items():
+    for name, variable in task.weights.items():
         value = weights.get(name)
         if value is not None and same_classes and name.startswith(_CLASS_WEIGHTS):
             value = value[..., : card.classes]
         if name in skipped:
             fate = "skipped by init.skip"
         elif name.startswith(_CLASS_WEIGHTS) and not same_classes:
-            fate = "new, for other speakers"
+            fate = f"new, for other {params.task.label_noun}"
         elif value is None:
             fate = "new, not in the model"
         elif np.shape(value) != tuple(variable.shape):
@@ -64,26 +64,28 @@ def load_weights(learner: Learner, card: Card, old: Card, weights: Arrays, sourc
             f"No encoder weight of {source} fits this recipe. Use the recipe that it was trained "
             "with, or --set init.same_network=true in one that names no network."
         )
-    if unused := [name for name in weights if name not in learner.weights]:
+    if unused := [name for name in weights if name not in task.weights]:
         fates["left behind"] = unused
     log.info("Starting from %s:", source)
     for fate, names in fates.items():
         _report(fate, names)
+    if old is None:
+        return
     heard = ("frontend.", "features.")
     if differing := [key for key in changed_keys(old.params, params) if key.startswith(heard)]:
         log.warning("The model was trained on other features: %s changed.", some_of(differing))
 
 
-def freeze(learner: Learner, params: Params) -> set[str]:
+def freeze(task: Task, params: Params) -> set[str]:
     """The names of the weights that stay as they are. Frozen normalisation uses its statistics."""
-    frozen = matching(params.init.freeze, learner.weights, "init.freeze")
-    if all(name in frozen for name, weight in learner.weights.items() if weight.trainable):
+    frozen = matching(params.init.freeze, task.weights, "init.freeze")
+    if all(name in frozen for name, weight in task.weights.items() if weight.trainable):
         raise UserError("init.freeze matches every weight, which leaves nothing to train.")
-    for layer in layers_of(learner.model):
+    for layer in layers_of(task.model):
         if isinstance(layer, BatchNorm) and local_path(layer.moving_mean.path) in frozen:
             layer.uses_stored_statistics = True
     if frozen:
-        _report("frozen", [name for name in learner.weights if name in frozen])
+        _report("frozen", [name for name in task.weights if name in frozen])
     return frozen
 
 
@@ -103,7 +105,9 @@ def matching(patterns: Iterable[str], names: Collection[str], key: str) -> set[s
 
 def _same_classes(card: Card, old: Card) -> bool:
     """Whether the new classes are the first of the old ones."""
-    speeds, old_speeds = card.params.augment.class_speeds, old.params.augment.class_speeds
+    speeds, old_speeds = (
+        each.params.augment.class_speeds[: each.params.classes_per_label] for each in (card, old)
+    )
     return card.labels == old.labels and speeds == old_speeds[: len(speeds)]
 
 

@@ -9,8 +9,8 @@ from tfspk.config.loading import Overrides
 from tfspk.experiment.card import Card
 from tfspk.experiment.changes import require_same_network
 from tfspk.experiment.run import RunFolder
-from tfspk.experiment.source import StoredModel
 from tfspk.training.sources import DataSources
+from tfspk.training.start import Start
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Request:
     sources: DataSources
     folder: RunFolder
     earlier: Card | None
-    start: StoredModel | None
+    start: Start | None
     replicas: int | None
     restart: bool
 
@@ -34,7 +34,7 @@ def make_request(
     overrides: Overrides,
     sources: DataSources,
     run: str | Path | None = None,
-    init_from: StoredModel | None = None,
+    init_from: Start | None = None,
     replicas: int | None = None,
     restart: bool = False,
 ) -> Request:

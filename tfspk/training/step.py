@@ -15,7 +15,7 @@ from tfspk.models.layers import context
 from tfspk.objectives import Progress
 from tfspk.pipeline.augment import Batch
 from tfspk.pipeline.batches import TrainingBatches
-from tfspk.training.learner import Learner, Scalars
+from tfspk.tasks.base import Task, Tensors
 from tfspk.training.optimizers import build_optimizer, l2_scales
 
 
@@ -37,13 +37,13 @@ class Pass(NamedTuple):
 
     gradients: dict[str, tf.Tensor]
     assignments: dict[str, tf.Tensor]
-    terms: Scalars
-    figures: Scalars
+    terms: Tensors
+    figures: Tensors
 
 
 @dataclass(frozen=True)
 class StepResult:
-    """`figures` holds `loss`, `loss/<term>`, `gradient_norm` and the learner's own."""
+    """`figures` holds `loss`, `loss/<term>`, `gradient_norm` and the task's own."""
 
     figures: dict[str, float]
     applied: bool
@@ -56,14 +56,14 @@ class TrainStep:
     def __init__(
         self,
         params: Params,
-        learner: Learner,
+        task: Task,
         batches: TrainingBatches,
         strategy: tf.distribute.Strategy,
         frozen: Collection[str] = (),
     ) -> None:
-        self._params, self._learner, self._batches = params, learner, batches
+        self._params, self._task, self._batches = params, task, batches
         self._strategy, self._replicas = strategy, strategy.num_replicas_in_sync
-        self._free = {name: each for name, each in learner.weights.items() if name not in frozen}
+        self._free = {name: each for name, each in task.weights.items() if name not in frozen}
         self._trained = {name: each for name, each in self._free.items() if each.trainable}
         self._l2_scales = l2_scales(params.optimizer, self._trained)
         self._synchronize = params.train.synchronize_norm and self._replicas > 1
@@ -116,7 +116,7 @@ class TrainStep:
 
     def _one_pass(self, batch: Batch, settings: Settings) -> Pass:
         with context.using(keys=batch["keys"]):
-            batch = self._learner.prepare(batch)
+            batch = self._task.prepare(batch)
         return self._backward(batch, settings)
 
     def _losses_and_gradients(self, batch: Batch, settings: Settings) -> Pass:
@@ -131,7 +131,7 @@ class TrainStep:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(trained)
             with surroundings, keras.StatelessScope(collect_losses=True) as scope:
-                terms, figures = self._learner.losses(batch, progress)
+                terms, figures = self._task.losses(batch, progress)
             if scope.losses:
                 terms["penalty"] = tf.add_n(scope.losses)
             scaled = tf.add_n(list(terms.values())) * settings.loss_scale
@@ -144,7 +144,7 @@ class TrainStep:
             figures,
         )
 
-    def _reduce_and_clip(self, total: Pass, settings: Settings) -> tuple[Any, Any, Scalars]:
+    def _reduce_and_clip(self, total: Pass, settings: Settings) -> tuple[Any, Any, Tensors]:
         """Clipping follows the all-reduce, so the number of replicas does not change it."""
         flat = tf.nest.flatten(total)
         if self._replicas > 1:
@@ -177,14 +177,17 @@ class TrainStep:
 
     def _uses_xla(self) -> bool:
         """Replicas cannot talk to each other from inside a compiled pass."""
-        talks = self._synchronize or (self._learner.needs_global_batch and self._replicas > 1)
+        compares = self._params.objective.compares_segments
+        talks = self._synchronize or (compares and self._replicas > 1)
         chosen = self._params.train.xla
         if chosen and talks:
             raise UserError(
                 "train.xla is true, which cannot work on several replicas with "
                 "train.synchronize_norm or a metric loss. Set it to null."
             )
-        automatic = self._learner.faster_with_xla and not context.gpu_kernels() and not talks
+        automatic = (
+            self._task.model.encoder.faster_with_xla and not context.gpu_kernels() and not talks
+        )
         return automatic if chosen is None else chosen
 
     def _on_replicas(self, function: Any, signature: Any = None) -> Any:

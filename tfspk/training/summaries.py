@@ -13,6 +13,7 @@ from matplotlib import colormaps
 from tfspk.base.files import write_text
 from tfspk.config import Params, to_dict
 from tfspk.corpus import Corpus
+from tfspk.experiment.card import Card
 from tfspk.training.state import TrainerState
 
 _EXAMPLES = 3
@@ -73,16 +74,16 @@ class Summaries:
         with self._train.as_default():
             tf.summary.graph(graph)
 
-    def examples(self, inputs: tf.Tensor, features: tf.Tensor, sample_rate: int) -> None:
+    def examples(self, inputs: tf.Tensor, features: tf.Tensor, card: Card) -> None:
         """The first segments of a batch, augmented, as the encoder sees them and as sound."""
         pictures = np.flip(np.swapaxes(features[:_EXAMPLES], 1, 2), axis=1)
         low, high = np.percentile(pictures, [1, 100], axis=(1, 2), keepdims=True)
         coloured = colormaps["magma"]((pictures - low) / np.maximum(high - low, 1e-9), bytes=True)
         with self._train.as_default(0):
             tf.summary.image("examples/spectrogram", coloured, max_outputs=_EXAMPLES)
-            if inputs.shape.rank == 2:
-                sounds = inputs[:_EXAMPLES, :, tf.newaxis]
-                tf.summary.audio("examples/audio", sounds, sample_rate, max_outputs=_EXAMPLES)
+            if card.inputs.is_waveform(inputs.shape):
+                sounds = np.atleast_3d(inputs[:_EXAMPLES])
+                tf.summary.audio("examples/audio", sounds, card.sample_rate, max_outputs=_EXAMPLES)
 
     def projector(self, corpus: Corpus, embeddings: np.ndarray) -> None:
         rows = np.linspace(0, len(corpus) - 1, min(len(corpus), _MOST_PROJECTED)).astype(int)

@@ -12,6 +12,7 @@ from tfspk.config import Params, to_dict
 from tfspk.corpus import Audio, Corpus
 from tfspk.experiment.changes import check_resumable
 from tfspk.experiment.checkpoints import Checkpoints
+from tfspk.inference.networks import KerasNetwork
 from tfspk.models.layers import context
 from tfspk.training.assembly import Assembly, assemble
 from tfspk.training.budget import Budget
@@ -51,14 +52,14 @@ def train(request: Request, data: TrainingData) -> TrainedRun:
     if request.earlier is not None:
         check_resumable(request.earlier, data.card, folder.path)
     parts = assemble(data, None if request.earlier else request.start, request.replicas)
-    params, validation = parts.data.card.params, Validation(parts.data, parts.learner)
+    params, validation = parts.data.card.params, Validation(parts.data, parts.task)
     budget = Budget.of(params.train, len(data.train))
     if request.restart and folder.exists():
         log.info("Moved the earlier run to %s.", folder.move_aside())
     with folder.locked():
         checkpoints = Checkpoints(
             folder.checkpoints,
-            parts.learner.weights,
+            parts.task.weights,
             parts.step.optimizer,
             params.train.keep_checkpoints,
         )
@@ -74,7 +75,7 @@ def train(request: Request, data: TrainingData) -> TrainedRun:
             folder.write_history(state.history)
             summaries = Summaries(folder.tensorboard, state)
             with closing(summaries), ProgressBar("starting", 1) as bar, stop_requests() as stop:
-                _show_model(summaries, parts, validation, state.step)
+                _show_model(summaries, parts, state.step)
                 parts.step.start_at(state.step)
 
                 def validate() -> Figures:
@@ -144,7 +145,7 @@ def _introduce(parts: Assembly, validation: Validation) -> None:
         log.warning("No clips to validate on, so the training loss guides the schedule.")
     log.info(
         "The model has %s weights, and trains on %s.",
-        f"{parts.learner.model.count_params():,}",
+        f"{parts.task.model.count_params():,}",
         describe(parts.strategy),
     )
 
@@ -153,10 +154,12 @@ def _size(corpus: Corpus, params: Params) -> str:
     hop = 1 if isinstance(corpus.content, Audio) else params.frontend.hop_samples
     minutes = corpus.lengths.sum() * hop / params.frontend.sample_rate / 60
     length = f"{minutes / 60:,.1f} h" if minutes >= 60 else f"{minutes:.1f} min"
-    return f"{len(corpus):,} clips of {len(corpus.label_names):,} speakers ({length})"
+    return (
+        f"{len(corpus):,} clips of {len(corpus.label_names):,} {params.task.label_noun} ({length})"
+    )
 
 
-def _show_model(summaries: Summaries, parts: Assembly, validation: Validation, step: int) -> None:
+def _show_model(summaries: Summaries, parts: Assembly, step: int) -> None:
     card = parts.data.card
     summaries.parameters(card.params, step)
     if step > 0:
@@ -164,9 +167,10 @@ def _show_model(summaries: Summaries, parts: Assembly, validation: Validation, s
     with parts.batches.own_errors():
         batch = next(iter(parts.batches.dataset().take(1)))
     with context.using(keys=batch["keys"]):
-        features = parts.learner.prepare(batch)["inputs"]
-    summaries.examples(batch["inputs"], features, card.sample_rate)
-    summaries.graph(validation.network.traced(tuple(batch["inputs"].shape[2:])).graph)
+        features = parts.task.prepare(batch)["inputs"]
+    summaries.examples(batch["inputs"], features, card)
+    network = KerasNetwork(lambda *inputs: parts.task.model(*inputs).vectors)
+    summaries.graph(network.traced(batch["inputs"]).graph)
 
 
 def _conclude(state: TrainerState, budget: Budget) -> None:

@@ -10,19 +10,17 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.corpus import Corpus
-from tfspk.inference.batching import Outputs, Piece, piece_reader, run_in_batches
+from tfspk.inference.batching import Outputs, Piece, run_in_batches
 from tfspk.inference.networks import KerasNetwork, frames_per_batch
 from tfspk.objectives.ge2e import ge2e_loss
-from tfspk.pipeline.crops import size_of
+from tfspk.pipeline.crops import read_crop, size_of
 from tfspk.scoring.cosine import cosine_scores
 from tfspk.scoring.embeddings import Embeddings
 from tfspk.scoring.metrics import equal_error_rate
 from tfspk.scoring.trials import Trials
+from tfspk.tasks.base import Task, Tensors
 from tfspk.training.data import TrainingData
-from tfspk.training.learner import Learner
 from tfspk.training.state import Figures
-
-_ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -38,21 +36,21 @@ class Validated:
 
 
 class Validation:
-    def __init__(self, data: TrainingData, learner: Learner) -> None:
-        self._card, self._objective = data.card, learner.objective
+    def __init__(self, data: TrainingData, task: Task) -> None:
+        self._card = data.card
         self._params = params = data.card.params
-        nodes = {"embedding": params.embedding.node, "output": "output"}
-        self.network = KerasNetwork(learner.model, nodes)
-        has_classes = self._objective.logits(tf.ones([1, learner.model.output_size])) is not None
+        self._measure = KerasNetwork(task.measure)
+        self._embed = KerasNetwork(lambda *batch: _two_nodes(task, *batch))
+        gives = self._figures_given(data.known)
         most = params.valid.max_batches and params.valid.max_batches * params.train.batch_size
-        self._known = _thinned(data.known, most) if has_classes else None
+        self._known = _thinned(data.known, most) if "loss" in gives else None
         self._compared, self._trials = _fewer_trials(data.compared, data.trials, most)
         self._balanced: list[NDArray[np.intp]] = []
         if self._compared is not None and (params.valid.batches == "end2end" or not self._known):
             self._balanced = list(self._balanced_batches(self._compared))
         self.defined = {
             "valid_loss": bool(self._known or self._balanced),
-            "valid_accuracy": self._known is not None,
+            "valid_accuracy": "accuracy" in gives,
             "valid_eer": self._trials is not None,
         }
         self._require_needed_figures()
@@ -61,10 +59,11 @@ class Validation:
         figures: Figures = dict.fromkeys(self.defined)
         corpus, outputs = self._known, {}
         if corpus is not None:
-            outputs = self._embed(corpus)
-            figures |= self._classify(corpus, outputs["output"])
+            outputs = self._run(self._measure, corpus, labels=self._card.targets_of(corpus))
+            measured = outputs.keys() & {"loss", "accuracy"}
+            figures |= {f"valid_{name}": float(outputs[name].mean()) for name in measured}
         if self._compared is not None:
-            corpus, outputs = self._compared, self._embed(self._compared)
+            corpus, outputs = self._compared, self._run(self._embed, self._compared)
             figures |= self._compare(corpus, outputs)
         finite = {
             name: value if value is not None and math.isfinite(value) else None
@@ -72,33 +71,32 @@ class Validation:
         }
         return Validated(finite, corpus, outputs.get("embedding"))
 
-    def _embed(self, corpus: Corpus) -> Outputs:
-        """The middle `valid.max_frames` of each clip."""
+    def _figures_given(self, corpus: Corpus | None) -> set[str]:
+        """What the task can measure, read off the trace that validation needs anyway."""
+        if corpus is None:
+            return set()
+        clip, labels = corpus.read(0, 0, 1)[np.newaxis], self._card.targets_of(corpus)
+        return set(self._measure.traced(clip, labels=labels).structured_outputs)
+
+    def _run(self, network: KerasNetwork, corpus: Corpus, **extra: NDArray) -> Outputs:
+        """Takes the middle `valid.max_frames` of each clip, and repeats one that is too short."""
         params = self._params
         most, least, batch_length = (
             size_of(frames, corpus, params)
             for frames in (params.valid.max_frames, params.encoder.min_frames, frames_per_batch())
         )
         pieces = [
-            Piece(row, max(0, length - most) // 2, min(length, most))
-            for row, length in enumerate(corpus.lengths.tolist())
+            Piece(row, 0, min(size, most)) for row, size in enumerate(corpus.lengths.tolist())
         ]
-        done = list(run_in_batches(self.network, piece_reader(corpus, least), pieces, batch_length))
+
+        def read(piece: Piece) -> NDArray[np.float32]:
+            return read_crop(corpus, piece.row, 0.5, most, least)
+
+        done = list(run_in_batches(network, read, pieces, batch_length, extra))
         order = np.argsort([piece.row for batch, _ in done for piece in batch])
         return {
             name: np.concatenate([each[name] for _, each in done])[order] for name in done[0][1]
         }
-
-    def _classify(self, corpus: Corpus, vectors: NDArray[np.float32]) -> Figures:
-        classes = self._card.classes_of(corpus)
-        loss = correct = 0.0
-        for start in range(0, len(corpus), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            logits = self._objective.logits(tf.constant(vectors[rows]))
-            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(classes[rows], logits)
-            loss += float(np.sum(losses))
-            correct += float(np.sum(np.argmax(logits, axis=1) == classes[rows]))
-        return {"valid_loss": loss / len(corpus), "valid_accuracy": correct / len(corpus)}
 
     def _compare(self, corpus: Corpus, outputs: Outputs) -> Figures:
         figures: Figures = {}
@@ -133,6 +131,11 @@ class Validation:
                 f"train.select_by is {wanted}, which needs {needs} to validate on, and this run "
                 "has none. Choose another figure, or change --valid."
             )
+
+
+def _two_nodes(task: Task, inputs: tf.Tensor, lengths: tf.Tensor) -> Tensors:
+    vectors = task.model(inputs, lengths).vectors
+    return {"embedding": vectors[task.params.embedding.node], "output": vectors["output"]}
 
 
 def _thinned(corpus: Corpus | None, most: int | None) -> Corpus | None:

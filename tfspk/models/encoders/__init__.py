@@ -2,6 +2,7 @@
 
 from tfspk.config import encoders as options
 from tfspk.models.encoders.base import Encoded, Encoder
+from tfspk.models.encoders.c2ae import C2ae
 from tfspk.models.encoders.campplus import Campplus
 from tfspk.models.encoders.ecapa import Ecapa
 from tfspk.models.encoders.lstm import Lstm
@@ -20,6 +21,7 @@ ENCODERS: dict[type, type[Encoder]] = {
     options.Resnet: Resnet,
     options.Campplus: Campplus,
     options.Redimnet: Redimnet,
+    options.C2ae: C2ae,
 }
 
 

@@ -24,6 +24,8 @@ class Encoder(Layer):
 
     # Whether training on a CPU is faster compiled with XLA, as measured for each network.
     faster_with_xla: ClassVar[bool] = True
+    # How many signals lie side by side in the features. The model sets it before the first call.
+    signals = 1
 
     def call(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Encoded:
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""Measures a model on a corpus."""
+"""The trials on which a model is measured, and what a corpus knows of their clips."""
 
 import logging
 from dataclasses import replace

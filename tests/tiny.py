@@ -1,0 +1,38 @@
+"""Parameters and corpora small enough to train in a second or two."""
+
+import numpy as np
+import soundfile
+
+from tfspk.preparation.demo import demo_corpus
+
+TINY = {
+    "data": {"min_frames": 30, "max_frames": 30},
+    "frontend": {"type": "fbank", "num_mel_bins": 16},
+    "encoder": {
+        "type": "tdnn",
+        "channels": 16,
+        "output_channels": 16,
+        "kernels": [3, 1],
+        "dilations": [2, 1],
+    },
+    "pooling": {"type": "statistics"},
+    "embedding": {"size": 8},
+    "optimizer": {"learning_rate": 0.01},
+    "schedule": {"type": "constant"},
+    "valid": {"speakers": 2, "clips": 6, "max_frames": 60},
+    "train": {"batch_size": 8, "max_epochs": 2, "steps_per_epoch": 4, "xla": False},
+}
+
+
+def write_voices(folder, voices=8, sessions=2, clips=2, seconds=1.0, seed=0):
+    """`<voice>/<session>/<clip>.wav`, from the demo corpus."""
+    corpus = demo_corpus(16000, seed, voices, sessions, clips)
+    for row, name in enumerate(corpus.ids):
+        path = folder / f"{name}.wav"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(path, corpus.read(row, 0, round(16000 * seconds) + 37 * row), 16000)
+    return folder
+
+
+def cosine(first, second):
+    return float(first @ second / np.linalg.norm(first) / np.linalg.norm(second))

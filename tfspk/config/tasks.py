@@ -1,0 +1,48 @@
+"""Section `task`: what the model is for, which decides its outputs and how it is measured."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tfspk.config.schema import Count, Factor, Part
+
+
+@dataclass(frozen=True)
+class TaskOptions(Part):
+    # What messages call the labels.
+    label_noun: ClassVar[str] = "classes"
+    # Whether the model is meant for labels that it was not trained on.
+    open_set: ClassVar[bool] = False
+    # The one objective that the task works with, if it has its own.
+    objective: ClassVar[str | None] = None
+
+
+@dataclass(frozen=True)
+class Speaker(TaskOptions):
+    type: ClassVar[str] = "speaker"
+    label_noun: ClassVar[str] = "speakers"
+    open_set: ClassVar[bool] = True
+
+
+@dataclass(frozen=True)
+class Classify(TaskOptions):
+    type: ClassVar[str] = "classify"
+
+
+@dataclass(frozen=True)
+class Tag(TaskOptions):
+    type: ClassVar[str] = "tag"
+    label_noun: ClassVar[str] = "speakers"
+    objective: ClassVar[str | None] = "sigmoid"
+    per_frame: bool = False
+    pairs_per_clip: Count = 4
+
+
+@dataclass(frozen=True)
+class Anomaly(TaskOptions):
+    type: ClassVar[str] = "anomaly"
+    label_noun: ClassVar[str] = "ids"
+    objective: ClassVar[str | None] = "reconstruction"
+    max_fpr: Factor = 0.1
+
+
+Task = Speaker | Classify | Tag | Anomaly

@@ -1,0 +1,54 @@
+"""The encoding half of the conditioned auto-encoder (Kapka, 2020)."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfspk.config import encoders
+from tfspk.models.encoders.base import Encoded, Encoder
+from tfspk.models.layers import BatchNorm, Dense, Layer, Stages
+from tfspk.models.layers.masking import Lengths
+from tfspk.models.layers.stages import final
+
+
+class DenseBlocks(Layer):
+    """Dense, normalisation and ReLU for each of `widths`, on `[batch, windows, values]`."""
+
+    def __init__(self, widths: tuple[int, ...], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        policy = {"dtype": kwargs.get("dtype")}
+        self.stack = [
+            Stages(
+                Dense(width, name="linear", **policy),
+                BatchNorm(name="bn", **policy),
+                "relu",
+                norm_first=True,
+                name=f"layer{number}",
+                **policy,
+            )
+            for number, width in enumerate(widths, start=1)
+        ]
+
+    def call(self, values: tf.Tensor, lengths: Lengths = None, training: bool = False) -> tf.Tensor:
+        for layer in self.stack:
+            values = final(layer(values, lengths, training=training))
+        return values
+
+
+class C2ae(Encoder):
+    """Gives a code for each window of frames. The tap `windows` holds the windows, flattened."""
+
+    def __init__(self, options: encoders.C2ae, **kwargs: Any) -> None:
+        super().__init__(autocast=False, **kwargs)
+        self.window, self.hop = options.window, options.hop
+        self.blocks = DenseBlocks(options.widths, name="blocks")
+
+    def call(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Encoded:
+        starts = tf.range(0, tf.shape(features)[1] - self.window + 1, self.hop)
+        windows = tf.gather(features, starts[:, tf.newaxis] + tf.range(self.window), axis=1)
+        size = self.window * features.shape[-1]
+        windows = tf.reshape(windows, [tf.shape(features)[0], tf.size(starts), size])
+        counts = None if lengths is None else (lengths - self.window) // self.hop + 1
+        return Encoded(
+            self.blocks(windows, counts, training=training), counts, {"windows": windows}
+        )

@@ -1,0 +1,90 @@
+"""The seam between the networks and everything that runs them."""
+
+from typing import ClassVar
+
+import keras
+import tensorflow as tf
+
+from tfspk.experiment.card import Card
+from tfspk.models.layers.masking import Lengths
+from tfspk.models.speaker import Nodes, build_model
+from tfspk.models.weights import named_weights
+from tfspk.objectives import Objective, Progress, build_objective
+from tfspk.pipeline.augment import Batch
+
+Tensors = dict[str, tf.Tensor]
+
+
+class Task:
+    """The trainer, validation and the exports call these methods, and know no network.
+
+    As it stands this is the speaker task: an embedding, trained under any objective.
+    """
+
+    # int32 `[batch]` inputs that `outputs` needs besides the audio.
+    extra_inputs: ClassVar[tuple[str, ...]] = ()
+    # Whether `outputs` uses the objective's weights, which an export must then carry.
+    exports_objective: ClassVar[bool] = False
+
+    def __init__(self, card: Card, precision: str = "float32") -> None:
+        self.card, self.params = card, card.params
+        self.model = build_model(card.params, card.inputs, precision)
+        self.objective = self.make_objective()
+        self.weights = named_weights(self.model, self.objective)
+
+    def make_objective(self) -> Objective:
+        return build_objective(self.params.objective, self.model.sizes["output"], self.card.classes)
+
+    @property
+    def exported_weights(self) -> dict[str, keras.Variable]:
+        return self.weights if self.exports_objective else named_weights(self.model)
+
+    def prepare(self, batch: Batch) -> Batch:
+        """Turns `inputs` into features. Nothing here is trained, or compiled with XLA."""
+        features, lengths = self.model.features(batch["inputs"], batch.get("lengths"), True)
+        if "kept_frames" in batch:
+            features *= batch["kept_frames"][:, :, tf.newaxis] * batch["kept_bins"][:, tf.newaxis]
+        return batch | {"inputs": features} | ({} if lengths is None else {"lengths": lengths})
+
+    def losses(self, batch: Batch, progress: Progress) -> tuple[Tensors, Tensors]:
+        """One replica's loss terms, and other figures to watch, from a prepared batch. Scalars."""
+        nodes = self.model.embed(batch["inputs"], batch.get("lengths"), training=True)
+        terms = self.terms(nodes, batch["labels"], progress)
+        if "own_share" in batch:
+            others, own = self.terms(nodes, batch["other_labels"], progress), batch["own_share"]
+            terms = {name: own * term + (1 - own) * others[name] for name, term in terms.items()}
+        correct = self.correct(nodes, batch["labels"])
+        figures = {} if correct is None else {"accuracy": tf.reduce_mean(correct)}
+        return {name: tf.reduce_mean(term) for name, term in terms.items()}, figures
+
+    def measure(self, inputs: tf.Tensor, lengths: Lengths, labels: tf.Tensor) -> Tensors:
+        """Validation figures for each clip, `[batch]`, as far as they apply, and its embedding."""
+        nodes = self.model(inputs, lengths)
+        figures = {"loss": self.plain_loss(nodes, labels), "accuracy": self.correct(nodes, labels)}
+        found = {name: value for name, value in figures.items() if value is not None}
+        return found | {"embedding": nodes.vectors[self.params.embedding.node]}
+
+    def outputs(self, nodes: Nodes, **extra_inputs: tf.Tensor) -> Tensors:
+        """What the trained model returns."""
+        return {"embedding": nodes.vectors[self.params.embedding.node]}
+
+    def terms(self, nodes: Nodes, labels: tf.Tensor, progress: Progress) -> Tensors:
+        """The training loss, in terms that are `[batch]` or scalars."""
+        embeddings, replica = nodes.vectors["output"], tf.distribute.get_replica_context()
+        if self.params.objective.compares_segments and replica.num_replicas_in_sync > 1:
+            embeddings, labels = (replica.all_gather(each, 0) for each in (embeddings, labels))
+        return dict(self.objective(embeddings, labels, progress))
+
+    def plain_loss(self, nodes: Nodes, labels: tf.Tensor) -> tf.Tensor | None:
+        """`[batch]`, with no margin and no extra terms."""
+        logits = self.objective.logits(nodes.vectors["output"])
+        if logits is None:
+            return None
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+
+    def correct(self, nodes: Nodes, labels: tf.Tensor) -> tf.Tensor | None:
+        """`[batch]`: 1 where the answer is right, judged with no margin."""
+        logits = self.objective.logits(nodes.vectors["output"])
+        if logits is None:
+            return None
+        return tf.cast(tf.argmax(logits, axis=-1, output_type=tf.int32) == labels, tf.float32)

@@ -1,0 +1,28 @@
+"""What `--init-from` can name. No TensorFlow until the weights are read."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from tfspk.experiment.card import Card
+from tfspk.experiment.source import StoredModel
+
+if TYPE_CHECKING:
+    from tfspk.experiment.tensors import Arrays
+
+
+class Start(Protocol):
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def card(self) -> Card | None:
+        """None for weights from outside tfspk."""
+
+    def read_weights(self) -> tuple[Arrays, str]:
+        """The weights under tfspk's names, and words for where they are from."""
+
+
+def open_start(path: str | Path, checkpoint: str | int | None = None) -> Start:
+    return StoredModel.open(path, checkpoint)
