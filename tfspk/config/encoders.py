@@ -27,6 +27,7 @@ class Lstm(EncoderOptions):
     units: Count = 128
     layers: Count = 2
     bidirectional: bool = False
+    peepholes: bool = False
     dropout: BelowOne = 0.2
 
 
@@ -185,7 +186,55 @@ class C2ae(EncoderOptions):
         return self.window
 
 
-Encoder = Lstm | Tdnn | Tdnnf | Ecapa | Resnet | Campplus | Redimnet | C2ae
+@dataclass(frozen=True)
+class Cbhg(EncoderOptions):
+    """One convolution of each width from 1 to `banks`. The defaults are voice-vector's."""
+
+    type: ClassVar[str] = "cbhg"
+    units: Count = 128
+    banks: Count = 8
+    highways: Whole = 2
+    norm: Literal["instance", "layer", "batch", "none"] = "instance"
+
+
+@dataclass(frozen=True)
+class Senot(EncoderOptions):
+    """A ResNet shared by `segments` evenly spread pieces of the input. The defaults are SeNoT-Net.
+
+    There is one group for each of `blocks`, twice as wide as the last. The blocks of the second
+    and third groups have a neighbour module.
+    """
+
+    type: ClassVar[str] = "senot"
+    segments: Count = 8
+    segment_frames: Count = 80
+    channels: Count = 64
+    blocks: tuple[Count, ...] = (2, 2, 2, 2)
+    stem_stride: Count = 1
+    pre_activation: bool = False
+    neighbour_module: Literal["none", "senot", "atresn"] = "senot"
+    neighbours: Count = 4
+
+    def __post_init__(self) -> None:
+        _require_aligned(self, "group", "blocks")
+        if self.neighbour_module == "none":
+            return
+        remedy = "Change it, or set encoder.neighbour_module to none."
+        require(
+            self.segments > 1, "segments", f"is 1, but neighbours lie in other segments. {remedy}"
+        )
+        require(
+            len(self.blocks) > 1,
+            "blocks",
+            f"has one group, but the neighbour modules start in the second. {remedy}",
+        )
+
+    @property
+    def min_frames(self) -> int:
+        return self.segment_frames
+
+
+Encoder = Lstm | Tdnn | Tdnnf | Ecapa | Resnet | Campplus | Redimnet | C2ae | Cbhg | Senot
 
 
 def _require_aligned(options: EncoderOptions, unit: str, first: str, *others: str) -> None:
