@@ -29,6 +29,7 @@ def train(
     trials: _Path | None = None,
     run: _Path | None = None,
     overrides: Mapping[str, Any] | Sequence[str] = (),
+    case: str | None = None,
     replicas: int | None = None,
     restart: bool = False,
     init_from: _Path | None = None,
@@ -60,7 +61,7 @@ def train(
     sources = DataSources(corpora, text(valid), text(trials), weights, same_names, allow_commands)
     start = None if init_from is None else open_start(fspath(init_from), checkpoint)
     recipe = params if isinstance(params, Mapping) else fspath(params)
-    request = make_request(recipe, overrides, sources, text(run), start, replicas, restart)
+    request = make_request(recipe, overrides, sources, text(run), start, replicas, restart, case)
     opened = open_data(request.params, sources)
 
     from tfspk.training import trainer

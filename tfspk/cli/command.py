@@ -63,6 +63,10 @@ def add_set_flag(parser: ArgumentParser) -> None:
     )
 
 
+def add_case_flag(parser: ArgumentParser) -> None:
+    parser.add_argument("--case", metavar="NAME", help="which case of voice-vector's hparams.yaml")
+
+
 def add_allow_commands_flag(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--allow-commands",

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfspk.base.errors import UserError
+from tfspk.base.spreadsheets import write_csv
 from tfspk.cli.command import command
 from tfspk.cli.score import add_scoring_flags, check_labels, check_outputs, deliver, options_from
 from tfspk.cli.using import add_model_and_data, open_extractor
@@ -90,7 +91,7 @@ def _measure(stored: StoredModel, corpus: Corpus, flags: Namespace) -> None:
 
     measured = measure(extractor, corpus, flags.views or 1, flags.confusion)
     if flags.output:
-        measured.write_table(flags.output)
+        write_csv(flags.output, measured.table)
     print(json.dumps(measured.summary) if flags.json else measured.text)
 
 

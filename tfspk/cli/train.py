@@ -14,6 +14,7 @@ from argparse import ArgumentParser, Namespace
 from tfspk.base.errors import UserError
 from tfspk.cli.command import (
     add_allow_commands_flag,
+    add_case_flag,
     add_checkpoint_flag,
     add_mixing_flags,
     add_set_flag,
@@ -34,6 +35,7 @@ def add_training_flags(parser: ArgumentParser) -> None:
         "--params", required=True, metavar="FILE|NAME", help="a parameter file or a recipe's name"
     )
     add_set_flag(parser)
+    add_case_flag(parser)
     parser.add_argument(
         "--data",
         action="append",
@@ -82,12 +84,19 @@ def run(flags: Namespace) -> None:
     start = start_from(flags)
     if flags.dry_run:
         network = start.card.params if start and start.card else None
-        params = load_params(flags.params, flags.set, start=network)
+        params = load_params(flags.params, flags.set, start=network, case=flags.case)
         print(json.dumps(to_dict(params), indent=2))
         return
     sources = sources_from(flags)
     request = make_request(
-        flags.params, flags.set, sources, flags.run, start, flags.replicas, flags.restart
+        flags.params,
+        flags.set,
+        sources,
+        flags.run,
+        start,
+        flags.replicas,
+        flags.restart,
+        flags.case,
     )
 
     from tfspk.training.data import open_data
@@ -97,10 +106,8 @@ def run(flags: Namespace) -> None:
 
     from tfspk.training.trainer import train
 
-    folder = shlex.quote(str(request.folder.path))
-    log.info("Watch it with: tensorboard --logdir %s", folder)
-    train(request, data)
-    log.info("Next: tfspk-export %s", folder)
+    finished = train(request, data)
+    log.info("Next: tfspk-export %s", shlex.quote(str(finished.path)))
 
 
 main = command("train", __doc__, add_flags, run)

@@ -37,6 +37,7 @@ def load_params(
     overrides: Overrides = (),
     demo: bool = False,
     start: Params | None = None,
+    case: str | None = None,
 ) -> Params:
     """Resolves and checks parameters.
 
@@ -68,7 +69,7 @@ def params_from_dict(content: Mapping[str, Any], where: str) -> Params:
         raise UserError(f"{where}: {error}") from None
 
 
-def recipe_name(source: ParamsSource) -> str:
+def recipe_name(source: ParamsSource, case: str | None = None) -> str:
     if not isinstance(source, str | Path):
         return "custom"
     path = Path(source)

@@ -70,5 +70,6 @@ class Init:
 
     same_network: bool = False
     keep_step: bool = False
+    keep_statistics: bool = False
     skip: tuple[str, ...] = ()
     freeze: tuple[str, ...] = ()

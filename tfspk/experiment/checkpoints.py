@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 Shelf = Literal["recent", "best", "accepted"]
 _FOLDERS: dict[Shelf, str] = {"recent": ".", "accepted": "accepted", "best": "best"}
+SHELVES: tuple[Shelf, ...] = ("best", "accepted", "recent")  # In the order of saving.
 WEIGHTS = "weights/"
 
 
@@ -59,11 +60,10 @@ class Checkpoints:
                 "are whole. Put that right, then run the same command to resume."
             ) from error
 
-    def restore_newest(self) -> dict[str, Any] | None:
-        """Restores the newest whole checkpoint and returns its state. None if there are none."""
+    def restore_newest(self) -> dict[str, Any]:
+        """Restores the newest whole checkpoint and returns its state."""
         self._clear_leftovers()
-        prefixes = [prefix for _, prefix in stored(self._folder)]
-        return self._restore_first(prefixes) if prefixes else None
+        return self._restore_first([prefix for _, prefix in stored(self._folder)])
 
     def restore(self, step: int) -> None:
         self._restore_first([prefix for at, prefix in stored(self._folder) if at == step])

@@ -57,6 +57,11 @@ class RunFolder:
                 )
             yield
 
+    def require_checkpoints_as_seen(self, seen: bool) -> None:
+        """Once locked: another trainer may have come and gone since the folder was first read."""
+        if self.has_checkpoints() != seen:
+            raise UserError(f"Another process has just changed {self.path}. Run the command again.")
+
     def move_aside(self) -> Path:
         """Renames the run to the first free `<name>.old-<n>`."""
         path = self.path.resolve()

@@ -6,7 +6,6 @@ import keras
 import tensorflow as tf
 
 from tfspk.experiment.card import Card
-from tfspk.models.layers.masking import Lengths
 from tfspk.models.speaker import Nodes, build_model
 from tfspk.models.weights import named_weights
 from tfspk.objectives import Objective, Progress, build_objective
@@ -57,9 +56,8 @@ class Task:
         figures = {} if correct is None else {"accuracy": tf.reduce_mean(correct)}
         return {name: tf.reduce_mean(term) for name, term in terms.items()}, figures
 
-    def measure(self, inputs: tf.Tensor, lengths: Lengths, labels: tf.Tensor) -> Tensors:
+    def measure(self, nodes: Nodes, labels: tf.Tensor) -> Tensors:
         """Validation figures for each clip, `[batch]`, as far as they apply, and its embedding."""
-        nodes = self.model(inputs, lengths)
         figures = {"loss": self.plain_loss(nodes, labels), "accuracy": self.correct(nodes, labels)}
         found = {name: value for name, value in figures.items() if value is not None}
         return found | {"embedding": nodes.vectors[self.params.embedding.node]}

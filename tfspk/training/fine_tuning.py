@@ -19,6 +19,7 @@ from tfspk.tasks.base import Task
 
 log = logging.getLogger(__name__)
 
+_STATISTICS = ("/moving_mean", "/moving_variance")
 _CLASS_WEIGHTS = "objective/class_"
 
 
@@ -79,9 +80,11 @@ def load_weights(task: Task, card: Card, old: Card | None, weights: Arrays, sour
 def freeze(task: Task, params: Params) -> set[str]:
     """The names of the weights that stay as they are. Frozen normalisation uses its statistics."""
     frozen = matching(params.init.freeze, task.weights, "init.freeze")
+    if params.init.keep_statistics:
+        frozen |= {name for name in task.weights if name.endswith(_STATISTICS)}
     if all(name in frozen for name, weight in task.weights.items() if weight.trainable):
         raise UserError("init.freeze matches every weight, which leaves nothing to train.")
-    for layer in layers_of(task.model):
+    for layer in [*layers_of(task.model), *layers_of(task.objective)]:
         if isinstance(layer, BatchNorm) and local_path(layer.moving_mean.path) in frozen:
             layer.uses_stored_statistics = True
     if frozen:

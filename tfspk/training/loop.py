@@ -16,6 +16,7 @@ from tfspk.training.schedule import Schedule
 from tfspk.training.signals import Interrupted, StopRequest
 from tfspk.training.state import EpochTotals, Figures, TrainerState
 from tfspk.training.step import Settings, StepResult
+from tfspk.training.validation import Validated
 from tfspk.training.watching import Watcher
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ class Loop:
     budget: Budget
     schedule: Schedule
     step: Callable[[Settings], StepResult]
-    validate: Callable[[], Figures]
+    validate: Callable[[], Validated]
     checkpoints: Checkpoints
     folder: RunFolder
     watcher: Watcher
@@ -85,12 +86,13 @@ class Loop:
     def _finish_epoch(self) -> None:
         state, totals = self.state, self.state.epoch
         self.watcher.end_of_steps(state)
-        figures = self.validate()
+        validated = self.validate()
+        figures = validated.figures
         state.validation_seconds = self._tick()
         applied = totals.steps - totals.skipped
         train_loss = totals.loss / applied if applied else None
         # With nothing to validate on, the training loss is the only guide that there is.
-        loss = train_loss if state.baseline["valid_loss"] is None else figures["valid_loss"]
+        loss = figures["valid_loss"] if validated.has_loss else train_loss
         state.schedule, accepted = self.schedule.review(
             state.schedule, state.epochs + 1, math.inf if loss is None else loss
         )
@@ -117,7 +119,7 @@ class Loop:
             self.checkpoints.restore(state.accepted_step)
         self._save("recent")
         self.folder.write_history(state.history)
-        self.watcher.epoch(line)
+        self.watcher.epoch(line, validated)
 
     def _is_best(self, figures: Figures) -> bool:
         name = self.params.train.select_by

@@ -37,21 +37,33 @@ def make_request(
     init_from: Start | None = None,
     replicas: int | None = None,
     restart: bool = False,
+    case: str | None = None,
 ) -> Request:
     demo = not sources.data
-    folder = RunFolder(run or Path("runs") / (recipe_name(recipe) + "-demo" * demo))
+    folder = RunFolder(run or Path("runs") / (recipe_name(recipe, case) + "-demo" * demo))
     folder.require_usable()
     earlier = Card.read(folder.path) if folder.has_checkpoints() and not restart else None
-    network = earlier or (init_from and init_from.card)
-    params = load_params(recipe, overrides, demo, network.params if network else None)
-    if earlier is not None:
+    if earlier is None:
+        params = starting_params(recipe, overrides, demo, init_from, case)
+    else:
+        params = load_params(recipe, overrides, demo, earlier.params, case=case)
         params = _with_ranks_of(earlier.params, params)
         require_same_network(earlier.params, params, folder.path)
-    elif init_from is None and (params.init.same_network or params.init.skip or params.init.freeze):
-        raise UserError("These parameters fine-tune a model (see `init`). Add --init-from MODEL.")
     if replicas is not None:
         require_even_shares(params, replicas)
     return Request(params, sources, folder, earlier, init_from, replicas, restart)
+
+
+def starting_params(
+    recipe: ParamsSource, overrides: Overrides, demo: bool, start: Start | None, case: str | None
+) -> Params:
+    """The parameters of a new run, which may take their network from the model it starts from."""
+    network = start.card.params if start and start.card else None
+    params = load_params(recipe, overrides, demo, network, case=case)
+    init = params.init
+    if (start is None and (init.skip or init.freeze)) or (network is None and init.same_network):
+        raise UserError("These parameters fine-tune a model (see `init`). Add --init-from MODEL.")
+    return params
 
 
 def require_even_shares(params: Params, replicas: int) -> None:

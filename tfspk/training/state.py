@@ -42,7 +42,7 @@ class TrainerState:
     """Attributes:
     step: Batches consumed, which a rollback never rewinds.
     seconds: Wall time since the first step, over all resumes.
-    yardstick: Names the validation data and `select_by`, on which `best_*` and the schedule's
+    yardstick: Names the validation data, on which `best_*` and the schedule's
         lowest loss depend.
     baseline: The validation figures before any training.
     history: The lines of history.jsonl.

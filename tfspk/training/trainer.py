@@ -1,23 +1,25 @@
 """Starts or resumes a run, and hands it to the loop."""
 
-import json
 import logging
+import shlex
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tfspk.base.terminal import ProgressBar
-from tfspk.config import Params, to_dict
+from tfspk.config import Params
 from tfspk.corpus import Audio, Corpus
 from tfspk.experiment.changes import check_resumable
 from tfspk.experiment.checkpoints import Checkpoints
+from tfspk.experiment.run import RunFolder
 from tfspk.inference.networks import KerasNetwork
 from tfspk.models.layers import context
 from tfspk.training.assembly import Assembly, assemble
 from tfspk.training.budget import Budget
 from tfspk.training.data import TrainingData
 from tfspk.training.loop import Loop
+from tfspk.training.opening import first_state, remeasure_if_needed, resumed_state
 from tfspk.training.request import Request
 from tfspk.training.schedule import Schedule
 from tfspk.training.signals import stop_requests
@@ -48,97 +50,68 @@ class TrainedRun:
 
 
 def train(request: Request, data: TrainingData) -> TrainedRun:
-    folder, schedule = request.folder, Schedule(data.card.params)
-    if request.earlier is not None:
-        check_resumable(request.earlier, data.card, folder.path)
-    parts = assemble(data, None if request.earlier else request.start, request.replicas)
+    """Everything that can be refused is checked before the run folder is touched."""
+    folder, earlier, schedule = request.folder, request.earlier, Schedule(data.card.params)
+    if earlier is not None:
+        check_resumable(earlier, data.card, folder.path)
+    parts = assemble(data, None if earlier else request.start, request.replicas)
     params, validation = parts.data.card.params, Validation(parts.data, parts.task)
     budget = Budget.of(params.train, len(data.train))
     if request.restart and folder.exists():
         log.info("Moved the earlier run to %s.", folder.move_aside())
     with folder.locked():
+        folder.require_checkpoints_as_seen(earlier is not None)
+        keep = params.train.keep_checkpoints
         checkpoints = Checkpoints(
-            folder.checkpoints,
-            parts.task.weights,
-            parts.step.optimizer,
-            params.train.keep_checkpoints,
+            folder.checkpoints, parts.task.weights, parts.step.optimizer, keep
         )
-        state = _resume(checkpoints, request, params)
-        if state is not None and (ending := budget.ending(state)):
+        state = earlier and resumed_state(checkpoints, earlier.params, params)
+        if state and (ending := budget.ending(state)):
             log.info("%s is already finished: %s. Raise %s to go on.", folder.path, *ending)
-            folder.write_history(state.history)
-            Summaries(folder.tensorboard, state).close()
+            _record(folder, state).close()
+            return _result(folder, state)
+        _introduce(parts, validation, folder)
+        parts.data.card.write(folder.path)
+        if state:
+            log.info("Resuming at step %d, in epoch %d.", state.step, state.epochs + 1)
+            remeasure_if_needed(state, parts.data, validation, checkpoints)
         else:
-            _introduce(parts, validation)
-            parts.data.card.write(folder.path)
-            state = _set_yardstick(state, parts.data, validation, checkpoints)
-            folder.write_history(state.history)
-            summaries = Summaries(folder.tensorboard, state)
-            with closing(summaries), ProgressBar("starting", 1) as bar, stop_requests() as stop:
-                _show_model(summaries, parts, state.step)
-                parts.step.start_at(state.step)
+            state = first_state(parts.data, validation, checkpoints, request.start)
+        with closing(_record(folder, state)) as summaries, ProgressBar("starting", 1) as bar:
+            _show_model(summaries, parts, state.step)
+            parts.step.start_at(state.step)
+            watcher = Watcher(params, summaries, bar)
+            loop = Loop(
+                params,
+                budget,
+                schedule,
+                parts.step,
+                validation,
+                checkpoints,
+                folder,
+                watcher,
+                state,
+            )
+            with stop_requests() as stop:
+                loop.run(stop)
+    _conclude(state, budget)
+    return _result(folder, state)
 
-                def validate() -> Figures:
-                    found = validation()
-                    if found.corpus is not None and found.embeddings is not None:
-                        summaries.projector(found.corpus, found.embeddings)
-                    return found.figures
 
-                watcher = Watcher(params, summaries, bar)
-                Loop(
-                    params,
-                    budget,
-                    schedule,
-                    parts.step,
-                    validate,
-                    checkpoints,
-                    folder,
-                    watcher,
-                    state,
-                ).run(stop)
-            _conclude(state, budget)
+def _record(folder: RunFolder, state: TrainerState) -> Summaries:
+    """Brings the history and TensorBoard into line with the checkpoint, which is the truth."""
+    folder.write_history(state.history)
+    return Summaries(folder.tensorboard, state)
+
+
+def _result(folder: RunFolder, state: TrainerState) -> TrainedRun:
     return TrainedRun(folder.path, state.history, {"step": state.best_step, **state.best_figures})
 
 
-def _resume(checkpoints: Checkpoints, request: Request, params: Params) -> TrainerState | None:
-    stored = checkpoints.restore_newest()
-    if stored is None or request.earlier is None:
-        return None
-    state, earlier = TrainerState.from_json(stored), request.earlier.params
-    if params.train.max_epochs > earlier.train.max_epochs or params.schedule != earlier.schedule:
-        state.schedule = replace(state.schedule, stopped=None)
-    log.info(
-        "Resuming %s at step %d, after epoch %d.", request.folder.path, state.step, state.epochs
-    )
-    return state
-
-
-def _set_yardstick(
-    state: TrainerState | None, data: TrainingData, validation: Validation, checkpoints: Checkpoints
-) -> TrainerState:
-    """Validates before the first epoch, or again what was measured on other validation data."""
-    yardstick = f"{data.validation_digest()} {json.dumps(to_dict(data.card.params.valid))}"
-    if state is None:
-        figures = validation().figures
-        log.info("before     %s", in_words(figures) or "no validation data")
-        state = TrainerState(yardstick=yardstick, baseline=figures, best_figures=figures)
-        state.schedule = replace(state.schedule, lowest_loss=figures["valid_loss"])
-        for shelf in ("best", "accepted", "recent"):
-            checkpoints.save(shelf, 0, state.to_json())
-    elif state.yardstick != yardstick:
-        log.info("The validation data has changed, so the best checkpoint is measured again.")
-        checkpoints.restore(state.accepted_step)
-        state.schedule = replace(state.schedule, lowest_loss=validation().figures["valid_loss"])
-        checkpoints.restore(state.best_step)
-        state.yardstick, state.best_figures = yardstick, validation().figures
-        checkpoints.restore(state.step)
-    return state
-
-
-def _introduce(parts: Assembly, validation: Validation) -> None:
+def _introduce(parts: Assembly, validation: Validation, folder: RunFolder) -> None:
     data, params = parts.data, parts.data.card.params
     log.info("Training on %s.", _size(data.train, params))
-    for corpus, purpose in [(data.known, "loss and accuracy"), (data.compared, "EER")]:
+    for corpus, purpose in [(data.known, "the loss"), (data.compared, "the EER")]:
         if corpus is not None:
             log.info("Validating on %s, for %s.", _size(corpus, params), purpose)
     if not validation.defined["valid_loss"]:
@@ -148,6 +121,7 @@ def _introduce(parts: Assembly, validation: Validation) -> None:
         f"{parts.task.model.count_params():,}",
         describe(parts.strategy),
     )
+    log.info("Watch it with: tensorboard --logdir %s", shlex.quote(str(folder.path)))
 
 
 def _size(corpus: Corpus, params: Params) -> str:
@@ -176,7 +150,7 @@ def _show_model(summaries: Summaries, parts: Assembly, step: int) -> None:
 def _conclude(state: TrainerState, budget: Budget) -> None:
     reason, _ = budget.ending(state) or ("", "")
     minutes = state.seconds / 60
-    log.info("Finished after %d epochs and %.1f minutes: %s.", state.epochs, minutes, reason)
+    log.info("Finished with epoch %d, after %.1f minutes: %s.", state.epochs, minutes, reason)
     if state.best_step == 0:
         log.warning("No epoch did better than the starting weights, which remain the best.")
         return

@@ -27,10 +27,12 @@ from tfspk.training.state import Figures
 class Validated:
     """`figures` has `valid_loss`, `valid_accuracy` and `valid_eer`, None where undefined.
 
+    `has_loss` tells a loss that is not finite from one that cannot be measured.
     `embeddings`, `[clips, size]`, belong to the rows of `corpus`, for the projector.
     """
 
     figures: Figures
+    has_loss: bool
     corpus: Corpus | None = None
     embeddings: NDArray[np.float32] | None = None
 
@@ -39,7 +41,9 @@ class Validation:
     def __init__(self, data: TrainingData, task: Task) -> None:
         self._card = data.card
         self._params = params = data.card.params
-        self._measure = KerasNetwork(task.measure)
+        self._measure = KerasNetwork(
+            lambda *batch, labels: task.measure(task.model(*batch), labels)
+        )
         self._embed = KerasNetwork(lambda *batch: _two_nodes(task, *batch))
         gives = self._figures_given(data.known)
         most = params.valid.max_batches and params.valid.max_batches * params.train.batch_size
@@ -69,7 +73,7 @@ class Validation:
             name: value if value is not None and math.isfinite(value) else None
             for name, value in figures.items()
         }
-        return Validated(finite, corpus, outputs.get("embedding"))
+        return Validated(finite, self.defined["valid_loss"], corpus, outputs.get("embedding"))
 
     def _figures_given(self, corpus: Corpus | None) -> set[str]:
         """What the task can measure, read off the trace that validation needs anyway."""

@@ -9,6 +9,7 @@ from tfspk.config import Params
 from tfspk.training.state import TrainerState
 from tfspk.training.step import StepResult
 from tfspk.training.summaries import Summaries
+from tfspk.training.validation import Validated
 
 log = logging.getLogger(__name__)
 
@@ -53,11 +54,13 @@ class Watcher:
         if self._steps:
             self._write_steps(state)
 
-    def epoch(self, line: Mapping[str, Any]) -> None:
+    def epoch(self, line: Mapping[str, Any], validated: Validated) -> None:
         notes = [] if line["accepted"] else ["rejected"]
         notes += [f"{line['skipped_steps']} steps skipped"] if line["skipped_steps"] else []
         log.info("  ".join([f"epoch {line['epoch']:<3}", in_words(line), *notes]))
         self._summaries.epoch(line)
+        if validated.corpus is not None and validated.embeddings is not None:
+            self._summaries.projector(validated.corpus, validated.embeddings)
 
     def _write_steps(self, state: TrainerState) -> None:
         self._speed = self._steps * self._train.batch_size / self._seconds

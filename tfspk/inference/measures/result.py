@@ -1,14 +1,10 @@
 """What a measurement gives back."""
 
-import csv
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from tfspk.base.errors import UserError, some_of
-from tfspk.base.files import replacing
-from tfspk.base.spreadsheets import as_plain_text
 from tfspk.corpus import Corpus
 from tfspk.experiment.card import Card
 
@@ -24,13 +20,6 @@ class Measured:
     summary: dict[str, Any]
     text: str
     table: Sequence[Sequence[Any]]
-
-    def write_table(self, path: Path) -> None:
-        with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows(
-                [as_plain_text(cell) if isinstance(cell, str) else cell for cell in row]
-                for row in self.table
-            )
 
 
 def require_known_labels(corpus: Corpus, card: Card) -> None:

@@ -1,0 +1,1 @@
+"""Tools for looking into a recipe, a model or a run. None of them changes it."""

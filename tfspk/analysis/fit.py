@@ -1,0 +1,76 @@
+"""How well a model fits labelled data, utterance by utterance."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfspk.corpus import Corpus
+from tfspk.inference.extraction import Extractor
+from tfspk.inference.networks import KerasNetwork
+from tfspk.scoring.cosine import unit_length
+from tfspk.tasks.base import Task, Tensors
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Attributes:
+    corpus: The utterances that could be used; the arrays have a row for each.
+    figures: Mean `loss` and `accuracy`, where the model has the data's classes.
+    angles: Radians to the utterance's own class; NaN where there is nothing to compare with.
+    reference: What the angles are measured against, in words.
+    """
+
+    corpus: Corpus
+    figures: dict[str, float]
+    embeddings: NDArray[np.float32]
+    angles: NDArray[np.float64]
+    reference: str
+
+    def worst_first(self) -> list[tuple[str, str, float]]:
+        """(utterance, label, angle). The first are the likeliest to be wrongly labelled."""
+        corpus = self.corpus
+        return [
+            (corpus.ids[row], corpus.label_names[corpus.labels[row]], float(self.angles[row]))
+            for row in np.argsort(-self.angles)
+            if not np.isnan(self.angles[row])
+        ]
+
+
+def measure_fit(task: Task, corpus: Corpus, has_classes: bool) -> Fit:
+    """`has_classes` is False for an export that left its class vectors behind."""
+    known = has_classes and set(corpus.label_names) <= set(task.card.labels)
+
+    def with_classes(inputs: tf.Tensor, lengths: tf.Tensor, labels: tf.Tensor) -> Tensors:
+        nodes = task.model(inputs, lengths)
+        measured, cosines = (
+            task.measure(nodes, labels),
+            task.objective.cosines(nodes.vectors["output"]),
+        )
+        if cosines is None:
+            return measured
+        return measured | {"cosine": tf.gather(cosines, labels, batch_dims=1)}
+
+    def embedding_only(inputs: tf.Tensor, lengths: tf.Tensor) -> Tensors:
+        return {"embedding": task.model(inputs, lengths).vectors[task.params.embedding.node]}
+
+    extractor = Extractor(task.card, KerasNetwork(with_classes if known else embedding_only))
+    rows, outputs = extractor.run(corpus, {"labels": task.card.targets_of(corpus)} if known else {})
+    corpus, embeddings = corpus.select(rows), outputs["embedding"]
+    figures = {
+        name: float(outputs[name].mean()) for name in ("loss", "accuracy") if name in outputs
+    }
+    if "cosine" in outputs:
+        cosines, reference = outputs["cosine"], "its class vector"
+    else:
+        cosines, reference = _cosines_to_peers(embeddings, corpus.labels), "its label's other clips"
+    return Fit(corpus, figures, embeddings, np.arccos(np.clip(cosines, -1, 1)), reference)
+
+
+def _cosines_to_peers(embeddings: NDArray, labels: NDArray) -> NDArray[np.float64]:
+    directions = unit_length(embeddings - embeddings.mean(axis=0))
+    sums = np.zeros((labels.max() + 1, directions.shape[1]))
+    np.add.at(sums, labels, directions)
+    cosines = np.sum(directions * unit_length(sums[labels] - directions), axis=1)
+    return np.where(np.bincount(labels)[labels] > 1, cosines, np.nan)

@@ -1,0 +1,29 @@
+"""Draw the loss, accuracy, EER and learning rate of one or more runs, epoch by epoch.
+
+example:
+  tfspk-plot runs/lstm runs/xvector --output curves.png
+"""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from tfspk.cli.command import command
+from tfspk.experiment.run import RunFolder
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", type=RunFolder, metavar="RUN", help="a run folder")
+    parser.add_argument(
+        "--output", type=Path, metavar="PNG", help="default: curves.png in the first run"
+    )
+
+
+def run(flags: Namespace) -> None:
+    from tfspk.analysis.curves import plot_runs
+
+    path = flags.output or flags.runs[0].path / "curves.png"
+    plot_runs(flags.runs, path)
+    print(path)
+
+
+main = command("plot", __doc__, add_flags, run)
