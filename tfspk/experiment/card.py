@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,8 @@ from tfspk.base.text import read_text
 from tfspk.config import Params, params_from_dict, to_dict
 from tfspk.config.inputs import Inputs
 from tfspk.config.params import FORMAT_VERSION
+from tfspk.experiment.calibration import ModelCalibration
+from tfspk.experiment.fingerprint import digest_of, fingerprint_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -19,15 +22,40 @@ if TYPE_CHECKING:
     from tfspk.corpus import Corpus
 
 PARAMS, LABELS, INPUT = "params.json", "labels.txt", "input.json"
+CALIBRATION, WEIGHTS_DIGEST = "calibration.json", "weights.sha256"
 
 
 @dataclass(frozen=True)
 class Card:
-    """`labels` are the training speakers, classes or ids, in the order of their numbers."""
+    """`labels` are the training speakers, classes or ids, in the order of their numbers.
+
+    Attributes:
+        calibration: As stored. It may belong to other weights: see `is_calibrated`.
+        weights_digest: An export states it. A run has many checkpoints, so its card has none
+            until `with_weights`.
+    """
 
     params: Params
     labels: tuple[str, ...]
     inputs: Inputs = field(default_factory=Inputs)
+    calibration: ModelCalibration | None = None
+    weights_digest: str | None = None
+
+    def with_weights(self, weights: Mapping[str, NDArray]) -> Card:
+        """The card of one checkpoint, which has a fingerprint."""
+        return replace(self, weights_digest=digest_of(weights))
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for a checkpoint and its exports; another for other weights or another node."""
+        if self.weights_digest is None:
+            raise UserError("This model does not say which weights it has. Export it again.")
+        return fingerprint_of(self.params, self.weights_digest)
+
+    @property
+    def is_calibrated(self) -> bool:
+        """False too for a stale calibration: one fitted on other weights or at another node."""
+        return self.calibration is not None and self.calibration.fingerprint == self.fingerprint
 
     @property
     def classes(self) -> int:
@@ -76,6 +104,11 @@ class Card:
             )
 
     def write(self, folder: Path) -> None:
+        """A stale calibration is not passed on. One that is in the folder already stays there."""
+        if self.weights_digest is not None:
+            write_text(folder / WEIGHTS_DIGEST, f"{self.weights_digest}\n")
+        if self.calibration is not None and (self.weights_digest is None or self.is_calibrated):
+            self.calibration.write(folder / CALIBRATION)
         write_text(folder / LABELS, "".join(f"{label}\n" for label in self.labels))
         write_versioned(folder / INPUT, FORMAT_VERSION, asdict(self.inputs))
         write_versioned(folder / PARAMS, FORMAT_VERSION, to_dict(self.params))
@@ -83,10 +116,13 @@ class Card:
     @classmethod
     def read(cls, folder: Path) -> Card:
         stored = read_versioned(folder / PARAMS, FORMAT_VERSION)
+        calibration, digest = folder / CALIBRATION, folder / WEIGHTS_DIGEST
         return cls(
             params_from_dict(stored, str(folder / PARAMS)),
             tuple(read_text(folder / LABELS).removesuffix("\n").split("\n")),
             Inputs(**read_versioned(folder / INPUT, FORMAT_VERSION)),
+            ModelCalibration.read(calibration) if calibration.exists() else None,
+            read_text(digest).strip() if digest.exists() else None,
         )
 
 

@@ -17,7 +17,7 @@ from tfspk.tasks.table import build_task
 
 def restore_task(card: Card, weights: Arrays, source: object) -> Task:
     """In float32 on one device, however it was trained. An export may lack the objective."""
-    task = build_task(card)
+    task = build_task(card.with_weights(weights))
     has_objective = any(name.startswith("objective/") for name in weights)
     assign(task.weights if has_objective else task.exported_weights, weights, source)
     return task
