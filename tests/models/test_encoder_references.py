@@ -38,12 +38,12 @@ class Reference:
         windows = sliding_window_view(x, reach + 1, axis=1)[:, ::stride, ::dilation]
         return (np.einsum("itk,kio->to", windows, kernel) + self.weights.get(f"{name}/bias", 0)).T
 
-    def norm(self, name, x):
+    def norm(self, name, x, epsilon=1e-5):
         gamma, beta, mean, variance = (
             self.weights[f"{name}/{part}"]
             for part in ("gamma", "beta", "moving_mean", "moving_variance")
         )
-        return ((x.T - mean) / np.sqrt(variance + 1e-5) * gamma + beta).T
+        return ((x.T - mean) / np.sqrt(variance + epsilon) * gamma + beta).T
 
     def normed_conv2d(self, name, x, strides=(1, 1)):
         """On `[channels, bins, frames]`."""
@@ -122,3 +122,58 @@ def test_campplus(segment):
         x = np.concatenate([x, net.conv1d(f"{name}/conv", y, 2) * gains])
     x = net.conv1d("block1/transition", relu(net.norm("block1/bn", x)))
     net.check(relu(net.norm("bn", x)))
+
+
+def same_conv(net, name, x):
+    """TensorFlow's own 'same' padding, which puts the odd zero at the end."""
+    kernel = net.weights[f"{name}/kernel"]
+    return tf.nn.conv1d(x.T[np.newaxis], kernel, 1, "SAME")[0].numpy().T
+
+
+@pytest.mark.parametrize("norm", ["instance", "layer", "batch", "none"])
+def test_cbhg(norm):
+    net = Reference(type="cbhg", units=5, banks=4, highways=2, norm=norm)
+
+    def convolution(name, x):
+        x = same_conv(net, f"{name}/conv", x)
+        if norm == "batch":
+            x = net.norm(f"{name}/bn", x, epsilon=1e-3)
+        elif norm != "none":
+            over = {"axis": 1 if norm == "instance" else 0, "keepdims": True}
+            x = (x - x.mean(**over)) / np.sqrt(x.var(**over) + 1e-8)
+            x = (x.T * net.weights[f"{name}/norm/gamma"] + net.weights[f"{name}/norm/beta"]).T
+        return relu(x)
+
+    x = relu(net.conv1d("prenet", net.features))
+    bank = np.concatenate([convolution(f"bank{width}", x) for width in (1, 2, 3, 4)])
+    pooled = np.column_stack([bank[:, time : time + 2].max(axis=1) for time in range(22)])
+    x = x + same_conv(net, "projection2", convolution("projection1", pooled))
+    for name in ("highway1", "highway2"):
+        gate = expit(net.conv1d(f"{name}/gate", x) - 1)
+        x = gate * relu(net.conv1d(f"{name}/transform", x)) + (1 - gate) * x
+    states, (u_reset, u_keep, u_new) = [np.zeros(5)], np.hsplit(net.weights["gru/kernel"], 3)
+    for frame in net.conv1d("gru/inputs", x).T:
+        (reset, keep, new), h = np.split(frame, 3), states[-1]
+        reset, keep = expit(reset + h @ u_reset + 1), expit(keep + h @ u_keep + 1)
+        states.append(keep * h + (1 - keep) * np.tanh(new + (reset * h) @ u_new))
+    net.check(np.column_stack(states[1:]))
+
+
+def test_lstm_with_peepholes():
+    net = Reference(type="lstm", units=3, layers=2, bidirectional=True, peepholes=True)
+
+    def lstm(name, x):
+        h, c, outputs = np.zeros(3), np.zeros(3), []
+        p_i, p_f, p_o = net.weights[f"{name}/peepholes"]
+        for frame in net.conv1d(f"{name}/inputs", x).T:
+            i, f, g, o = np.split(frame + h @ net.weights[f"{name}/kernel"], 4)
+            c = expit(f + 1 + p_f * c) * c + expit(i + p_i * c) * np.tanh(g)
+            h = expit(o + p_o * c) * np.tanh(c)
+            outputs.append(h)
+        return np.column_stack(outputs)
+
+    x = np.tanh(net.conv1d("projection", net.features))
+    for layer in ("layer1", "layer2"):
+        backward = lstm(f"{layer}/backward", x[:, ::-1])[:, ::-1]
+        x = np.concatenate([lstm(f"{layer}/forward", x), backward])
+    net.check(x)

@@ -20,6 +20,9 @@ WIDTH = 13  # No stride divides it.
 REDIMNET = {"type": "redimnet", "strides": [2], "blocks": [1], "reductions": [8], "heads": 2}
 TINY = {
     "lstm": {"type": "lstm", "units": 4, "layers": 1, "bidirectional": True, "dropout": 0},
+    "lstm-peepholes": {"type": "lstm", "units": 4, "layers": 1, "peepholes": True, "dropout": 0},
+    "cbhg": {"type": "cbhg", "units": 4, "banks": 3, "highways": 1},
+    "cbhg-batch": {"type": "cbhg", "units": 4, "banks": 2, "highways": 0, "norm": "batch"},
     "tdnn": {"type": "tdnn", "channels": 4, "output_channels": 6},
     "tdnnf": {
         "type": "tdnnf",
@@ -100,8 +103,8 @@ def training_pass(encoder, features, lengths):
 
 
 def filler_for(name):
-    """The TDNN and the LSTM compute on their padding, so it has to stay in range."""
-    return 50.0 if name in ("lstm", "tdnn") else 1e30
+    """The TDNN and the recurrent layers compute on their padding, so it has to stay in range."""
+    return 50.0 if TINY[name]["type"] in ("lstm", "cbhg", "tdnn") else 1e30
 
 
 @every_encoder
@@ -156,7 +159,7 @@ def test_mixed_precision_follows_float32(name, precision):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in TINY if name != "lstm"])
+@pytest.mark.parametrize("name", [name for name in TINY if not name.startswith(("lstm", "cbhg"))])
 def test_tflite_needs_only_its_built_in_operations(name):
     encoder = tiny_encoder(name)
     specs = [tf.TensorSpec([None, None, WIDTH]), tf.TensorSpec([None], tf.int32)]

@@ -4,6 +4,7 @@ from tfspk.config import encoders as options
 from tfspk.models.encoders.base import Encoded, Encoder
 from tfspk.models.encoders.c2ae import C2ae
 from tfspk.models.encoders.campplus import Campplus
+from tfspk.models.encoders.cbhg import Cbhg
 from tfspk.models.encoders.ecapa import Ecapa
 from tfspk.models.encoders.lstm import Lstm
 from tfspk.models.encoders.redimnet import Redimnet
@@ -22,6 +23,7 @@ ENCODERS: dict[type, type[Encoder]] = {
     options.Campplus: Campplus,
     options.Redimnet: Redimnet,
     options.C2ae: C2ae,
+    options.Cbhg: Cbhg,
 }
 
 

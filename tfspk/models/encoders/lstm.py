@@ -9,6 +9,7 @@ from tfspk.config import encoders
 from tfspk.models.encoders.base import Encoded, Encoder
 from tfspk.models.layers import Dense, Dropout, Layer, context
 from tfspk.models.layers.masking import Lengths
+from tfspk.models.layers.recurrent import PeepholeLstm
 
 
 class Lstm(Encoder):
@@ -33,7 +34,10 @@ class _Recurrent(Layer):
         super().__init__(**kwargs)
         names = ["forward", "backward"] if options.bidirectional else ["forward"]
         self.directions = [
-            keras.layers.LSTM(options.units, return_sequences=True, name=name) for name in names
+            PeepholeLstm(options.units, name=name)
+            if options.peepholes
+            else keras.layers.LSTM(options.units, return_sequences=True, name=name)
+            for name in names
         ]
         self.dropout = Dropout(options.dropout, name="dropout")
 
