@@ -9,6 +9,7 @@ from tfspk.models.encoders.ecapa import Ecapa
 from tfspk.models.encoders.lstm import Lstm
 from tfspk.models.encoders.redimnet import Redimnet
 from tfspk.models.encoders.resnet import Resnet
+from tfspk.models.encoders.senot import Senot
 from tfspk.models.encoders.tdnn import Tdnn
 from tfspk.models.encoders.tdnnf import Tdnnf
 
@@ -23,6 +24,7 @@ ENCODERS: dict[type, type[Encoder]] = {
     options.Campplus: Campplus,
     options.Redimnet: Redimnet,
     options.C2ae: C2ae,
+    options.Senot: Senot,
     options.Cbhg: Cbhg,
 }
 

@@ -22,6 +22,7 @@ class Context:
     synchronize_norm: Normalise with the statistics of all replicas' segments.
     portable: Use only operations that run on any device, as an export must.
     ranks: While weights are made: the layers to hold as two low-rank factors, by path.
+    view: How many segments a segment network cuts, and which of them it reads, in order.
     """
 
     keys: tf.Tensor | None = None
@@ -30,6 +31,7 @@ class Context:
     synchronize_norm: bool = False
     portable: bool = False
     ranks: Mapping[str, int] = field(default_factory=dict)
+    view: tuple[int, tf.Tensor] | None = None
 
 
 _current: ContextVar[Context | None] = ContextVar("tfspk_context", default=None)

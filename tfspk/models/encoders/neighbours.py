@@ -1,0 +1,148 @@
+"""The modules that relate each point of a map to its nearest points in the other segments."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfspk.base.errors import UserError
+from tfspk.models.layers import BatchNorm, Dense, Layer, Stages
+from tfspk.models.layers.stages import final
+
+_POSITION_UNITS = 16
+
+
+class SenotModule(Layer):
+    """SeNoT-Net's module, which is CPNet's: an MLP on each pair, then the maximum over neighbours.
+
+    Takes and returns `[batch * segments, bins, frames, channels]`. It starts out returning zeros.
+    With `halved`, it works at half the resolution.
+    """
+
+    def __init__(
+        self, channels: int, segments: int, neighbours: int, halved: bool, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.segments, self.neighbours, self.halved = segments, neighbours, halved
+        self.pair = PairLayer(max(channels // 4, 1), name="pair")
+        self.hidden = _normed_dense(max(channels // 2, 1), "hidden")
+        self.widen = Dense(channels, name="widen")
+        self.norm = _MutedNorm(name="bn")
+
+    def call(self, maps: tf.Tensor, training: bool = False) -> tf.Tensor:
+        full, channels = tuple(maps.shape[1:3]), maps.shape[3]
+        grid = tuple(max(size // 2, 1) for size in full) if self.halved else full
+        positions = tf.constant(_positions(self.segments, *grid), maps.dtype)
+        points = tf.reshape(resize(maps, grid), [-1, positions.shape[0], channels])
+        nearest = nearest_elsewhere(points, self.segments, self.neighbours)
+        where = self.describe(positions[:, tf.newaxis], tf.gather(positions, nearest), training)
+        pairs = self.pair(where, points, nearest, training=training)
+        summary = self.summarize(final(self.hidden(pairs, training=training)), training)
+        change = self.norm(self.widen(summary), training=training)
+        return resize(tf.reshape(change, [-1, *grid, channels]), full)
+
+    def describe(self, own: tf.Tensor, other: tf.Tensor, training: bool) -> tf.Tensor:
+        """What a pair is told of its positions, `[points, 1, 3]` and `[batch, points, k, 3]`."""
+        return other - own
+
+    def summarize(self, pairs: tf.Tensor, training: bool) -> tf.Tensor:
+        """`[batch, points, k, units]` to `[batch, points, units]`."""
+        return tf.reduce_max(pairs, axis=2)
+
+
+class AtresnModule(SenotModule):
+    """ATReSN-Net's module: a learned code of the positions, and attention over the neighbours."""
+
+    def __init__(self, channels: int, *args: Any, **kwargs: Any) -> None:
+        super().__init__(channels, *args, **kwargs)
+        units = self.hidden.linear.filters
+        self.position = _normed_dense(_POSITION_UNITS, "position")
+        self.scores = Dense(units, use_bias=False, name="scores")
+        self.attended = _normed_dense(units, "attended")
+
+    def describe(self, own: tf.Tensor, other: tf.Tensor, training: bool) -> tf.Tensor:
+        offset = other - own
+        # The original calls this signed sum a distance.
+        values = [tf.reduce_sum(offset, -1, keepdims=True), offset, other - offset, other]
+        return final(self.position(tf.concat(values, axis=-1), training=training))
+
+    def summarize(self, pairs: tf.Tensor, training: bool) -> tf.Tensor:
+        scores = self.scores(pairs)
+        weights = tf.exp(scores - tf.stop_gradient(tf.reduce_max(scores, axis=2, keepdims=True)))
+        mean = tf.reduce_sum(weights * pairs, axis=2) / tf.reduce_sum(weights, axis=2)
+        return final(self.attended(mean, training=training))
+
+
+class PairLayer(Layer):
+    """Dense, normalisation and ReLU on [position, point, neighbour]: `[batch, points, k, units]`.
+
+    The kernel is held in three parts, so a point is projected once and not once a pair.
+    """
+
+    def __init__(self, units: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.position = Dense(units, use_bias=False, name="position")
+        self.own = Dense(units, name="own")
+        self.other = Dense(units, use_bias=False, name="other")
+        self.norm = BatchNorm(name="bn")
+
+    def call(
+        self, where: tf.Tensor, points: tf.Tensor, nearest: tf.Tensor, training: bool = False
+    ) -> tf.Tensor:
+        others = tf.gather(self.other(points), nearest, batch_dims=1)
+        pairs = self.position(where) + tf.expand_dims(self.own(points), 2) + others
+        return tf.nn.relu(self.norm(pairs, training=training))
+
+
+class _MutedNorm(BatchNorm):
+    def build(self, inputs_shape: tuple[int | None, ...]) -> None:
+        super().build(inputs_shape)
+        self.gamma.assign(tf.zeros(self.gamma.shape))
+
+
+def nearest_elsewhere(points: tf.Tensor, segments: int, count: int) -> tf.Tensor:
+    """For each of `[batch, points, channels]`, the `count` nearest outside its own segment.
+
+    Returns their indices, `[batch, points, count]`. The points come segment after segment.
+    """
+    total = points.shape[1]
+    if count > (available := total - total // segments):
+        raise UserError(
+            f"encoder.neighbours is {count}, but the other segments have only {available} points "
+            "at a neighbour module. Lower it, or raise encoder.segments or encoder.segment_frames."
+        )
+    values = tf.stop_gradient(tf.cast(points, tf.float32))
+    # Half of minus the squared distance, less the term that a whole row shares.
+    closeness = tf.matmul(values, values, transpose_b=True)
+    closeness -= tf.reduce_sum(tf.square(values), axis=-1)[:, tf.newaxis] / 2
+    segment = tf.range(total) // (total // segments)
+    closeness = tf.where(segment[:, tf.newaxis] == segment, tf.float32.min, closeness)
+    return tf.math.top_k(closeness, count).indices
+
+
+def resize(maps: tf.Tensor, sizes: tuple[int, ...]) -> tf.Tensor:
+    """Bilinear as in TensorFlow 1, without half-pixel centres. XLA has no gradient for its op."""
+    for axis, size in enumerate(sizes, start=1):
+        old = maps.shape[axis]
+        if size == old:
+            continue
+        below, remainder = np.divmod(np.arange(size, dtype=np.int32) * old, size)
+        resized = tf.gather(maps, below, axis=axis)
+        if remainder.any():
+            above = tf.gather(maps, np.minimum(below + 1, old - 1), axis=axis)
+            share = (remainder / size).reshape(-1, *[1] * (3 - axis))
+            resized += tf.constant(share, maps.dtype) * (above - resized)
+        maps = resized
+    return maps
+
+
+def _positions(*sizes: int) -> NDArray[np.float64]:
+    """`[points, 3]`: each point's segment, bin and frame, as shares from 0 up to 1."""
+    return np.indices(sizes).reshape(len(sizes), -1).T / sizes
+
+
+def _normed_dense(units: int, name: str) -> Stages:
+    return Stages(
+        Dense(units, name="linear"), BatchNorm(name="bn"), "relu", norm_first=True, name=name
+    )

@@ -1,0 +1,134 @@
+"""SeNoT-Net and ATReSN-Net (Zhang et al., 2020): one ResNet over several segments of a clip.
+
+Maps are `[batch * segments, bins, frames, channels]`, the order of the original's kernels.
+Segments hold no padding, so nothing after the cut needs lengths.
+"""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfspk.base.errors import UserError
+from tfspk.config import encoders
+from tfspk.models.encoders.base import Encoded, Encoder
+from tfspk.models.encoders.neighbours import AtresnModule, SenotModule
+from tfspk.models.encoders.segments import segment_starts
+from tfspk.models.layers import BatchNorm, Layer
+from tfspk.models.layers.conv2d import Conv2D
+from tfspk.models.layers.masking import Lengths, lengths_or_full
+
+_MODULES = {"senot": SenotModule, "atresn": AtresnModule}
+_GROUPS_WITH_MODULES = (1, 2)  # The first of them has too many points to search at full size.
+
+
+class Senot(Encoder):
+    """Gives one frame for each segment: the mean of its last maps. Each signal is a channel."""
+
+    faster_with_xla = False
+
+    def __init__(self, options: encoders.Senot, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.options = options
+        self.stem = _Convolution(options.channels, 3, options.stem_stride, name="stem")
+        self.blocks = [
+            _Block(options, group, block, name=f"group{group}_block{block}")
+            for group, count in enumerate(options.blocks)
+            for block in range(count)
+        ]
+
+    def call(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Encoded:
+        maps = self.stem(self._cut(features, lengths, training), training=training)
+        maps = tf.nn.relu(tf.nn.max_pool2d(maps, 3, 2, "SAME"))  # The same, on a quarter as much.
+        for block in self.blocks:
+            maps = block(maps, training=training)
+        segments = self.options.segments
+        frames = tf.reshape(tf.reduce_mean(maps, axis=[1, 2]), [-1, segments, maps.shape[-1]])
+        return Encoded(frames, None if lengths is None else tf.ones_like(lengths) * segments, {})
+
+    def _cut(self, features: tf.Tensor, lengths: Lengths, training: bool) -> tf.Tensor:
+        size, (bins, spare) = self.options.segment_frames, divmod(features.shape[-1], self.signals)
+        if spare:
+            raise UserError(
+                f"The features are {features.shape[-1]} wide, which their {self.signals} signals "
+                "cannot share evenly. Set features.selected_dim to null."
+            )
+        starts = segment_starts(lengths_or_full(features, lengths), self.options, training)
+        starts = tf.ensure_shape(starts, [features.shape[0], self.options.segments])
+        segments = tf.gather(features, starts[..., tf.newaxis] + tf.range(size), batch_dims=1)
+        return tf.transpose(tf.reshape(segments, [-1, size, self.signals, bins]), [0, 3, 1, 2])
+
+
+class _Block(Layer):
+    """A basic block, whose sum passes the group's neighbour module before the last ReLU.
+
+    With pre-activation the sum's terms are not normalised. Instead every block of a group but the
+    first normalises its branch's input, and the last one normalises the sum.
+    """
+
+    def __init__(self, options: encoders.Senot, group: int, block: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        width, stride = options.channels * 2**group, 2 if group and not block else 1
+        early, last = options.pre_activation, block == options.blocks[group] - 1
+        self.before = _Activation(name="before") if early and block else None
+        self.first = _Convolution(width, 3, stride, name="first")
+        self.second = _Convolution(width, 3, 1, normed=not early, name="second")
+        self.shortcut = (
+            _Convolution(width, 1, stride, normed=not early, name="shortcut")
+            if stride > 1
+            else None
+        )
+        self.after = _Activation(name="after") if early and last else None
+        self.module = None
+        if options.neighbour_module != "none" and group in _GROUPS_WITH_MODULES:
+            halved = group == _GROUPS_WITH_MODULES[0]
+            self.module = _MODULES[options.neighbour_module](
+                width, options.segments, options.neighbours, halved, name="neighbours"
+            )
+
+    def call(self, maps: tf.Tensor, training: bool = False) -> tf.Tensor:
+        branch = maps if self.before is None else self.before(maps, training=training)
+        branch = self.second(tf.nn.relu(self.first(branch, training=training)), training=training)
+        maps = branch + (maps if self.shortcut is None else self.shortcut(maps, training=training))
+        if self.after is not None:
+            maps = self.after(maps, training=training)
+        if self.module is not None:
+            maps += self.module(maps, training=training)
+        return tf.nn.relu(maps)
+
+
+class _Convolution(Layer):
+    def __init__(
+        self, filters: int, size: int, stride: int, normed: bool = True, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.conv = _SameConv2D(filters, (size, size), strides=(stride, stride), name="conv")
+        self.norm = BatchNorm(name="bn") if normed else None
+
+    def call(self, maps: tf.Tensor, training: bool = False) -> tf.Tensor:
+        maps = self.conv(maps)
+        return maps if self.norm is None else self.norm(maps, training=training)
+
+
+class _Activation(Layer):
+    """Normalisation and ReLU."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.norm = BatchNorm(name="bn")
+
+    def call(self, maps: tf.Tensor, training: bool = False) -> tf.Tensor:
+        return tf.nn.relu(self.norm(maps, training=training))
+
+
+class _SameConv2D(Conv2D):
+    """With He's initialisation, and the "SAME" padding that a warm start was trained with."""
+
+    def build(self, inputs_shape: tuple[Any, ...]) -> None:
+        shape = (*self.kernel_size, inputs_shape[-1], self.filters)
+        self.kernel = self.add_weight(name="kernel", shape=shape, initializer="he_normal")
+        self.bias = self.add_weight(name="bias", shape=shape[-1:], initializer="zeros")
+
+    def _pad(self, inputs: tf.Tensor) -> tf.Tensor:
+        axes = zip(inputs.shape[1:3], self.kernel_size, self.strides, strict=True)
+        totals = [max(kernel - (size - 1) % stride - 1, 0) for size, kernel, stride in axes]
+        return tf.pad(inputs, [[0, 0], *([each // 2, each - each // 2] for each in totals), [0, 0]])
