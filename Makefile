@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV = .venv
 ARGS =
-EXTRAS = test,lint
+EXTRAS = test,lint,onnx,tflite
 
 BIN = $(VENV)/bin
 NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 10))'
