@@ -1,8 +1,11 @@
 """Log lines and progress on standard error: a live bar on a terminal, plain lines elsewhere."""
 
 import logging
+import os
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from types import TracebackType
 
@@ -27,6 +30,20 @@ def show_logs(verbose: bool = False) -> None:
     if not logger.hasHandlers():
         logger.addHandler(_StandardError())
         logger.propagate = False
+
+
+@contextmanager
+def native_messages_hidden() -> Iterator[None]:
+    """Silences standard error itself: native libraries write there whatever the log level."""
+    sys.stderr.flush()
+    saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+        os.close(nowhere)
 
 
 def clock(seconds: float) -> str:

@@ -6,8 +6,9 @@ import logging
 import os
 import platform
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
+
+from tfspk.base.terminal import native_messages_hidden
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
@@ -21,7 +22,7 @@ def start_tensorflow(verbose: bool) -> None:
     if not verbose:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     _keep_freed_memory()
-    with nullcontext() if verbose else _native_messages_hidden():
+    with nullcontext() if verbose else native_messages_hidden():
         tensorflow = importlib.import_module("tensorflow")
         tensorflow.config.list_physical_devices()
     if not verbose:
@@ -36,17 +37,3 @@ def _keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-
-
-@contextmanager
-def _native_messages_hidden() -> Iterator[None]:
-    """TensorFlow writes its first lines before it reads TF_CPP_MIN_LOG_LEVEL."""
-    sys.stderr.flush()
-    saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nowhere, 2)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-        os.close(nowhere)
