@@ -15,8 +15,6 @@ from tfspk.models.layers.recurrent import Gru
 class Cbhg(Encoder):
     """Gives the GRU's output at every frame."""
 
-    faster_with_xla = False
-
     def __init__(self, options: encoders.Cbhg, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.prenet = Dense(options.units, name="prenet")
