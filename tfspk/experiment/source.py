@@ -1,11 +1,16 @@
 """Finds a model's description and weights, whether it is a run or an export."""
 
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfspk.base.errors import UserError
+from tfspk.base.files import replacing
 from tfspk.experiment.card import PARAMS, Card
+from tfspk.experiment.model_files import FileKind, kind_of, pack, packed_files, unpacked
 from tfspk.experiment.run import RunFolder
 
 if TYPE_CHECKING:
@@ -16,29 +21,56 @@ EXPORT_CARD = "assets.extra"  # The SavedModel's place for files that TensorFlow
 
 @dataclass(frozen=True)
 class StoredModel:
-    """Opening one reads its card only, and does not import TensorFlow."""
+    """Opening one reads its card only, and does not import TensorFlow.
+
+    `file_kind` is set for an export that is a single file, which can only be run.
+    """
 
     path: Path
     card: Card
     is_export: bool
     checkpoint: str | int | None = None
+    file_kind: FileKind | None = None
 
     @classmethod
     def open(cls, path: str | Path, checkpoint: str | int | None = None) -> "StoredModel":
         """`path` is a run, an export, or a folder of numbered exports, whose newest is taken."""
         path = Path(path)
-        if not is_export(path) and RunFolder(path).exists():
+        export = path if is_export(path) else None
+        if export is None and RunFolder(path).exists():
             return cls(path, Card.read(path), False, checkpoint)
-        export = path if is_export(path) else next(reversed(export_versions(path)), None)
+        export = export or next(reversed(export_versions(path)), None)
         if export is None:
-            found = f"it has no {PARAMS}" if path.exists() else "there is no such folder"
-            raise UserError(f"{path} is neither a tfspk run nor an export: {found}.")
+            raise UserError(f"{path} is neither a tfspk run nor an export: {_fault_of(path)}.")
         if checkpoint is not None:
             raise UserError(f"{path} is an export, with one set of weights. Drop --checkpoint.")
-        return cls(export, Card.read(export / EXPORT_CARD), True)
+        if export.is_dir():
+            return cls(export, Card.read(export / EXPORT_CARD), True)
+        with unpacked(export) as folder:
+            return cls(export, Card.read(folder), True, file_kind=kind_of(export))
+
+    @contextmanager
+    def editing_card(self) -> Iterator[Path]:
+        """The folder of the card's files. What is written there becomes part of the model."""
+        if self.file_kind is None:
+            yield self.path / EXPORT_CARD if self.is_export else self.path
+            return
+        with unpacked(self.path) as folder, replacing(self.path.resolve()) as scratch:
+            yield folder
+            shutil.copy(self.path, scratch)
+            pack(folder, scratch)
+
+    def require_weights(self, purpose: str = "This") -> None:
+        if self.file_kind is not None:
+            raise UserError(
+                f"{purpose} needs the model's weights, and {self.path} holds only a converted "
+                "graph. Give the run that it came from, or a SavedModel export."
+            )
 
     def read_weights(self) -> tuple["Arrays", str]:
         """The weights by name, and words for where they are from."""
+        self.require_weights()
+
         from tfspk.experiment.checkpoints import WEIGHTS, read_weights
         from tfspk.experiment.tensors import read_arrays
 
@@ -49,10 +81,18 @@ class StoredModel:
 
 
 def is_export(path: Path) -> bool:
-    return (path / EXPORT_CARD / PARAMS).is_file()
+    return PARAMS in packed_files(path) or (path / EXPORT_CARD / PARAMS).is_file()
 
 
 def export_versions(folder: Path) -> list[Path]:
     """The numbered exports in a folder, oldest first, as TensorFlow Serving sees them."""
     numbered = [each for each in folder.glob("*") if each.name.isdecimal() and is_export(each)]
     return sorted(numbered, key=lambda each: int(each.name))
+
+
+def _fault_of(path: Path) -> str:
+    if path.is_dir():
+        return f"it has no {PARAMS}"
+    if kind_of(path) is not None:
+        return "it is cut short, or tfspk-export did not write it"
+    return "it is no ONNX or TFLite file" if path.exists() else "there is no such file or folder"

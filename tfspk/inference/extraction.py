@@ -14,7 +14,7 @@ from tfspk.corpus import Audio, Corpus
 from tfspk.experiment.card import Card
 from tfspk.experiment.source import StoredModel
 from tfspk.inference.batching import Network, Outputs, Piece, chunks, run_in_batches
-from tfspk.inference.networks import KerasNetwork, SavedNetwork, frames_per_batch, restore_task
+from tfspk.inference.networks import KerasNetwork, frames_per_batch, open_export, restore_task
 from tfspk.pipeline.crops import size_of
 from tfspk.scoring.embeddings import Embeddings
 from tfspk.tasks.table import task_class
@@ -39,7 +39,8 @@ class Extractor:
         """An export runs its own graph, unless another node is asked for."""
         card = with_node(stored.card, node)
         if stored.is_export and card == stored.card:
-            return cls(card, SavedNetwork(stored.path, card))
+            return cls(card, open_export(stored))
+        stored.require_weights("--node")
         return cls(card, KerasNetwork.of(restore_task(card, *stored.read_weights())))
 
     def extract(self, corpus: Corpus, skip: bool = True) -> Embeddings:

@@ -1,16 +1,19 @@
-"""Ways to run a model on NumPy batches: as Keras layers, or as a SavedModel's own graph."""
+"""Ways to run a model on NumPy batches: as Keras layers, or as an export's own graph."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError
 from tfspk.experiment.card import Card
+from tfspk.experiment.source import StoredModel
 from tfspk.experiment.tensors import Arrays, assign
 from tfspk.inference.batching import Outputs
+from tfspk.inference.formats.base import ExportedNetwork
+from tfspk.inference.formats.onnx import OnnxNetwork
+from tfspk.inference.formats.saved_model import SavedNetwork
+from tfspk.inference.formats.tflite import TfliteNetwork
 from tfspk.tasks.base import Task, Tensors
 from tfspk.tasks.table import build_task
 
@@ -52,29 +55,10 @@ class KerasNetwork:
         return _as_arrays(self.traced(inputs, **extra)(*tensors[:2], **tensors[2]))
 
 
-class SavedNetwork:
-    def __init__(self, path: Path, card: Card) -> None:
-        try:
-            self._loaded = tf.saved_model.load(str(path))
-        except (tf.errors.OpError, OSError, ValueError, IndexError, RuntimeError) as error:
-            cause = str(error).splitlines()[0][:160]
-            raise UserError(f"The export {path} is damaged ({cause}). Export it again.") from error
-        self._takes = card.inputs
-
-    def __call__(
-        self, inputs: NDArray[np.float32], lengths: NDArray[np.int32], **extra: NDArray
-    ) -> Outputs:
-        usual = self._takes.feature_width is not None or self._takes.is_waveform(inputs.shape)
-        signature = "with_lengths" if usual else "from_features"
-        return self._run(signature, inputs, lengths=lengths, **extra)
-
-    def unpadded(self, inputs: NDArray[np.float32], **extra: NDArray) -> Outputs:
-        return self._run("serving_default", inputs, **extra)
-
-    def _run(self, signature: str, inputs: NDArray[np.float32], **others: NDArray) -> Outputs:
-        name = "waveform" if self._takes.is_waveform(inputs.shape) else "features"
-        tensors = tf.nest.map_structure(tf.constant, {name: inputs, **others})
-        return _as_arrays(self._loaded.signatures[signature](**tensors))
+def open_export(stored: StoredModel) -> ExportedNetwork:
+    """An export in its own runtime."""
+    runtimes = {None: SavedNetwork, "onnx": OnnxNetwork, "tflite": TfliteNetwork}
+    return runtimes[stored.file_kind](stored.path, stored.card)
 
 
 def frames_per_batch() -> int:

@@ -1,6 +1,6 @@
 """Compares an export with the model that it came from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -10,37 +10,53 @@ from numpy.typing import NDArray
 from tfspk.base.errors import UserError
 from tfspk.experiment.card import Card
 from tfspk.inference.batching import Network, Outputs
+from tfspk.inference.formats.base import ExportedNetwork, cause_of
 from tfspk.inference.networks import KerasNetwork
 from tfspk.pipeline.crops import pad_together
 from tfspk.preparation.demo import demo_corpus
 from tfspk.tasks.base import Task
 
 TOLERANCE = 1e-3
-_EXTRA_FRAMES = (20, 97, 300, 811)  # Beyond the model's minimum: odd and even, short and long.
+INT8_TOLERANCE = 0.15  # Rounding moves outputs by a few percent; a wrong graph by their whole size.
+# Beyond the model's minimum: odd and even, short and long. The first two can share a batch.
+_EXTRA_FRAMES = (20, 20, 97, 300, 811)
 
 
 def compare_at_several_lengths(
-    task: Task,
-    unpadded: Callable[..., Outputs],
-    padded: Network | None = None,
-    tolerance: float = TOLERANCE,
+    task: Task, exported: ExportedNetwork, tolerance: float = TOLERANCE
 ) -> float:
-    """The largest relative difference, clip by clip and in one padded batch.
+    """The largest relative difference: clip by clip, and in batches with and without padding.
 
     Raises a UserError if it is above `tolerance`.
     """
-    original, clips, differences = KerasNetwork.of(task), probe_clips(task.card), []
-    ids = np.arange(len(clips), dtype=np.int32) % max(1, len(task.card.labels))
+    original, clips = KerasNetwork.of(task), probe_clips(task.card)
+    rows = list(range(len(clips)))
+
+    def extra(chosen: list[int]) -> dict[str, NDArray]:
+        ids = np.array(chosen, np.int32) % max(1, len(task.card.labels))
+        return dict.fromkeys(task.extra_inputs, ids)
+
+    def run(network: Network, chosen: list[int]) -> Outputs:
+        return network(*pad_together([clips[row] for row in chosen]), **extra(chosen))
+
+    def unpadded(inputs: NDArray[np.float32], lengths: NDArray, **others: NDArray) -> Outputs:
+        return exported.unpadded(inputs, **others)
+
+    trials: list[tuple[Network, list[int]]] = [(unpadded, [row]) for row in rows]
+    if exported.takes_batches:
+        trials += [(unpadded, rows[:2]), (exported, rows)]
     with _full_precision():
-        extra = dict.fromkeys(task.extra_inputs, ids)
-        together = padded(*pad_together(clips), **extra) if padded else {}
-        for row, clip in enumerate(clips):
-            extra = dict.fromkeys(task.extra_inputs, ids[row : row + 1])
-            alone = unpadded(clip[np.newaxis], **extra)
-            for name, (expected,) in original(*pad_together([clip]), **extra).items():
-                found = [alone[name][0]] + ([together[name][row]] if padded else [])
-                scale = max(float(np.abs(expected).max()), 1e-12)
-                differences += [np.abs(each - expected).max() / scale for each in found]
+        expected = [run(original, [row]) for row in rows]
+        try:
+            found = [(chosen, run(network, chosen)) for network, chosen in trials]
+        except Exception as error:  # The runtimes' errors have no narrower base in common.
+            raise UserError(f"The export fails ({cause_of(error)}), so it was not kept.") from error
+    differences = [
+        np.abs(outputs[name][place] - values).max() / max(float(np.abs(values).max()), 1e-12)
+        for chosen, outputs in found
+        for place, row in enumerate(chosen)
+        for name, (values,) in expected[row].items()
+    ]
     worst = float(np.max(differences))
     if not worst <= tolerance:
         raise UserError(

@@ -25,4 +25,6 @@ class Start(Protocol):
 
 
 def open_start(path: str | Path, checkpoint: str | int | None = None) -> Start:
-    return StoredModel.open(path, checkpoint)
+    stored = StoredModel.open(path, checkpoint)
+    stored.require_weights("--init-from")
+    return stored

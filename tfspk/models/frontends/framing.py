@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
-from tfspk.models.layers import Layer
+from tfspk.models.layers import Layer, context
+from tfspk.models.layers.conv import project
 from tfspk.models.layers.masking import Lengths, lengths_or_full
 
 
@@ -35,12 +38,30 @@ def mirror_edges(
     """Extends each waveform by reflection at its own ends, as many times over as it takes."""
     ends = lengths_or_full(waveforms, lengths)[:, tf.newaxis]
     period = tf.maximum(2 * ends if repeat_edge else 2 * ends - 2, 1)
-    places = tf.range(-before, tf.shape(waveforms)[1] + after) % period
+    places = tf.range(-before, tf.shape(waveforms)[1] + after)
+    # Reflected first, because tf2onnx takes the remainder of a negative number wrongly.
+    places = tf.maximum(places, -places - int(repeat_edge)) % period
     places = tf.where(places < ends, places, period - places - int(repeat_edge))
     return tf.gather(waveforms, places, batch_dims=1)
 
 
 def power_spectrum(frames: tf.Tensor, fft_size: int) -> tf.Tensor:
     """`[..., fft_size // 2 + 1]` squared magnitudes of frames, zero-padded to `fft_size`."""
-    spectrum = tf.signal.rfft(frames, [fft_size])
-    return tf.square(tf.math.real(spectrum)) + tf.square(tf.math.imag(spectrum))
+    converter, is_power_of_two = context.current().converter, fft_size.bit_count() == 1
+    # tf2onnx has no FFT, and TFLite's takes only powers of two.
+    if converter is None or (converter == "tflite" and is_power_of_two):
+        spectrum = tf.signal.rfft(frames, [fft_size])
+        return tf.square(tf.math.real(spectrum)) + tf.square(tf.math.imag(spectrum))
+    basis = np.fft.rfft(np.eye(frames.shape[-1]), fft_size)
+    real, imaginary = (transform(frames, part) for part in (basis.real, basis.imag))
+    return tf.square(real) + tf.square(imaginary)
+
+
+def transform(values: tf.Tensor, matrix: NDArray) -> tf.Tensor:
+    """`[..., m]` times a fixed `[m, n]`, which stays float32 in an export with 8-bit weights."""
+    fixed = tf.constant(matrix, tf.float32)
+    if context.current().converter == "tflite":
+        # TFLite rounds every constant matrix, and what it multiplies, to 8 bits: too few for a
+        # spectrum. A factor of 1 that depends on the input makes this matrix no constant.
+        fixed *= tf.cast(tf.minimum(tf.size(values), 1), tf.float32)
+    return project(values, fixed)

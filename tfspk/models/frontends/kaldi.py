@@ -4,8 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfspk.models.frontends import filters
-from tfspk.models.frontends.framing import Frontend, mirror_edges, power_spectrum
-from tfspk.models.layers.conv import project
+from tfspk.models.frontends.framing import Frontend, mirror_edges, power_spectrum, transform
 from tfspk.models.layers.dropout import random_like
 from tfspk.models.layers.masking import Lengths
 
@@ -36,7 +35,7 @@ class _KaldiFrontend(Frontend):
         return power_spectrum(shaped, options.fft_size), log_energy
 
     def mel(self, spectra: tf.Tensor, log: bool) -> tf.Tensor:
-        energies = project(spectra, tf.constant(filters.kaldi_mel_bank(self.options)))
+        energies = transform(spectra, filters.kaldi_mel_bank(self.options))
         return tf.math.log(tf.maximum(energies, _FLOOR)) if log else energies
 
 
@@ -61,9 +60,7 @@ class Mfcc(_KaldiFrontend):
         self, waveforms: tf.Tensor, lengths: Lengths = None, training: bool = False
     ) -> tuple[tf.Tensor, Lengths]:
         power, log_energy = self.spectra(waveforms, lengths, training)
-        cepstra = project(
-            self.mel(power, log=True), tf.constant(filters.liftered_dct(self.options))
-        )
+        cepstra = transform(self.mel(power, log=True), filters.liftered_dct(self.options))
         if self.options.use_energy:
             cepstra = tf.concat([log_energy, cepstra[..., 1:]], axis=-1)
         return cepstra, self.frame_counts(lengths)

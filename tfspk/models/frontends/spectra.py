@@ -5,8 +5,7 @@ import math
 import tensorflow as tf
 
 from tfspk.models.frontends import filters
-from tfspk.models.frontends.framing import Frontend, mirror_edges, power_spectrum
-from tfspk.models.layers.conv import project
+from tfspk.models.frontends.framing import Frontend, mirror_edges, power_spectrum, transform
 from tfspk.models.layers.masking import Lengths, fill_padding
 
 _SILENCE_DB = -100.0
@@ -51,4 +50,4 @@ class Mel(Spectrum):
     """Equals `librosa.feature.melspectrogram`."""
 
     def bands(self, spectra: tf.Tensor) -> tf.Tensor:
-        return project(spectra, tf.constant(filters.librosa_mel_bank(self.options)))
+        return transform(spectra, filters.librosa_mel_bank(self.options))

@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import tensorflow as tf
+
+Converter = Literal["onnx", "tflite"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Context:
     norm_momentum: The share of its stored statistics that a normalisation keeps at each step.
     synchronize_norm: Normalise with the statistics of all replicas' segments.
     portable: Use only operations that run on any device, as an export must.
+    converter: The format that the graph is traced for, where it is not TensorFlow's own.
     ranks: While weights are made: the layers to hold as two low-rank factors, by path.
     view: How many segments a segment network cuts, and which of them it reads, in order.
     """
@@ -30,6 +33,7 @@ class Context:
     norm_momentum: tf.Tensor | float = 0.9
     synchronize_norm: bool = False
     portable: bool = False
+    converter: Converter | None = None
     ranks: Mapping[str, int] = field(default_factory=dict)
     view: tuple[int, tf.Tensor] | None = None
 

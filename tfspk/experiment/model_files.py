@@ -1,0 +1,114 @@
+"""The card inside an export that is a single file. No TensorFlow.
+
+ONNX keeps the card's files in its metadata. A TFLite model has them as a ZIP archive at its end,
+which is where LiteRT's own tools put associated files.
+"""
+
+import base64
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+from tfspk.base.errors import UserError
+from tfspk.base.extras import require_extra
+
+FileKind = Literal["onnx", "tflite"]
+Files = dict[str, bytes]
+
+_TEXT, _BINARY = "tfspk/", "tfspk.base64/"  # ONNX metadata holds only UTF-8.
+
+
+def kind_of(path: Path) -> FileKind | None:
+    """Judged by the first bytes, whatever the name."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        head = file.read(8)
+    if head[4:] == b"TFL3":
+        return "tflite"
+    return "onnx" if head[:1] == b"\x08" else None  # The tag of `ModelProto.ir_version`.
+
+
+def packed_files(path: Path) -> Files:
+    """By name. Empty for a file that tfspk did not write, or that is cut short."""
+    kind = kind_of(path)
+    return {} if kind is None else {"onnx": _read_onnx, "tflite": _read_tflite}[kind](path)
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[Path]:
+    """A scratch folder with the card's files. Errors about them name the model instead."""
+    with TemporaryDirectory() as scratch:
+        for name, content in packed_files(path).items():
+            if Path(name).name == name and name not in ("", ".."):
+                Path(scratch, name).write_bytes(content)
+        try:
+            yield Path(scratch)
+        except UserError as error:
+            raise UserError(str(error).replace(scratch, str(path))) from error
+
+
+def pack(folder: Path, path: Path) -> None:
+    """Stores the folder's files in the model at `path`, in place of any that it had."""
+    files = {each.name: each.read_bytes() for each in sorted(folder.iterdir())}
+    (_write_tflite if kind_of(path) == "tflite" else _write_onnx)(path, files)
+
+
+def _read_tflite(path: Path) -> Files:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {name: archive.read(name) for name in archive.namelist()}
+    except (zipfile.BadZipFile, zlib.error):
+        return {}
+
+
+def _write_tflite(path: Path, files: Files) -> None:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive, path.open("r+b") as file:
+            file.truncate(min(entry.header_offset for entry in archive.infolist()))
+    with zipfile.ZipFile(path, "a") as archive:
+        for name, content in files.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+
+
+def _read_onnx(path: Path) -> Files:
+    require_extra("onnx", f"Reading {path}", "onnx")
+    from google.protobuf.message import DecodeError
+
+    try:
+        entries = {entry.key: entry.value for entry in _parse_onnx(path).metadata_props}
+        return {
+            key.partition("/")[2]: text.encode() if key.startswith(_TEXT) else base64.b64decode(text)
+            for key, text in entries.items()
+            if key.startswith((_TEXT, _BINARY))
+        }
+    except (DecodeError, ValueError):
+        return {}
+
+
+def _write_onnx(path: Path, files: Files) -> None:
+    model = _parse_onnx(path)
+    entries = {
+        entry.key: entry.value
+        for entry in model.metadata_props
+        if not entry.key.startswith((_TEXT, _BINARY))
+    }
+    for name, content in files.items():
+        try:
+            entries[_TEXT + name] = content.decode()
+        except UnicodeDecodeError:
+            entries[_BINARY + name] = base64.b64encode(content).decode()
+    del model.metadata_props[:]
+    for key, text in entries.items():
+        model.metadata_props.add(key=key, value=text)
+    path.write_bytes(model.SerializeToString())
+
+
+def _parse_onnx(path: Path) -> Any:
+    from onnx import ModelProto
+
+    return ModelProto.FromString(path.read_bytes())

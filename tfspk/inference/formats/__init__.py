@@ -1,0 +1,1 @@
+"""The export formats. Each module writes one, and runs what it wrote."""
