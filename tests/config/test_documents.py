@@ -76,6 +76,10 @@ def test_aliases_and_merges_work_within_the_limits():
     assert content["d"] == {"x": 1, "y": 2}
 
 
+def test_yaml_documents_are_joined(read):
+    assert read("a.yaml", "---\na: 1\n---\n# None here.\n---\nb: 2\n...\n---\n") == {"a": 1, "b": 2}
+
+
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
@@ -84,6 +88,10 @@ def test_aliases_and_merges_work_within_the_limits():
         ("a.json", '{"seed": 1, "seed": 2}', "'seed' is given twice"),
         ("a.yaml", "train: {xla: true}\ntrain: {}", "'train' is given twice"),
         ("a.json", "[1]", "must hold keys and their values"),
+        ("a.yaml", "a: 1\n---\na: 2", "'a' is given twice"),
+        ("a.yaml", "a: 1\n---\n- 2", "must hold keys and their values"),
+        ("a.yaml", "a: 1\n---\nb: c: d", "line 3: not valid YAML"),
+        ("a.yaml", "---\n# Nothing.", "must hold keys and their values"),
         ("a.yaml", "\n", "is empty"),
         ("a.json", '{"seed": 1,\n}', "remove the comma"),
         ("a.json", "// mine\n{}", "no comments.*The line is '// mine'"),
@@ -114,6 +122,22 @@ def test_the_nesting_limit(read, name):
             read(name, text)
 
 
+@pytest.mark.parametrize(
+    ("document", "count", "limit"),
+    [
+        ("{}: " + "x" * 1000, 66, "65,536 bytes"),
+        ("{}: [" + "1," * 100 + "]", 100, "10,000 values"),
+        ("{}: " + "[" * MAX_NESTING + "]" * MAX_NESTING, 1, "16 levels"),
+    ],
+    ids=["size", "values", "nesting"],
+)
+def test_the_limits_hold_for_all_documents_together(read, document, count, limit):
+    documents = ["first: 1", *(document.format(number) for number in range(count))]
+    assert len(read("a.yaml", "\n---\n".join(documents[: count // 2 + 1]))) == count // 2 + 1
+    with pytest.raises(UserError, match=f"limit of {limit}"):
+        read("a.yaml", "\n---\n".join(documents))
+
+
 def chain(template, links, copies):
     lines = (
         f"a{i}: &a{i} " + template % ", ".join([f"*a{i - 1}"] * copies) for i in range(1, links)
@@ -138,7 +162,17 @@ def test_aliases_cannot_get_round_the_limits(read, kind):
         read("a.yaml", BOMBS[kind])
 
 
-PIECES = [*"[]{}:,?-|>#'\"\\\t\n 1a=", ": ", "&a ", "*a ", "<<: ", "---", "%YAML ", "\\U", "1e9"]
+PIECES = [
+    *"[]{}:,?-|>#'\"\\\t\n 1a=",
+    ": ",
+    "&a ",
+    "*a ",
+    "<<: ",
+    "\n---\n",
+    "%YAML ",
+    "\\U",
+    "1e9",
+]
 PIECES += [f"!!{tag} " for tag in ("int", "float", "bool", "map", "seq", "set", "timestamp")]
 
 

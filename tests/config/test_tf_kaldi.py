@@ -1,14 +1,12 @@
 """tf-kaldi-speaker's parameter files, translated."""
 
 import json
-import logging
 
 import pytest
 
+from tests.config.translated import holds, logged
 from tfspk.base.errors import UserError
-from tfspk.config.loading import params_from_dict
-from tfspk.config.originals import translate
-from tfspk.config.schema import flatten, to_dict
+from tfspk.config import load_params
 
 BASE = {"network_type": "tdnn", "pooling_type": "statistics_pooling", "loss_func": "softmax"}
 PAIRS = {"num_speakers_per_batch": 8, "num_segments_per_speaker": 4}
@@ -16,18 +14,7 @@ CENTERS = PAIRS | {"loss_func": "generalized_angular_triplet_loss", "margin": 0.
 
 
 def params(**keys):
-    return params_from_dict(translate(BASE | keys, "old.json"), "old.json")
-
-
-def holds(found, expected):
-    """`expected` gives some keys of some sections."""
-    found, expected = flatten(to_dict(found)), flatten(expected)
-    assert {key: found[key] for key in expected} == expected
-
-
-def test_other_content_is_left_alone():
-    for content in [{}, {"seed": 1, "extends": "lstm"}, {"loss_func": "softmax", "train": {}}]:
-        assert translate(content, "new.json") is content
+    return load_params(BASE | keys)
 
 
 def test_the_published_files(real_data):
@@ -35,7 +22,7 @@ def test_the_published_files(real_data):
     assert paths
     for path in paths:
         old = json.loads(path.read_text())
-        new = params_from_dict(translate(old, path.name), path.name)
+        new = load_params(path)
         assert new.optimizer.learning_rate == old["learning_rate"]
         assert new.optimizer.momentum == old.get("momentum", 0)
         assert new.optimizer.weight_decay == old["weight_l2_regularizer"]
@@ -164,8 +151,7 @@ def test_keys_are_translated(case):
     holds(params(**old), expected)
 
 
-def test_keys_with_no_effect_are_listed_in_one_line(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("tfspk"), "propagate", True)
+def test_keys_with_no_effect_are_listed_in_one_line():
     idle = {
         "Note": "",
         "?context_size": "",
@@ -173,9 +159,7 @@ def test_keys_with_no_effect_are_listed_in_one_line(caplog, monkeypatch):
         "att_num_heads": 2,
         "num_gpus": 2,
     }
-    with caplog.at_level(logging.INFO, "tfspk"):
-        params(num_epochs=3, **idle)
-    (line,) = set(caplog.messages)
+    (line,) = logged(BASE | {"num_epochs": 3} | idle)
     assert line.endswith(f"no effect here: {', '.join(idle)}.")
 
 
@@ -203,5 +187,5 @@ def test_keys_with_no_effect_are_listed_in_one_line(caplog, monkeypatch):
     ],
 )
 def test_errors_name_the_old_key(old, message):
-    with pytest.raises(UserError, match=f"^old.json: {message}"):
+    with pytest.raises(UserError, match=f"^parameters: {message}"):
         params(**old)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +21,16 @@ _LAST_COMMA = re.compile(r",\s*[]}]")
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    """A parameter file's content. A name that ends in .json is JSON, and any other is YAML."""
+    """A parameter file's content. A name that ends in .json is JSON, and any other is YAML.
+
+    The keys of several YAML documents are joined. The limits hold for the file as a whole.
+    """
     text = read_text(path, MAX_BYTES)
     if not text.strip():
         raise UserError(f"{path} is empty. Start from one of the recipes in params/.")
     try:
-        content = _parse_json(text) if path.suffix.lower() == ".json" else parse_yaml(text)
+        is_json = path.suffix.lower() == ".json"
+        content = _parse_json(text) if is_json else _parse_yaml(text, _load_joined)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     if not isinstance(content, dict):
@@ -35,10 +39,23 @@ def read_document(path: Path) -> dict[str, Any]:
 
 
 def parse_yaml(text: str) -> Any:
+    """One value."""
+    return _parse_yaml(text, lambda checked: yaml.load(checked, _Loader))
+
+
+def _load_joined(text: str) -> dict[Any, Any] | None:
+    """None unless there are documents, and each that is not empty is a table."""
+    documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
+    if not documents or not all(isinstance(each, dict) for each in documents):
+        return None
+    return _without_repeats(pair for each in documents for pair in each.items())
+
+
+def _parse_yaml(text: str, load: Callable[[str], Any]) -> Any:
     spaced = _with_plain_spaces(text)
     try:
         _check_before_building(spaced)
-        return _within_limits(yaml.load(spaced, _Loader))
+        return _within_limits(load(spaced))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise _syntax_error(text, line, f"YAML ({error.problem})") from None

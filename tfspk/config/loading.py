@@ -1,6 +1,8 @@
 """From a recipe's name or a file, through `extends` and `--set`, to checked parameters."""
 
+import hashlib
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
@@ -21,6 +23,7 @@ _PACKAGE = Path(__file__).parents[1]
 RECIPES = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "params"
 _SUFFIXES = (".json", ".yaml", ".yml")
 MAX_EXTENDED_FILES = 64
+_MAX_CASE_LETTERS = 48  # In a folder's name, where each may take four of 255 bytes.
 
 # Upper limits on the demo corpus, which keep a first run short. `--set` still wins.
 _DEMO_LIMITS = {
@@ -46,14 +49,15 @@ def load_params(
         overrides: "dotted.key=value" strings as for `--set`, or a table of dotted keys.
         demo: Shorten the run for the demo corpus.
         start: The parameters of the model to start from, for `init.same_network`.
+        case: Which one to take from a file of several cases.
     """
     changes = _nest(overrides)
     if isinstance(source, str | Path):
         path = _find(str(source), Path())
-        content, where = _resolve(read_document(path), path, (), count(1)), str(path)
+        content, where = _resolve(read_document(path), path, (), count(1), case), str(path)
     else:
         given = to_dict(source) if source is not None else {}
-        content, where = _resolve(given, Path("parameters"), (), count(1)), "parameters"
+        content, where = _resolve(given, Path("parameters"), (), count(1), case), "parameters"
     init = _merge(content, changes).get("init")
     if start is not None and isinstance(init, Mapping) and init.get("same_network"):
         content = _merge({name: to_dict(getattr(start, name)) for name in NETWORK}, content)
@@ -70,15 +74,27 @@ def params_from_dict(content: Mapping[str, Any], where: str) -> Params:
 
 
 def recipe_name(source: ParamsSource, case: str | None = None) -> str:
-    if not isinstance(source, str | Path):
-        return "custom"
-    path = Path(source)
-    return path.stem if path.suffix.lower() in _SUFFIXES else path.name
+    """A name for the folders and files that are made from these parameters."""
+    path = Path(source if isinstance(source, str | Path) else "custom")
+    name = path.stem if path.suffix.lower() in _SUFFIXES else path.name
+    return name if case is None else f"{name}-{_as_file_name(case)}"
 
 
 def recipes() -> dict[str, Path]:
     """The recipes that come with tfspk, by name."""
     return {path.stem: path for path in sorted(RECIPES.iterdir()) if path.suffix in _SUFFIXES}
+
+
+def _as_file_name(text: str) -> str:
+    """`text` if it is harmless. Otherwise a digest keeps apart the texts that come out alike."""
+    plain = re.sub(r"[^\w.+-]", "_", text)[:_MAX_CASE_LETTERS]
+    digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:8]
+    return text if plain == text else f"{plain}-{digest}"
+
+
+def _read_recipe(name: str) -> dict[str, Any]:
+    path = recipes()[name]
+    return _resolve(read_document(path), path, (), count(1))
 
 
 def _find(name: str, beside: Path, other_than: Path | None = None) -> Path:
@@ -94,10 +110,14 @@ def _find(name: str, beside: Path, other_than: Path | None = None) -> Path:
 
 
 def _resolve(
-    content: dict[str, Any], path: Path, children: tuple[Path, ...], files_read: Iterator[int]
+    content: dict[str, Any],
+    path: Path,
+    children: tuple[Path, ...],
+    files_read: Iterator[int],
+    case: str | None = None,
 ) -> dict[str, Any]:
     """`content` laid over the files that it extends."""
-    content = dict(translate(content, str(path)))
+    content = dict(translate(content, path, _read_recipe, case))
     version = content.pop("format_version", FORMAT_VERSION)
     if not isinstance(version, int) or version > FORMAT_VERSION:
         raise UserError(f"{path} has format_version {version!r}, which needs a newer tfspk.")

@@ -6,17 +6,17 @@ from typing import Any
 from tfspk.config.originals.translation import Translation
 from tfspk.config.schema import Count, require
 
+PROJECT = "C2AE"
+
 _COPIED = {
-    "batch_size": "train.batch_size",
-    "epochs": "train.max_epochs",
-    "learning_rate": "optimizer.learning_rate",
-    "mels": "frontend.n_mels",
-    "max_fpr": "task.max_fpr",
+    "epochs": ("train.max_epochs", 200),
+    "learning_rate": ("optimizer.learning_rate", 0.01),
+    "mels": ("frontend.n_mels", 128),
+    "max_fpr": ("task.max_fpr", 0.1),
 }
-_DEFAULTS = {"batch_size": 32, "epochs": 200, "learning_rate": 0.01, "mels": 128, "max_fpr": 0.1}
-_FLAGS = {"dataDir": "--data", "checkpoint": "--run", "log": "--run", "model_name": "--run"}
+_FLAGS = {"dataDir": "--data", "checkpoint": "--run", "log": "--run"}
 _SIGNATURE = ("trainNum", "frameNums", "dataDir", "mels")
-KEYS = frozenset([*_COPIED, *_FLAGS, *_SIGNATURE])
+KEYS = frozenset([*_COPIED, *_FLAGS, *_SIGNATURE, "batch_size", "model_name"])
 
 
 def recognises(content: Mapping[str, Any]) -> bool:
@@ -25,12 +25,12 @@ def recognises(content: Mapping[str, Any]) -> bool:
 
 def translate(file: Translation) -> None:
     file.refuse_unknown(KEYS)
-    file.put("extends", "c2ae")
-    file.copy(_COPIED, _DEFAULTS)
+    file.start_from("c2ae", optimizer="adam", schedule="step")
+    file.put_all("schedule", {"factor": 0.94, "every_epochs": 1})
+    file.copy_or_default(_COPIED)
     file.refer_to_flags(_FLAGS)
     for new_key in ("data.min_frames", "data.max_frames"):
         file.put(new_key, file.read("frameNums", Count, 313), "frameNums")
-    clips = file.read("trainNum", Count, 1000)
-    batch = file.read("batch_size", Count, _DEFAULTS["batch_size"])
+    clips, batch = file.read("trainNum", Count, 1000), file.read("batch_size", Count, 32)
     require(clips >= batch, "trainNum", f"is {clips}, less than one batch of {batch}. Raise it.")
-    file.put("train.steps_per_epoch", clips // batch)
+    file.put_all("train", {"batch_size": batch, "steps_per_epoch": clips // batch})

@@ -6,29 +6,20 @@ from typing import Any, Literal
 from tfspk.config.originals.translation import Translation
 from tfspk.config.schema import Factor
 
+PROJECT = "spknet"
+
 _COPIED = {
-    "rnn_size": "encoder.units",
-    "rnn_num_layers": "encoder.layers",
-    "batch_size": "train.batch_size",
-    "max_epochs": "train.max_epochs",
-    "learning_rate": "optimizer.learning_rate",
-    "max_grad_norm": "optimizer.clip_norm",
-    "min_epochs": "schedule.min_epochs",
-    "halving_factor": "schedule.factor",
-    "start_halving_impr": "schedule.halve_below",
-    "end_halving_impr": "schedule.stop_below",
-}
-# `end_halving_impr` keeps tfspk's default: spknet's 0.01 would stop a run before it halved the rate.
-_DEFAULTS = {
-    "rnn_size": 128,
-    "rnn_num_layers": 2,
-    "batch_size": 32,
-    "max_epochs": 50,
-    "learning_rate": 1e-3,
-    "max_grad_norm": 5.0,
-    "min_epochs": 30,
-    "halving_factor": 0.5,
-    "start_halving_impr": 0.003,
+    "rnn_size": ("encoder.units", 128),
+    "rnn_num_layers": ("encoder.layers", 2),
+    "batch_size": ("train.batch_size", 32),
+    "max_epochs": ("train.max_epochs", 50),
+    "learning_rate": ("optimizer.learning_rate", 1e-3),
+    "max_grad_norm": ("optimizer.clip_norm", 5.0),
+    "min_epochs": ("schedule.min_epochs", 30),
+    "halving_factor": ("schedule.factor", 0.5),
+    "start_halving_impr": ("schedule.halve_below", 0.003),
+    # Not spknet's 0.01, which lies above the threshold for halving.
+    "end_halving_impr": ("schedule.stop_below", 0.001),
 }
 _FLAGS = {"lists_dir": "--data", "save_dir": "--run"}
 _OTHER_KEYS = """
@@ -45,12 +36,12 @@ def recognises(content: Mapping[str, Any]) -> bool:
 
 def translate(file: Translation) -> None:
     file.refuse_unknown(KEYS)
-    file.put("extends", "lstm_tagger")
-    file.copy(_COPIED, _DEFAULTS)
+    file.start_from("lstm_tagger", optimizer="adam", schedule="accept_reject")
+    file.copy_or_default(_COPIED)
     file.refer_to_flags(_FLAGS)
     bidirectional = file.read("model_type", Literal["lstm", "blstm"], "lstm") == "blstm"
     file.put_all("encoder", {"bidirectional": bidirectional, "peepholes": not bidirectional})
     file.put("encoder.dropout", round(1 - file.read("keep_prob", Factor, 0.8), 12), "keep_prob")
     option = file.read("embedding_option", Literal[0, 1, 2], 1)
     file.put("task.per_frame", option == 0)
-    file.put("pooling.type", "last" if option == 1 else "mean")
+    file.put("pooling", {"type": "last" if option == 1 else "mean"})

@@ -10,6 +10,8 @@ from tfspk.config.schema import Count, NonNegative, ParamError, Positive, requir
 
 log = logging.getLogger(__name__)
 
+PROJECT = "tf-kaldi-speaker"
+
 
 @dataclass(frozen=True)
 class _Network:

@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from tfspk.base.errors import UserError, did_you_mean
@@ -13,13 +13,19 @@ from tfspk.config.schema import ParamError, parse, require
 log = logging.getLogger(__name__)
 
 Choice = TypeVar("Choice")
+# Gives a fresh copy of the sections of a recipe that comes with tfspk.
+RecipeReader = Callable[[str], dict[str, Any]]
 
 
 class Translation:
     """Reads another project's keys and writes tfspk's. New keys are dotted, as for `--set`."""
 
-    def __init__(self, old: Mapping[str, Any], project: str, where: str) -> None:
+    def __init__(
+        self, old: Mapping[str, Any], project: str, where: str, read_recipe: RecipeReader
+    ) -> None:
         self.old, self.project, self.where = old, project, where
+        self._read_recipe = read_recipe
+        self._flags: Mapping[str, str] = {}
         self._new: dict[str, Any] = {}
         self._sources: dict[str, str] = {}
         self._used: set[str] = set()
@@ -31,6 +37,14 @@ class Translation:
                 # A whole project's keys are too many to list.
                 advice = advice if advice.endswith("?") else "Remove it."
                 raise ParamError(str(key), f"is not a key of {self.project}. {advice}")
+
+    def start_from(self, recipe: str, **types: str) -> None:
+        """Begins with a recipe. Sections in `types` begin with that type's defaults instead."""
+        self._new = self._read_recipe(recipe) | {name: {"type": types[name]} for name in types}
+
+    def refer_to_flags(self, flags: Mapping[str, str]) -> None:
+        """These old keys are never read: their job is done by these flags of the command line."""
+        self._flags = flags
 
     def read(self, key: str, kind: Any, default: Any = None) -> Any:
         """An old key's value, checked against the annotation `kind`."""
@@ -66,13 +80,23 @@ class Translation:
                 self._used.add(key)
                 self.put(new_key, self.old[key], key)
 
+    def copy_or_default(self, targets: Mapping[str, tuple[str, Any]]) -> None:
+        """As `copy`, given each old key's new key and its value where the file lacks it."""
+        for key, (new_key, default) in targets.items():
+            self.put(new_key, default)
+            self.copy({key: new_key})
+
     def finish(self) -> dict[str, Any]:
         """The new sections, checked. Logs the old keys that nothing read."""
         try:
             parse(Params, self._new)
         except ParamError as error:
             raise UserError(self._in_old_terms(error)) from None
-        unused = ", ".join(key for key in self.old if key not in self._used)
+        unused = ", ".join(
+            f"{key} (use {self._flags[key]})" if key in self._flags else key
+            for key in self.old
+            if key not in self._used
+        )
         note = f" These keys have no effect here: {unused}." if unused else ""
         log.info("%s is in the format of %s.%s", self.where, self.project, note)
         return self._new

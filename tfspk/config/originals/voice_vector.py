@@ -1,0 +1,82 @@
+"""voice-vector's `default.yaml`, or a case laid over it. An absent key has the shipped value."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from tfspk.config.frontends import SampleRate
+from tfspk.config.originals.translation import Translation
+from tfspk.config.schema import Count, Positive, require
+
+log = logging.getLogger(__name__)
+
+PROJECT = "voice-vector"
+GROUPS = ("signal", "model", "train", "eval", "embed")
+
+_COPIED = {
+    "signal.n_fft": ("frontend.n_fft", 512),
+    "signal.win_length": ("frontend.win_length", 400),
+    "signal.n_mels": ("frontend.n_mels", 80),
+    "model.num_banks": ("encoder.banks", 8),
+    "model.hidden_units": ("encoder.units", 128),
+    "model.num_highway": ("encoder.highways", 2),
+    "train.steps_per_epoch": ("train.steps_per_epoch", 100),
+    "train.lr": ("optimizer.learning_rate", 5e-5),
+}
+_FLAGS = {"logdir_path": "--run", "train.data_path": "--data", "eval.data_path": "--valid"}
+_OTHER_KEYS = """
+    signal.sr signal.duration signal.hop_length signal.max_db signal.min_db model.norm_type
+    train.batch_size train.num_gpu train.meta_path train.ckpt_prefix eval.batch_size
+    embed.batch_size embed.audio_meta_class embed.data_path embed.meta_path embed.meta_field_viz
+    embed.num_gpu
+"""
+KEYS = frozenset([*_COPIED, *_FLAGS, *_OTHER_KEYS.split()])
+_NORMS = {"ins": "instance", "ln": "layer", "bn": "batch"}
+
+
+def dotted(content: Mapping[str, Any]) -> dict[str, Any]:
+    """The groups' keys as `signal.sr` and so on. A group whose lines are all comments is null."""
+    flat: dict[str, Any] = {}
+    for name, value in content.items():
+        if name in GROUPS and isinstance(value, Mapping | None):
+            flat |= {f"{name}.{key}": each for key, each in (value or {}).items()}
+        else:
+            flat[name] = value
+    return flat
+
+
+def recognises(content: Mapping[str, Any]) -> bool:
+    """tfspk has a section `train` too, so that one alone proves nothing."""
+    telling = {key for key in KEYS if not key.startswith("train.")}
+    return isinstance(content.get("signal"), Mapping) or not telling.isdisjoint(dotted(content))
+
+
+def translate(file: Translation) -> None:
+    file.refuse_unknown(KEYS)
+    file.start_from("cbhg", optimizer="adam", schedule="constant")
+    file.copy_or_default(_COPIED)
+    file.refer_to_flags(_FLAGS)
+    _signal(file)
+    _norm(file)
+    # Each of its GPUs draws a batch of its own.
+    batch = file.read("train.batch_size", Count, 128) * file.read("train.num_gpu", Count, 1)
+    file.put("train.batch_size", batch, "train.batch_size")
+
+
+def _signal(file: Translation) -> None:
+    rate, hop = file.read("signal.sr", SampleRate, 16000), file.read("signal.hop_length", Count, 80)
+    low, high = file.read("signal.min_db", float, -55), file.read("signal.max_db", float, 35)
+    require(low < high, "signal.min_db", f"is {low:g}, but must be below signal.max_db ({high:g}).")
+    file.put_all("frontend", {"sample_rate": rate, "hop_length": hop, "db_range": [low, high]})
+    frames = round(file.read("signal.duration", Positive, 2) * rate) // hop + 1
+    for new_key in ("data.min_frames", "data.max_frames"):
+        file.put(new_key, frames, "signal.duration")
+
+
+def _norm(file: Translation) -> None:
+    """The original takes any other value for no normalisation, a slip included."""
+    name = file.read("model.norm_type", str | None, "ins") or "none"
+    if name not in _NORMS and name.lower() != "none":
+        problem = "%s: model.norm_type is '%s', not ins, ln or bn, so nothing is normalised."
+        log.warning(problem, file.where, name)
+    file.put("encoder.norm", _NORMS.get(name, "none"))
