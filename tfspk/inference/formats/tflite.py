@@ -39,8 +39,8 @@ class TfliteNetwork(ExportedNetwork):
 
         with self.loading(), quiet():
             interpreter = Interpreter(model_content=path.read_bytes())
-            self._runner = interpreter.get_signature_runner()
             interpreter.allocate_tensors()
+            self._runner = interpreter.get_signature_runner()
         self._inputs = list(self._runner.get_input_details())
 
     def unpadded(self, inputs: NDArray[np.float32], **extra: NDArray) -> Outputs:

@@ -14,7 +14,7 @@ from tfspk.models.layers.masking import (
     time_mean,
 )
 
-_VARIANCE_FLOOR = 1e-10
+_VARIANCE_FLOOR = _ENERGY_FLOOR = 1e-10
 
 
 class FeatureProcessing(Layer):
@@ -33,7 +33,7 @@ class FeatureProcessing(Layer):
         normalized = self._normalize(selected, lengths)
         if self.options.vad is not None:
             lengths = lengths_or_full(features, lengths)
-            kept = voiced_frames(features[..., 0], lengths, self.options.vad)
+            kept = voiced_frames(_log_energy(features, self.options.vad), lengths, self.options.vad)
             enough = _count(kept)[:, tf.newaxis] >= self.min_frames
             kept = tf.where(enough, kept, frame_mask(kept, lengths))
             order = tf.argsort(tf.cast(~kept, tf.int32), axis=1, stable=True)
@@ -75,13 +75,19 @@ def voiced_frames(log_energy: tf.Tensor, lengths: tf.Tensor, options: Vad) -> tf
     return real & (votes >= tf.cast(ends - starts, tf.float32) * options.proportion_threshold)
 
 
+def _log_energy(features: tf.Tensor, options: Vad) -> tf.Tensor:
+    if options.energy == "first":
+        return features[..., 0]
+    return tf.math.log(tf.maximum(tf.reduce_sum(features, axis=-1), _ENERGY_FLOOR))
+
+
 def _sliding_mean(values: tf.Tensor, lengths: tf.Tensor, window: int) -> tf.Tensor:
     """Kaldi's centred window, which shifts rather than shrinks at the ends of an utterance."""
     ends = lengths[:, tf.newaxis]
     centred = tf.range(tf.shape(values)[1])[tf.newaxis] - window // 2
     starts = tf.maximum(tf.minimum(centred, ends - window), 0)
     ends = tf.minimum(starts + window, ends)
-    sizes = tf.cast(tf.maximum(ends - starts, 1), tf.float32)[..., tf.newaxis]
+    sizes = tf.expand_dims(tf.cast(tf.maximum(ends - starts, 1), tf.float32), -1)
     return _sums_between(values, starts, ends) / sizes
 
 
