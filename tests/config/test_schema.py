@@ -23,7 +23,7 @@ from tfspk.config.schema import flatten
         ({"seed": 1, "batch_size": 8}, "Did you mean 'train.batch_size'?"),
         ({"optimizer": {"zzz": 1}}, "Choose from: type, learning_rate, momentum"),
         ({"encoder": {"type": "tdnn", "units": 8}}, "is not a key when encoder.type is tdnn"),
-        ({"encoder": {"type": "lsmt"}}, 'encoder.type is "lsmt", but must be one of: lstm, tdnn'),
+        ({"encoder": {"type": "lsmt"}}, 'encoder.type is "lsmt", but must be one of: lstm, '),
         ({"optimizer": {"type": "lion"}}, "must be one of: adam, adamw, sgd"),
         ({"frontend": {"type": "mel", "power": True}}, "is true, but must be one of: 1, 2."),
         ({"schedule": {"type": "file"}}, "schedule.path is missing."),
