@@ -2,6 +2,7 @@
 
 A speaker model gets EER and minDCF, a classifier its accuracy, a tagger mean average precision and
 top-2 accuracy, and an anomaly detector AUC. With --trials, any model's embedding gets an EER.
+A calibrated model also gets actual DCF and Cllr.
 
 examples:
   tfspk-evaluate runs/lstm test-speech/
@@ -12,6 +13,7 @@ examples:
 from __future__ import annotations
 
 import json
+import logging
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -21,20 +23,26 @@ from tfspk.base.errors import UserError
 from tfspk.base.spreadsheets import write_csv
 from tfspk.cli.command import command
 from tfspk.cli.score import add_scoring_flags, check_labels, check_outputs, deliver, options_from
-from tfspk.cli.using import add_model_and_data, open_extractor
+from tfspk.cli.using import add_model_and_data, open_extractor, open_verifier
 from tfspk.config import tasks
 from tfspk.experiment.source import StoredModel
 
 if TYPE_CHECKING:
     from tfspk.corpus import Corpus
 
-_FOR_TRIALS = ("backend", "mean", "transform", "plda", "cohort", "enrol", "calibration", "report")
+log = logging.getLogger(__name__)
+
+_BACK_END = ("mean", "transform", "plda", "cohort")
+_FOR_TRIALS = ("backend", *_BACK_END, "enrol", "calibration", "report", "vad")
 
 
 def add_flags(parser: ArgumentParser) -> None:
     add_model_and_data(parser)
     parser.add_argument(
         "--trials", type=Path, metavar="FILE", help="default: pairs drawn from DATA's speakers"
+    )
+    parser.add_argument(
+        "--no-calibration", action="store_true", help="ignore what tfspk-calibrate has stored"
     )
     add_scoring_flags(parser)
     group = parser.add_argument_group(
@@ -64,22 +72,21 @@ def run(flags: Namespace) -> None:
 
 
 def _verify(stored: StoredModel, corpus: Corpus, flags: Namespace) -> None:
-    from tfspk.inference.trials import trials_for, warn_if_seen, with_corpus_facts
-    from tfspk.scoring.enrolment import TrialClips
+    from tfspk.inference.trials import CorpusTrials
     from tfspk.scoring.evaluation import evaluate
     from tfspk.scoring.trials import read_trials
 
-    stored.card.require_fit(corpus)
     options, listed = options_from(flags), flags.trials and read_trials(flags.trials)
-    if options.enrolment is None or listed is None:
-        corpus, listed = trials_for(corpus, listed)
-    else:
-        TrialClips.of(listed, options.enrolment).rows_in(corpus.ids, corpus.name)
-    check_labels(flags, listed)
-    warn_if_seen(corpus, stored.card)
-    embeddings = open_extractor(stored, flags).extract(corpus)
-    options = replace(options, facts=with_corpus_facts(options.facts, corpus, stored.card))
-    evaluation = evaluate(embeddings, listed, options, f"What could be embedded of {corpus.name}")
+    chosen = CorpusTrials.choose(corpus, stored.card, listed, options.enrolment)
+    check_labels(flags, chosen.trials)
+    verifier = open_verifier(stored, flags)
+    if stored.card.calibration and not (flags.calibration or flags.no_calibration):
+        if given := [name for name in _BACK_END if getattr(flags, name)]:
+            log.info("The model's calibration is for its own cosine, not for --%s.", given[0])
+        else:
+            options = replace(options, calibration=verifier.calibration)
+    embeddings, trials, facts = chosen.embed(verifier.extractor, options.facts)
+    evaluation = evaluate(embeddings, trials, replace(options, facts=facts), chosen.embedded_name)
     deliver(evaluation, flags, f"{flags.model} on {flags.data}")
 
 

@@ -1,13 +1,16 @@
 """Write one embedding for each utterance.
 
-example:
+examples:
   tfspk-extract runs/lstm speech/ --output embeddings.npz
+  tfspk-extract runs/lstm scp:wav.scp --vad --output ark,scp:xvector.ark,xvector.scp
+  apply-cmvn-sliding scp:feats.scp ark:- | tfspk-extract runs/tdnn ark:- --output ark,t:-
 """
 
 import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from tfspk.base.errors import UserError
 from tfspk.cli.command import command
 from tfspk.cli.using import add_model_and_data, open_extractor
 from tfspk.experiment.source import StoredModel
@@ -19,23 +22,28 @@ def add_flags(parser: ArgumentParser) -> None:
     add_model_and_data(parser)
     parser.add_argument(
         "--output",
-        type=Path,
         required=True,
         metavar="FILE",
-        help="an .npz, with the arrays ids and embeddings, or a Kaldi .ark",
+        help="an .npz with the arrays ids and embeddings, a Kaldi .ark, or a wspecifier",
+    )
+    parser.add_argument(
+        "--normalize", action="store_true", help="scale each chunk, and the result, to length 1"
     )
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.inference.inputs import open_inputs
-    from tfspk.scoring.embeddings import check_output_path, write_embeddings
+    from tfspk.inference.inputs import open_inputs, table_named_by
+    from tfspk.inference.outputs import Output
 
     stored = StoredModel.open(flags.model, flags.checkpoint)
-    check_output_path(flags.output)
+    output, table = Output.parse(flags.output, flags.allow_commands), table_named_by(flags.data)
+    if Path(table.place if table else flags.data).expanduser().resolve() in output.files:
+        raise UserError(f"--output {flags.output} would overwrite the input. Name another file.")
     corpus = open_inputs(flags.data, stored.card, flags.allow_commands)
     stored.card.require_fit(corpus)
+    output.check_ids(corpus.ids)
     embeddings = open_extractor(stored, flags).extract(corpus)
-    write_embeddings(flags.output, embeddings)
+    output.write(embeddings)
     log.info("Wrote %d embeddings of size %d to %s.", *embeddings.vectors.shape, flags.output)
 
 

@@ -1,19 +1,22 @@
 """Turns what a caller hands over, a file or an array, into a corpus of one utterance."""
 
+import math
 from dataclasses import dataclass
-from os import PathLike
+from os import PathLike, fsencode
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfspk.base.errors import UserError
-from tfspk.corpus import NO_SESSION, Audio, Corpus, Features
+from tfspk.corpus import NO_SESSION, Audio, Corpus, Features, Rejected, clips
 from tfspk.corpus.audio import convert
+from tfspk.corpus.options import Options
 from tfspk.experiment.card import Card
-from tfspk.tasks.examples import open_for
+from tfspk.inference.inputs import open_inputs
 
-Clip = str | PathLike[str] | ArrayLike
+Clip = str | PathLike[str] | ArrayLike | Corpus
 
 # Decoders overshoot 1 a little. Far beyond that, the floats are on an integer scale.
 _LOUDEST = 16
@@ -28,14 +31,12 @@ class _ArrayReader:
 
 
 def as_corpus(clip: Clip, sample_rate: int | None, card: Card) -> Corpus:
+    if isinstance(clip, Corpus):
+        return clip
     if isinstance(clip, str | PathLike):
-        corpus = open_for(
-            card.params, Path(clip), need_speakers=False, channels=card.inputs.channels
-        )
-        if len(corpus) != 1:
-            raise UserError(f"{clip} holds {len(corpus)} utterances. Give one audio file.")
-        return corpus
-    content, values = _checked(np.asarray(clip), sample_rate or card.sample_rate, card)
+        return _open_file(clip, card)
+    rate = card.sample_rate if sample_rate is None else sample_rate
+    content, values = _checked(np.asarray(clip), rate, card)
     return Corpus(
         name="The array",
         content=content,
@@ -51,19 +52,37 @@ def as_corpus(clip: Clip, sample_rate: int | None, card: Card) -> Corpus:
     )
 
 
+def _open_file(clip: str | PathLike[str], card: Card) -> Corpus:
+    """Audio is known by its content, since an upload may have any name."""
+    if card.inputs.feature_width is not None:
+        corpus = open_inputs(clip if isinstance(clip, str) else Path(clip), card)
+        if len(corpus) != 1:
+            raise UserError(f"{clip} holds {len(corpus):,} utterances. Give one.")
+        card.require_fit(corpus)
+        return corpus
+    name = fsencode(clip).decode("utf-8", "backslashreplace")
+
+    def refuse(reject: Rejected) -> NoReturn:
+        raise UserError(f"{name} is {reject.reason}: {reject.detail}. Give an audio file.")
+
+    options = Options(card.sample_rate, False, refuse, False, channels=card.inputs.channels)
+    location = str(Path(clip).expanduser().absolute())
+    return clips.index_clips(name, [clips.Clip(name, location)], options)
+
+
 def _checked(array: NDArray, rate: int, card: Card) -> tuple[Audio | Features, NDArray[np.float32]]:
     if not array.size:
         raise UserError("The array is empty.")
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         raise UserError("The array is not finite: it holds NaN or infinity.")
     if card.inputs.feature_width is not None:
-        if array.shape[1:] != (card.inputs.feature_width,):
+        if array.shape[1:] != (card.inputs.feature_width,) or array.dtype.kind not in "fiu":
             raise UserError(
-                f"The array has shape {array.shape}, but the model was trained on stored "
+                f"The array is {array.dtype} {array.shape}, but the model was trained on stored "
                 f"features and takes [frames, {card.inputs.feature_width}]."
             )
         return Features(card.inputs.feature_width), array.astype(np.float32)
     waveform = convert(array, rate, card.sample_rate, card.inputs.channels)
     if (peak := np.abs(waveform).max(initial=0)) > _LOUDEST:
         raise UserError(f"The array reaches {peak:g}. Scale it to -1..1, or give it as int16.")
-    return Audio(card.sample_rate, waveform[0].size), waveform
+    return Audio(card.sample_rate, math.prod(waveform.shape[1:])), waveform

@@ -5,27 +5,49 @@ from pathlib import Path
 
 from tfspk.base.errors import some_of
 from tfspk.corpus import Corpus, Rejected
+from tfspk.corpus.kaldi.directory import is_kaldi
 from tfspk.experiment.card import Card
+from tfspk.inference.kaldi_input import open_table
+from tfspk.inference.specifiers import Specifier, parse_specifier
 from tfspk.tasks.examples import open_for
 
 log = logging.getLogger(__name__)
 
 
 def open_inputs(source: str | Path, card: Card, allow_commands: bool = False) -> Corpus:
-    """Speakers are optional. Files that cannot be used are left out, and counted by reason."""
+    """Any corpus, or a Kaldi table. Speakers are optional.
+
+    Files that cannot be used are left out, and counted by reason.
+    """
     rejects: list[Rejected] = []
-    try:
-        corpus = open_for(
+    takes_audio = card.inputs.feature_width is None
+
+    def open_path(path: str | Path) -> Corpus:
+        return open_for(
             card.params,
-            source,
+            path,
             channels=card.inputs.channels,
             allow_commands=allow_commands,
             on_reject=rejects.append,
             need_speakers=False,
-            prefer="audio" if card.inputs.feature_width is None else "features",
+            prefer="audio" if takes_audio else "features",
         )
+
+    try:
+        if table := table_named_by(source):
+            return open_table(str(source), table, open_path, takes_audio, allow_commands)
+        return open_path(source)
     finally:
         for reason in dict.fromkeys(reject.reason for reject in rejects):
             names = [reject.id for reject in rejects if reject.reason == reason]
             log.warning("Skipped %d as %s: %s.", len(names), reason, some_of(names))
-    return corpus
+
+
+def table_named_by(source: str | Path) -> Specifier | None:
+    """An rspecifier, or an .ark or .scp file that does not stand for its Kaldi directory."""
+    if isinstance(source, str) and (specifier := parse_specifier(source)):
+        return specifier
+    path = Path(source).expanduser()
+    if path.suffix in (".ark", ".scp") and path.is_file() and not is_kaldi(path):
+        return Specifier((path.suffix[1:],), str(path))
+    return None

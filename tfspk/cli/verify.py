@@ -1,0 +1,60 @@
+"""Decide whether two recordings are of one speaker.
+
+example:
+  tfspk-verify models/lstm enrolment.wav call.m4a
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+
+from tfspk.cli.command import add_json_flag, command
+from tfspk.cli.using import add_model, add_threshold_flag, advise_if_uncalibrated, open_verifier
+from tfspk.experiment.source import StoredModel
+
+_LARGEST_ODDS = 1e6  # No set of trials vouches for more.
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument("first", metavar="A", help="an audio file")
+    parser.add_argument("second", metavar="B", help="another")
+    add_threshold_flag(parser)
+    add_json_flag(parser)
+
+
+def run(flags: Namespace) -> None:
+    from tfspk.inference.clips import as_corpus
+
+    stored = StoredModel.open(flags.model, flags.checkpoint)
+    clips = [as_corpus(path, None, stored.card) for path in (flags.first, flags.second)]
+    verifier = open_verifier(stored, flags)
+    first, second = map(verifier.voiceprint, clips)
+    verdict = verifier.compare(first, second, flags.threshold)
+    lines = {"Score": f"{verdict.score:.3f}, from {first.seconds:.1f} s and {second.seconds:.1f} s"}
+    if (ratio := verdict.log_likelihood_ratio) is not None:
+        lines["Likelihood ratio"] = f"{_as_odds(ratio)} (log {ratio:.2f})"
+    if verdict.accepted is not None:
+        basis = f"threshold {verdict.threshold:.3g}"
+        if verifier.calibration is not None and flags.threshold is None:
+            basis += f", for {100 * verifier.calibration.false_accept_rate:g}% false accepts"
+        lines["Decision"] = f"{'accept: same speaker' if verdict.accepted else 'reject'} ({basis})"
+    if flags.json:
+        print(json.dumps(asdict(verdict) | {"seconds": [first.seconds, second.seconds]}))
+    else:
+        print("\n".join(f"{title:<17} {text}" for title, text in lines.items()), flush=True)
+    advise_if_uncalibrated(verifier, flags)
+
+
+def _as_odds(ratio: float) -> str:
+    if abs(ratio) > math.log(_LARGEST_ODDS):
+        odds = f"over {_LARGEST_ODDS:,.0f}"
+    else:
+        odds = f"{math.exp(abs(ratio)):,.{int(abs(ratio) < math.log(10))}f}"
+    return f"{odds} to 1 for {'one speaker' if ratio >= 0 else 'two speakers'}"
+
+
+main = command("verify", __doc__, add_flags, run)
