@@ -53,7 +53,7 @@ class Senot(Encoder):
                 "cannot share evenly. Set features.selected_dim to null."
             )
         starts = segment_starts(lengths_or_full(features, lengths), self.options, training)
-        starts = tf.ensure_shape(starts, [features.shape[0], self.options.segments])
+        starts = tf.reshape(starts, [-1, self.options.segments])
         segments = tf.gather(features, starts[..., tf.newaxis] + tf.range(size), batch_dims=1)
         return tf.transpose(tf.reshape(segments, [-1, size, self.signals, bins]), [0, 3, 1, 2])
 
