@@ -69,18 +69,32 @@ def train(
     return trainer.train(request, opened)
 
 
-def load(model: _Path, *, checkpoint: str | int | None = None, node: str | None = None) -> Model:
-    """Opens a run or an export, to `embed` and `score` recordings.
+def load(
+    model: _Path,
+    *,
+    checkpoint: str | int | None = None,
+    node: str | None = None,
+    vad: bool | None = None,
+    chunk_size: int = 3000,
+) -> Model:
+    """Opens a run or an export, to embed, verify, identify or label recordings.
 
     Args:
         checkpoint: Of a run: "best" (the default), "last", a step, "average" or "average:N".
         node: The layer to take as the embedding, if not the recipe's `embedding.node`.
+        vad: Whether to cut out pauses before embedding. By default, as in the calibration.
+        chunk_size: In frames. A longer clip is run in overlapping chunks.
     """
-    from tfspk.experiment.source import StoredModel
+    from dataclasses import replace
 
+    from tfspk.experiment.source import StoredModel
+    from tfspk.inference.settings import Settings
+
+    settings = Settings(chunk_size=chunk_size, vad=vad)
     stored = StoredModel.open(fspath(model), checkpoint)
 
     from tfspk.inference.extraction import Extractor
     from tfspk.inference.model import Model
+    from tfspk.inference.verifier import Verifier
 
-    return Model(Extractor.open(stored, node))
+    return Model(Verifier(stored, replace(Extractor.open(stored, node), settings=settings)))
