@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from keyword import iskeyword
 
 from tfspk.base.errors import did_you_mean
 from tfspk.cli import COMMANDS
@@ -11,7 +12,8 @@ from tfspk.cli.command import USER_ERROR
 def main(argv: list[str]) -> int:
     name = argv[0] if argv else "--help"
     if name in COMMANDS:
-        return int(import_module(f"tfspk.cli.{name.replace('-', '_')}").main(argv[1:]))
+        module = name.replace("-", "_") + "_" * iskeyword(name)
+        return int(import_module(f"tfspk.cli.{module}").main(argv[1:]))
     if name in ("-h", "--help"):
         print("usage: python -m tfspk COMMAND [--help]\n")
         print("\n".join(f"  {each:<10} {purpose}" for each, purpose in COMMANDS.items()))

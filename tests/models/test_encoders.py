@@ -23,6 +23,16 @@ TINY = {
     "lstm-peepholes": {"type": "lstm", "units": 4, "layers": 1, "peepholes": True, "dropout": 0},
     "cbhg": {"type": "cbhg", "units": 4, "banks": 3, "highways": 1},
     "cbhg-batch": {"type": "cbhg", "units": 4, "banks": 2, "highways": 0, "norm": "batch"},
+    "dvector": {"type": "dvector", "units": 4, "output_channels": 8, "window": 6, "hop": 4},
+    "ecapa-reflect": {
+        "type": "ecapa",
+        "channels": 4,
+        "groups": 2,
+        "output_channels": 6,
+        "dilations": [2],
+        "reflect_padding": True,
+        "output_norm": True,
+    },
     "tdnn": {"type": "tdnn", "channels": 4, "output_channels": 6},
     "tdnnf": {
         "type": "tdnnf",

@@ -32,6 +32,18 @@ class Lstm(EncoderOptions):
 
 
 @dataclass(frozen=True)
+class Dvector(EncoderOptions):
+    """LSTM layers over each `window` frames, taken every `hop`. The defaults are Resemblyzer's."""
+
+    type: ClassVar[str] = "dvector"
+    units: Count = 256
+    layers: Count = 3
+    output_channels: Count = 256
+    window: Count = 160
+    hop: Count = 77
+
+
+@dataclass(frozen=True)
 class Tdnn(EncoderOptions):
     """Unpadded convolutions, one for each of `kernels`. The defaults are Kaldi's x-vector."""
 
@@ -106,6 +118,8 @@ class Ecapa(EncoderOptions):
     dilations: tuple[Count, ...] = (2, 3, 4)
     groups: Count = 8
     squeeze_channels: Count = 128
+    reflect_padding: bool = False
+    output_norm: bool = False
 
     def __post_init__(self) -> None:
         _require_aligned(self, "block", "dilations")
@@ -234,7 +248,7 @@ class Senot(EncoderOptions):
         return self.segment_frames
 
 
-Encoder = Lstm | Tdnn | Tdnnf | Ecapa | Resnet | Campplus | Redimnet | C2ae | Cbhg | Senot
+Encoder = Lstm | Dvector | Tdnn | Tdnnf | Ecapa | Resnet | Campplus | Redimnet | C2ae | Cbhg | Senot
 
 
 def _require_aligned(options: EncoderOptions, unit: str, first: str, *others: str) -> None:

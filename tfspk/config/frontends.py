@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from tfspk.config.schema import Bounds, Count, NonNegative, Part, Positive, Share, Whole, require
 
 SampleRate = Annotated[int, Bounds("from 1000 to 384000 Hz", 1000, 384_000)]
+Level = Annotated[float, Bounds("from -100 to 0 dB", -100, 0)]
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,7 @@ class Spectrum(_Framed):
     log_offset: Positive = 1e-8
     top_db: Positive | None = 80.0
     db_range: tuple[float, float] | None = None
+    min_level_db: Level | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -185,6 +187,7 @@ class Mel(Spectrum):
     fmax: Positive | None = None
     htk: bool = False
     area_norm: bool = True
+    symmetric_filters: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -211,6 +214,7 @@ class Vad:
     energy_mean_scale: NonNegative = 0.5
     frames_context: Whole = 2
     proportion_threshold: Share = 0.12
+    energy: Literal["first", "sum"] = "first"
 
 
 @dataclass(frozen=True)

@@ -112,8 +112,14 @@ class Params:
             taps = self.encoder.taps
             advice = did_you_mean(tap, taps) if taps else "Set it to null for the output."
             require(tap in taps, f"pooling.{key}", f"is '{tap}', not in this encoder. {advice}")
+        energy = self.features.vad and self.features.vad.energy
         require(
-            self.features.vad is None or getattr(self.frontend, "use_energy", False),
+            energy != "sum" or getattr(self.frontend, "scale", None) == "linear",
+            "features.vad.energy",
+            "is sum, which needs frontend.type mel or spectrum with frontend.scale linear.",
+        )
+        require(
+            energy != "first" or getattr(self.frontend, "use_energy", False),
             "features.vad",
             "reads the log energy in the first feature. "
             "Use frontend.type mfcc, or fbank with frontend.use_energy true.",

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from tfspk.config.schema import Count, NonNegative, Part, Whole, require
+from tfspk.config.schema import Count, NonNegative, Part, Positive, Whole, require
 
 LastActivation = Literal["linear", "relu", "bn_relu", "tanh"]
+
+VARIANCE_FLOOR = 1e-7  # Keeps the root's gradient finite on constant frames.
 
 
 class PoolingOptions(Part):
@@ -28,6 +30,7 @@ class LastFrame(PoolingOptions):
 @dataclass(frozen=True)
 class Statistics(PoolingOptions):
     type: ClassVar[str] = "statistics"
+    unbiased: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Attentive(PoolingOptions):
     type: ClassVar[str] = "attentive"
     bottleneck: Count = 128
     global_context: bool = True
+    hidden_norm: bool = False
+    variance_floor: Positive = VARIANCE_FLOOR
 
 
 @dataclass(frozen=True)

@@ -117,9 +117,10 @@ class Card:
     def read(cls, folder: Path) -> Card:
         stored = read_versioned(folder / PARAMS, FORMAT_VERSION)
         calibration, digest = folder / CALIBRATION, folder / WEIGHTS_DIGEST
+        labels = read_text(folder / LABELS)  # An imported model has none.
         return cls(
             params_from_dict(stored, str(folder / PARAMS)),
-            tuple(read_text(folder / LABELS).removesuffix("\n").split("\n")),
+            tuple(labels.removesuffix("\n").split("\n")) if labels else (),
             Inputs(**read_versioned(folder / INPUT, FORMAT_VERSION)),
             ModelCalibration.read(calibration) if calibration.exists() else None,
             read_text(digest).strip() if digest.exists() else None,

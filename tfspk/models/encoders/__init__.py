@@ -5,6 +5,7 @@ from tfspk.models.encoders.base import Encoded, Encoder
 from tfspk.models.encoders.c2ae import C2ae
 from tfspk.models.encoders.campplus import Campplus
 from tfspk.models.encoders.cbhg import Cbhg
+from tfspk.models.encoders.dvector import Dvector
 from tfspk.models.encoders.ecapa import Ecapa
 from tfspk.models.encoders.lstm import Lstm
 from tfspk.models.encoders.redimnet import Redimnet
@@ -17,6 +18,7 @@ __all__ = ["ENCODERS", "Encoded", "Encoder", "build_encoder"]
 
 ENCODERS: dict[type, type[Encoder]] = {
     options.Lstm: Lstm,
+    options.Dvector: Dvector,
     options.Tdnn: Tdnn,
     options.Tdnnf: Tdnnf,
     options.Ecapa: Ecapa,

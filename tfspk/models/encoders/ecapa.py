@@ -1,4 +1,4 @@
-"""ECAPA-TDNN (Desplanques et al., 2020), in WeSpeaker's form."""
+"""ECAPA-TDNN (Desplanques et al., 2020), in WeSpeaker's form or SpeechBrain's."""
 
 from typing import Any
 
@@ -17,18 +17,21 @@ class Ecapa(Encoder):
 
     def __init__(self, options: encoders.Ecapa, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.stem = _unit("stem", options.channels, 5)
+        self.stem = _unit("stem", options.channels, 5, reflect=options.reflect_padding)
         self.blocks = [
             _Block(options, dilation, name=f"block{number}")
             for number, dilation in enumerate(options.dilations, start=1)
         ]
         self.aggregate = Dense(options.output_channels, name="aggregate")
+        self.norm = BatchNorm(name="bn") if options.output_norm else None
 
     def call(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Encoded:
         levels = [final(self.stem(features, lengths, training=training))]
         for block in self.blocks:
             levels.append(block(levels[-1], lengths, training=training))
         frames = tf.nn.relu(self.aggregate(tf.concat(levels[1:], axis=-1)))
+        if self.norm is not None:
+            frames = self.norm(frames, lengths, training=training)
         return Encoded(frames, lengths, {})
 
 
@@ -39,7 +42,13 @@ class _Block(Layer):
         super().__init__(**kwargs)
         self.before = _unit("before", options.channels)
         self.chain = [
-            _unit(f"group{number}", options.channels // options.groups, 3, dilation)
+            _unit(
+                f"group{number}",
+                options.channels // options.groups,
+                3,
+                dilation,
+                options.reflect_padding,
+            )
             for number in range(1, options.groups)
         ]
         self.after = _unit("after", options.channels)
@@ -56,6 +65,8 @@ class _Block(Layer):
         return frames + branch * self.gate(time_mean(branch, lengths))
 
 
-def _unit(name: str, width: int, size: int = 1, dilation: int = 1) -> Stages:
-    conv = Conv1D(width, size, dilation=dilation, name="conv")
+def _unit(name: str, width: int, size: int = 1, dilation: int = 1, reflect: bool = False) -> Stages:
+    conv = Conv1D(
+        width, size, dilation=dilation, padding="reflect" if reflect else "same", name="conv"
+    )
     return Stages(conv, BatchNorm(name="bn"), "relu", norm_first=False, name=name)

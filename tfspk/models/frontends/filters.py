@@ -46,7 +46,11 @@ def librosa_mel_bank(options: Mel) -> Matrix:
     to_mel, to_hz = (_htk_mel, _htk_hz) if options.htk else (_slaney_mel, _slaney_hz)
     low, high = to_mel(np.array([options.fmin, options.fmax or options.sample_rate / 2]))
     corners = to_hz(np.linspace(low, high, options.n_mels + 2))
-    bank = _triangles(np.fft.rfftfreq(options.n_fft, 1 / options.sample_rate), corners)
+    frequencies = np.fft.rfftfreq(options.n_fft, 1 / options.sample_rate)
+    if options.symmetric_filters:  # SpeechBrain's, which fall as steeply as they rise.
+        bank = np.maximum(0, 1 - abs(frequencies[:, None] - corners[1:-1]) / np.diff(corners)[:-1])
+    else:
+        bank = _triangles(frequencies, corners)
     if options.area_norm:
         bank *= 2 / (corners[2:] - corners[:-2])
     return bank.astype(np.float32)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tfspk.models.layers import Layer, context
 from tfspk.models.layers.conv import project
-from tfspk.models.layers.masking import Lengths, lengths_or_full
+from tfspk.models.layers.masking import Lengths
 
 
 class Frontend(Layer):
@@ -30,19 +30,6 @@ class Frontend(Layer):
             return None
         spare = lengths + self.options.edge_samples - self.options.frame_samples
         return tf.maximum(spare // self.options.hop_samples + 1, 0)
-
-
-def mirror_edges(
-    waveforms: tf.Tensor, lengths: Lengths, before: int, after: int, repeat_edge: bool
-) -> tf.Tensor:
-    """Extends each waveform by reflection at its own ends, as many times over as it takes."""
-    ends = lengths_or_full(waveforms, lengths)[:, tf.newaxis]
-    period = tf.maximum(2 * ends if repeat_edge else 2 * ends - 2, 1)
-    places = tf.range(-before, tf.shape(waveforms)[1] + after)
-    # Reflected first, because tf2onnx takes the remainder of a negative number wrongly.
-    places = tf.maximum(places, -places - int(repeat_edge)) % period
-    places = tf.where(places < ends, places, period - places - int(repeat_edge))
-    return tf.gather(waveforms, places, batch_dims=1)
 
 
 def power_spectrum(frames: tf.Tensor, fft_size: int) -> tf.Tensor:

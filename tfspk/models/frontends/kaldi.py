@@ -4,9 +4,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfspk.models.frontends import filters
-from tfspk.models.frontends.framing import Frontend, mirror_edges, power_spectrum, transform
+from tfspk.models.frontends.framing import Frontend, power_spectrum, transform
 from tfspk.models.layers.dropout import random_like
-from tfspk.models.layers.masking import Lengths
+from tfspk.models.layers.masking import Lengths, mirror_edges
 
 _FULL_SCALE = 32768.0  # Kaldi works on 16-bit sample values.
 _FLOOR = float(np.finfo(np.float32).eps)

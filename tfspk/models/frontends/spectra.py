@@ -5,8 +5,8 @@ import math
 import tensorflow as tf
 
 from tfspk.models.frontends import filters
-from tfspk.models.frontends.framing import Frontend, mirror_edges, power_spectrum, transform
-from tfspk.models.layers.masking import Lengths, fill_padding
+from tfspk.models.frontends.framing import Frontend, power_spectrum, transform
+from tfspk.models.layers.masking import Lengths, fill_padding, mirror_edges, time_mean
 
 _SILENCE_DB = -100.0
 
@@ -18,6 +18,8 @@ class Spectrum(Frontend):
         self, waveforms: tf.Tensor, lengths: Lengths = None, training: bool = False
     ) -> tuple[tf.Tensor, Lengths]:
         options, edge = self.options, self.options.edge_samples // 2
+        if options.min_level_db is not None:
+            waveforms = _raised_to(options.min_level_db, waveforms, lengths)
         if options.center and options.pad_mode == "reflect":
             waveforms = mirror_edges(waveforms, lengths, edge, edge, repeat_edge=False)
         else:
@@ -51,3 +53,9 @@ class Mel(Spectrum):
 
     def bands(self, spectra: tf.Tensor) -> tf.Tensor:
         return transform(spectra, filters.librosa_mel_bank(self.options))
+
+
+def _raised_to(level_db: float, waveforms: tf.Tensor, lengths: Lengths) -> tf.Tensor:
+    """Amplifies each waveform whose root mean square is below this level of full scale."""
+    power = tf.maximum(time_mean(tf.square(waveforms), lengths), 10 ** (_SILENCE_DB / 10))
+    return waveforms * tf.maximum(10 ** (level_db / 20) * tf.math.rsqrt(power), 1.0)

@@ -6,15 +6,15 @@ import keras
 import tensorflow as tf
 
 from tfspk.models.layers import context
-from tfspk.models.layers.masking import Lengths, fill_padding
+from tfspk.models.layers.masking import Lengths, fill_padding, mirror_edges
 
 
 class Conv1D(keras.layers.Layer):
     """`[batch, frames, channels]` to `[batch, frames', filters]`.
 
     "same" padding puts equal zeros at both ends whatever the stride, as PyTorch does, and treats
-    a batch's padding as zeros too. A layer named in `Context.ranks` holds its kernel as the
-    product of `kernel_in` and `kernel_out`.
+    a batch's padding as zeros too. "reflect" mirrors each row at its own ends instead. A layer
+    named in `Context.ranks` holds its kernel as the product of `kernel_in` and `kernel_out`.
     """
 
     def __init__(
@@ -24,7 +24,7 @@ class Conv1D(keras.layers.Layer):
         *,
         dilation: int = 1,
         stride: int = 1,
-        padding: Literal["same", "valid"] = "same",
+        padding: Literal["same", "reflect", "valid"] = "same",
         use_bias: bool = True,
         **kwargs: Any,
     ) -> None:
@@ -32,7 +32,8 @@ class Conv1D(keras.layers.Layer):
         self.filters, self.kernel_size, self.use_bias = filters, kernel_size, use_bias
         self.dilation, self.stride = dilation, stride
         self.reach = (kernel_size - 1) * dilation
-        self.pad = self.reach if padding == "same" else 0
+        self.pad = 0 if padding == "valid" else self.reach
+        self.reflects = padding == "reflect"
 
     def build(self, inputs_shape: tuple[int | None, ...]) -> None:
         taps = (self.kernel_size, inputs_shape[-1])
@@ -51,9 +52,11 @@ class Conv1D(keras.layers.Layer):
         return (lengths + self.pad - self.reach - 1) // self.stride + 1
 
     def call(self, inputs: tf.Tensor, lengths: Lengths = None) -> tf.Tensor:
-        if self.pad:
-            edges = [[0, 0], [self.pad // 2, self.pad - self.pad // 2], [0, 0]]
-            inputs = tf.pad(fill_padding(inputs, lengths), edges)
+        before, after = self.pad // 2, self.pad - self.pad // 2
+        if self.pad and self.reflects:
+            inputs = mirror_edges(inputs, lengths, before, after, repeat_edge=False)
+        elif self.pad:
+            inputs = tf.pad(fill_padding(inputs, lengths), [[0, 0], [before, after], [0, 0]])
         kernel = tf.convert_to_tensor(self.kernel)
         if self.kernel_size == self.stride == 1:
             outputs = project(inputs, kernel[0])

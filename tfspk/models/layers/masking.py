@@ -45,3 +45,16 @@ def time_softmax(scores: tf.Tensor, lengths: Lengths) -> tf.Tensor:
     peak = tf.stop_gradient(tf.reduce_max(scores, axis=1, keepdims=True))
     weights = tf.exp(scores - peak)
     return weights / tf.reduce_sum(weights, axis=1, keepdims=True)
+
+
+def mirror_edges(
+    values: tf.Tensor, lengths: Lengths, before: int, after: int, repeat_edge: bool
+) -> tf.Tensor:
+    """Extends each row by reflection at its own ends, as many times over as it takes."""
+    ends = lengths_or_full(values, lengths)[:, tf.newaxis]
+    period = tf.maximum(2 * ends if repeat_edge else 2 * ends - 2, 1)
+    places = tf.range(-before, tf.shape(values)[1] + after)
+    # Reflected first, because tf2onnx takes the remainder of a negative number wrongly.
+    places = tf.maximum(places, -places - int(repeat_edge)) % period
+    places = tf.where(places < ends, places, period - places - int(repeat_edge))
+    return tf.gather(values, places, batch_dims=1)

@@ -4,10 +4,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfspk.config.poolings import VARIANCE_FLOOR
 from tfspk.models.layers import Layer
 from tfspk.models.layers.masking import Lengths
-
-VARIANCE_FLOOR = 1e-7  # Keeps the root's gradient finite on constant frames.
 
 
 class Pooling(Layer):
@@ -31,13 +30,15 @@ class Pooling(Layer):
         raise NotImplementedError
 
 
-def deviation(variance: tf.Tensor) -> tf.Tensor:
-    return tf.sqrt(tf.maximum(variance, VARIANCE_FLOOR))
+def deviation(variance: tf.Tensor, floor: float = VARIANCE_FLOOR) -> tf.Tensor:
+    return tf.sqrt(tf.maximum(variance, floor))
 
 
-def weighted_statistics(frames: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def weighted_statistics(
+    frames: tf.Tensor, weights: tf.Tensor, floor: float = VARIANCE_FLOOR
+) -> tuple[tf.Tensor, tf.Tensor]:
     """The mean and standard deviation over axis 1, along which `weights` sum to 1."""
     mean = tf.reduce_sum(weights * frames, axis=1, keepdims=True)
     # The variance's gradient through the mean is zero, so it need not be computed.
     variance = tf.reduce_sum(weights * tf.square(frames - tf.stop_gradient(mean)), axis=1)
-    return mean[:, 0], deviation(variance)
+    return mean[:, 0], deviation(variance, floor)

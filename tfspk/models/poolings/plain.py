@@ -4,7 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfspk.models.layers.masking import Lengths, time_mean
+from tfspk.config.poolings import VARIANCE_FLOOR
+from tfspk.models.layers.masking import Lengths, lengths_or_full, time_mean
 from tfspk.models.poolings.base import Pooling, deviation
 
 
@@ -23,16 +24,21 @@ class LastFrame(Pooling):
 
 
 class Statistics(Pooling):
-    """Each channel's mean, then each channel's (biased) standard deviation."""
+    """Each channel's mean, then each channel's standard deviation."""
 
     def call(
         self, frames: tf.Tensor, lengths: Lengths = None, taps: Any = None, training: bool = False
     ) -> tf.Tensor:
-        return statistics(frames, lengths)
+        return statistics(frames, lengths, unbiased=self.options.unbiased)
 
 
-def statistics(frames: tf.Tensor, lengths: Lengths) -> tf.Tensor:
+def statistics(
+    frames: tf.Tensor, lengths: Lengths, floor: float = VARIANCE_FLOOR, unbiased: bool = False
+) -> tf.Tensor:
     """`[batch, frames, channels]` to `[batch, 2 * channels]`."""
     mean = time_mean(frames, lengths)
     variance = time_mean(tf.square(frames - tf.stop_gradient(mean)), lengths)
-    return tf.concat([mean, deviation(variance)], axis=-1)[:, 0]
+    if unbiased:
+        counts = tf.reshape(tf.cast(lengths_or_full(frames, lengths), tf.float32), [-1, 1, 1])
+        variance *= counts / tf.maximum(counts - 1, 1)
+    return tf.concat([mean, deviation(variance, floor)], axis=-1)[:, 0]

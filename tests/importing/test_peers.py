@@ -1,0 +1,90 @@
+"""Imports against the peers' own classes. `make test-peers` prepares and runs these."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+import tfspk
+from tests.tiny import cosine
+from tfspk.cli import evaluate, export, import_
+from tfspk.experiment.source import StoredModel
+from tfspk.importing.checkpoint import read_checkpoint
+from tfspk.importing.locating import find_checkpoint
+from tfspk.importing.recognising import convert
+from tfspk.importing.storing import as_task
+from tfspk.inference.networks import KerasNetwork
+from tfspk.pipeline.crops import pad_together
+
+PEERS = Path(os.environ.get("TFSPK_TEST_PEERS", "")).absolute()
+PYTHON, REFERENCES = str(PEERS / "bin" / "python"), PEERS / "references"
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not os.environ.get("TFSPK_TEST_PEERS"), reason="run `make test-peers`"),
+]
+
+
+def run_import(source, output):
+    return import_.main([str(source), "--output", str(output), "--python", PYTHON])
+
+
+@pytest.mark.parametrize(
+    "name", ["speechbrain", "speechbrain-other", "wespeaker", "pyannote", "resemblyzer"]
+)
+def test_embeddings_equal_the_peers_from_the_waveform(name):
+    model = convert(read_checkpoint(find_checkpoint(str(REFERENCES / name)), PYTHON))
+    untrimmed = replace(model.params, features=replace(model.params.features, vad=None))
+    clips = [soundfile.read(each, dtype="float32")[0] for each in sorted(REFERENCES.glob("*.wav"))]
+    network = KerasNetwork.of(as_task(replace(model, params=untrimmed)))
+    found = network(*pad_together(clips))["embedding"]
+    expected = np.load(REFERENCES / name / "expected.npy")
+
+    lowest = min(cosine(*pair) for pair in zip(found, expected, strict=True))
+    difference = np.abs(found - expected).max() / np.abs(expected).max()
+    print(f"{name}: lowest cosine {lowest:.7f}, largest relative difference {difference:.1e}")
+    assert cosine(expected[0], expected[1]) < 0.95  # Or any network would pass.
+    assert lowest > 0.9999
+    # Resemblyzer fills the last window with zero samples, and tfspk with zero frames.
+    assert difference < (1e-2 if name == "resemblyzer" else 1e-3)
+
+
+@pytest.fixture(scope="module")
+def resemblyzer(tmp_path_factory):
+    output = tmp_path_factory.mktemp("imported") / "resemblyzer"
+    assert run_import(REFERENCES / "resemblyzer", output) == 0
+    return output
+
+
+def test_resemblyzer_keeps_its_error_rate(resemblyzer, real_data, capsys):
+    data, trials = real_data / "speech" / "dev", real_data / "speech" / "dev-trials.txt"
+    assert evaluate.main([str(resemblyzer), str(data), "--trials", str(trials), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["eer"] == pytest.approx(0.070, abs=0.005)
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "tflite"])
+def test_resemblyzer_exports(resemblyzer, suffix, tmp_path):
+    path, clip = tmp_path / f"model.{suffix}", REFERENCES / "clip4.wav"
+    assert export.main([str(resemblyzer), "--output", str(path)]) == 0
+    assert StoredModel.open(path).card == StoredModel.open(resemblyzer).card
+    assert cosine(tfspk.load(path).embed(clip), tfspk.load(resemblyzer).embed(clip)) > 0.9999
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("code.pt", "could run code"),
+        ("whole-module.pt", "holds torch.nn.modules.linear.Linear and not only weights"),
+        ("one-tensor.pt", "holds no named tensors"),
+        ("other-network.pt", "holds weight, bias: not a network"),
+        ("cut-short.pt", "download it again"),
+    ],
+)
+def test_other_files_are_refused_and_never_run(name, message, tmp_path, capsys):
+    assert run_import(REFERENCES / "unusable" / name, tmp_path / "model") == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "model").exists()
+    assert not (REFERENCES / "unusable" / "ran").exists()

@@ -1,0 +1,1 @@
+"""Published PyTorch models as tfspk models. Only `storing` imports TensorFlow."""

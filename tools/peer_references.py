@@ -1,0 +1,221 @@
+"""Write checkpoints and embeddings with the peers' own classes, for tests/importing to compare.
+
+It runs in the environment that `make test-peers` sets up, which has PyTorch and not tfspk.
+"""
+
+import argparse
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import soundfile
+import torch
+
+os.environ["PYANNOTE_METRICS_ENABLED"] = "false"  # Or it reports each model to its makers.
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+RATE = 16000
+SAMPLES = (8_037, 25_600, 31_519, 31_520, 70_001)  # Resemblyzer's second window starts at 31,520.
+GAINS = (1.0, 0.02, 0.3, 0.003, 1.0)
+
+# In the layout of SpeechBrain's published models.
+HYPERPARAMS = """\
+compute_features: !new:speechbrain.lobes.features.Fbank
+    n_mels: !ref <n_mels>
+    {features}
+mean_var_norm: !new:speechbrain.processing.features.InputNormalization
+    norm_type: sentence
+    std_norm: False
+embedding_model: !new:speechbrain.lobes.models.ECAPA_TDNN.ECAPA_TDNN
+    input_size: !ref <n_mels>
+    {network}
+classifier: !new:speechbrain.lobes.models.ECAPA_TDNN.Classifier
+    input_size: 192
+pretrainer: !new:speechbrain.utils.parameter_transfer.Pretrainer
+modules:
+    compute_features: !ref <compute_features>
+    mean_var_norm: !ref <mean_var_norm>
+    embedding_model: !ref <embedding_model>
+    classifier: !ref <classifier>
+"""
+ECAPAS: dict[str, tuple[int, dict[str, Any], dict[str, Any]]] = {
+    "speechbrain": (80, {}, {"channels": [1024] * 4 + [3072], "lin_neurons": 192}),
+    "speechbrain-other": (
+        24,
+        {"n_fft": 512, "win_length": 20, "hop_length": 8, "f_min": 60, "f_max": 7000},
+        {
+            "channels": [32, 32, 32, 48],
+            "kernel_sizes": [5, 3, 3, 1],
+            "dilations": [1, 3, 2, 1],
+            "res2net_scale": 4,
+            "se_channels": 8,
+            "attention_channels": 12,
+            "global_context": False,
+            "lin_neurons": 20,
+        },
+    ),
+}
+WESPEAKER_CONFIG = """\
+model: ResNet34
+model_args: {feat_dim: 80, embed_dim: 256, pooling_func: TSTP, two_emb_layer: false}
+dataset_args:
+  resample_rate: 16000
+  fbank_args: {num_mel_bins: 80, frame_shift: 10, frame_length: 25, dither: 1.0}
+"""
+
+Embed = Callable[[torch.Tensor], torch.Tensor]
+
+
+def do_without_native_torchaudio() -> None:
+    """That library does not load beside a CPU build of PyTorch. The features are plain Python."""
+    extension = mock.Mock(_IS_TORCHAUDIO_EXT_AVAILABLE=False, fail_if_no_align=lambda f: f)
+    sys.modules["torchaudio._extension"] = extension
+
+
+def probe(number: int) -> np.ndarray:
+    """A gliding, pulsing tone with harmonics over noise. The last has a digital silence."""
+    random, time = np.random.default_rng(number), np.arange(SAMPLES[number]) / RATE
+    phase = 2 * np.pi * np.cumsum(random.uniform(90, 250) * (1 + 0.2 * np.sin(5 * time))) / RATE
+    tone = sum(random.uniform(0, 1) ** 3 * np.sin(k * phase) / k**0.5 for k in range(1, 25))
+    sound = 0.1 * tone * (1.1 + np.sin(17 * time)) + random.normal(0, 0.002, len(time))
+    sound[40_000:44_000] = 0
+    return (GAINS[number] * sound).astype(np.float32)
+
+
+def randomise(model: torch.nn.Module, embed: Embed) -> None:
+    """Random gains and offsets, and statistics scattered around those that the layers see.
+
+    Statistics far from the true ones would give every clip nearly the same embedding.
+    """
+    norms = [each for each in model.modules() if hasattr(each, "running_var")]
+    for norm in norms:
+        norm.weight.uniform_(0.5, 1.5)
+        norm.bias.normal_(0, 0.2)
+        norm.momentum = 1.0
+    model.train()
+    embed(torch.from_numpy(np.stack([probe(i)[:8000] for i in range(len(SAMPLES))])))
+    model.eval()
+    for norm in norms:
+        norm.running_var.mul_(torch.empty_like(norm.running_var).uniform_(0.8, 1.5))
+        norm.running_mean.add_(0.1 * norm.running_var.sqrt() * torch.randn_like(norm.running_var))
+
+
+def write_embeddings(folder: Path, embed: Embed) -> None:
+    clips = [torch.from_numpy(probe(number))[None] for number in range(len(SAMPLES))]
+    np.save(folder / "expected.npy", np.stack([embed(clip).reshape(-1) for clip in clips]))
+
+
+def write_speechbrain(folder: Path) -> None:
+    from speechbrain.inference.classifiers import EncoderClassifier
+
+    bands, *arguments = ECAPAS[folder.name]
+    features, network = ("\n    ".join(f"{k}: {v}" for k, v in each.items()) for each in arguments)
+    folder.mkdir()
+    text = f"n_mels: {bands}\n" + HYPERPARAMS.format(features=features, network=network)
+    (folder / "hyperparams.yaml").write_text(text)
+    peer = EncoderClassifier.from_hparams(str(folder))
+    randomise(peer.mods.embedding_model, peer.encode_batch)
+    torch.save(peer.mods.embedding_model.state_dict(), folder / "embedding_model.ckpt")
+    write_embeddings(folder, peer.encode_batch)
+
+
+def write_wespeaker(folder: Path, pyannote_folder: Path) -> None:
+    """pyannote.audio's class holds WeSpeaker's network under WeSpeaker's names."""
+    from pyannote.audio.core.task import Problem, Resolution, Specifications
+    from pyannote.audio.models.embedding.wespeaker import WeSpeakerResNet34
+
+    peer = WeSpeakerResNet34()
+    peer.specifications = Specifications(Problem.REPRESENTATION, Resolution.CHUNK, duration=5.0)
+    randomise(peer, lambda batch: peer(batch[:, None]))
+    folder.mkdir()
+    write_embeddings(folder, lambda batch: peer(batch[:, None]))
+    shutil.copytree(folder, pyannote_folder)
+
+    classifier = {"projection.weight": torch.randn(10, 256)}
+    torch.save(peer.resnet.state_dict() | classifier, folder / "avg_model.pt")
+    (folder / "config.yaml").write_text(WESPEAKER_CONFIG)
+    checkpoint = {"state_dict": peer.state_dict(), "hyper_parameters": dict(peer.hparams)}
+    peer.on_save_checkpoint(checkpoint)
+    checkpoint["pyannote.audio"]["versions"]["torch"] = torch.__version__  # As version 3 did.
+    torch.save(checkpoint, pyannote_folder / "pytorch_model.bin")
+
+
+def write_resemblyzer(folder: Path) -> None:
+    """Its published weights. Silence is not trimmed, since tfspk does that another way."""
+    import resemblyzer
+
+    peer = resemblyzer.VoiceEncoder("cpu", verbose=False)
+    folder.mkdir()
+    shutil.copy(Path(resemblyzer.__file__).with_name("pretrained.pt"), folder)
+
+    def embed(clip: torch.Tensor) -> torch.Tensor:
+        louder = resemblyzer.normalize_volume(clip[0].numpy(), -30, increase_only=True)
+        return torch.from_numpy(peer.embed_utterance(louder))
+
+    write_embeddings(folder, embed)
+
+
+class _MakesAFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return os.mkdir, (str(self.path),)
+
+
+def write_unusable(folder: Path) -> None:
+    folder.mkdir()
+    torch.save(torch.nn.Linear(2, 2), folder / "whole-module.pt")
+    torch.save({"weight": _MakesAFolder(folder.resolve() / "ran")}, folder / "code.pt")
+    torch.save(torch.zeros(3), folder / "one-tensor.pt")
+    torch.save(torch.nn.Linear(2, 2).state_dict(), folder / "other-network.pt")
+    (folder / "cut-short.pt").write_bytes((folder / "other-network.pt").read_bytes()[:-200])
+
+
+def write_references(folder: Path) -> None:
+    torch.manual_seed(0)
+    folder.mkdir(parents=True)
+    for number in range(len(SAMPLES)):
+        soundfile.write(folder / f"clip{number}.wav", probe(number), RATE, "FLOAT")
+    for name in ECAPAS:
+        write_speechbrain(folder / name)
+    write_wespeaker(folder / "wespeaker", folder / "pyannote")
+    write_resemblyzer(folder / "resemblyzer")
+    write_unusable(folder / "unusable")
+
+
+def embed_with_resemblyzer(audio: Path, output: Path) -> None:
+    from resemblyzer import VoiceEncoder, preprocess_wav
+
+    peer = VoiceEncoder("cpu", verbose=False)
+    files = sorted(each for each in audio.rglob("*") if each.suffix in (".wav", ".flac", ".ogg"))
+    vectors = [peer.embed_utterance(preprocess_wav(each)) for each in files]
+    ids = [each.relative_to(audio).as_posix() for each in files]
+    np.savez(output, ids=ids, embeddings=vectors)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", type=Path, help="a new folder; with --resemblyzer, an .npz file")
+    parser.add_argument(
+        "--resemblyzer",
+        type=Path,
+        metavar="AUDIO",
+        help="instead, embed a folder of audio with Resemblyzer itself, for tfspk-score",
+    )
+    flags = parser.parse_args()
+    torch.set_grad_enabled(False)
+    if flags.resemblyzer:
+        embed_with_resemblyzer(flags.resemblyzer, flags.output)
+    else:
+        do_without_native_torchaudio()
+        write_references(flags.output)
+
+
+if __name__ == "__main__":
+    main()
