@@ -31,12 +31,14 @@ def train(
     overrides: Mapping[str, Any] | Sequence[str] = (),
     case: str | None = None,
     replicas: int | None = None,
+    gpus: Sequence[int] | None = None,
     restart: bool = False,
     init_from: _Path | None = None,
     checkpoint: str | int | None = None,
     weights: Sequence[float] | None = None,
     same_names: Literal["merge", "separate"] | None = None,
     allow_commands: bool = False,
+    data_service: str | None = None,
 ) -> TrainedRun:
     """Trains or resumes a run, as `tfspk-train` does with the flags of the same names.
 
@@ -47,6 +49,7 @@ def train(
     """
     from tfspk.base.terminal import show_logs
     from tfspk.training.data import open_data
+    from tfspk.training.distributed.cluster import Cluster, Devices
     from tfspk.training.request import make_request
     from tfspk.training.sources import DataSources
     from tfspk.training.start import open_start
@@ -58,10 +61,13 @@ def train(
     corpora = [
         fspath(each) for each in ([data] if isinstance(data, str | PathLike) else data or ())
     ]
-    sources = DataSources(corpora, text(valid), text(trials), weights, same_names, allow_commands)
+    sources = DataSources(
+        corpora, text(valid), text(trials), weights, same_names, allow_commands, data_service
+    )
     start = None if init_from is None else open_start(fspath(init_from), checkpoint)
     recipe = params if isinstance(params, Mapping) else fspath(params)
-    request = make_request(recipe, overrides, sources, text(run), start, replicas, restart, case)
+    devices = Devices(replicas, gpus, Cluster.from_environment())
+    request = make_request(recipe, overrides, sources, text(run), start, devices, restart, case)
     opened = open_data(request.params, sources)
 
     from tfspk.training import trainer

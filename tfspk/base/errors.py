@@ -10,6 +10,8 @@ class UserError(Exception):
     Commands print the message and exit with status 2, without a traceback.
     """
 
+    status = 2
+
 
 def did_you_mean(found: str, valid: Iterable[str], prefix: str = "") -> str:
     """The nearest valid name as a sentence, or all of them when none is near."""

@@ -9,9 +9,12 @@ from collections.abc import Callable, Sequence
 from absl.flags import argparse_flags
 
 from tfspk.base.errors import UserError
+from tfspk.base.leaving import leave
+from tfspk.base.remote import url_of
 from tfspk.base.terminal import show_logs
+from tfspk.cli.process import start_tensorflow
 
-USER_ERROR = 2
+USER_ERROR = UserError.status
 
 
 def command(
@@ -36,7 +39,13 @@ def command(
         )
         flags = parser.parse_args(argv)
         show_logs(flags.verbose)
+        status = status_of(flags)
+        return leave(status) if argv is None else status
+
+    def status_of(flags: Namespace) -> int:
         try:
+            if any(map(url_of, _texts_in(flags))):
+                start_tensorflow(flags.verbose)  # Reading from a store would start it noisily.
             return run(flags) or 0
         except BrokenPipeError:  # Piped into `head`: leave Python nothing to flush at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -44,13 +53,18 @@ def command(
         except (UserError, OSError) as error:
             if flags.verbose:
                 raise
-            print(f"{parser.prog}: {error}", file=sys.stderr)
-            return USER_ERROR
+            print(f"tfspk-{name}: {error}", file=sys.stderr)
+            return getattr(error, "status", USER_ERROR)
         except KeyboardInterrupt as stop:
-            print(f"{parser.prog}: interrupted.", file=sys.stderr)
+            print(f"tfspk-{name}: interrupted.", file=sys.stderr)
             return 128 + getattr(stop, "number", signal.SIGINT)  # As a shell reports a signal.
 
     return main
+
+
+def _texts_in(flags: Namespace) -> list[str | os.PathLike[str]]:
+    values = [each if isinstance(each, list) else [each] for each in vars(flags).values()]
+    return [each for some in values for each in some if isinstance(each, str | os.PathLike)]
 
 
 def add_set_flag(parser: ArgumentParser) -> None:

@@ -15,6 +15,7 @@ from tfspk.cli.command import add_json_flag, command
 from tfspk.cli.process import start_tensorflow
 from tfspk.cli.train import add_training_flags, sources_from, start_from
 from tfspk.config import recipe_name
+from tfspk.training.distributed.cluster import Devices
 from tfspk.training.request import starting_params
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,7 @@ def run(flags: Namespace) -> None:
     if not (2 <= flags.stages <= 300 and flags.steps >= 1):
         raise UserError("--stages must be from 2 to 300, and --steps 1 or more.")
     start, sources = start_from(flags), sources_from(flags)
+    devices = Devices(flags.replicas, flags.gpus)
     params = starting_params(flags.params, flags.set, not sources.data, start, flags.case)
 
     from tfspk.training.data import open_data
@@ -54,8 +56,9 @@ def run(flags: Namespace) -> None:
 
     from tfspk.analysis.rate_finder import sweep
     from tfspk.training.assembly import assemble
+    from tfspk.training.distributed.strategy import make_strategy
 
-    step = assemble(data, start, flags.replicas).step
+    step = assemble(data, start, make_strategy(devices)).step
     step.start_at(0)
     rates = [flags.start * flags.factor**stage for stage in range(flags.stages)]
     found = sweep(step, rates, flags.steps, params.train.norm_momentum)

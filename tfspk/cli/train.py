@@ -9,7 +9,7 @@ examples:
 import json
 import logging
 import shlex
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from tfspk.base.errors import UserError
 from tfspk.cli.command import (
@@ -22,6 +22,7 @@ from tfspk.cli.command import (
 )
 from tfspk.cli.process import start_tensorflow
 from tfspk.config import load_params, to_dict
+from tfspk.training.distributed.cluster import Cluster, Devices
 from tfspk.training.request import make_request
 from tfspk.training.sources import DataSources
 from tfspk.training.start import Start, open_start
@@ -55,11 +56,30 @@ def add_training_flags(parser: ArgumentParser) -> None:
         metavar="N",
         help="GPUs to use, or logical CPUs if there is none (default: every GPU)",
     )
+    parser.add_argument("--gpus", type=_numbers, metavar="0,1", help="which GPUs to use")
+    parser.add_argument(
+        "--data-service",
+        metavar="HOST:PORT",
+        help="take batches from this tfspk-data-service dispatcher; --data is a prepared folder",
+    )
+
+
+def _numbers(text: str) -> list[int]:
+    try:
+        return [int(each) for each in text.split(",")]
+    except ValueError:
+        raise ArgumentTypeError(f"'{text}' is not a list of numbers, such as 0,1") from None
 
 
 def sources_from(flags: Namespace) -> DataSources:
     return DataSources(
-        flags.data, flags.valid, flags.trials, flags.weights, flags.same_names, flags.allow_commands
+        flags.data,
+        flags.valid,
+        flags.trials,
+        flags.weights,
+        flags.same_names,
+        flags.allow_commands,
+        flags.data_service,
     )
 
 
@@ -88,15 +108,9 @@ def run(flags: Namespace) -> None:
         print(json.dumps(to_dict(params), indent=2))
         return
     sources = sources_from(flags)
+    devices = Devices(flags.replicas, flags.gpus, Cluster.from_environment())
     request = make_request(
-        flags.params,
-        flags.set,
-        sources,
-        flags.run,
-        start,
-        flags.replicas,
-        flags.restart,
-        flags.case,
+        flags.params, flags.set, sources, flags.run, start, devices, flags.restart, flags.case
     )
 
     from tfspk.training.data import open_data
@@ -107,7 +121,7 @@ def run(flags: Namespace) -> None:
     from tfspk.training.trainer import train
 
     finished = train(request, data)
-    log.info("Next: tfspk-export %s", shlex.quote(str(finished.path)))
+    log.info("Next: tfspk-export %s", shlex.quote(finished.location))
 
 
 main = command("train", __doc__, add_flags, run)

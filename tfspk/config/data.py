@@ -19,6 +19,8 @@ class Data:
     short_utterances: Literal["repeat", "pad"] = "repeat"
     sampling: Literal["speakers", "utterances", "duration"] = "utterances"
     segments_per_speaker: Count = 1
+    stream: bool = False
+    shuffle_buffer: Count = 2048
 
     def __post_init__(self) -> None:
         require(

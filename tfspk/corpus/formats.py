@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from tfspk.base.errors import UserError, did_you_mean
+from tfspk.base.remote import url_of
 from tfspk.corpus import folder, prepared
 from tfspk.corpus.combine import SameNames, combine
 from tfspk.corpus.kaldi import directory
@@ -89,7 +90,9 @@ def companion_validation(source: str | Path) -> Path | None:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _open_one(path: Path, options: Options) -> Corpus:
+def _open_one(path: Path | str, options: Options) -> Corpus:
+    if isinstance(path, str):
+        return prepared.read_remote(path, options.sample_rate)
     try:
         read = next((read for recognises, read in _FORMATS if recognises(path)), None)
     except OSError as error:
@@ -102,14 +105,15 @@ def _open_one(path: Path, options: Options) -> Corpus:
     return corpus
 
 
-def _checked_paths(sources: Sequence[str | Path]) -> list[Path]:
+def _checked_paths(sources: Sequence[str | Path]) -> list[Path | str]:
+    """Local paths, and URLs as text."""
     if not sources or "" in sources:
         raise UserError(
             "No data was given. Name a folder of audio, a Kaldi directory or a manifest."
         )
-    paths = [Path(source).expanduser() for source in sources]
+    paths = [url_of(source) or Path(source).expanduser() for source in sources]
     seen = set()
-    for path in paths:
+    for path in (each for each in paths if isinstance(each, Path)):
         try:
             path.stat()
         except FileNotFoundError as error:

@@ -5,7 +5,7 @@ import logging
 import os
 import tokenize
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.base.files import read_versioned, write_text, write_versioned
+from tfspk.base.remote import Mirror, read_range
 from tfspk.corpus.audio.resampling import resample_part, resampled_length
 from tfspk.corpus.table import NO_SESSION, Audio, Corpus, Features, Origin
 
@@ -36,6 +37,8 @@ INDEX_COLUMNS = np.dtype(
     ]
 )
 
+Shard = Path | str  # A local file, or a URL.
+
 _REMEDY = "Copy the folder again, or run tfspk-prepare into a new one."
 _RATES = range(1000, 1_000_001)
 _WIDTHS = range(1, 1_000_001)
@@ -53,28 +56,57 @@ def read_prepared(path: Path, sample_rate: int) -> Corpus:
             f"{unfinished} is not finished: tfspk-prepare was stopped, or is still running. "
             "To finish it, run the command again."
         )
-    content, shards = _read_description(path / DESCRIPTION)
+    return _read(path, str(path), _local_shard, sample_rate)
+
+
+def read_remote(url: str, sample_rate: int) -> Corpus:
+    """As `read_prepared`, from an object store. Only the index is downloaded."""
+    mirror = Mirror(url)
+    sizes = mirror.pull(lambda name: name in (DESCRIPTION, NAMES, INDEX))
+    if DESCRIPTION not in sizes:
+        found = f"it has no {DESCRIPTION}" if sizes else "there is nothing there"
+        raise UserError(
+            f"{url} is not a prepared folder: {found}. Data in an object store must be "
+            f"TFRecords from tfspk-prepare, as in: tfspk-prepare DATA {url}"
+        )
+    try:
+        return _read(
+            mirror.path, url, lambda _, name: (f"{url}/{name}", sizes.get(name)), sample_rate
+        )
+    except UserError as error:
+        raise UserError(str(error).replace(str(mirror.path), url)) from error
+
+
+def _local_shard(folder: Path, name: str) -> tuple[Shard, int | None]:
+    path = folder / name
+    return path, path.stat().st_size if path.is_file() else None
+
+
+def _read(
+    path: Path, name: str, find: Callable[[Path, str], tuple[Shard, int | None]], sample_rate: int
+) -> Corpus:
+    """`find` gives a shard's place and its size there, or None if it is missing."""
+    content, sizes = _read_description(path / DESCRIPTION)
     speakers, ids = _read_names(path / NAMES)
     index = _read_index(path / INDEX, len(ids))
-    for shard, size in shards.items():
-        _check_shard(shard, size)
-    _check_index(path / INDEX, index, ids, len(speakers), list(shards.values()), content)
+    shards = [_checked_shard(*find(path, each), size) for each, size in sizes.items()]
+    _check_index(path / INDEX, index, ids, len(speakers), list(sizes.values()), content)
 
-    stored = ShardReader(list(shards), index, content)
+    stored = ShardReader(shards, index, content)
     reader: ShardReader | _ResamplingReader = stored
     lengths = index["length"].copy()
     if isinstance(content, Audio) and content.sample_rate != sample_rate:
         if content.sample_rate < sample_rate:
             log.warning(
                 "%s is stored at %d Hz and is upsampled to %d Hz: it holds nothing above %d Hz.",
-                *(path, content.sample_rate, sample_rate, content.sample_rate // 2),
+                *(name, content.sample_rate, sample_rate, content.sample_rate // 2),
             )
         reader = _ResamplingReader(stored, index["length"], content.sample_rate, sample_rate)
         rates = content.sample_rate, sample_rate
         lengths = np.array([max(resampled_length(n, *rates), 1) for n in lengths.tolist()])
         content = Audio(sample_rate)
     return Corpus(
-        name=str(path),
+        name=name,
         content=content,
         label_names=tuple(speakers),
         ids=np.array(ids, dtype=object),
@@ -122,9 +154,9 @@ class ShardReader:
     """Reads part of a payload with one `pread`. `index` has `shard` and `offset` columns."""
 
     def __init__(
-        self, shards: Sequence[Path], index: NDArray[np.void], content: Audio | Features
+        self, shards: Sequence[Shard], index: NDArray[np.void], content: Audio | Features
     ) -> None:
-        self._shards = [shard.absolute() for shard in shards]
+        self._shards = [each.absolute() if isinstance(each, Path) else each for each in shards]
         self._shard_of, self._offsets = index["shard"], index["offset"]
         self._content = content
 
@@ -132,12 +164,7 @@ class ShardReader:
         shard, step = self._shards[self._shard_of[item]], bytes_per_step(self._content)
         offset = int(self._offsets[item]) + start * step
         try:
-            # Opened for each read: a large corpus has more shards than a process has descriptors.
-            descriptor = os.open(shard, os.O_RDONLY)
-            try:
-                raw = os.pread(descriptor, count * step, offset)
-            finally:
-                os.close(descriptor)
+            raw = _read_bytes(shard, offset, count * step)
         except OSError as error:
             raise UserError(f"Cannot read {shard}: {error.strerror}. {_REMEDY}") from error
         if len(raw) != count * step:
@@ -151,6 +178,20 @@ class ShardReader:
     def origin(self, item: int) -> Origin:
         rate = self._content.sample_rate if isinstance(self._content, Audio) else None
         return Origin(str(self._shards[self._shard_of[item]]), rate)
+
+    def shards_of(self, items: NDArray[np.int64]) -> list[str]:
+        return [str(self._shards[number]) for number in np.unique(self._shard_of[items])]
+
+
+def _read_bytes(shard: Shard, offset: int, size: int) -> bytes:
+    if isinstance(shard, str):
+        return read_range(shard, offset, size)
+    # Opened for each read: a large corpus has more shards than a process has descriptors.
+    descriptor = os.open(shard, os.O_RDONLY)
+    try:
+        return os.pread(descriptor, size, offset)
+    finally:
+        os.close(descriptor)
 
 
 @dataclass(frozen=True)
@@ -180,7 +221,7 @@ def _damaged(path: Path, problem: str) -> UserError:
     return UserError(f"{path} is damaged: {problem}. {_REMEDY}")
 
 
-def _read_description(path: Path) -> tuple[Audio | Features, dict[Path, int]]:
+def _read_description(path: Path) -> tuple[Audio | Features, dict[str, int]]:
     description = read_versioned(path, FORMAT_VERSION)
     sizes = description.get("shard_bytes")
     if not isinstance(sizes, dict) or not all(type(size) is int for size in sizes.values()):
@@ -188,8 +229,7 @@ def _read_description(path: Path) -> tuple[Audio | Features, dict[Path, int]]:
     for name in sizes:
         if Path(name).is_absolute() or ".." in Path(name).parts or not name.isprintable():
             raise _damaged(path, f"the shard {name!r} is not inside the folder")
-    shards = {path.parent / name: size for name, size in sizes.items()}
-    return _content(path, description), shards
+    return _content(path, description), sizes
 
 
 def _content(path: Path, description: Mapping[str, Any]) -> Audio | Features:
@@ -241,14 +281,15 @@ def _read_index(path: Path, rows: int) -> NDArray[np.void]:
     return index
 
 
-def _check_shard(path: Path, expected: int) -> None:
-    if not path.is_file():
+def _checked_shard(path: Shard, size: int | None, expected: int) -> Shard:
+    if size is None:
         raise UserError(f"The shard {path} is missing. {_REMEDY}")
-    if (size := path.stat().st_size) != expected:
+    if size != expected:
         problem = "is truncated" if size < expected else "has grown"
         raise UserError(
             f"The shard {path} {problem}: it has {size:,} bytes, not {expected:,}. {_REMEDY}"
         )
+    return path
 
 
 def _check_index(

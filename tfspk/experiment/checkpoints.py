@@ -54,11 +54,7 @@ class Checkpoints:
             self._managers[shelf].save(checkpoint_number=step)
         except tf.errors.OpError as error:
             self._clear_leftovers()
-            cause = error.message.rpartition("; ")[2].partition(" [Op")[0].strip()
-            raise UserError(
-                f"Cannot write a checkpoint in {self._folder}: {cause}. The earlier checkpoints "
-                "are whole. Put that right, then run the same command to resume."
-            ) from error
+            raise cannot_write("a checkpoint", self._folder, error) from error
 
     def restore_newest(self) -> dict[str, Any]:
         """Restores the newest whole checkpoint and returns its state."""
@@ -76,6 +72,14 @@ class Checkpoints:
     def _clear_leftovers(self) -> None:
         for unfinished in list(self._folder.rglob("ckpt-*_temp*")):
             shutil.rmtree(unfinished, ignore_errors=True)
+
+
+def cannot_write(what: str, folder: Path, error: tf.errors.OpError) -> UserError:
+    cause = error.message.rpartition("; ")[2].partition(" [Op")[0].splitlines()[0].strip()
+    return UserError(
+        f"Cannot write {what} in {folder}: {cause}. The earlier checkpoints are whole. "
+        "Put that right, then run the same command to resume."
+    )
 
 
 def stored(folder: Path, shelf: Shelf | None = None) -> list[tuple[int, Path]]:
@@ -105,7 +109,7 @@ def _read_weights(folder: Path, which: str) -> tuple[Arrays, str]:
     if kind == "average" and (count or "0").isdecimal():
         return _average(folder, int(count or 0))
     if which == "best":
-        steps = [step for step, _ in stored(folder, "best")][:1]
+        steps = [step for step, _ in stored(folder, "best")]  # Two, while one is being written.
     elif which == "last":
         steps = [step for step, _ in everything]
     else:

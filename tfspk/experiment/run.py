@@ -11,6 +11,7 @@ from typing import Any
 
 from tfspk.base.errors import UserError
 from tfspk.base.files import write_text
+from tfspk.base.remote import url_of
 from tfspk.base.text import numbered_lines
 from tfspk.experiment.card import INPUT, LABELS, PARAMS
 
@@ -18,8 +19,10 @@ _LOCK = ".lock"
 
 
 class RunFolder:
+    """`path` is always local. `location` is where the user keeps the run."""
+
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path, self.location = Path(path), url_of(path) or str(Path(path))
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
         self.exports = self.path / "export"
@@ -34,7 +37,7 @@ class RunFolder:
     def require_existing(self) -> None:
         if not self.exists():
             found = f"it has no {PARAMS}" if self.path.exists() else "there is no such folder"
-            raise UserError(f"{self.path} is not a run: {found}.")
+            raise UserError(f"{self.location} is not a run: {found}.")
 
     def require_usable(self) -> None:
         """Refuses to scatter a run among other files."""
@@ -44,7 +47,7 @@ class RunFolder:
             not each.name.startswith(".") and each.name not in (LABELS, INPUT)
             for each in self.path.iterdir()
         ):
-            raise UserError(f"{self.path} exists and is not a run. Give --run a new folder.")
+            raise UserError(f"{self.location} exists and is not a run. Give --run a new folder.")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -60,9 +63,14 @@ class RunFolder:
     def require_checkpoints_as_seen(self, seen: bool) -> None:
         """Once locked: another trainer may have come and gone since the folder was first read."""
         if self.has_checkpoints() != seen:
-            raise UserError(f"Another process has just changed {self.path}. Run the command again.")
+            raise UserError(
+                f"Another process has just changed {self.location}. Run the command again."
+            )
 
-    def move_aside(self) -> Path:
+    def publish(self) -> None:
+        """Makes what has been written so far durable. On a local disk it already is."""
+
+    def move_aside(self) -> str:
         """Renames the run to the first free `<name>.old-<n>`."""
         path = self.path.resolve()
         aside = next(
@@ -70,7 +78,7 @@ class RunFolder:
         )
         with self.locked():
             pass
-        return path.rename(aside)
+        return str(path.rename(aside))
 
     def write_history(self, epochs: Sequence[dict[str, Any]]) -> None:
         write_text(self.history, "".join(json.dumps(epoch) + "\n" for epoch in epochs))

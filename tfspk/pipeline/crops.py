@@ -45,25 +45,24 @@ def pad_together(crops: list[NDArray[np.float32]]) -> tuple[NDArray[np.float32],
     return padded, lengths
 
 
-def read_crops(corpus: Corpus, params: Params, plan: Plan) -> Crops:
+def read_crops(corpus: Corpus, params: Params, plan: Plan, places: NDArray[np.intp]) -> Crops:
+    """The segments at `places` in the planned batch."""
     speeds = np.array(params.augment.class_speeds)[plan.speeds]
     size = size_of(plan.frames, corpus, params)
     shortest = size_of(params.encoder.min_frames, corpus, params)
     if params.data.whole_utterances:
-        size = _bucket(max(shortest, (corpus.lengths[plan.rows] / speeds).max()))
-    least = shortest if params.data.padded else size
+        size = bucket(max(shortest, (corpus.lengths[plan.rows] / speeds).max()))
+    least, rows = shortest if params.data.padded else size, plan.rows[places]
     crops = [
-        read_crop(corpus, row, place, math.ceil(size * speed), math.ceil(least * speed))
-        for row, place, speed in zip(plan.rows, plan.places, speeds, strict=True)
+        read_crop(corpus, row, start, math.ceil(size * speed), math.ceil(least * speed))
+        for row, start, speed in zip(rows, plan.starts[places], speeds[places], strict=True)
     ]
-    labels = (
-        corpus.labels[plan.rows] if corpus.tags is None else corpus.tags[plan.rows].astype("f4")
-    )
+    labels = corpus.labels[rows] if corpus.tags is None else corpus.tags[rows].astype("f4")
     if params.classes_per_label > 1:
-        labels = labels + plan.speeds * np.int32(len(corpus.label_names))
-    return Crops(*pad_together(crops), labels, plan.speeds, np.int32(size))
+        labels = labels + plan.speeds[places] * np.int32(len(corpus.label_names))
+    return Crops(*pad_together(crops), labels, plan.speeds[places], np.int32(size))
 
 
-def _bucket(length: float) -> int:
+def bucket(length: float) -> int:
     """The next of a few lengths, a factor of root two apart: XLA compiles once for each."""
     return math.ceil(2 ** (math.ceil(2 * math.log2(length)) / 2))

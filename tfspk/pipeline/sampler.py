@@ -18,13 +18,13 @@ class Plan:
 
     Attributes:
         rows: The corpus rows to read.
-        places: Where each crop starts, from 0 up to 1, among its possible starts.
+        starts: Where each crop starts, from 0 up to 1, among its possible starts.
         speeds: Indices into `Augment.class_speeds`, the same within a speaker's group.
         frames: The length of every crop.
     """
 
     rows: NDArray[np.intp]
-    places: NDArray[np.float64]
+    starts: NDArray[np.float64]
     speeds: NDArray[np.int32]
     frames: int
 
@@ -37,12 +37,8 @@ class Sampler:
         self._groups = params.train.batch_size // self._group
         self._by_speaker = params.data.sampling == "speakers" or self._group > 1
         self._speaker_rows = corpus.rows_by_label()
-        self._weights = corpus.weights.astype(np.float64)
-        if params.data.sampling == "duration":
-            self._weights *= corpus.lengths
+        self._weights = draws_per_pass(corpus, params)
         self._speaker_weights = np.bincount(corpus.labels, self._weights)
-        if params.data.sampling == "speakers":
-            self._speaker_weights /= np.bincount(corpus.labels)
         self._pass = lru_cache(maxsize=2)(self._shuffled_pass)
 
     def plan(self, step: int) -> Plan:
@@ -68,7 +64,7 @@ class Sampler:
         """As many draws as rows, each row in proportion to its weight: once each, if all equal."""
         random = np.random.default_rng([self._seed, _PASS_STREAM, number])
         count = len(self._weights)
-        edges = np.cumsum(self._weights / self._weights.mean())
+        edges = np.cumsum(self._weights)
         rows = np.searchsorted(edges, np.arange(count) + random.uniform(0.001, 0.999))
         return random.permutation(np.minimum(rows, count - 1))
 
@@ -76,3 +72,13 @@ class Sampler:
 def _distinct(weights: NDArray, count: int, random: np.random.Generator) -> NDArray[np.intp]:
     """A weighted draw without replacement, which goes round again when there are too few."""
     return np.resize(np.argsort(random.exponential(size=len(weights)) / weights), count)
+
+
+def draws_per_pass(corpus: Corpus, params: Params) -> NDArray[np.float64]:
+    """How often each row is drawn, on average, in as many draws as there are rows."""
+    weights = corpus.weights.astype(np.float64)
+    if params.data.sampling == "duration":
+        weights *= corpus.lengths
+    elif params.data.sampling == "speakers":
+        weights /= np.bincount(corpus.labels)[corpus.labels]
+    return weights / weights.mean()

@@ -13,7 +13,6 @@ from tfspk.training.fine_tuning import freeze, load_weights, with_whole_ranks
 from tfspk.training.request import require_even_shares
 from tfspk.training.start import Start
 from tfspk.training.step import TrainStep
-from tfspk.training.strategy import make_strategy
 
 _SEGMENTS_MEASURED = 256
 
@@ -27,22 +26,27 @@ class Assembly:
     step: TrainStep
 
 
-def assemble(data: TrainingData, start: Start | None, replicas: int | None) -> Assembly:
+def assemble(data: TrainingData, start: Start | None, strategy: tf.distribute.Strategy) -> Assembly:
     """The weights are `start`'s where they fit, and otherwise fresh."""
-    strategy = make_strategy(replicas)
-    require_even_shares(data.card.params, strategy.num_replicas_in_sync)
-    weights, source = start.read_weights() if start else (None, "")
-    params = with_whole_ranks(data.card.params, weights)
-    data = replace(data, card=replace(data.card, params=params))
-    batches = TrainingBatches(data.train, params, data.card.inputs.width(params))
+    data = with_ranks_settled(data, start)
+    params = data.card.params
+    require_even_shares(params, strategy.num_replicas_in_sync)
+    batches = TrainingBatches(data.train, params, data.card.inputs.width(params), data.service)
     with strategy.scope():
         task = build_task(data.card, params.train.precision)
     if params.features.standardize:
         _measure_features(task, batches)
-    if start is not None and weights is not None:
-        load_weights(task, data.card, start.card, weights, source)
+    if start is not None:
+        load_weights(task, data.card, start.card, *start.read_weights())
     step = TrainStep(params, task, batches, strategy, freeze(task, params))
     return Assembly(data, strategy, task, batches, step)
+
+
+def with_ranks_settled(data: TrainingData, start: Start | None) -> TrainingData:
+    if all(rank >= 1 for rank in data.card.params.low_rank.values()):
+        return data
+    params = with_whole_ranks(data.card.params, start.read_weights()[0] if start else None)
+    return replace(data, card=replace(data.card, params=params))
 
 
 def _measure_features(task: Task, batches: TrainingBatches) -> None:

@@ -27,6 +27,7 @@ class TrainingData:
     card: The parameters as fitted to this data, with its labels.
     known: Held-out clips with training labels, for loss and accuracy.
     compared: The clips to compare with each other, for EER on `trials` and for GE2E.
+    service: The address of the tf.data service that makes the batches.
     """
 
     card: Card
@@ -34,6 +35,12 @@ class TrainingData:
     known: Corpus | None
     compared: Corpus | None = None
     trials: Trials | None = None
+    service: str | None = None
+
+    def training_digest(self) -> str:
+        """The same on every machine that holds this data, wherever it lies there."""
+        names = "\n".join(self.train.ids).encode(errors="replace")
+        return hashlib.sha256(names + self.train.labels.tobytes()).hexdigest()[:16]
 
     def validation_digest(self) -> str:
         """Changes when the validation data does."""
@@ -47,9 +54,13 @@ class TrainingData:
 
 
 def open_data(params: Params, sources: DataSources) -> TrainingData:
+    return replace(_open_and_split(params, sources), service=sources.service)
+
+
+def _open_and_split(params: Params, sources: DataSources) -> TrainingData:
     valid = sources.valid
     if valid is None and len(sources.data) == 1:
-        valid = companion_validation(Path(sources.data[0]))
+        valid = companion_validation(sources.data[0])
     if sources.trials is not None and valid is None:
         raise UserError("--trials lists clips of the validation data. Give --valid too.")
     corpus = fit_to_learn_from(_open_training_corpus(params, sources), params)

@@ -12,10 +12,11 @@ from tfspk.config import Params
 from tfspk.experiment.checkpoints import Checkpoints, Shelf
 from tfspk.experiment.run import RunFolder
 from tfspk.training.budget import Budget
+from tfspk.training.distributed.roles import Team
 from tfspk.training.schedule import Schedule
 from tfspk.training.signals import Interrupted, StopRequest
 from tfspk.training.state import EpochTotals, Figures, TrainerState
-from tfspk.training.step import Settings, StepResult
+from tfspk.training.step import Settings, StepResult, TrainStep
 from tfspk.training.validation import Validated
 from tfspk.training.watching import Watcher
 
@@ -29,7 +30,8 @@ class Loop:
     params: Params
     budget: Budget
     schedule: Schedule
-    step: Callable[[Settings], StepResult]
+    step: TrainStep
+    team: Team
     validate: Callable[[], Validated]
     checkpoints: Checkpoints
     folder: RunFolder
@@ -39,23 +41,26 @@ class Loop:
     _saved: float = field(default_factory=time.monotonic)
 
     def run(self, stop: StopRequest) -> None:
+        self.team.share(self.step.variables)
         while not self.budget.ending(self.state):
             if self.budget.epoch_is_over(self.state):
                 self._finish_epoch()
             elif stop.number is not None:
-                self._save("recent")
+                self._save_progress()
                 log.info("Saved at step %d. The same command resumes.", self.state.step)
                 raise Interrupted(stop.number)
             else:
-                self._take_step()
+                self._take_step(stop)
 
-    def _take_step(self) -> None:
+    def _take_step(self, stop: StopRequest) -> None:
         state, train = self.state, self.params.train
         share = self.budget.share(state)
         rate = self.schedule.rate(state.schedule, state.epochs, share, 1 / self.budget.steps)
         scale = state.loss_scale.value if train.precision == "float16" else 1.0
         momentum = self.schedule.norm_momentum(share)
-        result = self.step(Settings(state.step, share, rate, momentum, scale))
+        settings = Settings(state.step, share, rate, momentum, scale)
+        self.team.announce(settings, stop)
+        result = self.step(settings)
         seconds = self._tick()
         state.step += 1
         state.epoch.steps += 1
@@ -66,7 +71,7 @@ class Loop:
         by_steps = train.checkpoint_steps and state.step % train.checkpoint_steps == 0
         by_time = time.monotonic() - self._saved >= 60 * (train.checkpoint_minutes or math.inf)
         if (by_steps or by_time) and not self.budget.epoch_is_over(state):
-            self._save("recent")
+            self._save_progress()
 
     def _count(self, result: StepResult) -> None:
         state = self.state
@@ -117,9 +122,11 @@ class Loop:
             self._save("accepted")
         else:
             self.checkpoints.restore(state.accepted_step)
+            self.team.share(self.step.variables)
         self._save("recent")
         self.folder.write_history(state.history)
         self.watcher.epoch(line, validated)
+        self.folder.publish()
 
     def _is_best(self, figures: Figures) -> bool:
         name = self.params.train.select_by
@@ -127,6 +134,11 @@ class Loop:
         if best is None or new is None:
             return best is None
         return new >= best if name == "valid_accuracy" else new <= best
+
+    def _save_progress(self) -> None:
+        self.watcher.flush()  # Before the checkpoint, so that a kill leaves no gap in the curves.
+        self._save("recent")
+        self.folder.publish()
 
     def _save(self, shelf: Shelf) -> None:
         self.checkpoints.save(shelf, self.state.step, self.state.to_json())

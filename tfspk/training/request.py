@@ -8,7 +8,9 @@ from tfspk.config import Params, ParamsSource, load_params, recipe_name
 from tfspk.config.loading import Overrides
 from tfspk.experiment.card import Card
 from tfspk.experiment.changes import require_same_network
+from tfspk.experiment.remote_run import open_run
 from tfspk.experiment.run import RunFolder
+from tfspk.training.distributed.cluster import Devices
 from tfspk.training.sources import DataSources
 from tfspk.training.start import Start
 
@@ -25,7 +27,7 @@ class Request:
     folder: RunFolder
     earlier: Card | None
     start: Start | None
-    replicas: int | None
+    devices: Devices
     restart: bool
 
 
@@ -35,23 +37,25 @@ def make_request(
     sources: DataSources,
     run: str | Path | None = None,
     init_from: Start | None = None,
-    replicas: int | None = None,
+    devices: Devices | None = None,
     restart: bool = False,
     case: str | None = None,
 ) -> Request:
-    demo = not sources.data
-    folder = RunFolder(run or Path("runs") / (recipe_name(recipe, case) + "-demo" * demo))
-    folder.require_usable()
-    earlier = Card.read(folder.path) if folder.has_checkpoints() and not restart else None
+    demo, devices = not sources.data, devices or Devices()
+    location = run or Path("runs") / (recipe_name(recipe, case) + "-demo" * demo)
+    folder, earlier = RunFolder(location), None
+    if devices.cluster.is_chief:  # No other worker looks at the run.
+        folder = open_run(location)
+        folder.require_usable()
+        earlier = Card.read(folder.path) if folder.has_checkpoints() and not restart else None
     if earlier is None:
         params = starting_params(recipe, overrides, demo, init_from, case)
     else:
         params = load_params(recipe, overrides, demo, earlier.params, case=case)
         params = _with_ranks_of(earlier.params, params)
-        require_same_network(earlier.params, params, folder.path)
-    if replicas is not None:
-        require_even_shares(params, replicas)
-    return Request(params, sources, folder, earlier, init_from, replicas, restart)
+        require_same_network(earlier.params, params, folder.location)
+    require_even_shares(params, (devices.replicas or 1) * devices.cluster.size)
+    return Request(params, sources, folder, earlier, init_from, devices, restart)
 
 
 def starting_params(
@@ -68,8 +72,6 @@ def starting_params(
 
 def require_even_shares(params: Params, replicas: int) -> None:
     train = params.train
-    if replicas < 1:
-        raise UserError(f"--replicas is {replicas}, but must be 1 or more.")
     if train.batch_size % (replicas * train.accumulate):
         parts = f" in {train.accumulate} parts each" if train.accumulate > 1 else ""
         raise UserError(

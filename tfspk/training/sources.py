@@ -16,3 +16,4 @@ class DataSources:
     weights: Sequence[float] | None = None
     same_names: Literal["merge", "separate"] | None = None
     allow_commands: bool = False
+    service: str | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from tfspk.base.errors import UserError
 from tfspk.experiment.card import Card
 from tfspk.experiment.source import StoredModel
 
@@ -25,6 +26,13 @@ class Start(Protocol):
 
 
 def open_start(path: str | Path, checkpoint: str | int | None = None) -> Start:
+    """`path` is a run, an export, or a ResNet's `.npz` file."""
+    if Path(path).suffix.lower() == ".npz" and not Path(path).is_dir():
+        from tfspk.training.tensorpack import TensorpackResnet  # Late, since it needs NumPy.
+
+        if checkpoint is not None:
+            raise UserError(f"{path} is one set of weights. Drop --checkpoint.")
+        return TensorpackResnet.open(Path(path))
     stored = StoredModel.open(path, checkpoint)
     stored.require_weights("--init-from")
     return stored

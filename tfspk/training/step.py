@@ -15,6 +15,7 @@ from tfspk.models.layers import context
 from tfspk.objectives import Progress
 from tfspk.pipeline.augment import Batch
 from tfspk.pipeline.batches import TrainingBatches
+from tfspk.pipeline.source import Part
 from tfspk.tasks.base import Task, Tensors
 from tfspk.training.optimizers import build_optimizer, l2_scales
 
@@ -72,6 +73,7 @@ class TrainStep:
         self._backward = self._losses_and_gradients
         if self._uses_xla():
             self._backward = tf.function(self._backward, jit_compile=True, autograph=False)
+        self.variables = [*task.weights.values(), *self.optimizer.variables]
         self._add = self._on_replicas(lambda *two: tf.nest.map_structure(tf.add, *two))
         self._reduce = self._on_replicas(self._reduce_and_clip)
         self._update = tf.function(self._apply, autograph=False)
@@ -81,9 +83,12 @@ class TrainStep:
         share = train.batch_size // (train.accumulate * self._replicas)
         # Prefetching to a CPU gains nothing, and makes TensorFlow reset the allocator's settings.
         options = tf.distribute.InputOptions(experimental_fetch_to_device=context.gpu_kernels())
-        dataset = self._strategy.distribute_datasets_from_function(
-            lambda _: self._batches.dataset(step).rebatch(share, drop_remainder=True), options
-        )
+
+        def own_shares(worker: tf.distribute.InputContext) -> tf.data.Dataset:
+            part = Part(worker.input_pipeline_id, worker.num_input_pipelines)
+            return self._batches.feed(step, part).rebatch(share, drop_remainder=True)
+
+        dataset = self._strategy.distribute_datasets_from_function(own_shares, options)
         self._shares: Iterator[Batch] = iter(dataset)
         # The signature leaves the time axis open, so a new crop length does not trace again.
         self._pass = self._on_replicas(self._one_pass, [dataset.element_spec, _SETTINGS])

@@ -2,7 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from tfspk.base.files import write_text
 from tfspk.config import Params, to_dict
 from tfspk.corpus import Corpus
 from tfspk.experiment.card import Card
+from tfspk.experiment.checkpoints import cannot_write
 from tfspk.training.state import TrainerState
 
 _EXAMPLES = 3
@@ -42,8 +44,9 @@ class Summaries:
             self.epoch(line)
 
     def close(self) -> None:
-        self._train.close()
-        self._validation.close()
+        for writer in (self._train, self._validation):
+            with suppress(tf.errors.OpError):  # It must not hide why training has ended.
+                writer.close()
 
     def add_step(self, figures: Mapping[str, float]) -> None:
         for name, value in figures.items():
@@ -62,6 +65,9 @@ class Summaries:
             for name, value in line.items():
                 if name.startswith("valid_") and value is not None:
                     tf.summary.scalar(name.removeprefix("valid_"), value)
+        self.flush()
+
+    def flush(self) -> None:
         self._validation.flush()
         self._train.flush()
 
@@ -99,3 +105,14 @@ class Summaries:
         started = tf.compat.v1.SessionLog(status=tf.compat.v1.SessionLog.START)
         event = tf.compat.v1.Event(step=step + 1, session_log=started)
         tf.raw_ops.ImportEvent(writer=self._train._resource, event=event.SerializeToString())
+
+
+@contextmanager
+def naming_write_errors(folder: Path) -> Iterator[None]:
+    """Words a failure to write the events, which any summary call may be the one to meet."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if str(folder) not in error.message:
+            raise
+        raise cannot_write("TensorBoard's events", folder, error) from error

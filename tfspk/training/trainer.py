@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
+
 from tfspk.base.terminal import ProgressBar
 from tfspk.config import Params
 from tfspk.corpus import Audio, Corpus
@@ -15,17 +17,18 @@ from tfspk.experiment.checkpoints import Checkpoints
 from tfspk.experiment.run import RunFolder
 from tfspk.inference.networks import KerasNetwork
 from tfspk.models.layers import context
-from tfspk.training.assembly import Assembly, assemble
+from tfspk.training.assembly import Assembly, assemble, with_ranks_settled
 from tfspk.training.budget import Budget
 from tfspk.training.data import TrainingData
+from tfspk.training.distributed.roles import Team, follow, team_of
+from tfspk.training.distributed.strategy import describe, make_strategy
 from tfspk.training.loop import Loop
 from tfspk.training.opening import first_state, remeasure_if_needed, resumed_state
 from tfspk.training.request import Request
 from tfspk.training.schedule import Schedule
 from tfspk.training.signals import stop_requests
 from tfspk.training.state import Figures, TrainerState
-from tfspk.training.strategy import describe
-from tfspk.training.summaries import Summaries
+from tfspk.training.summaries import Summaries, naming_write_errors
 from tfspk.training.validation import Validation
 from tfspk.training.watching import Watcher, in_words
 
@@ -37,75 +40,93 @@ class TrainedRun:
     """A run that has ended. It can stand for its folder, as in `tfspk.load(run)`.
 
     Attributes:
+        location: The run folder, on a disk or in an object store.
         history: The lines of history.jsonl.
         best: The validation figures of the best checkpoint, with its `step`.
     """
 
-    path: Path
+    location: str
     history: list[dict[str, Any]]
     best: Figures
 
+    @property
+    def path(self) -> Path:
+        return Path(self.location)
+
     def __fspath__(self) -> str:
-        return str(self.path)
+        return self.location
 
 
 def train(request: Request, data: TrainingData) -> TrainedRun:
+    strategy, cluster = make_strategy(request.devices), request.devices.cluster
+    if not cluster.is_chief:
+        return TrainedRun(**follow(cluster, data, lambda own: assemble(own, None, strategy).step))
+    team = team_of(cluster)
+    with team.led() as result:
+        state = _lead(request, data, strategy, team)
+        best = {"step": state.best_step, **state.best_figures}
+        result.update(location=request.folder.location, history=state.history, best=best)
+    return TrainedRun(**result)
+
+
+def _lead(
+    request: Request, data: TrainingData, strategy: tf.distribute.Strategy, team: Team
+) -> TrainerState:
     """Everything that can be refused is checked before the run folder is touched."""
     folder, earlier, schedule = request.folder, request.earlier, Schedule(data.card.params)
     if earlier is not None:
-        check_resumable(earlier, data.card, folder.path)
-    parts = assemble(data, None if earlier else request.start, request.replicas)
-    params, validation = parts.data.card.params, Validation(parts.data, parts.task)
+        check_resumable(earlier, data.card, folder.location)
+    start = None if earlier else request.start
+    data = with_ranks_settled(data, start)
+    team.introduce(data)
+    parts = assemble(data, start, strategy)
+    params, step, validation = data.card.params, parts.step, Validation(data, parts.task)
     budget = Budget.of(params.train, len(data.train))
     if request.restart and folder.exists():
         log.info("Moved the earlier run to %s.", folder.move_aside())
-    with folder.locked():
+    with folder.locked(), naming_write_errors(folder.tensorboard):
         folder.require_checkpoints_as_seen(earlier is not None)
         keep = params.train.keep_checkpoints
-        checkpoints = Checkpoints(
-            folder.checkpoints, parts.task.weights, parts.step.optimizer, keep
-        )
+        checkpoints = Checkpoints(folder.checkpoints, parts.task.weights, step.optimizer, keep)
         state = earlier and resumed_state(checkpoints, earlier.params, params)
         if state and (ending := budget.ending(state)):
-            log.info("%s is already finished: %s. Raise %s to go on.", folder.path, *ending)
+            log.info("%s is already finished: %s. Raise %s to go on.", folder.location, *ending)
             _record(folder, state).close()
-            return _result(folder, state)
+            folder.publish()
+            return state
         _introduce(parts, validation, folder)
-        parts.data.card.write(folder.path)
+        data.card.write(folder.path)
         if state:
             log.info("Resuming at step %d, in epoch %d.", state.step, state.epochs + 1)
-            remeasure_if_needed(state, parts.data, validation, checkpoints)
+            remeasure_if_needed(state, data, validation, checkpoints)
         else:
-            state = first_state(parts.data, validation, checkpoints, request.start)
+            state = first_state(data, validation, checkpoints, start)
         with closing(_record(folder, state)) as summaries, ProgressBar("starting", 1) as bar:
             _show_model(summaries, parts, state.step)
-            parts.step.start_at(state.step)
-            watcher = Watcher(params, summaries, bar)
+            folder.publish()
+            step.start_at(state.step)
             loop = Loop(
-                params,
-                budget,
-                schedule,
-                parts.step,
-                validation,
-                checkpoints,
-                folder,
-                watcher,
-                state,
+                params=params,
+                budget=budget,
+                schedule=schedule,
+                step=step,
+                team=team,
+                validate=validation,
+                checkpoints=checkpoints,
+                folder=folder,
+                watcher=Watcher(params, summaries, bar),
+                state=state,
             )
             with stop_requests() as stop:
                 loop.run(stop)
     _conclude(state, budget)
-    return _result(folder, state)
+    return state
 
 
 def _record(folder: RunFolder, state: TrainerState) -> Summaries:
     """Brings the history and TensorBoard into line with the checkpoint, which is the truth."""
     folder.write_history(state.history)
     return Summaries(folder.tensorboard, state)
-
-
-def _result(folder: RunFolder, state: TrainerState) -> TrainedRun:
-    return TrainedRun(folder.path, state.history, {"step": state.best_step, **state.best_figures})
 
 
 def _introduce(parts: Assembly, validation: Validation, folder: RunFolder) -> None:
@@ -121,7 +142,9 @@ def _introduce(parts: Assembly, validation: Validation, folder: RunFolder) -> No
         f"{parts.task.model.count_params():,}",
         describe(parts.strategy),
     )
-    log.info("Watch it with: tensorboard --logdir %s", shlex.quote(str(folder.path)))
+    if parts.batches.streamed:
+        log.info("The data is streamed, so a resumed run sees other batches than an unbroken one.")
+    log.info("Watch it with: tensorboard --logdir %s", shlex.quote(folder.location))
 
 
 def _size(corpus: Corpus, params: Params) -> str:

@@ -53,6 +53,10 @@ class Watcher:
     def end_of_steps(self, state: TrainerState) -> None:
         if self._steps:
             self._write_steps(state)
+        self.flush()
+
+    def flush(self) -> None:
+        self._summaries.flush()
 
     def epoch(self, line: Mapping[str, Any], validated: Validated) -> None:
         notes = [] if line["accepted"] else ["rejected"]

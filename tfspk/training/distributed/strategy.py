@@ -1,20 +1,67 @@
-"""Chooses the devices to train on."""
+"""Chooses TensorFlow's strategy for the devices and the workers."""
+
+import logging
+from collections.abc import Sequence
 
 import tensorflow as tf
 
 from tfspk.base.errors import UserError
+from tfspk.training.distributed.cluster import Cluster, Devices
+
+log = logging.getLogger(__name__)
+
+_TOO_LATE = "must be asked for before TensorFlow has run anything. Start a new process."
 
 
-def make_strategy(replicas: int | None) -> tf.distribute.Strategy:
-    """`replicas` GPUs, or that many logical CPUs where there is none. None is every GPU."""
+def make_strategy(devices: Devices) -> tf.distribute.Strategy:
+    """`replicas` GPUs, or that many logical CPUs where there is none."""
+    if devices.gpus is not None:
+        _show_only(devices.gpus)
     gpus = tf.config.get_visible_devices("GPU")
-    count = replicas or max(len(gpus), 1)
+    count = devices.replicas or max(len(gpus), 1)
     if gpus and count > len(gpus):
         raise UserError(f"--replicas is {count}, but there are {len(gpus)} GPUs.")
-    if gpus:
-        return tf.distribute.MirroredStrategy([f"GPU:{number}" for number in range(count)])
-    _split_cpu(count)
-    return tf.distribute.MirroredStrategy([f"CPU:{number}" for number in range(count)])
+    if devices.cluster.size > 1:
+        return _across_workers(devices.cluster, count, max(len(gpus), 1))
+    if not gpus:
+        _split_cpu(count)
+    kind = "GPU" if gpus else "CPU"
+    return tf.distribute.MirroredStrategy([f"{kind}:{number}" for number in range(count)])
+
+
+def describe(strategy: tf.distribute.Strategy) -> str:
+    count, here = strategy.num_replicas_in_sync, len(strategy.extended.worker_devices)
+    kind = "GPU" if tf.config.get_visible_devices("GPU") else "CPU replica" if count > 1 else "CPU"
+    return f"{count} {kind}{'s' * (count > 1)}" + f" in {count // here} workers" * (count > here)
+
+
+def _across_workers(cluster: Cluster, wanted: int, present: int) -> tf.distribute.Strategy:
+    if wanted != present:
+        raise UserError(
+            f"--replicas is {wanted}, but with TF_CONFIG a worker has one replica for each of its "
+            "GPUs, or one CPU. Choose GPUs with --gpus."
+        )
+    log.info("Worker %d is waiting for all %d to start.", cluster.number, cluster.size)
+    try:
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    except RuntimeError as error:
+        raise UserError(f"Several workers {_TOO_LATE}") from error
+    except tf.errors.OpError as error:
+        raise UserError(
+            f"Cannot join the workers in TF_CONFIG: {error.message.splitlines()[0]}. Check that "
+            "this worker's port is free, and that the others are reachable and newly started."
+        ) from error
+
+
+def _show_only(numbers: Sequence[int]) -> None:
+    present = tf.config.list_physical_devices("GPU")
+    if max(numbers) >= len(present):
+        found = f"{len(present)}, numbered from 0" if present else "none"
+        raise UserError(f"--gpus names GPU {max(numbers)}, but TensorFlow finds {found}.")
+    try:
+        tf.config.set_visible_devices([present[number] for number in numbers], "GPU")
+    except RuntimeError as error:
+        raise UserError(f"A choice of GPUs {_TOO_LATE}") from error
 
 
 def _split_cpu(count: int) -> None:
@@ -25,13 +72,4 @@ def _split_cpu(count: int) -> None:
         devices = [tf.config.LogicalDeviceConfiguration() for _ in range(count)]
         tf.config.set_logical_device_configuration(cpu, devices)
     except RuntimeError as error:
-        raise UserError(
-            f"{count} replicas on a CPU must be asked for before TensorFlow has run anything. "
-            "Start a new process."
-        ) from error
-
-
-def describe(strategy: tf.distribute.Strategy) -> str:
-    count = strategy.num_replicas_in_sync
-    kind = "GPU" if tf.config.get_visible_devices("GPU") else "CPU replica" if count > 1 else "CPU"
-    return f"{count} {kind}{'s' * (count > 1)}"
+        raise UserError(f"{count} replicas on a CPU {_TOO_LATE}") from error

@@ -1,0 +1,149 @@
+"""Object stores, through TensorFlow's file systems. It is imported only for a path in one."""
+
+import importlib
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+from tfspk.base.errors import UserError
+from tfspk.base.leaving import leave_abruptly
+
+_BUILT_IN = ("gs", "ram")  # ram:// is TensorFlow's store in memory, which the tests use.
+_IN_THE_EXTRA = ("s3", "hdfs", "az")
+# A Path keeps only one of the two slashes.
+_URL = re.compile(rf"({'|'.join(_BUILT_IN + _IN_THE_EXTRA)})://?(.+)", re.DOTALL)
+_REQUESTS_AT_ONCE = 16
+# A reader takes these to mean that the files beside them are whole, so they are written last.
+_COMPLETING = ("*.index", "checkpoint", "params.json", "prepared.json", "saved_model.pb")
+
+
+def url_of(path: str | PathLike[str]) -> str | None:
+    """None for a local path."""
+    match = _URL.fullmatch(fspath(path))
+    return match and f"{match[1]}://{match[2].rstrip('/')}"
+
+
+@contextmanager
+def store_of(url: str) -> Iterator[Any]:
+    """Yields `tf.io.gfile`, and words its errors."""
+    if url.partition(":")[0] in _IN_THE_EXTRA:
+        load_extra(url)
+    tensorflow = importlib.import_module("tensorflow")
+    try:
+        yield tensorflow.io.gfile
+    except tensorflow.errors.OpError as error:
+        cause = (error.message.splitlines() or [type(error).__name__])[0][:200]
+        raise UserError(
+            f"Cannot use {url}: {cause}. Check the path, the credentials and the connection."
+        ) from error
+
+
+def list_files(url: str) -> dict[str, int]:
+    """The size of each file under a folder, by its relative path. Empty if there is none."""
+    with store_of(url) as store, ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        paths = [
+            f"{folder.rstrip('/')}/{name}"
+            for folder, _, names in (store.walk(url) if store.isdir(url) else ())
+            for name in names
+        ]
+        sizes = pool.map(lambda path: _size_if_there(store, path), paths)
+        found = {path[len(url) + 1 :]: size for path, size in zip(paths, sizes, strict=True)}
+    # A name such as `../x` is an ordinary key in a store, and must not become a local path.
+    return {
+        name: size
+        for name, size in found.items()
+        if size is not None and not {"", ".."} & {*name.split("/")}
+    }
+
+
+def read_range(url: str, offset: int, size: int) -> bytes:
+    with store_of(url) as store, store.GFile(url, "rb") as file:
+        file.seek(offset)
+        return bytes(file.read(size))
+
+
+def upload(path: Path, url: str) -> None:
+    """Writes a file, or replaces a folder's files and then removes those that it no longer has."""
+    if path.is_dir():
+        Mirror(url, path).push(replacing=True)
+        return
+    with store_of(url) as store:
+        store.makedirs(url.rpartition("/")[0])
+        store.copy(str(path), url, overwrite=True)
+
+
+class Mirror:
+    """A local folder that stands for a remote one. By default it lasts as long as this object."""
+
+    def __init__(self, url: str, path: Path | None = None) -> None:
+        self.url = url
+        self._scratch = None if path else tempfile.TemporaryDirectory(prefix="tfspk-")
+        self.path = Path(self._scratch.name) / "copy" if self._scratch else Path(path or "")
+        self._in_store: dict[str, tuple[int, int] | None] = {}
+
+    def pull(self, wanted: Callable[[str], bool] = lambda name: True) -> dict[str, int]:
+        """Makes the local folder a copy of the wanted files. Returns `list_files`."""
+        listed = list_files(self.url)
+        for name in self._local_files():
+            (self.path / name).unlink()
+        with store_of(self.url) as store:
+            for name in filter(wanted, listed):
+                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    store.copy(f"{self.url}/{name}", str(self.path / name))
+                except Exception:
+                    if store.exists(f"{self.url}/{name}"):  # Else a trainer has just removed it.
+                        raise
+        self._in_store = dict(self._local_files())
+        return listed
+
+    def push(self, replacing: bool = False) -> None:
+        """Uploads what has changed here, and only then removes what is gone."""
+        if replacing:
+            self._in_store = dict.fromkeys(list_files(self.url))
+        local = self._local_files()
+        for name in sorted(local, key=_turn):
+            if self._in_store.get(name) != local[name]:
+                upload(self.path / name, f"{self.url}/{name}")
+                self._in_store[name] = local[name]
+        with store_of(self.url) as store:
+            for name in sorted(self._in_store.keys() - local, key=_turn, reverse=True):
+                store.remove(f"{self.url}/{name}")
+                del self._in_store[name]
+
+    def _local_files(self) -> dict[str, tuple[int, int]]:
+        files = [each for each in self.path.rglob("[!.]*") if each.is_file()]
+        return {
+            each.relative_to(self.path).as_posix(): (status.st_size, status.st_mtime_ns)
+            for each, status in zip(files, map(Path.stat, files), strict=True)
+        }
+
+
+def _turn(name: str) -> tuple[int, int]:
+    matches = [Path(name).match(pattern) for pattern in _COMPLETING]
+    return matches.index(True) if any(matches) else -1, -name.count("/")
+
+
+def _size_if_there(store: Any, url: str) -> int | None:
+    try:
+        return int(store.stat(url).length)
+    except Exception:
+        if store.exists(url):
+            raise
+        return None
+
+
+def load_extra(needed_by: str) -> None:
+    try:
+        importlib.import_module("tensorflow_io")
+    except ImportError as error:
+        raise UserError(
+            f"{needed_by} needs tensorflow-io, which works with TensorFlow 2.16 and Python up to "
+            "3.12. In tfspk's source folder, run: pip install '.[io]'"
+        ) from error
+    leave_abruptly()  # Its S3 client aborts the process at exit.

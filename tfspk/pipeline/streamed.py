@@ -1,0 +1,194 @@
+"""Crops from whole shards read in order, in TensorFlow operations alone.
+
+This is for object stores, where a request a crop is too slow, and for the tf.data service, whose
+workers run no Python.
+"""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import tensorflow as tf
+
+from tfspk.base.errors import UserError
+from tfspk.config import Params
+from tfspk.corpus import Audio, Corpus
+from tfspk.corpus.prepared import PCM_SCALE, ShardReader, bytes_per_step, payload_key
+from tfspk.pipeline.augment import Batch, SoundOp
+from tfspk.pipeline.crops import Crops, size_of
+from tfspk.pipeline.sampler import draws_per_pass
+from tfspk.pipeline.sounds import Sounds
+from tfspk.pipeline.source import Finish, Part, Source, pad_to, segment_keys
+
+_SHARDS_AT_ONCE = 8
+_ENDLESS = 2**62
+_BANK_SOUNDS, _BANK_SECONDS = 256, 4
+
+
+class StreamedSource(Source):
+    """The stream depends on the seed and on the step at which it was started."""
+
+    def __init__(self, corpus: Corpus, params: Params) -> None:
+        super().__init__(corpus, params)
+        if not isinstance(corpus.reader, ShardReader):
+            raise UserError(
+                f"{corpus.name} cannot be streamed, which data.stream, --data-service and object "
+                "stores need. Give one folder that tfspk-prepare wrote as TFRecords, at the "
+                "recipe's sample rate."
+            )
+        self._shards = corpus.reader.shards_of(corpus.items)
+        # Records are matched to rows by a hash of their ids. One with no row is held out.
+        names = [name.encode("utf-8", "surrogateescape") for name in corpus.ids]
+        hashes = _hash(tf.constant(names)).numpy()
+        order = np.argsort(hashes)
+        self._hashes, self._labels = tf.constant(hashes[order]), tf.constant(corpus.labels[order])
+        self._draws = tf.constant(draws_per_pass(corpus, params)[order], tf.float32)
+        self._step_bytes = bytes_per_step(corpus.content)
+
+    def dataset(self, first_step: int, part: Part, finish: Finish) -> tf.data.Dataset:
+        data, size = self.params.data, self.params.train.batch_size // part.workers
+        if size % data.segments_per_speaker:
+            raise UserError(
+                f"A streamed worker's {size} segments must be a multiple of "
+                f"data.segments_per_speaker ({data.segments_per_speaker}). Change the batch size."
+            )
+        seed = int(np.random.default_rng([self.params.seed, first_step]).integers(_ENDLESS))
+        # All randomness follows from these numbers, so the service's workers, which share them
+        # out, never repeat each other.
+        visits = tf.data.Dataset.range(part.number, _ENDLESS, part.workers)
+        at_once = min(len(self._shards), _SHARDS_AT_ONCE)
+        pieces = visits.interleave(
+            lambda visit: self._pieces_of_shard(seed, visit), at_once, None, at_once, True
+        ).shuffle(data.shuffle_buffer, seed)
+        if (group := data.segments_per_speaker) > 1:
+            pieces = pieces.group_by_window(
+                lambda piece, label, key: tf.cast(label, tf.int64), lambda _, same: same, group
+            )
+
+        def batch(pieces: tf.Tensor, labels: tf.Tensor, keys: tf.Tensor) -> Batch:
+            return finish(self._crops(pieces, labels, keys), keys)
+
+        batches = pieces.batch(size, drop_remainder=True)
+        return batches.map(batch, tf.data.AUTOTUNE, deterministic=True)
+
+    def as_operation(self, kind: str, sounds: Sounds) -> SoundOp:
+        """Draws a bank of sounds beforehand, which travels with the graph."""
+        samples = _BANK_SECONDS * self.params.frontend.sample_rate
+
+        def make(number: int) -> np.ndarray:
+            sound = sounds(np.random.default_rng([self.params.seed, number]), samples, -1)
+            return np.round(sound / max(np.abs(sound).max(), 1e-9) * (PCM_SCALE - 1))
+
+        with ThreadPoolExecutor() as pool:
+            made = [each.astype(np.int16) for each in pool.map(make, range(_BANK_SOUNDS))]
+        longest = max(map(len, made))
+        bank = tf.constant(np.stack([np.pad(each, (0, longest - len(each))) for each in made]))
+
+        def draw(key: tf.Tensor, wanted: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
+            choice, start = tf.unstack(tf.random.stateless_uniform([2], key, 0, 2**30, tf.int32))
+            sound = tf.cast(bank[choice % _BANK_SOUNDS], tf.float32)
+            return sound if kind == "rooms" else _cycled(sound, start % longest, wanted)
+
+        return draw
+
+    def cause_of(self, error: tf.errors.OpError) -> Exception:
+        """TensorFlow's message for a damaged record names no file, so the shards are read again."""
+        if isinstance(error, tf.errors.ResourceExhaustedError):
+            return error
+        for shard in self._shards if isinstance(error, tf.errors.DataLossError) else ():
+            try:
+                tf.data.TFRecordDataset(shard).reduce(0, lambda count, _: count + 1)
+            except tf.errors.DataLossError:
+                return UserError(f"The shard {shard} is damaged. Copy it again, and resume.")
+        cause = error.message.rpartition("}} ")[2].partition(" [Op:")[0].strip()
+        return UserError(f"Cannot stream {self.corpus.name}: {cause.splitlines()[0]}")
+
+    def _pieces_of_shard(self, seed: int, visit: tf.Tensor) -> tf.data.Dataset:
+        """Each pass over the data takes the shards in another order."""
+        count = len(self._shards)
+        order = tf.argsort(segment_keys(seed, visit // count, count)[:, 0])
+        records = tf.data.TFRecordDataset(tf.gather(self._shards, order[visit % count]))
+        stream = segment_keys(seed + 1, visit, 1)[0, 0]
+        return records.enumerate().flat_map(
+            lambda number, record: self._pieces_of_record(record, stream, number)
+        )
+
+    def _pieces_of_record(
+        self, record: tf.Tensor, stream: tf.Tensor, number: tf.Tensor
+    ) -> tf.data.Dataset:
+        """(bytes, label, key) as often as the row's weight asks, cut to keep the buffer small."""
+        key = payload_key(self.corpus.content)
+        text = tf.io.FixedLenFeature([], tf.string)
+        fields = tf.io.parse_single_example(record, {"id": text, key: text})
+        name = _hash(fields["id"])
+        row = tf.searchsorted(self._hashes, name[tf.newaxis])[0] % len(self.corpus)
+        chance = tf.random.stateless_uniform([], tf.stack([~stream, number]))
+        draws = tf.cast(self._draws[row] + chance, tf.int32)
+        keys = segment_keys(stream, number, tf.where(self._hashes[row] == name, draws, 0))
+        payload, label = fields[key], self._labels[row]
+
+        def cut(key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+            if self.params.data.whole_utterances:
+                return payload, label, key
+            longest = size_of(self.params.data.max_frames, self.corpus, self.params)
+            size = math.ceil(longest * max(self.params.augment.speeds))
+            return self._part_of(payload, size, ~key), label, key
+
+        return tf.data.Dataset.from_tensor_slices(keys).map(cut)
+
+    def _part_of(self, payload: tf.Tensor, size: tf.Tensor | int, key: tf.Tensor) -> tf.Tensor:
+        spare = tf.maximum(tf.strings.length(payload) // self._step_bytes - size, 0)
+        start = tf.random.stateless_uniform([], key, 0, spare + 1, tf.int32)
+        return tf.strings.substr(payload, start * self._step_bytes, size * self._step_bytes)
+
+    def _crops(self, pieces: tf.Tensor, labels: tf.Tensor, keys: tf.Tensor) -> Crops:
+        """As `read_crops` makes them."""
+        params, count = self.params, pieces.shape[0]
+        group, choices = params.data.segments_per_speaker, params.augment.class_speeds
+        draws = tf.random.stateless_uniform([count + 1], -keys[0], 0, 2**30, tf.int32)
+        speeds = tf.repeat(draws[:count:group] % len(choices), group)
+        factors = tf.gather(tf.constant(choices, tf.float64), speeds)
+        shortest = size_of(params.encoder.min_frames, self.corpus, params)
+        sizes = [size_of(frames, self.corpus, params) for frames in params.data.frame_counts]
+        size = tf.gather(sizes, draws[count] % len(sizes))
+        if params.data.whole_utterances:
+            lengths = tf.cast(tf.strings.length(pieces) // self._step_bytes, tf.float64) / factors
+            size = _bucket(tf.maximum(tf.reduce_max(lengths), shortest))
+        most, least = (
+            tf.cast(tf.math.ceil(tf.cast(each, tf.float64) * factors), tf.int32)
+            for each in (size, shortest if params.data.padded else size)
+        )
+        room, specs = tf.reduce_max(most), self.crop_specs(count)
+
+        def crop(row: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            values = self._decode(self._part_of(pieces[row], most[row], keys[row] + 1))
+            length = tf.maximum(tf.shape(values)[0], least[row])
+            return pad_to(_cycled(values, 0, length), room, axis=0), length
+
+        each = tf.TensorSpec(specs.inputs.shape[1:]), tf.TensorSpec([], tf.int32)
+        inputs, lengths = tf.map_fn(crop, tf.range(count), fn_output_signature=each)
+        if params.classes_per_label > 1:
+            labels += speeds * len(self.corpus.label_names)
+        longest = tf.reduce_max(lengths)
+        values = [inputs[:, :longest], lengths, labels, speeds, size]
+        return Crops(*map(tf.ensure_shape, values, [spec.shape for spec in specs]))
+
+    def _decode(self, payload: tf.Tensor) -> tf.Tensor:
+        if isinstance(content := self.corpus.content, Audio):
+            return tf.cast(tf.io.decode_raw(payload, tf.int16), tf.float32) / PCM_SCALE
+        return tf.reshape(tf.io.decode_raw(payload, tf.float32), [-1, content.width])
+
+
+def _hash(names: tf.Tensor) -> tf.Tensor:
+    return tf.strings.to_hash_bucket_fast(names, 2**63 - 1)
+
+
+def _cycled(values: tf.Tensor, start: tf.Tensor | int, size: tf.Tensor) -> tf.Tensor:
+    times = (start + size - 1) // tf.shape(values)[0] + 1
+    return tf.tile(values, [times, 1][: values.shape.rank])[start : start + size]
+
+
+def _bucket(length: tf.Tensor) -> tf.Tensor:
+    """As `crops.bucket`."""
+    halves = tf.math.ceil(2 * tf.math.log(length) / math.log(2))
+    return tf.cast(tf.math.ceil(2 ** (halves / 2)), tf.int32)
