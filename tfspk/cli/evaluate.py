@@ -24,7 +24,7 @@ from tfspk.base.spreadsheets import write_csv
 from tfspk.cli.command import command
 from tfspk.cli.score import add_scoring_flags, check_labels, check_outputs, deliver, options_from
 from tfspk.cli.using import add_model_and_data, open_extractor, open_verifier
-from tfspk.config import tasks
+from tfspk.config import encoders, tasks
 from tfspk.experiment.source import StoredModel
 
 if TYPE_CHECKING:
@@ -65,10 +65,23 @@ def run(flags: Namespace) -> None:
     verifies = task.open_set or flags.trials is not None
     if (flags.confusion or flags.views) and (verifies or not isinstance(task, tasks.Classify)):
         raise UserError("--confusion and --views are for a classifier, measured without --trials.")
+    if flags.views:
+        _check_views(stored, flags.views)
     if not verifies and (given := [name for name in _FOR_TRIALS if getattr(flags, name)]):
         raise UserError(f"--{given[0]} applies to trials, so with this model it needs --trials.")
     corpus = open_inputs(flags.data, stored.card, flags.allow_commands)
     (_verify if verifies else _measure)(stored, corpus, flags)
+
+
+def _check_views(stored: StoredModel, views: int) -> None:
+    encoder = stored.card.params.encoder
+    if not isinstance(encoder, encoders.Senot):
+        raise UserError(
+            f"--views chooses among the segments of encoder.type senot, and {stored.path} has "
+            f"{encoder.type}. Drop --views."
+        )
+    if views > 1:
+        stored.require_weights(f"--views {views}")
 
 
 def _verify(stored: StoredModel, corpus: Corpus, flags: Namespace) -> None:
@@ -95,8 +108,11 @@ def _measure(stored: StoredModel, corpus: Corpus, flags: Namespace) -> None:
     extractor = open_extractor(stored, flags)
 
     from tfspk.inference.measures.table import measure
+    from tfspk.inference.measures.views import with_views
 
-    measured = measure(extractor, corpus, flags.views or 1, flags.confusion)
+    if flags.views not in (None, 1):
+        extractor = with_views(extractor, stored, flags.views)
+    measured = measure(extractor, corpus, flags.confusion)
     if flags.output:
         write_csv(flags.output, measured.table)
     print(json.dumps(measured.summary) if flags.json else measured.text)

@@ -11,9 +11,7 @@ from tfspk.inference.measures.result import Measured
 from tfspk.inference.measures.tags import measure_tags
 
 
-def measure(
-    extractor: Extractor, corpus: Corpus, views: int = 1, confusion: Path | None = None
-) -> Measured:
+def measure(extractor: Extractor, corpus: Corpus, confusion: Path | None = None) -> Measured:
     match extractor.card.params.task:
         case tasks.Tag():
             return measure_tags(extractor, corpus)
