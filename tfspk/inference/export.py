@@ -11,7 +11,7 @@ from tfspk.experiment.source import StoredModel
 from tfspk.inference.export_plan import ExportPlan
 from tfspk.inference.extraction import with_node
 from tfspk.inference.formats import onnx, saved_model, sherpa, tflite
-from tfspk.inference.networks import open_export, restore_task
+from tfspk.inference.networks import restore_task
 from tfspk.inference.parity import INT8_TOLERANCE, TOLERANCE, compare_at_several_lengths
 from tfspk.tasks.base import Task
 
@@ -44,5 +44,5 @@ def write_checked(task: Task, path: Path, chosen: str = "savedmodel", int8: bool
     write = partial(WRITERS[chosen], int8=True) if int8 else WRITERS[chosen]
     with replacing(path.resolve()) as scratch:
         write(task, scratch)
-        reloaded = open_export(StoredModel.open(scratch))
-        return compare_at_several_lengths(task, reloaded, INT8_TOLERANCE if int8 else TOLERANCE)
+        written = StoredModel.open(scratch)
+        return compare_at_several_lengths(task, written, INT8_TOLERANCE if int8 else TOLERANCE)

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.experiment.card import Card
+from tfspk.experiment.source import StoredModel
 from tfspk.inference.batching import Network, Outputs
 from tfspk.inference.formats.base import ExportedNetwork, cause_of
-from tfspk.inference.networks import KerasNetwork
+from tfspk.inference.networks import KerasNetwork, open_export
 from tfspk.pipeline.crops import pad_together
 from tfspk.preparation.demo import demo_corpus
 from tfspk.tasks.base import Task
@@ -22,39 +23,30 @@ INT8_TOLERANCE = 0.15  # Rounding moves outputs by a few percent; a wrong graph 
 _EXTRA_FRAMES = (20, 20, 97, 300, 811)
 
 
-def compare_at_several_lengths(
-    task: Task, exported: ExportedNetwork, tolerance: float = TOLERANCE
-) -> float:
+def compare_at_several_lengths(task: Task, written: StoredModel, tolerance: float) -> float:
     """The largest relative difference: clip by clip, and in batches with and without padding.
 
-    Raises a UserError if it is above `tolerance`.
+    Raises a UserError if it is above `tolerance`, or if the export does not run.
     """
     original, clips = KerasNetwork.of(task), probe_clips(task.card)
-    rows = list(range(len(clips)))
+    ids = np.arange(len(clips), dtype=np.int32) % max(1, len(task.card.labels))
 
-    def extra(chosen: list[int]) -> dict[str, NDArray]:
-        ids = np.array(chosen, np.int32) % max(1, len(task.card.labels))
-        return dict.fromkeys(task.extra_inputs, ids)
+    def run(network: Network, rows: list[int]) -> Outputs:
+        extra = dict.fromkeys(task.extra_inputs, ids[rows])
+        return network(*pad_together([clips[row] for row in rows]), **extra)
 
-    def run(network: Network, chosen: list[int]) -> Outputs:
-        return network(*pad_together([clips[row] for row in chosen]), **extra(chosen))
-
-    def unpadded(inputs: NDArray[np.float32], lengths: NDArray, **others: NDArray) -> Outputs:
-        return exported.unpadded(inputs, **others)
-
-    trials: list[tuple[Network, list[int]]] = [(unpadded, [row]) for row in rows]
-    if exported.takes_batches:
-        trials += [(unpadded, rows[:2]), (exported, rows)]
     with _full_precision():
-        expected = [run(original, [row]) for row in rows]
+        expected = [run(original, [row]) for row in range(len(clips))]
         try:
-            found = [(chosen, run(network, chosen)) for network, chosen in trials]
+            ways = _ways_to_run(open_export(written), len(clips))
+            found = [(rows, run(network, rows)) for network, rows in ways]
         except Exception as error:  # The runtimes' errors have no narrower base in common.
-            raise UserError(f"The export fails ({cause_of(error)}), so it was not kept.") from error
+            cause = cause_of(error.__cause__ or error)
+            raise UserError(f"The export does not run ({cause}), so it was not kept.") from error
     differences = [
         np.abs(outputs[name][place] - values).max() / max(float(np.abs(values).max()), 1e-12)
-        for chosen, outputs in found
-        for place, row in enumerate(chosen)
+        for rows, outputs in found
+        for place, row in enumerate(rows)
         for name, (values,) in expected[row].items()
     ]
     worst = float(np.max(differences))
@@ -64,6 +56,17 @@ def compare_at_several_lengths(
             "so it was not kept."
         )
     return worst
+
+
+def _ways_to_run(exported: ExportedNetwork, count: int) -> list[tuple[Network, list[int]]]:
+    """Each entry point, with the probe clips that it is given together."""
+
+    def unpadded(inputs: NDArray[np.float32], lengths: NDArray, **extra: NDArray) -> Outputs:
+        return exported.unpadded(inputs, **extra)
+
+    rows = list(range(count))
+    ways: list[tuple[Network, list[int]]] = [(unpadded, [row]) for row in rows]
+    return [*ways, (unpadded, rows[:2]), (exported, rows)] if exported.takes_batches else ways
 
 
 def probe_clips(card: Card) -> list[NDArray[np.float32]]:

@@ -91,7 +91,7 @@ def write_with_card(path: Path, model: bytes, card: Card) -> None:
         pack(Path(folder), path)
 
 
-def cause_of(error: Exception) -> str:
+def cause_of(error: BaseException) -> str:
     """One line, without the source location that TFLite's converter puts first."""
     line = (str(error).strip() or type(error).__name__).splitlines()[0]
     return line.rpartition(" error: ")[2][:200].rstrip(".")
