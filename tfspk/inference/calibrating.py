@@ -85,7 +85,9 @@ def usable_calibration(extractor: Extractor, stored: StoredModel) -> Calibration
         return None
     if calibration.vad != extractor.vad:
         fitted_with = "--vad" if calibration.vad else "--no-vad"
-        log.warning("The calibration was fitted with %s, and may be off without.", fitted_with)
+        log.warning(
+            "The model was calibrated with %s. Otherwise its ratios may be off.", fitted_with
+        )
     return calibration.fitted
 
 

@@ -1,6 +1,5 @@
 """Turns what a caller hands over, a file or an array, into a corpus of one utterance."""
 
-import math
 from dataclasses import dataclass
 from os import PathLike, fsencode
 from pathlib import Path
@@ -83,6 +82,8 @@ def _checked(array: NDArray, rate: int, card: Card) -> tuple[Audio | Features, N
             )
         return Features(card.inputs.feature_width), array.astype(np.float32)
     waveform = convert(array, rate, card.sample_rate, card.inputs.channels)
-    if (peak := np.abs(waveform).max(initial=0)) > _LOUDEST:
+    if not len(waveform):
+        raise UserError(f"The array is too short: it has no sample at {card.sample_rate} Hz.")
+    if (peak := np.abs(waveform).max()) > _LOUDEST:
         raise UserError(f"The array reaches {peak:g}. Scale it to -1..1, or give it as int16.")
-    return Audio(card.sample_rate, math.prod(waveform.shape[1:])), waveform
+    return Audio(card.sample_rate, waveform[0].size), waveform

@@ -112,9 +112,10 @@ class Extractor:
         ]
         damaged = np.isin(np.arange(len(corpus)), list(faults))
         needed = f"{self._seconds(np.array(least), corpus):.3g} s"
+        is_cut = needs_sound and self.vad
         problems = {
-            f"too short (under {needed}{' of speech' * (needs_sound and self.vad)})": too_short,
-            "silent": ~heard & ~too_short & ~damaged,
+            f"too short (under {needed}{' of speech' * is_cut})": too_short,
+            f"silent{' (or too faint for --vad)' * is_cut}": ~heard & ~too_short & ~damaged,
             f"damaged ({some_of(sorted({each.detail for each in faults.values()}), 2)})": damaged,
             "not finite in the model": ~np.all([np.ones(len(corpus), bool), *finite], axis=0),
         }

@@ -53,8 +53,8 @@ def without_pauses(corpus: Corpus) -> Corpus:
     with ProgressBar("Finding speech", len(corpus)) as bar:
         for row in range(len(corpus)):
             with suppress(BadUtterance):  # Whoever reads the row next will meet the same fault.
-                frames = voiced_frames(corpus, row)
-                voiced[row], lengths[row] = np.packbits(frames), hop * np.count_nonzero(frames)
+                if len(frames := voiced_frames(corpus, row)):
+                    voiced[row], lengths[row] = np.packbits(frames), hop * np.count_nonzero(frames)
             bar.update(row + 1)
     reader = _VoicedReader(corpus, hop, voiced)
     return replace(corpus, lengths=lengths, items=np.arange(len(corpus)), reader=reader)
