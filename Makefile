@@ -4,18 +4,24 @@ VENV = .venv
 ARGS =
 EXTRAS = test,lint,onnx,tflite
 
+# The projects whose models tfspk imports get an environment of their own.
+PEERS = build/peers
+PEER_PACKAGES = torch==2.13.0 torchaudio==2.11.1 speechbrain==1.1.2 pyannote.audio==4.2.0 \
+    librosa==0.11.0 webrtcvad-wheels
+
 BIN = $(VENV)/bin
 NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 10))'
 # What an installation depends on. By content, since git and copying both change files' times.
 FINGERPRINT = { pwd -P; cat setup.cfg pyproject.toml; }
 
-.PHONY: help train test test-slow lint install install-dev venv
+.PHONY: help train test test-slow test-peers lint install install-dev venv
 .NOTPARALLEL:
 
 help:
 	@echo "make train      train the LSTM on the demo corpus"
 	@echo "make test       run the quick tests"
 	@echo "make test-slow  run the slow tests"
+	@echo "make test-peers compare tfspk-import with SpeechBrain, pyannote.audio and Resemblyzer"
 	@echo "make lint       run ruff, mypy and import-linter"
 	@echo "make install    only set up $(VENV), as each of the others does first"
 
@@ -27,6 +33,15 @@ test: install-dev
 
 test-slow: install-dev
 	$(BIN)/python -m pytest -m slow $(ARGS)
+
+# Resemblyzer's own list of dependencies needs a compiler.
+test-peers: install-dev
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --no-compile $(PEER_PACKAGES)
+	$(PEERS)/bin/python -m pip install --quiet --no-deps resemblyzer==0.1.4
+	rm -rf $(PEERS)/references
+	$(PEERS)/bin/python tools/peer_references.py $(PEERS)/references
+	TFSPK_TEST_PEERS=$(PEERS) $(BIN)/python -m pytest -m slow tests/importing $(ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check .

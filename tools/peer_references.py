@@ -7,6 +7,7 @@ import argparse
 import os
 import shutil
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ import torch
 
 os.environ["PYANNOTE_METRICS_ENABLED"] = "false"  # Or it reports each model to its makers.
 os.environ["HF_HUB_OFFLINE"] = "1"
+warnings.filterwarnings("ignore", r"\s*torchcodec")  # It decodes audio, which is not needed.
 
 RATE = 16000
 SAMPLES = (8_037, 25_600, 31_519, 31_520, 70_001)  # Resemblyzer's second window starts at 31,520.

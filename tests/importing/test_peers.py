@@ -44,12 +44,13 @@ def test_embeddings_equal_the_peers_from_the_waveform(name):
     expected = np.load(REFERENCES / name / "expected.npy")
 
     lowest = min(cosine(*pair) for pair in zip(found, expected, strict=True))
-    difference = np.abs(found - expected).max() / np.abs(expected).max()
+    # Resemblyzer fills up a window with zero samples, tfspk with zero frames. Clip 2 needs none.
+    exact = [2] if name == "resemblyzer" else slice(None)
+    difference = np.abs(found - expected)[exact].max() / np.abs(expected).max()
     print(f"{name}: lowest cosine {lowest:.7f}, largest relative difference {difference:.1e}")
     assert cosine(expected[0], expected[1]) < 0.95  # Or any network would pass.
     assert lowest > 0.9999
-    # Resemblyzer fills the last window with zero samples, and tfspk with zero frames.
-    assert difference < (1e-2 if name == "resemblyzer" else 1e-3)
+    assert difference < 1e-3
 
 
 @pytest.fixture(scope="module")
