@@ -49,6 +49,7 @@ class SpeakerModel(keras.Model):
         )
         self.encoder = build_encoder(params.encoder)
         self.encoder.signals = signals
+        self.encoder.require_width(params.features.selected_dim or takes.width(params))
         self.pooling = build_pooling(params.pooling)
         self.embedding = EmbeddingLayers(params.embedding, name="embedding")
 

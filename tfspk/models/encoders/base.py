@@ -27,5 +27,8 @@ class Encoder(Layer):
     # How many signals lie side by side in the features. The model sets it before the first call.
     signals = 1
 
+    def require_width(self, width: int) -> None:
+        """Refuses features that it cannot read. Keras would garble an error raised in `call`."""
+
     def call(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Encoded:
         raise NotImplementedError

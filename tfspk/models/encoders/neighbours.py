@@ -6,7 +6,6 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError
 from tfspk.models.layers import BatchNorm, Dense, Layer, Stages
 from tfspk.models.layers.stages import final
 
@@ -32,7 +31,7 @@ class SenotModule(Layer):
 
     def call(self, maps: tf.Tensor, training: bool = False) -> tf.Tensor:
         full, channels = tuple(maps.shape[1:3]), maps.shape[3]
-        grid = tuple(max(size // 2, 1) for size in full) if self.halved else full
+        grid = searched_grid(full, self.halved)
         positions = tf.constant(_positions(self.segments, *grid), maps.dtype)
         points = tf.reshape(resize(maps, grid), [-1, positions.shape[0], channels])
         nearest = nearest_elsewhere(points, self.segments, self.neighbours)
@@ -101,17 +100,17 @@ class _MutedNorm(BatchNorm):
         self.gamma.assign(tf.zeros(self.gamma.shape))
 
 
+def searched_grid(sizes: tuple[int, ...], halved: bool) -> tuple[int, ...]:
+    """The bins and frames that a module works on, for maps of these `sizes`."""
+    return tuple(max(size // 2, 1) for size in sizes) if halved else sizes
+
+
 def nearest_elsewhere(points: tf.Tensor, segments: int, count: int) -> tf.Tensor:
     """For each of `[batch, points, channels]`, the `count` nearest outside its own segment.
 
     Returns their indices, `[batch, points, count]`. The points come segment after segment.
     """
     total = points.shape[1]
-    if count > (available := total - total // segments):
-        raise UserError(
-            f"encoder.neighbours is {count}, but the other segments have only {available} points "
-            "at a neighbour module. Lower it, or raise encoder.segments or encoder.segment_frames."
-        )
     values = tf.stop_gradient(tf.cast(points, tf.float32))
     # Half of minus the squared distance, less the term that a whole row shares.
     closeness = tf.matmul(values, values, transpose_b=True)

@@ -4,6 +4,7 @@ Maps are `[batch * segments, bins, frames, channels]`, the order of the original
 Segments hold no padding, so nothing after the cut needs lengths.
 """
 
+import math
 from typing import Any
 
 import tensorflow as tf
@@ -11,14 +12,13 @@ import tensorflow as tf
 from tfspk.base.errors import UserError
 from tfspk.config import encoders
 from tfspk.models.encoders.base import Encoded, Encoder
-from tfspk.models.encoders.neighbours import AtresnModule, SenotModule
+from tfspk.models.encoders.neighbours import AtresnModule, SenotModule, searched_grid
 from tfspk.models.encoders.segments import segment_starts
 from tfspk.models.layers import BatchNorm, Layer
 from tfspk.models.layers.conv2d import Conv2D
 from tfspk.models.layers.masking import Lengths, lengths_or_full
 
 _MODULES = {"senot": SenotModule, "atresn": AtresnModule}
-_GROUPS_WITH_MODULES = (1, 2)  # The first of them has too many points to search at full size.
 
 
 class Senot(Encoder):
@@ -36,6 +36,24 @@ class Senot(Encoder):
             for block in range(count)
         ]
 
+    def require_width(self, width: int) -> None:
+        options, (bins, spare) = self.options, divmod(width, self.signals)
+        if spare:
+            raise UserError(
+                f"The features are {width} wide, which their {self.signals} signals cannot share "
+                "evenly. Set features.selected_dim to null."
+            )
+        for group, halved in _module_groups(options).items():
+            stride = options.stem_stride * 2 ** (group + 1)
+            sizes = tuple(math.ceil(size / stride) for size in (bins, options.segment_frames))
+            points = (options.segments - 1) * math.prod(searched_grid(sizes, halved))
+            if options.neighbours > points:
+                raise UserError(
+                    f"encoder.neighbours is {options.neighbours}, but group {group} has only "
+                    f"{points} to choose from. Lower it, or raise encoder.segments or "
+                    "encoder.segment_frames."
+                )
+
     def call(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Encoded:
         maps = self.stem(self._cut(features, lengths, training), training=training)
         maps = tf.nn.relu(tf.nn.max_pool2d(maps, 3, 2, "SAME"))  # The same, on a quarter as much.
@@ -46,16 +64,17 @@ class Senot(Encoder):
         return Encoded(frames, None if lengths is None else tf.ones_like(lengths) * segments, {})
 
     def _cut(self, features: tf.Tensor, lengths: Lengths, training: bool) -> tf.Tensor:
-        size, (bins, spare) = self.options.segment_frames, divmod(features.shape[-1], self.signals)
-        if spare:
-            raise UserError(
-                f"The features are {features.shape[-1]} wide, which their {self.signals} signals "
-                "cannot share evenly. Set features.selected_dim to null."
-            )
+        size, bins = self.options.segment_frames, features.shape[-1] // self.signals
         starts = segment_starts(lengths_or_full(features, lengths), self.options, training)
         starts = tf.reshape(starts, [-1, self.options.segments])
         segments = tf.gather(features, starts[..., tf.newaxis] + tf.range(size), batch_dims=1)
         return tf.transpose(tf.reshape(segments, [-1, size, self.signals, bins]), [0, 3, 1, 2])
+
+
+def _module_groups(options: encoders.Senot) -> dict[int, bool]:
+    """The groups with neighbour modules, and whether each is searched at half its resolution."""
+    groups = {} if options.neighbour_module == "none" else {1: True, 2: False}
+    return {group: halved for group, halved in groups.items() if group < len(options.blocks)}
 
 
 class _Block(Layer):
@@ -79,8 +98,7 @@ class _Block(Layer):
         )
         self.after = _Activation(name="after") if early and last else None
         self.module = None
-        if options.neighbour_module != "none" and group in _GROUPS_WITH_MODULES:
-            halved = group == _GROUPS_WITH_MODULES[0]
+        if (halved := _module_groups(options).get(group)) is not None:
             self.module = _MODULES[options.neighbour_module](
                 width, options.segments, options.neighbours, halved, name="neighbours"
             )
