@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tfspk.config import Params
 from tfspk.corpus import Audio, Corpus
+from tfspk.corpus.prepared import PCM_SCALE
 from tfspk.pipeline.sampler import Plan
 
 
@@ -34,6 +35,10 @@ def read_crop(corpus: Corpus, row: int, place: float, size: int, least: int) -> 
     """Up to `size` of an utterance from `place` (0 up to 1), repeated if it is under `least`."""
     spare = max(0, int(corpus.lengths[row]) - size)
     crop = corpus.read(row, int(place * (spare + 1)), size)
+    if isinstance(corpus.content, Audio):
+        # To 16 bits, as a prepared folder holds it. What a lossy decoder leaves below that is
+        # large on a log scale, and a corpus must train alike whether it is prepared or not.
+        crop = np.rint(crop * np.float32(PCM_SCALE)) / np.float32(PCM_SCALE)
     return np.resize(crop, (least, *crop.shape[1:])) if len(crop) < least else crop
 
 

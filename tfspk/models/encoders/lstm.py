@@ -8,14 +8,13 @@ import tensorflow as tf
 from tfspk.config import encoders
 from tfspk.models.encoders.base import Encoded, Encoder
 from tfspk.models.layers import Dense, Dropout, Layer, context
+from tfspk.models.layers.cpu_lstm import lstm_on_cpu
 from tfspk.models.layers.masking import Lengths
 from tfspk.models.layers.recurrent import PeepholeLstm
 
 
 class Lstm(Encoder):
     """A dense layer with tanh, then LSTM layers in one or both directions, each with dropout."""
-
-    faster_with_xla = False
 
     def __init__(self, options: encoders.Lstm, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -42,13 +41,21 @@ class _Recurrent(Layer):
         self.dropout = Dropout(options.dropout, name="dropout")
 
     def call(self, frames: tf.Tensor, lengths: Lengths, training: bool = False) -> tf.Tensor:
-        for lstm in self.directions:
-            lstm.use_cudnn = "auto" if context.gpu_kernels() else False
         # Padding comes last in each direction, so it never reaches a real frame: no mask needed.
         forward, *backward = self.directions
-        outputs = [forward(frames)]
-        outputs += [_reverse(lstm(_reverse(frames, lengths)), lengths) for lstm in backward]
+        outputs = [_run(forward, frames, training)]
+        outputs += [
+            _reverse(_run(lstm, _reverse(frames, lengths), training), lengths) for lstm in backward
+        ]
         return self.dropout(tf.concat(outputs, axis=-1), training=training)
+
+
+def _run(lstm: keras.layers.Layer, frames: tf.Tensor, training: bool) -> tf.Tensor:
+    if isinstance(lstm, keras.layers.LSTM):
+        if training and lstm.built and not context.gpu_kernels():
+            return lstm_on_cpu(lstm, frames)
+        lstm.use_cudnn = "auto" if context.gpu_kernels() else False
+    return lstm(frames)
 
 
 def _reverse(frames: tf.Tensor, lengths: Lengths) -> tf.Tensor:

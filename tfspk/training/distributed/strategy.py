@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import cache
 
 import tensorflow as tf
 
@@ -26,7 +27,13 @@ def make_strategy(devices: Devices) -> tf.distribute.Strategy:
     if not gpus:
         _split_cpu(count)
     kind = "GPU" if gpus else "CPU"
-    return tf.distribute.MirroredStrategy([f"{kind}:{number}" for number in range(count)])
+    return _mirrored(tuple(f"{kind}:{number}" for number in range(count)))
+
+
+@cache
+def _mirrored(devices: tuple[str, ...]) -> tf.distribute.Strategy:
+    """One for the process: a second would reuse the first's keys for other collectives."""
+    return tf.distribute.MirroredStrategy(devices)
 
 
 def describe(strategy: tf.distribute.Strategy) -> str:

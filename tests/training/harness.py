@@ -1,0 +1,98 @@
+"""Short ways to train the tiny recipe and to read what it left behind."""
+
+import json
+
+import numpy as np
+import tensorflow as tf
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+
+import tfspk
+from tests.tiny import TINY
+from tfspk.config import load_params
+from tfspk.experiment.checkpoints import stored
+from tfspk.experiment.tensors import read_arrays
+from tfspk.training.assembly import assemble
+from tfspk.training.data import open_data
+from tfspk.training.distributed.cluster import Devices
+from tfspk.training.distributed.strategy import make_strategy
+from tfspk.training.sources import DataSources
+from tfspk.training.start import open_start
+from tfspk.training.step import Settings
+
+# Everything random or stateful that a resumed run has to pick up again.
+RESTLESS = {
+    "embedding.dropout": 0.3,
+    "frontend.dither": 1.0,
+    "augment.noise_probability": 0.5,
+    "augment.time_masks": 1,
+    "schedule.type": "cosine",
+}
+
+
+def train(run, data, overrides=(), **options):
+    return tfspk.train(TINY, data, run=run, overrides=overrides, **options)
+
+
+def assembled(data, overrides=(), replicas=1, init_from=None):
+    params = load_params(TINY, overrides)
+    opened = open_data(params, DataSources([data]))
+    start = init_from and open_start(init_from)
+    parts = assemble(opened, start, make_strategy(Devices(replicas)))
+    parts.step.start_at(0)
+    return parts
+
+
+def take_steps(parts, count, rate=0.01, loss_scale=1.0):
+    """The figures of each step."""
+    results = [parts.step(Settings(step, 1.0, rate, 0.9, loss_scale)) for step in range(count)]
+    assert all(each.applied for each in results)
+    return [each.figures for each in results]
+
+
+def losses_of(parts, count, **options):
+    return [each["loss"] for each in take_steps(parts, count, **options)]
+
+
+def weights_of(parts):
+    return {name: weight.numpy() for name, weight in parts.task.weights.items()}
+
+
+def newest_tensors(run):
+    """The weights and the optimizer's state in a run's last checkpoint."""
+    return tensors_at(run, stored(run / "checkpoints", "recent")[0][0])
+
+
+def tensors_at(run, step):
+    prefix = next(prefix for at, prefix in stored(run / "checkpoints") if at == step)
+    return {name: value for name, value in read_arrays(prefix).items() if "/" in name}
+
+
+def assert_identical(found, expected):
+    assert found.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_array_equal(found[name], expected[name], err_msg=name)
+
+
+def history_of(run):
+    """Without the one figure that depends on the clock."""
+    lines = [json.loads(line) for line in (run / "history.jsonl").read_text().splitlines()]
+    return [{k: v for k, v in line.items() if k != "segments_per_second"} for line in lines]
+
+
+def events_of(run, name):
+    """As TensorBoard loads them."""
+    events = EventAccumulator(str(run / "tensorboard" / name), {"tensors": 0})
+    return events.Reload()
+
+
+def curve(run, name, tag):
+    events = events_of(run, name).Tensors(tag)
+    return [(each.step, float(tf.make_ndarray(each.tensor_proto))) for each in events]
+
+
+def flags_for(run, data, overrides=()):
+    """The arguments of `tfspk-train`, with the tiny recipe in a file beside the run."""
+    recipe = data.parent / "tiny.json"
+    recipe.write_text(json.dumps(TINY))
+    changes = [f"--set={key}={json.dumps(value)}" for key, value in dict(overrides).items()]
+    return ["--params", str(recipe), "--data", str(data), "--run", str(run), *changes]
