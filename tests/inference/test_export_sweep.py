@@ -41,6 +41,14 @@ CASES = {
         "encoder": ENCODERS["ecapa"] | {"reflect_padding": True},
         "pooling": {"type": "attentive"},
     },
+    "ecapa-reflect": {
+        "encoder": ENCODERS["ecapa-reflect"],
+        "pooling": {"type": "attentive", "hidden_norm": True},
+    },
+    "dvector": {
+        "encoder": ENCODERS["dvector"],
+        "pooling": {"type": "statistics", "unbiased": True},
+    },
     "resnet": {"encoder": ENCODERS["resnet"], "pooling": {"type": "self_attention"}},
     "resnet-fork": {"encoder": ENCODERS["resnet-fork"], "inputs": Inputs(feature_width=13)},
     "campplus": {"encoder": ENCODERS["campplus"]},

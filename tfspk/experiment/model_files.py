@@ -82,7 +82,9 @@ def _read_onnx(path: Path) -> Files:
     try:
         entries = {entry.key: entry.value for entry in _parse_onnx(path).metadata_props}
         return {
-            key.partition("/")[2]: text.encode() if key.startswith(_TEXT) else base64.b64decode(text)
+            key.partition("/")[2]: text.encode()
+            if key.startswith(_TEXT)
+            else base64.b64decode(text)
             for key, text in entries.items()
             if key.startswith((_TEXT, _BINARY))
         }

@@ -18,7 +18,7 @@ FORMATS = ("savedmodel", "onnx", "sherpa", "tflite")
 _FILE_KINDS = {"onnx": "onnx", "sherpa": "onnx", "tflite": "tflite"}
 _MODULES = {"onnx": ("onnx", "onnxruntime", "tf2onnx"), "tflite": ("ai_edge_litert",)}
 # What sherpa-onnx computes for a speaker model. No metadata changes it, except the rate.
-_SHERPA_FRONTEND = {"snip_edges": False, "high_freq": -400.0}
+_SHERPA_FRONTEND = Fbank(snip_edges=False, high_freq=-400.0)
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def _require_sherpa_fit(card: Card) -> None:
         )
     # Dither applies in training only, and the energy options only with `use_energy`.
     free = ("sample_rate", "dither", "raw_energy", "energy_floor")
-    theirs = Fbank(**_SHERPA_FRONTEND, **{key: getattr(frontend, key) for key in free})
+    theirs = replace(_SHERPA_FRONTEND, **{key: getattr(frontend, key) for key in free})
     if frontend.top_freq == theirs.top_freq:
         theirs = replace(theirs, high_freq=frontend.high_freq)
     ours = to_dict(frontend)

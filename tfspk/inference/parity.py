@@ -33,7 +33,8 @@ def compare_at_several_lengths(task: Task, written: StoredModel, tolerance: floa
 
     def run(network: Network, rows: list[int]) -> Outputs:
         extra = dict.fromkeys(task.extra_inputs, ids[rows])
-        return network(*pad_together([clips[row] for row in rows]), **extra)
+        inputs, lengths = pad_together([clips[row] for row in rows])
+        return network(inputs, lengths, **extra)
 
     with _full_precision():
         expected = [run(original, [row]) for row in range(len(clips))]

@@ -1,5 +1,7 @@
 """The functions that an export offers."""
 
+from typing import TypeAlias
+
 import tensorflow as tf
 
 from tfspk.experiment.card import Card
@@ -8,8 +10,8 @@ from tfspk.models.layers.context import Converter
 from tfspk.models.layers.masking import Lengths, fill_padding
 from tfspk.tasks.base import Task, Tensors
 
-Function = tf.types.experimental.PolymorphicFunction
-Signature = tf.types.experimental.ConcreteFunction
+Function: TypeAlias = tf.types.experimental.PolymorphicFunction
+Signature: TypeAlias = tf.types.experimental.ConcreteFunction
 
 
 def signatures(task: Task) -> dict[str, Signature]:

@@ -72,6 +72,7 @@ def quiet() -> AbstractContextManager[None]:
 @contextmanager
 def converting(format_name: str) -> Iterator[None]:
     """Keeps a converter quiet, and words its failure as a refusal."""
+    log.info("Converting to %s. A large network can take a few minutes.", format_name)
     try:
         with quiet():
             yield

@@ -1,6 +1,7 @@
 """TFLite with built-in operations only, run by LiteRT."""
 
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
 import tensorflow as tf
@@ -25,6 +26,8 @@ def write(task: Task, path: Path, int8: bool = False) -> None:
         )
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         converter.optimizations = [tf.lite.Optimize.DEFAULT] if int8 else []
+        # Halves the time that a recurrent layer spends copying its outputs.
+        converter._experimental_enable_dynamic_update_slice = True
         model = converter.convert()
     write_with_card(path, model, task.card)
 
@@ -42,7 +45,9 @@ class TfliteNetwork(ExportedNetwork):
             interpreter.allocate_tensors()
             self._runner = interpreter.get_signature_runner()
         self._inputs = list(self._runner.get_input_details())
+        self._lock = Lock()  # An interpreter has one set of buffers.
 
     def unpadded(self, inputs: NDArray[np.float32], **extra: NDArray) -> Outputs:
         self.require_input(name := self.input_name(inputs), self._inputs)
-        return self._runner(**{name: inputs}, **extra)
+        with self._lock:
+            return self._runner(**{name: inputs}, **extra)
