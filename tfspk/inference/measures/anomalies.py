@@ -20,10 +20,14 @@ def measure_anomalies(extractor: Extractor, corpus: Corpus, max_fpr: float) -> M
     require_known_labels(corpus, card)
     own = card.targets_of(corpus)
     anomalous = np.fromiter(map(is_anomalous, corpus.ids), bool, len(corpus))
-    if anomalous.any():
-        rounds = [(own, anomalous)]
-    else:
-        log.info("No file is named anomaly_*, so the other ids' clips stand in as anomalies.")
+    stand_ins = not anomalous.any()
+    rounds = [(own, anomalous)]
+    if stand_ins:
+        if len(corpus.label_names) < 2:
+            raise UserError(
+                f"{corpus.name} has one id and no file named anomaly_*, so nothing in it is an "
+                "anomaly. For the scores alone, use tfspk-predict."
+            )
         rounds = [(np.full_like(own, claimed), own != claimed) for claimed in np.unique(own)]
     scored = []
     for claims, truth in rounds:
@@ -37,13 +41,16 @@ def measure_anomalies(extractor: Extractor, corpus: Corpus, max_fpr: float) -> M
         for key in ("auc", "partial_auc")
     }
     width = max(map(len, [*by_id, "mean"]))
-    lines = [f"{'':<{width}}  AUC    partial AUC (up to {max_fpr:.0%} false alarms)"] + [
+    lines = [f"{'':<{width}}  AUC    partial AUC (up to {100 * max_fpr:g}% false alarms)"] + [
         f"{name:<{width}}  {each['auc']:.3f}  {each['partial_auc']:.3f}"
         for name, each in [*by_id.items(), ("mean", mean)]
     ]
+    if stand_ins:
+        lines.append("No file is named anomaly_*, so the other ids' clips stood in as anomalies.")
     table = [["clip", "id", "anomaly", "score"]]
     table += map(list, zip(clips, names, truth.astype(int).tolist(), scores.tolist(), strict=True))
-    return Measured({**mean, "max_fpr": max_fpr, "ids": by_id}, "\n".join(lines), table)
+    summary = {**mean, "max_fpr": max_fpr, "other_ids_as_anomalies": stand_ins, "ids": by_id}
+    return Measured(summary, "\n".join(lines), table)
 
 
 def auc_by_id(
@@ -53,7 +60,10 @@ def auc_by_id(
     groups = {name: ids == name for name in sorted(set(ids))}
     one_sided = [name for name, rows in groups.items() if len(set(anomalous[rows])) < 2]
     if len(one_sided) == len(groups):
-        raise UserError("An AUC needs both normal clips and anomalies of one id.")
+        raise UserError(
+            f"An AUC needs both normal clips and anomalies of one id, and {some_of(one_sided)} "
+            "have only one kind. Add the other, or use tfspk-predict for the scores alone."
+        )
     if one_sided:
         log.warning("No AUC for %s: it needs normal clips and anomalies.", some_of(one_sided))
     return {

@@ -7,30 +7,40 @@ from sklearn.metrics import average_precision_score
 from tfspk.corpus import Corpus
 from tfspk.inference.extraction import Extractor
 from tfspk.inference.measures.result import Measured, require_known_labels
-from tfspk.tasks.examples import as_examples
+from tfspk.preparation.pairs import pair_up
+
+# Not the recipe's count, so that all models are measured on the same pairs of a corpus.
+_PAIRS_PER_CLIP = 4
 
 
 def measure_tags(extractor: Extractor, corpus: Corpus) -> Measured:
     """An ordinary corpus is first made into pairs of speakers."""
     card = extractor.card
     require_known_labels(corpus, card)
-    corpus = as_examples(corpus, card.params)
+    if corpus.tags is None:
+        corpus = pair_up(corpus, _PAIRS_PER_CLIP * len(corpus))
     rows, outputs = extractor.run(corpus)
-    probabilities = outputs["probabilities"]
-    summary = tag_figures(probabilities, card.targets_of(corpus)[rows] > 0) | {"clips": len(rows)}
+    probabilities, truth = outputs["probabilities"], card.targets_of(corpus)[rows] > 0
+    summary = tag_figures(probabilities, truth) | {"clips": len(rows)}
     text = (
         f"{len(rows):,} clips, {len(card.labels):,} labels\n"
         f"  Mean average precision  {summary['mean_average_precision']:.3f}\n"
         f"  Top-2 accuracy          {summary['accuracy']:.2%} (both right), "
         f"{summary['top2_recall']:.2%} (of true labels)"
     )
-    names, top = np.array(card.labels, object), np.argsort(-probabilities, axis=1)[:, :2]
-    table = [[clip, *names[best]] for clip, best in zip(corpus.ids[rows], top, strict=True)]
-    return Measured(summary, text, [["clip", "first", "second"], *table])
+    names = np.array(card.labels, object)
+    table = [["clip", "labels", "first", "second", "first_probability", "second_probability"]]
+    for clip, own, scores in zip(corpus.ids[rows], truth, probabilities, strict=True):
+        best = np.argsort(-scores)[:2]
+        table.append([clip, " + ".join(names[own]), *names[best], *scores[best].tolist()])
+    return Measured(summary, text, table)
 
 
 def tag_figures(probabilities: NDArray, truth: NDArray[np.bool_]) -> dict[str, float]:
-    """Both are `[clips, labels]`. `accuracy` counts the clips whose top 2 hold all their labels."""
+    """Both are `[clips, labels]`. `accuracy` counts the clips whose top 2 miss no true label.
+
+    A clip with more than two labels can only be asked for two of them.
+    """
     found = np.take_along_axis(truth, np.argsort(-probabilities, axis=1)[:, :2], axis=1).sum(axis=1)
     present = truth.any(axis=0)
     precision = average_precision_score(truth[:, present], probabilities[:, present])
