@@ -81,7 +81,7 @@ def load(
     checkpoint: str | int | None = None,
     node: str | None = None,
     vad: bool | None = None,
-    chunk_size: int = 3000,
+    chunk_size: int = 2000,
 ) -> Model:
     """Opens a run or an export, to embed, verify, identify or label recordings.
 

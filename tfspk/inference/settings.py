@@ -17,7 +17,7 @@ class Settings:
         normalize: Scale each chunk's embedding, and their mean, to length 1.
     """
 
-    chunk_size: int = 3000
+    chunk_size: int = 2000
     min_chunk_size: int = 25
     vad: bool | None = None
     normalize: bool = False
