@@ -8,13 +8,14 @@ EXTRAS = test,lint,onnx,tflite
 PEERS = build/peers
 PEER_PACKAGES = torch==2.13.0 torchaudio==2.11.1 speechbrain==1.1.2 pyannote.audio==4.2.0 \
     librosa==0.11.0 webrtcvad-wheels
+STORES = build/stores
 
 BIN = $(VENV)/bin
 NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 10))'
 # What an installation depends on. By content, since git and copying both change files' times.
 FINGERPRINT = { pwd -P; cat setup.cfg pyproject.toml; }
 
-.PHONY: help train test test-slow test-peers lint install install-dev venv
+.PHONY: help train test test-slow test-peers test-stores lint install install-dev venv
 .NOTPARALLEL:
 
 help:
@@ -22,6 +23,7 @@ help:
 	@echo "make test       run the quick tests"
 	@echo "make test-slow  run the slow tests"
 	@echo "make test-peers compare tfspk-import with SpeechBrain, pyannote.audio and Resemblyzer"
+	@echo "make test-stores train and export against a local S3 server, on TensorFlow 2.16"
 	@echo "make lint       run ruff, mypy and import-linter"
 	@echo "make install    only set up $(VENV), as each of the others does first"
 
@@ -42,6 +44,11 @@ test-peers: install-dev
 	rm -rf $(PEERS)/references
 	$(PEERS)/bin/python tools/peer_references.py $(PEERS)/references
 	TFSPK_TEST_PEERS=$(PEERS) $(BIN)/python -m pytest -m slow tests/importing $(ARGS)
+
+# tensorflow-io holds TensorFlow at 2.16, so it too gets an environment of its own.
+test-stores:
+	$(MAKE) install-dev VENV=$(STORES) EXTRAS=io,test-stores
+	$(STORES)/bin/python -m pytest -m s3 tests/test_stores.py $(ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check .

@@ -59,3 +59,28 @@ def tiny_export(tmp_path_factory, tiny_run):
     path = tmp_path_factory.mktemp("exports") / "tiny"
     assert export.main([str(tiny_run), "--output", str(path)]) == 0
     return path
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts a command in a process of its own, which does not outlive the test."""
+    from tests.processes import Process
+
+    started = []
+
+    def start(*words, **options):
+        started.append(Process(tmp_path / f"process-{len(started)}.log", words, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+
+
+@pytest.fixture(scope="session")
+def prepared_voices(tmp_path_factory, voices):
+    from tfspk.cli import prepare
+
+    path = tmp_path_factory.mktemp("prepared") / "voices"
+    assert prepare.main([str(voices), str(path), "--jobs", "1"]) == 0
+    return path

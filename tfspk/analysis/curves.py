@@ -22,7 +22,7 @@ _TITLES = {
 
 def plot_runs(runs: Sequence[RunFolder], path: Path) -> Figure:
     """One panel for each figure that any run has. A cross marks a rejected epoch."""
-    histories = {str(run.path): _history(run) for run in runs}
+    histories = {run.location: _history(run) for run in runs}
     epochs = [line for history in histories.values() for line in history]
     shown = [key for key in _TITLES if any(line.get(key) is not None for line in epochs)]
     figure = Figure(figsize=(12, 3.4 * -(-len(shown) // 3)), layout="constrained")
@@ -50,7 +50,7 @@ def plot_runs(runs: Sequence[RunFolder], path: Path) -> Figure:
 def _history(run: RunFolder) -> list[dict]:
     run.require_existing()
     if not (history := run.read_history()):
-        raise UserError(f"{run.path} has not finished an epoch yet, so there is nothing to plot.")
+        raise UserError(f"{run.location} has not finished an epoch yet, so there is nothing to plot.")
     return history
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfspk.base.errors import UserError
+from tfspk.base.remote import Mirror, url_of
 from tfspk.base.text import read_text
 
 
@@ -18,6 +19,12 @@ def replacing(path: Path) -> Iterator[Path]:
 
     If the block fails, whatever was at `path` stays.
     """
+    if url := url_of(path):
+        mirror = Mirror(url)
+        yield mirror.path
+        mirror.push(replacing=True)
+        return
+    path = path.resolve()  # A link stays a link.
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
     try:

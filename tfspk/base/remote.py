@@ -2,7 +2,9 @@
 
 import importlib
 import re
+import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tfspk.base.errors import UserError
+from tfspk.base.extras import require_extra
 from tfspk.base.leaving import leave_abruptly
 
 _BUILT_IN = ("gs", "ram")  # ram:// is TensorFlow's store in memory, which the tests use.
@@ -25,7 +28,7 @@ _COMPLETING = ("*.index", "checkpoint", "params.json", "prepared.json", "saved_m
 def url_of(path: str | PathLike[str]) -> str | None:
     """None for a local path."""
     match = _URL.fullmatch(fspath(path))
-    return match and f"{match[1]}://{match[2].rstrip('/')}"
+    return None if match is None else f"{match[1]}://{match[2].rstrip('/')}"
 
 
 @contextmanager
@@ -67,24 +70,28 @@ def read_range(url: str, offset: int, size: int) -> bytes:
         return bytes(file.read(size))
 
 
-def upload(path: Path, url: str) -> None:
-    """Writes a file, or replaces a folder's files and then removes those that it no longer has."""
-    if path.is_dir():
-        Mirror(url, path).push(replacing=True)
-        return
+def _upload(path: Path, url: str) -> None:
     with store_of(url) as store:
         store.makedirs(url.rpartition("/")[0])
         store.copy(str(path), url, overwrite=True)
 
 
 class Mirror:
-    """A local folder that stands for a remote one. By default it lasts as long as this object."""
+    """A local folder that stands for a remote one. It lasts as long as this object.
 
-    def __init__(self, url: str, path: Path | None = None) -> None:
+    `path` does not exist until something is pulled. If `url` is a file, so is `path` then.
+    """
+
+    def __init__(self, url: str) -> None:
         self.url = url
-        self._scratch = None if path else tempfile.TemporaryDirectory(prefix="tfspk-")
-        self.path = Path(self._scratch.name) / "copy" if self._scratch else Path(path or "")
+        scratch = tempfile.mkdtemp(prefix="tfspk-")
+        weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
+        self.path = Path(scratch) / f"copy{Path(url).suffix}"
         self._in_store: dict[str, tuple[int, int] | None] = {}
+
+    def in_store(self, text: str) -> str:
+        """A path or a message, with the remote place named for the local one."""
+        return text.replace(str(self.path), self.url)
 
     def pull(self, wanted: Callable[[str], bool] = lambda name: True) -> dict[str, int]:
         """Makes the local folder a copy of the wanted files. Returns `list_files`."""
@@ -92,6 +99,8 @@ class Mirror:
         for name in self._local_files():
             (self.path / name).unlink()
         with store_of(self.url) as store:
+            if not listed and store.exists(self.url) and not store.isdir(self.url):
+                store.copy(self.url, str(self.path), overwrite=True)
             for name in filter(wanted, listed):
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 try:
@@ -103,13 +112,19 @@ class Mirror:
         return listed
 
     def push(self, replacing: bool = False) -> None:
-        """Uploads what has changed here, and only then removes what is gone."""
+        """Uploads what has changed here, and only then removes what is gone.
+
+        With `replacing`, that includes files that were never pulled.
+        """
+        if self.path.is_file():
+            _upload(self.path, self.url)
+            return
         if replacing:
             self._in_store = dict.fromkeys(list_files(self.url))
         local = self._local_files()
         for name in sorted(local, key=_turn):
             if self._in_store.get(name) != local[name]:
-                upload(self.path / name, f"{self.url}/{name}")
+                _upload(self.path / name, f"{self.url}/{name}")
                 self._in_store[name] = local[name]
         with store_of(self.url) as store:
             for name in sorted(self._in_store.keys() - local, key=_turn, reverse=True):
@@ -139,11 +154,6 @@ def _size_if_there(store: Any, url: str) -> int | None:
 
 
 def load_extra(needed_by: str) -> None:
-    try:
-        importlib.import_module("tensorflow_io")
-    except ImportError as error:
-        raise UserError(
-            f"{needed_by} needs tensorflow-io, which works with TensorFlow 2.16 and Python up to "
-            "3.12. In tfspk's source folder, run: pip install '.[io]'"
-        ) from error
+    require_extra("io", needed_by, "tensorflow_io")
+    importlib.import_module("tensorflow_io")
     leave_abruptly()  # Its S3 client aborts the process at exit.

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfspk.base.errors import UserError
+from tfspk.base.remote import Mirror, url_of
 
 log = logging.getLogger(__name__)
 
@@ -59,9 +60,12 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def _read_bytes(path: Path, most: int) -> bytearray:
     """Up to `most` bytes. Stops at a block that cannot be text: the file may be a huge archive."""
-    raw = bytearray()
+    raw, local = bytearray(), path
+    if url := url_of(path):
+        (mirror := Mirror(url)).pull(lambda _: False)
+        local = mirror.path
     try:
-        with path.open("rb") as stored:
+        with local.open("rb") as stored:
             file = gzip.GzipFile(fileobj=stored) if stored.peek(2)[:2] == _GZIP_MARK else stored
             while block := file.read(min(_BLOCK, most - len(raw))):
                 raw += block
@@ -70,7 +74,7 @@ def _read_bytes(path: Path, most: int) -> bytearray:
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{path} is a damaged gzip file: {error}. Copy it again.") from error
     except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+        raise UserError(f"Cannot read {url or path}: {error.strerror}.") from error
     return raw
 
 

@@ -37,7 +37,7 @@ def run(flags: Namespace) -> None:
     require_served_node(stored, flags.node)
     chosen = calibration_trials(stored, flags.data, flags.trials, flags.far, flags.allow_commands)
     done = calibrate(stored, open_extractor(stored, flags), chosen, flags.far, flags.quality)
-    fitted, model = done.fitted, shlex.quote(str(stored.path))
+    fitted, model = done.fitted, shlex.quote(stored.location)
     if stored.card.calibration is not None:
         log.info("This replaces the earlier calibration.")
     if not stored.is_export:

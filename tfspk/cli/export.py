@@ -56,8 +56,8 @@ def run(flags: Namespace) -> None:
             "The calibration was fitted on other weights or at another node, so it was left out. "
             "tfspk-calibrate fits one for the export."
         )
-    log.info("Next: tfspk-evaluate %s DATA", shlex.quote(str(plan.path)))
-    print(plan.path)
+    log.info("Next: tfspk-evaluate %s DATA", shlex.quote(plan.location))
+    print(plan.location)
 
 
 main = command("export", __doc__, add_flags, run)

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfspk.base.errors import UserError
+from tfspk.base.remote import url_of
 from tfspk.cli.command import (
     add_allow_commands_flag,
     add_case_flag,
@@ -27,7 +28,7 @@ from tfspk.cli.process import start_tensorflow
 from tfspk.cli.score import check_outputs
 from tfspk.config import load_params
 from tfspk.experiment.card import Card, inputs_of
-from tfspk.experiment.source import StoredModel
+from tfspk.experiment.source import StoredModel, is_export
 
 if TYPE_CHECKING:
     from tfspk.corpus import Corpus
@@ -58,8 +59,10 @@ def add_flags(parser: ArgumentParser) -> None:
 def run(flags: Namespace) -> None:
     _check(flags)
     stored = StoredModel.open(flags.target, flags.checkpoint) if _is_model(flags.target) else None
-    if stored is not None and flags.set:
-        raise UserError(f"--set changes a recipe, and {flags.target} is a trained model.")
+    if stored is not None and (flags.set or flags.case):
+        raise UserError(
+            f"--set and --case are for a recipe, and {flags.target} is a trained model."
+        )
     card = (
         stored.card
         if stored
@@ -84,7 +87,7 @@ def run(flags: Namespace) -> None:
 
 
 def _is_model(target: str) -> bool:
-    return Path(target).is_dir()
+    return bool(url_of(target) or Path(target).is_dir() or is_export(Path(target)))
 
 
 def _check(flags: Namespace) -> None:

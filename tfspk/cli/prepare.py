@@ -13,10 +13,13 @@ import os
 import shlex
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfspk.base.errors import UserError
+from tfspk.base.files import replacing
+from tfspk.base.remote import list_files, url_of
 from tfspk.cli.command import add_allow_commands_flag, add_mixing_flags, add_set_flag, command
 from tfspk.cli.process import start_tensorflow
 from tfspk.preparation.catalogue import DOWNLOADS, OPENSLR
@@ -95,10 +98,13 @@ def run(flags: Namespace) -> None:
             f"--download takes one folder, and found {len(flags.data) + 1}. "
             "Download first, then prepare the result with a second command."
         )
+    url = url_of(flags.out)
+    if url and (flags.download or flags.format == "kaldi"):
+        raise UserError(f"Only TFRecords can be read from {url}. Give a local folder.")
     if flags.download:
         _download(flags.download, out, flags.mirror)
     elif flags.data:
-        _prepare(flags, out)
+        _prepare_and_suggest(flags, out, url)
     else:
         raise UserError(
             f"Found only '{flags.out}'. Give the data and then the folder to write: "
@@ -113,11 +119,30 @@ def _download(name: str, out: Path, mirror: str) -> None:
     print(f"{name} is in {out}. To use it, add to tfspk-train:\n  {DOWNLOADS[name].flags(out)}")
 
 
+def _prepare_and_suggest(flags: Namespace, out: Path, url: str | None) -> None:
+    from tfspk.preparation.prepare import TRIALS
+
+    if url and list_files(url):
+        raise UserError(f"{url} is not empty. Give a new place, or delete what is there first.")
+    with replacing(out) if url else nullcontext(out) as folder:
+        _prepare(flags, folder)
+        is_split = (folder / TRIALS).exists()
+    place = url or str(out)
+    train = ["tfspk-train", "--params", flags.params]
+    train += [word for change in flags.set for word in ("--set", change)]
+    if is_split:
+        train += ["--data", f"{place}/train", "--valid", f"{place}/valid"]
+        train += ["--trials", f"{place}/{TRIALS}"]
+    else:
+        train += ["--data", place]
+    print(f"{place} is ready. Next:\n  {shlex.join(train)}")
+
+
 def _prepare(flags: Namespace, out: Path) -> None:
     from tfspk.config import load_params
     from tfspk.corpus import Features
     from tfspk.preparation.destination import require_free
-    from tfspk.preparation.prepare import TRIALS, Settings, prepare
+    from tfspk.preparation.prepare import Settings, prepare
 
     frontend = load_params(flags.params, flags.set).frontend
     require_free(out)
@@ -143,14 +168,6 @@ def _prepare(flags: Namespace, out: Path) -> None:
         jobs=flags.jobs or _cores(),
     )
     print(prepare(corpus, out, settings, rejected))
-
-    train = ["tfspk-train", "--params", flags.params]
-    train += [word for change in flags.set for word in ("--set", change)]
-    if (out / TRIALS).exists():
-        train += ["--data", out / "train", "--valid", out / "valid", "--trials", out / TRIALS]
-    else:
-        train += ["--data", out]
-    print(f"{out} is ready. Next:\n  {shlex.join(map(str, train))}")
 
 
 def _open(flags: Namespace, sample_rate: int) -> "tuple[Corpus, list[Rejected]]":

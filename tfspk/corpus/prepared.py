@@ -74,7 +74,7 @@ def read_remote(url: str, sample_rate: int) -> Corpus:
             mirror.path, url, lambda _, name: (f"{url}/{name}", sizes.get(name)), sample_rate
         )
     except UserError as error:
-        raise UserError(str(error).replace(str(mirror.path), url)) from error
+        raise UserError(mirror.in_store(str(error))) from error
 
 
 def _local_shard(folder: Path, name: str) -> tuple[Shard, int | None]:

@@ -3,12 +3,13 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfspk.base.errors import UserError
 from tfspk.base.files import replacing
+from tfspk.base.remote import Mirror, url_of
 from tfspk.experiment.card import PARAMS, Card
 from tfspk.experiment.model_files import FileKind, kind_of, pack, packed_files, unpacked
 from tfspk.experiment.run import RunFolder
@@ -17,13 +18,15 @@ if TYPE_CHECKING:
     from tfspk.experiment.tensors import Arrays
 
 EXPORT_CARD = "assets.extra"  # The SavedModel's place for files that TensorFlow does not read.
+_NOT_THE_MODEL = (".", "tensorboard/", "export/")
 
 
 @dataclass(frozen=True)
 class StoredModel:
     """Opening one reads its card only, and does not import TensorFlow.
 
-    `file_kind` is set for an export that is a single file, which can only be run.
+    `file_kind` is set for an export that is a single file, which can only be run. `path` is always
+    local: of a model in an object store, it is a copy in `mirror`.
     """
 
     path: Path
@@ -31,11 +34,27 @@ class StoredModel:
     is_export: bool
     checkpoint: str | int | None = None
     file_kind: FileKind | None = None
+    mirror: Mirror | None = None
+
+    @property
+    def location(self) -> str:
+        """Where the user keeps it."""
+        return str(self.path) if self.mirror is None else self.mirror.in_store(str(self.path))
 
     @classmethod
     def open(cls, path: str | Path, checkpoint: str | int | None = None) -> "StoredModel":
         """`path` is a run, an export, or a folder of numbered exports, whose newest is taken."""
-        path = Path(path)
+        if (url := url_of(path)) is None:
+            return cls._open_local(Path(path), checkpoint)
+        mirror = Mirror(url)
+        mirror.pull(lambda name: not name.startswith(_NOT_THE_MODEL))
+        try:
+            return replace(cls._open_local(mirror.path, checkpoint), mirror=mirror)
+        except UserError as error:
+            raise UserError(mirror.in_store(str(error))) from error
+
+    @classmethod
+    def _open_local(cls, path: Path, checkpoint: str | int | None) -> "StoredModel":
         export = path if is_export(path) else None
         if export is None and RunFolder(path).exists():
             return cls(path, Card.read(path), False, checkpoint)
@@ -54,16 +73,18 @@ class StoredModel:
         """The folder of the card's files. What is written there becomes part of the model."""
         if self.file_kind is None:
             yield self.path / EXPORT_CARD if self.is_export else self.path
-            return
-        with unpacked(self.path) as folder, replacing(self.path.resolve()) as scratch:
-            yield folder
-            shutil.copy(self.path, scratch)
-            pack(folder, scratch)
+        else:
+            with unpacked(self.path) as folder, replacing(self.path) as scratch:
+                yield folder
+                shutil.copy(self.path, scratch)
+                pack(folder, scratch)
+        if self.mirror is not None:
+            self.mirror.push()
 
     def require_weights(self, purpose: str = "This") -> None:
         if self.file_kind is not None:
             raise UserError(
-                f"{purpose} needs the model's weights, and {self.path} holds only a converted "
+                f"{purpose} needs the model's weights, and {self.location} holds only a converted "
                 "graph. Give the run that it came from, or a SavedModel export."
             )
 
@@ -75,9 +96,9 @@ class StoredModel:
         from tfspk.experiment.tensors import read_arrays
 
         if self.is_export:
-            return read_arrays(self.path / "variables" / "variables", WEIGHTS), str(self.path)
+            return read_arrays(self.path / "variables" / "variables", WEIGHTS), self.location
         weights, name = read_weights(RunFolder(self.path).checkpoints, self.checkpoint)
-        return weights, f"{self.path} at {name}"
+        return weights, f"{self.location} at {name}"
 
 
 def is_export(path: Path) -> bool:

@@ -32,7 +32,7 @@ def require_served_node(stored: StoredModel, node: str | None) -> None:
     """A calibration at another node would never apply to what an export serves."""
     if stored.is_export and node not in (None, stored.card.params.embedding.node):
         raise UserError(
-            f"{stored.path} serves the node '{stored.card.params.embedding.node}', so that is "
+            f"{stored.location} serves the node '{stored.card.params.embedding.node}', so that is "
             f"the one to calibrate. Drop --node, or export with --node {node} first."
         )
 
@@ -80,7 +80,7 @@ def usable_calibration(extractor: Extractor, stored: StoredModel) -> Calibration
             "The calibration in %s is not used: it was fitted on other weights or at another "
             "node (model %s; this is %s). Choose the --checkpoint and --node that it was "
             "fitted with, or calibrate again.",
-            *(stored.path, calibration.fingerprint, extractor.card.fingerprint),
+            *(stored.location, calibration.fingerprint, extractor.card.fingerprint),
         )
         return None
     if calibration.vad != extractor.vad:
@@ -94,4 +94,4 @@ def usable_calibration(extractor: Extractor, stored: StoredModel) -> Calibration
 def calibrate_command(stored: StoredModel, node: str | None) -> str:
     flags = {"--checkpoint": stored.checkpoint, "--node": node}
     given = [word for flag, value in flags.items() if value for word in (flag, str(value))]
-    return shlex.join(["tfspk-calibrate", str(stored.path), "DATA", *given])
+    return shlex.join(["tfspk-calibrate", stored.location, "DATA", *given])

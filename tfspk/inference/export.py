@@ -42,7 +42,7 @@ def export(plan: ExportPlan, node: str | None = None) -> Exported:
 def write_checked(task: Task, path: Path, chosen: str = "savedmodel", int8: bool = False) -> float:
     """Returns the largest difference. If anything fails, whatever was at `path` stays."""
     write = partial(WRITERS[chosen], int8=True) if int8 else WRITERS[chosen]
-    with replacing(path.resolve()) as scratch:
+    with replacing(path) as scratch:
         write(task, scratch)
         written = StoredModel.open(scratch)
         return compare_at_several_lengths(task, written, INT8_TOLERANCE if int8 else TOLERANCE)

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from tfspk.base.errors import UserError
 from tfspk.base.extras import require_extra
+from tfspk.base.remote import Mirror, list_files, url_of
 from tfspk.config import to_dict
 from tfspk.config.frontends import Fbank
 from tfspk.config.inputs import Inputs
-from tfspk.experiment.card import Card
+from tfspk.experiment.card import PARAMS, Card
 from tfspk.experiment.run import RunFolder
-from tfspk.experiment.source import StoredModel, export_versions, is_export
+from tfspk.experiment.source import EXPORT_CARD, StoredModel, export_versions, is_export
 
 FORMATS = ("savedmodel", "onnx", "sherpa", "tflite")
 
@@ -27,6 +28,10 @@ class ExportPlan:
     format: str
     path: Path
     int8: bool
+
+    @property
+    def location(self) -> str:
+        return url_of(self.path) or str(self.path)
 
 
 def plan_export(
@@ -53,23 +58,31 @@ def plan_export(
 
 def _default_path(stored: StoredModel, chosen: str, int8: bool) -> Path:
     if stored.is_export:
-        raise UserError(f"{stored.path} is an export already. Give --output for another.")
-    folder = RunFolder(stored.path).exports
+        raise UserError(f"{stored.location} is an export already. Give --output for another.")
+    folder = RunFolder(stored.location).exports
     if chosen == "savedmodel":
-        versions = [int(each.name) for each in export_versions(folder)]
+        url = url_of(folder)
+        names = list_files(url) if url else [each.name for each in export_versions(folder)]
+        versions = [int(first) for name in names if (first := name.partition("/")[0]).isdecimal()]
         return folder / str(max(versions, default=0) + 1)
     stem = "sherpa" if chosen == "sherpa" else "model-int8" if int8 else "model"
     return folder / f"{stem}.{_FILE_KINDS[chosen]}"
 
 
 def _require_replaceable(path: Path, is_file: bool) -> None:
+    name = url_of(path) or str(path)
+    if url_of(path):
+        mirror = Mirror(name)
+        if mirror.pull(lambda file: file == f"{EXPORT_CARD}/{PARAMS}"):
+            (mirror.path / "other files").mkdir(parents=True)  # Stands for those not pulled.
+        path = mirror.path
     if not path.exists():
         return
     wanted = "file" if is_file else "folder"
     if path.is_dir() == is_file:
-        raise UserError(f"{path} exists and is not a {wanted}. Give --output a new {wanted}.")
+        raise UserError(f"{name} exists and is not a {wanted}. Give --output a new {wanted}.")
     if not is_export(path) and (is_file or any(path.iterdir())):
-        raise UserError(f"{path} exists and is not an export. Give --output a new {wanted}.")
+        raise UserError(f"{name} exists and is not an export. Give --output a new {wanted}.")
 
 
 def _require_sherpa_fit(card: Card) -> None:

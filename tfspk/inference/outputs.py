@@ -118,7 +118,7 @@ def _opened(place: str) -> Iterator[IO[bytes]]:
         with path.open("wb") as device:  # Such as /dev/null, or the shell's >(...).
             yield device
     else:
-        with replacing(path.resolve()) as scratch, scratch.open("wb") as file:
+        with replacing(path) as scratch, scratch.open("wb") as file:
             yield file
 
 

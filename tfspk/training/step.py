@@ -153,7 +153,8 @@ class TrainStep:
         """Clipping follows the all-reduce, so the number of replicas does not change it."""
         flat = tf.nest.flatten(total)
         if self._replicas > 1:
-            flat = tf.distribute.get_replica_context().all_reduce("sum", flat)
+            placed = [tf.identity(each) for each in flat]  # A function's inputs have no device.
+            flat = tf.distribute.get_replica_context().all_reduce("sum", placed)
         if (parts := self._replicas * self._params.train.accumulate) > 1:
             flat = [value / parts for value in flat]
         gradients, assignments, terms, figures = tf.nest.pack_sequence_as(total, flat)

@@ -1,0 +1,34 @@
+# Two workers with four GPUs each, under Kubeflow's training operator, which sets TF_CONFIG.
+# Push docker/'s GPU image to your registry, and name it and your volume claim below.
+apiVersion: kubeflow.org/v1
+kind: TFJob
+metadata:
+  name: tfspk-ecapa
+spec:
+  runPolicy:
+    backoffLimit: 100
+  tfReplicaSpecs:
+    Worker:
+      replicas: 2
+      # When one worker dies the others exit too. All are started again, and the run resumes.
+      restartPolicy: OnFailure
+      template:
+        spec:
+          terminationGracePeriodSeconds: 120  # Time to save after SIGTERM.
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 1000
+            fsGroup: 1000
+          containers:
+            - name: tensorflow  # The operator looks for this name.
+              image: tfspk:gpu
+              command: [tfspk-train]
+              args: [--params, ecapa, --data, /shared/voxceleb/train, --run, /shared/runs/ecapa]
+              resources:
+                requests: {cpu: 32, memory: 32Gi}
+                limits: {nvidia.com/gpu: 4}
+              volumeMounts:
+                - {name: shared, mountPath: /shared}
+          volumes:
+            - name: shared
+              persistentVolumeClaim: {claimName: tfspk}
