@@ -6,10 +6,13 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.commands import run
 from tests.tiny import write_voices
 
-PAGE = (Path(__file__).parents[2] / "docs" / "tutorial.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+pytestmark = pytest.mark.skipif(not DOCS.is_dir(), reason="docs/ is absent")
 SHRUNK = [
     *("encoder.units=16", "encoder.layers=1", "data.min_frames=40", "data.max_frames=40"),
     *("train.batch_size=16", "train.steps_per_epoch=4", "train.max_epochs=1", "train.xla=false"),
@@ -19,7 +22,8 @@ SHRUNK = [
 
 
 def blocks(language):
-    return "".join(re.findall(rf"^```{language}\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL))
+    page = (DOCS / "tutorial.md").read_text("utf-8")
+    return "".join(re.findall(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
 
 
 def test_the_tutorial_ends_in_a_calibrated_exported_verifier(tmp_path, monkeypatch, capsys):
