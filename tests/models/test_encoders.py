@@ -18,6 +18,7 @@ from tfspk.models.weights import named_weights
 
 WIDTH = 13  # No stride divides it.
 REDIMNET = {"type": "redimnet", "strides": [2], "blocks": [1], "reductions": [8], "heads": 2}
+SENOT = {"type": "senot", "segments": 3, "segment_frames": 8, "channels": 4, "neighbours": 2}
 TINY = {
     "lstm": {"type": "lstm", "units": 4, "layers": 1, "bidirectional": True, "dropout": 0},
     "lstm-peepholes": {"type": "lstm", "units": 4, "layers": 1, "peepholes": True, "dropout": 0},
@@ -56,6 +57,8 @@ TINY = {
         "dense": [6],
         "activation": "prelu",
     },
+    "senot": SENOT | {"blocks": [1, 1]},
+    "atresn": SENOT | {"blocks": [1, 1], "neighbour_module": "atresn", "pre_activation": True},
     "campplus": {
         "type": "campplus",
         "head_channels": 2,
@@ -104,8 +107,9 @@ def training_pass(encoder, features, lengths):
     """The real frames' loss, its gradients, and the state that the pass would leave behind."""
     weights = [weight.value for weight in encoder.trainable_weights]
     state = [(weight, tf.identity(weight.value)) for weight in encoder.non_trainable_weights]
+    keys = tf.constant([[0, row] for row in range(features.shape[0])], tf.int64)
     with tf.GradientTape() as tape:
-        with keras.StatelessScope(state) as scope, context.using(step=1):
+        with keras.StatelessScope(state) as scope, context.using(step=1, keys=keys):
             frames, lengths, _ = encoder(features, lengths, training=True)
         real = tf.sequence_mask(lengths, tf.shape(frames)[1])[..., tf.newaxis]
         loss = tf.reduce_sum(tf.sin(tf.where(real, tf.cast(frames, tf.float32), 0.0)))
@@ -125,7 +129,7 @@ def test_padding_changes_no_real_frame(name):
     specs = [tf.TensorSpec([None, None, WIDTH]), tf.TensorSpec([None], tf.int32)]
     traced = tf.function(lambda *inputs: encoder(*inputs)[:2], specs, autograph=False)
     together, kept = traced(*batch)
-    assert together.shape[-1] is not None and kept[0] == 1
+    assert together.shape[-1] is not None and kept[0] == TINY[name].get("segments", 1)
     for row, length in enumerate(lengths):
         alone, no_lengths, _ = encoder(features[row : row + 1, :length])
         assert no_lengths is None
