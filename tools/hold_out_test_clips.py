@@ -29,7 +29,7 @@ def main() -> None:
         parser.error(f"no clips to hold out of {flags.data}: lower --least or raise --clips")
     others = sorted(set(corpus.ids) - set(test.ids))
     flags.out.mkdir(parents=True, exist_ok=True)
-    for name, ids in [("train", others), ("train-tested", rest.ids), ("test", test.ids)]:
+    for name, ids in [("train", others), ("train-tested", [*rest.ids]), ("test", [*test.ids])]:
         with (flags.out / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
             rows = [(flags.data.resolve() / clip, clip.partition("/")[0]) for clip in ids]
             csv.writer(file).writerows([("path", "speaker"), *rows])

@@ -125,13 +125,13 @@ def test_when_a_worker_dies_the_other_says_so_and_a_restart_resumes(start_two, t
     endless = {"train.max_epochs": 10_000}
     for victim in (1, 0):
         workers = start_two(endless)
-        workers[0].wait_for("segments/s")
+        workers[0].wait_for("train loss")
         workers[victim].kill()
         assert "Another worker has died" in workers[1 - victim].ends_with(75)
     assert "Resuming at step" in workers[0].output
 
     chief, other = start_two(endless)
-    chief.wait_for("segments/s")
+    chief.wait_for("train loss")
     other.popen.terminate()
     assert "Saved at step" in chief.ends_with(128 + signal.SIGTERM)
     other.ends_with(128 + signal.SIGTERM)

@@ -50,7 +50,9 @@ def plot_runs(runs: Sequence[RunFolder], path: Path) -> Figure:
 def _history(run: RunFolder) -> list[dict]:
     run.require_existing()
     if not (history := run.read_history()):
-        raise UserError(f"{run.location} has not finished an epoch yet, so there is nothing to plot.")
+        raise UserError(
+            f"{run.location} has not finished an epoch yet, so there is nothing to plot."
+        )
     return history
 
 

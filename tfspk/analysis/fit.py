@@ -58,9 +58,10 @@ def measure_fit(task: Task, corpus: Corpus, has_classes: bool) -> Fit:
     extractor = Extractor(task.card, KerasNetwork(with_classes if known else embedding_only))
     rows, outputs = extractor.run(corpus, {"labels": task.card.targets_of(corpus)} if known else {})
     corpus, embeddings = corpus.select(rows), outputs["embedding"]
-    figures = {
+    figures: dict[str, float] = {
         name: float(outputs[name].mean()) for name in ("loss", "accuracy") if name in outputs
     }
+    cosines: NDArray
     if "cosine" in outputs:
         cosines, reference = outputs["cosine"], "its class vector"
     else:

@@ -40,15 +40,16 @@ def draw_tsne(embeddings: NDArray, groups: NDArray[np.object_], title: str, path
     rows = np.sort(np.random.default_rng(0).permutation(len(embeddings))[:_MOST_POINTS])
     perplexity = min(30, (len(rows) - 1) / 3)
     tsne = TSNE(perplexity=perplexity, metric="cosine", random_state=0)
-    points, groups = tsne.fit_transform(embeddings[rows]), groups[rows]
+    (x, y), groups = tsne.fit_transform(embeddings[rows]).T, groups[rows]
     named = sorted(name for name, _ in Counter(filter(None, groups)).most_common(_MOST_COLOURS))
     figure = Figure(figsize=(9, 7), layout="constrained")
     axes = figure.add_subplot(xticks=[], yticks=[])
     if (rest := ~np.isin(groups, named)).any():
-        axes.scatter(*points[rest].T, s=10, color="lightgray", label="other")
+        axes.scatter(x[rest], y[rest], s=10, color="lightgray", label="other")
     colours = colormaps["tab10" if len(named) <= 10 else "tab20"]
     for number, name in enumerate(named):
-        axes.scatter(*points[groups == name].T, s=16, color=colours(number), label=literal(name))
+        own = groups == name
+        axes.scatter(x[own], y[own], s=16, color=colours(number), label=literal(name))
     figure.legend(loc="outside right upper", title=literal(title))
     save(figure, path)
     return figure

@@ -10,6 +10,9 @@ Activation = Literal["relu", "prelu", "leaky_relu"]
 
 
 class EncoderOptions(Part):
+    # Whether it runs frame by frame over a whole utterance.
+    recurrent: ClassVar[bool] = False
+
     @property
     def min_frames(self) -> int:
         """The shortest input that gives one frame of output."""
@@ -24,6 +27,7 @@ class EncoderOptions(Part):
 @dataclass(frozen=True)
 class Lstm(EncoderOptions):
     type: ClassVar[str] = "lstm"
+    recurrent: ClassVar[bool] = True
     units: Count = 128
     layers: Count = 2
     bidirectional: bool = False
@@ -205,6 +209,7 @@ class Cbhg(EncoderOptions):
     """One convolution of each width from 1 to `banks`. The defaults are voice-vector's."""
 
     type: ClassVar[str] = "cbhg"
+    recurrent: ClassVar[bool] = True
     units: Count = 128
     banks: Count = 8
     highways: Whole = 2

@@ -129,10 +129,11 @@ class Corpus:
 
         Multi-label data keeps all its labels and their numbers.
         """
+        present: NDArray[np.integer]
         if self.tags is None:
             present, labels = np.unique(self.labels[rows], return_inverse=True)
         else:
-            present, labels = np.arange(len(self.label_names)), self.labels[rows]
+            present, labels = np.arange(len(self.label_names)), self.labels[rows].astype(np.intp)
         return replace(
             self,
             label_names=tuple(self.label_names[label] for label in present),

@@ -164,7 +164,7 @@ class Extractor:
 
         means: Outputs = {}
         weights, done = np.zeros(len(corpus)), 0
-        batch_length = size_of(frames_per_batch(), corpus, self.card.params)
+        batch_length = size_of(frames_per_batch(self.card.params), corpus, self.card.params)
         total = sum(piece.size for piece in pieces)
         with ProgressBar("Running the model", total) if len(pieces) > 1 else nullcontext() as bar:
             for batch, outputs in run_in_batches(self.network, read, pieces, batch_length, extra):

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfspk.config import Params
 from tfspk.experiment.card import Card
 from tfspk.experiment.source import StoredModel
 from tfspk.experiment.tensors import Arrays, assign
@@ -61,9 +62,11 @@ def open_export(stored: StoredModel) -> ExportedNetwork:
     return runtimes[stored.file_kind](stored.path, stored.card)
 
 
-def frames_per_batch() -> int:
-    """Small batches stay in a CPU's cache; a GPU needs large ones to be kept busy."""
-    return 24_000 if tf.config.get_visible_devices("GPU") else 3_000
+def frames_per_batch(params: Params) -> int:
+    """Small batches stay in a CPU's cache. A GPU, or a loop over frames, needs large ones."""
+    if tf.config.get_visible_devices("GPU"):
+        return 24_000
+    return 16_000 if params.encoder.recurrent else 3_000
 
 
 def _as_arrays(tensors: Tensors) -> Outputs:

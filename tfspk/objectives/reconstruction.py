@@ -32,7 +32,7 @@ class Reconstruction(Objective):
             self.vectors = self.add_weight(name="class_vectors", shape=shape)
             self.biases = self.add_weight(name="class_biases", shape=shape[1:], initializer="zeros")
 
-    def call(  # type: ignore[override]
+    def call(
         self, codes: tf.Tensor, ids: tf.Tensor, counts: Lengths = None, training: bool = False
     ) -> tf.Tensor:
         if self.options.conditioned:  # FiLM. A dense layer on a one-hot id is a look-up.

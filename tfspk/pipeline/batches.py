@@ -1,5 +1,6 @@
 """The training input: an endless tf.data pipeline of crops from a source, augmented."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -62,13 +63,14 @@ class TrainingBatches:
         try:
             yield
         except tf.errors.OpError as error:
+            traceback.clear_frames(error.__traceback__)  # They would keep the iterator running.
             raise self._source.cause_of(error) from None
 
     def _finish(self, crops: Crops, keys: tf.Tensor) -> Batch:
         params = self._params
         if params.augment.changes_waveforms:
             inputs, lengths = tf.map_fn(
-                lambda row: self._augment(*row, crops.size),
+                lambda row: self._augment(crops.size, *row),
                 (crops.inputs, crops.lengths, crops.labels, crops.speeds, keys),
                 fn_output_signature=(tf.TensorSpec([None]), tf.TensorSpec([], tf.int32)),
             )
@@ -94,12 +96,12 @@ class TrainingBatches:
 
     def _augment(
         self,
+        size: tf.Tensor,
         waveform: tf.Tensor,
         length: tf.Tensor,
         label: tf.Tensor,
         speed: tf.Tensor,
         key: tf.Tensor,
-        size: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         options, rate = self._params.augment, self._params.frontend.sample_rate
         speeds = [partial(change_speed, waveform[:length], each) for each in options.class_speeds]

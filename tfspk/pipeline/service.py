@@ -2,6 +2,7 @@
 
 import logging
 import socket
+from typing import Any
 
 import tensorflow as tf
 
@@ -19,13 +20,14 @@ _MILLISECONDS_UNTIL_A_WORKER_IS_LOST = 60_000
 service = tf.data.experimental.service
 
 
-def start_dispatcher(port: int) -> service.DispatchServer:
+def start_dispatcher(port: int) -> Any:
+    """Returns TensorFlow's server, which runs for as long as it is referenced."""
     config = service.DispatcherConfig(port, worker_timeout_ms=_MILLISECONDS_UNTIL_A_WORKER_IS_LOST)
     _require_free(port)
     return service.DispatchServer(config)
 
 
-def start_worker(dispatcher: str, host: str, port: int) -> service.WorkerServer:
+def start_worker(dispatcher: str, host: str, port: int) -> Any:
     """`host` is the name under which trainers reach this machine."""
     _require_free(port)
     address = require_reachable(dispatcher, "--dispatcher")

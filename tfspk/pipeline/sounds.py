@@ -25,7 +25,7 @@ _TRIES = 8
 
 def open_augmentation_sounds(options: Augment, corpus: Corpus, rate: int) -> dict[str, Sounds]:
     """A source for each kind of sound that has a chance of being used."""
-    sources = {}
+    sources: dict[str, Sounds] = {}
     for kind in ("noise", "music", "babble", "rooms"):
         if not options.chance(kind):
             continue

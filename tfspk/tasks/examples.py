@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 def open_for(params: Params, sources: str | Path | Sequence[str | Path], **options: Any) -> Corpus:
     """`open_corpus` at the front end's rate, with the channels that the recipe keeps."""
-    defaults = {"channels": 1 if params.features.channels == "mono" else None}
+    defaults: dict[str, Any] = {"channels": 1 if params.features.channels == "mono" else None}
     return open_corpus(
         sources,
         sample_rate=params.frontend.sample_rate,

@@ -34,8 +34,7 @@ def assemble(data: TrainingData, start: Start | None, strategy: tf.distribute.St
     batches = TrainingBatches(data.train, params, data.card.inputs.width(params), data.service)
     with strategy.scope():
         task = build_task(data.card, params.train.precision)
-    if params.features.standardize:
-        _measure_features(task, batches)
+    _measure_features(task, batches)
     if start is not None:
         load_weights(task, data.card, start.card, *start.read_weights())
     step = TrainStep(params, task, batches, strategy, freeze(task, params))
@@ -50,7 +49,9 @@ def with_ranks_settled(data: TrainingData, start: Start | None) -> TrainingData:
 
 
 def _measure_features(task: Task, batches: TrainingBatches) -> None:
-    """Sets the standardisation from the first batches. Stored weights then replace it."""
+    """Sets any standardisation from the first batches. Stored weights then replace it."""
+    if task.model.standardize is None:
+        return
     count = math.ceil(_SEGMENTS_MEASURED / task.params.train.batch_size)
     with batches.own_errors():
         task.model.standardize.adapt(

@@ -46,7 +46,7 @@ class TrainingData:
         """Changes when the validation data does."""
         digest = hashlib.sha256()
         for corpus in (self.known, self.compared):
-            ids = [] if corpus is None else corpus.ids
+            ids = [] if corpus is None else corpus.ids.tolist()
             digest.update("\n".join([*ids, ""]).encode(errors="replace"))
         if self.trials is not None:
             digest.update(self.trials.enrol.tobytes() + self.trials.test.tobytes())

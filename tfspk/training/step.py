@@ -1,7 +1,9 @@
 """One training step on all replicas: gradients, all-reduce, clipping, then the update."""
 
+import gc
 import math
 import time
+import weakref
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -89,7 +91,8 @@ class TrainStep:
             return self._batches.feed(step, part).rebatch(share, drop_remainder=True)
 
         dataset = self._strategy.distribute_datasets_from_function(own_shares, options)
-        self._shares: Iterator[Batch] = iter(dataset)
+        self._shares: list[Iterator[Batch]] = [iter(dataset)]
+        weakref.finalize(self, _let_go, self._shares)
         # The signature leaves the time axis open, so a new crop length does not trace again.
         self._pass = self._on_replicas(self._one_pass, [dataset.element_spec, _SETTINGS])
 
@@ -102,7 +105,7 @@ class TrainStep:
             for _ in range(self._params.train.accumulate):
                 asked = time.perf_counter()
                 with self._batches.own_errors():
-                    batch = next(self._shares)
+                    batch = next(self._shares[0])
                 waited += time.perf_counter() - asked
                 found = self._pass(batch, settings)
                 total = found if total is None else self._add(total, found)
@@ -204,6 +207,12 @@ class TrainStep:
 
     def _first(self, per_replica: Any) -> tf.Tensor:
         return self._strategy.experimental_local_results(per_replica)[0]
+
+
+def _let_go(iterators: list[Iterator[Batch]]) -> None:
+    """Before Python shuts down: an iterator waits for its readers, which then can no longer run."""
+    iterators.clear()
+    gc.collect()
 
 
 _SETTINGS = Settings(tf.TensorSpec([], tf.int64), *[tf.TensorSpec([], tf.float32)] * 4)

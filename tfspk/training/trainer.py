@@ -132,7 +132,7 @@ def _record(folder: RunFolder, state: TrainerState) -> Summaries:
 def _introduce(parts: Assembly, validation: Validation, folder: RunFolder) -> None:
     data, params = parts.data, parts.data.card.params
     log.info("Training on %s.", _size(data.train, params))
-    for corpus, purpose in [(data.known, "the loss"), (data.compared, "the EER")]:
+    for corpus, purpose in [(validation.known, "the loss"), (data.compared, "the EER")]:
         if corpus is not None:
             log.info("Validating on %s, for %s.", _size(corpus, params), purpose)
     if not validation.defined["valid_loss"]:

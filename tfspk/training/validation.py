@@ -47,13 +47,13 @@ class Validation:
         self._embed = KerasNetwork(lambda *batch: _two_nodes(task, *batch))
         gives = self._figures_given(data.known)
         most = params.valid.max_batches and params.valid.max_batches * params.train.batch_size
-        self._known = _thinned(data.known, most) if "loss" in gives else None
+        self.known = _thinned(data.known, most) if "loss" in gives else None
         self._compared, self._trials = _fewer_trials(data.compared, data.trials, most)
         self._balanced: list[NDArray[np.intp]] = []
-        if self._compared is not None and (params.valid.batches == "end2end" or not self._known):
+        if self._compared is not None and (params.valid.batches == "end2end" or not self.known):
             self._balanced = list(self._balanced_batches(self._compared))
         self.defined = {
-            "valid_loss": bool(self._known or self._balanced),
+            "valid_loss": bool(self.known or self._balanced),
             "valid_accuracy": "accuracy" in gives,
             "valid_eer": self._trials is not None,
         }
@@ -61,7 +61,7 @@ class Validation:
 
     def __call__(self) -> Validated:
         figures: Figures = dict.fromkeys(self.defined)
-        corpus, outputs = self._known, {}
+        corpus, outputs = self.known, {}
         if corpus is not None:
             outputs = self._run(self._measure, corpus, labels=self._card.targets_of(corpus))
             measured = outputs.keys() & {"loss", "accuracy"}
@@ -87,7 +87,11 @@ class Validation:
         params = self._params
         most, least, batch_length = (
             size_of(frames, corpus, params)
-            for frames in (params.valid.max_frames, params.encoder.min_frames, frames_per_batch())
+            for frames in (
+                params.valid.max_frames,
+                params.encoder.min_frames,
+                frames_per_batch(params),
+            )
         )
         pieces = [
             Piece(row, 0, min(size, most)) for row, size in enumerate(corpus.lengths.tolist())

@@ -16,7 +16,7 @@ class DenseBlocks(Layer):
 
     def __init__(self, widths: tuple[int, ...], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        policy = {"dtype": kwargs.get("dtype")}
+        policy: dict[str, Any] = {"dtype": kwargs.get("dtype")}
         self.stack = [
             Stages(
                 Dense(width, name="linear", **policy),

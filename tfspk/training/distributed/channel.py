@@ -50,17 +50,16 @@ class Channel:
 
     def exchange(self, own: Order, patience: float = 0) -> Order:
         """`patience` is in seconds; 0 waits as long as the other workers are alive."""
+        # The others give zeros, so a maximum and a sum both deliver what the chief gave.
         header = np.zeros(3 + _VALUES)
         header[: 3 + len(own.values)] = own.kind, len(own.content), own.signal, *own.values
-        kind, size, signal, *values = self._highest(header, patience).tolist()
+        kind, size, signal, *values = self._reduce(header, "Max", 0, patience).tolist()
         pieces = []
         for start in range(0, int(size), _PIECE_BYTES):
             piece = own.content[start : start + _PIECE_BYTES].ljust(_PIECE_BYTES, b"\0")
-            pieces.append(self._reduce(np.frombuffer(piece, np.int64), "Add", 1, patience))
+            total = self._reduce(np.frombuffer(piece, np.int64), "Add", 1, patience)
+            pieces.append(total.tobytes())
         return Order(Kind(int(kind)), values, b"".join(pieces)[: int(size)], int(signal))
-
-    def _highest(self, values: NDArray[np.float64], patience: float) -> NDArray[np.float64]:
-        return self._reduce(values, "Max", 0, patience)
 
     def _reduce(self, values: NDArray, merge: str, instance: int, patience: float) -> NDArray:
         with tf.device("CPU:0"):
