@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from tfspk.config import encoders
 from tfspk.models.layers import context
-from tfspk.models.layers.dropout import random_like
+from tfspk.models.layers.dropout import random_like, uniform
 
 
 def segment_starts(lengths: tf.Tensor, options: encoders.Senot, training: bool) -> tf.Tensor:
@@ -22,7 +22,7 @@ def segment_starts(lengths: tf.Tensor, options: encoders.Senot, training: bool) 
     starts = step * chosen if count > 1 else last // 2
     at_joins = (starts + size // 2) // size * size
     if training:
-        draws = random_like(starts, tf.random.stateless_uniform, "segments")
+        draws = random_like(starts, uniform, "segments")
         shifts = tf.cast(tf.round((draws - 0.5) * tf.cast(step, tf.float32)), tf.int32)
         starts = tf.clip_by_value(starts + shifts, 0, last)
     joined = (lengths % size == 0) & (lengths >= options.segments * size)

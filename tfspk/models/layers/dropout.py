@@ -37,11 +37,11 @@ class Dropout(Layer):
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         if not training or not self.rate:
             return inputs
-        kept = random_like(inputs, _uniform, self.path) >= self.rate
+        kept = random_like(inputs, uniform, self.path) >= self.rate
         return inputs * (tf.cast(kept, inputs.dtype) / (1 - self.rate))
 
 
-def _uniform(shape: tf.Tensor, key: tf.Tensor, alg: str) -> tf.Tensor:
+def uniform(shape: tf.Tensor, key: tf.Tensor, alg: str) -> tf.Tensor:
     """From whole numbers, since XLA makes other floats from the same random bits."""
     bits = tf.random.stateless_uniform(shape, key, None, None, tf.int32, alg=alg)
     return tf.cast(bits, tf.float32) / 2**32 + 0.5
