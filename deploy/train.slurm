@@ -13,6 +13,11 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 
+if [[ " $* " == *" --restart "* ]]; then
+    echo "Leave out --restart: a job that is queued again would start over." >&2
+    exit 2
+fi
+
 port=$((20000 + SLURM_JOB_ID % 10000))
 WORKERS=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed "s/.*/\"&:$port\"/" | paste -sd, -)
 export WORKERS

@@ -35,7 +35,8 @@ def test_the_slurm_script_gives_each_task_its_tf_config(tmp_path, monkeypatch):
 
 
 def test_the_tfjob_has_a_valid_command_whose_batch_its_gpus_can_share(capsys):
-    workers = yaml.safe_load((DEPLOY / "tfjob.yaml").read_text())["spec"]["tfReplicaSpecs"]["Worker"]
+    job = yaml.safe_load((DEPLOY / "tfjob.yaml").read_text())
+    workers = job["spec"]["tfReplicaSpecs"]["Worker"]
     (container,) = workers["template"]["spec"]["containers"]
     params = json.loads(run(capsys, "train", *container["args"], "--dry-run").out)
     gpus = workers["replicas"] * container["resources"]["limits"]["nvidia.com/gpu"]

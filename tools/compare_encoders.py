@@ -29,14 +29,16 @@ TRAINING = {
 }
 TDNN = {"encoder.channels": 128, "encoder.output_channels": 384}
 DENSE = {"embedding.size": 128, "embedding.hidden": [128]}
+# With no normalised output, so short a training leaves these embeddings almost on one line.
+ONE_DENSE = {"embedding": {"size": 128, "hidden": [], "output_norm": True, "node": "output"}}
 RESNET = {"encoder.channels": 8, "frontend.num_mel_bins": 32, "train.xla": True}
 REDIMNET = {"encoder.time_kernels": [7, 31], "frontend.num_mel_bins": 24}
 NARROWED: dict[str, dict[str, Any]] = {
     "lstm": {},
     "blstm": {"encoder.units": 96},
-    "xvector": TDNN | DENSE,
+    "xvector": TDNN | ONE_DENSE,
     "tdnn": TDNN | DENSE,
-    "etdnn": TDNN | DENSE | {"encoder.channels": 96},
+    "etdnn": TDNN | ONE_DENSE | {"embedding.output_activation": False, "encoder.channels": 96},
     "tdnnf": TDNN | DENSE | {"encoder.input_channels": 96, "encoder.bottleneck": 32},
     "ecapa": {"encoder.channels": 64, "encoder.output_channels": 192},
     "ecapa-c1024": {"encoder.channels": 128, "encoder.output_channels": 192},

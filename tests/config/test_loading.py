@@ -171,3 +171,10 @@ def test_same_network_takes_the_network_of_the_starting_model():
     params = load_params({"init": {"same_network": True}}, start=start)
     assert (params.encoder, params.frontend) == (start.encoder, start.frontend)
     assert params.optimizer != start.optimizer
+
+
+def test_a_recipe_takes_a_low_rate_another_schedule_and_longer_demo_crops():
+    low = load_params("ecapa", ["optimizer.learning_rate=1e-4"])
+    assert low.schedule.min_learning_rate == pytest.approx(1e-4 * 2e-4 / 0.4)
+    assert load_params("ecapa", ["schedule.type=cosine"]).schedule.warmup == 0.04
+    assert load_params("lstm", ["data.min_frames=150"], demo=True).data.frame_counts == (150,)

@@ -45,7 +45,7 @@ CASES = {
         "encoder": ENCODERS["ecapa-reflect"],
         "pooling": {"type": "attentive", "hidden_norm": True},
     },
-    "dvector": {
+    "dvector-unbiased": {
         "encoder": ENCODERS["dvector"],
         "pooling": {"type": "statistics", "unbiased": True},
     },

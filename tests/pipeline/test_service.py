@@ -29,10 +29,14 @@ def test_training_needs_a_data_worker_and_outlives_one(start, tmp_path, prepared
     assert history_of(run) == []
 
     worker = ("data-service", "worker", "--dispatcher", address, "--host", "127.0.0.1")
-    first, _ = (each.wait_for(warning) for each in [start(*worker), start(*worker)])
+    first, second = (each.wait_for(warning) for each in [start(*worker), start(*worker)])
     trainer.wait_for("epoch 2 ")
     first.kill()
-    trainer.wait_for(f"epoch {len(history_of(run)) + 5} ").popen.terminate()
-    trainer.ends_with(143)
+    trainer.wait_for(f"epoch {len(history_of(run)) + 5} ")
+
+    second.kill()
+    time.sleep(10)  # Until the batches in hand are used up.
+    trainer.popen.terminate()
+    assert "Saved at step" in trainer.ends_with(143)
     history = history_of(run)
     assert history[-1]["train_loss"] < history[0]["train_loss"]

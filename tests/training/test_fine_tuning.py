@@ -76,6 +76,8 @@ def test_the_fine_tuning_recipes_take_over_any_network(
 
 
 def test_keep_step_counts_on_from_the_source_run(tmp_path, voices, tiny_run):
+    with pytest.raises(UserError, match="counts on from epoch 2"):
+        train(tmp_path, voices, {"init.keep_step": True}, init_from=tiny_run)
     options = {"init.keep_step": True, "train.max_epochs": 3}
     history = train(tmp_path, voices, options, init_from=tiny_run).history
     assert [(line["epoch"], line["step"]) for line in history] == [(1, 4), (2, 8), (3, 12)]

@@ -49,7 +49,9 @@ def test_a_short_run_from_kaldi_features_learns(speech, tmp_path):
     (recipe := tmp_path / "fbank.json").write_text(json.dumps({"frontend": {"num_mel_bins": 40}}))
     flags = ["--format", "kaldi", "--features", "--params", str(recipe), "--jobs", "1"]
     assert prepare.main([str(speech), str(tmp_path / "kaldi"), *flags]) == 0
-    run = train(tmp_path / "run", tmp_path / "kaldi", LEARNS)
+    options = LEARNS | {"augment.speeds": [0.9, 1.0]}  # Off for features, and no bar to resuming.
+    train(tmp_path / "run", tmp_path / "kaldi", options | {"train.max_epochs": 1})
+    run = train(tmp_path / "run", tmp_path / "kaldi", options)
     assert json.loads((run.path / "input.json").read_text())["feature_width"] == 40
     assert run.best["valid_accuracy"] > 0.6  # Chance is 1 in 12.
 

@@ -17,6 +17,8 @@ from tests.training.harness import (
 )
 from tfspk import UserError
 from tfspk.cli import train as train_command
+from tfspk.experiment.checkpoints import stored
+from tfspk.experiment.source import StoredModel
 from tfspk.training.step import TrainStep
 
 
@@ -65,6 +67,24 @@ def test_a_damaged_newest_checkpoint_falls_back_with_a_warning(tmp_path, voices,
     assert_identical(newest_tensors(run), newest_tensors(unbroken))
     assert history_of(run) == history_of(unbroken)
     assert [step for step, _ in curve(run, "train", "loss")] == [4, 8]
+
+
+def test_a_best_checkpoint_lost_to_damage_does_not_name_other_weights(run, voices):
+    for path in run.rglob("ckpt-8.data*"):
+        path.write_bytes(bytes(path.stat().st_size))
+    (run / "checkpoints" / "checkpoint").write_text("")  # As a power cut leaves it.
+    options = {"optimizer.learning_rate": 1e3, "train.keep_checkpoints": 2}
+    best = train(run, voices, options).best["step"]
+    assert best < 8
+    assert StoredModel.open(run).read_weights()[1].endswith(f"at step {best}")
+    assert [step for step, _ in stored(run / "checkpoints", "recent")] == [8, 4]
+
+
+@pytest.mark.parametrize(("name", "problem"), [("lr[1]", "wildcard"), ("gcs://b/run", "gs://")])
+def test_a_run_path_that_would_not_work_is_refused(monkeypatch, tmp_path, voices, name, problem):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match=problem):
+        train(name, voices)
 
 
 def test_a_finished_run_says_so_and_goes_on_when_given_more_epochs(run, voices, caplog):

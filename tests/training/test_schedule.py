@@ -82,7 +82,7 @@ def test_a_file_gives_each_epoch_its_rate(tmp_path, encoding):
     (path := tmp_path / "rates").write_bytes("0.1 \r\n\r\n\t1e-3\r\n".encode(encoding))
     rule = schedule({"max_epochs": 2}, type="file", path=str(path))
     assert [rule.rate(ScheduleState(), epoch, 0, 0) for epoch in (0, 1)] == [0.1, 0.001]
-    with pytest.raises(UserError, match="holds 2 rates, and train.max_epochs is 3"):
+    with pytest.raises(UserError, match=r"holds 2 rates, and train\.max_epochs is 3"):
         read_rates(path, 3)
 
 

@@ -1,5 +1,6 @@
 """How well a model fits labelled data, utterance by utterance."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,8 @@ from tfspk.inference.extraction import Extractor
 from tfspk.inference.networks import KerasNetwork
 from tfspk.scoring.cosine import unit_length
 from tfspk.tasks.base import Task, Tensors
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Fit:
 
 def measure_fit(task: Task, corpus: Corpus, has_classes: bool) -> Fit:
     """`has_classes` is False for an export that left its class vectors behind."""
-    known = has_classes and set(corpus.label_names) <= set(task.card.labels)
+    known = has_classes and not set(corpus.label_names).isdisjoint(task.card.labels)
 
     def with_classes(inputs: tf.Tensor, lengths: tf.Tensor, labels: tf.Tensor) -> Tensors:
         nodes = task.model(inputs, lengths)
@@ -56,14 +59,17 @@ def measure_fit(task: Task, corpus: Corpus, has_classes: bool) -> Fit:
         return {"embedding": task.model(inputs, lengths).vectors[task.params.embedding.node]}
 
     extractor = Extractor(task.card, KerasNetwork(with_classes if known else embedding_only))
-    rows, outputs = extractor.run(corpus, {"labels": task.card.targets_of(corpus)} if known else {})
+    labels = {"labels": np.maximum(task.card.targets_of(corpus), 0)} if known else {}
+    rows, outputs = extractor.run(corpus, labels)
     corpus, embeddings = corpus.select(rows), outputs["embedding"]
-    figures: dict[str, float] = {
-        name: float(outputs[name].mean()) for name in ("loss", "accuracy") if name in outputs
-    }
+    trained_on = np.isin(corpus.label_names, task.card.labels)[corpus.labels]
+    if known and not trained_on.all():
+        log.info("%d utterances of other labels count only in a picture.", (~trained_on).sum())
+    measured = [name for name in ("loss", "accuracy") if name in outputs and trained_on.any()]
+    figures: dict[str, float] = {name: float(outputs[name][trained_on].mean()) for name in measured}
     cosines: NDArray
     if "cosine" in outputs:
-        cosines, reference = outputs["cosine"], "its class vector"
+        cosines, reference = np.where(trained_on, outputs["cosine"], np.nan), "its class vector"
     else:
         cosines, reference = _cosines_to_peers(embeddings, corpus.labels), "its label's other clips"
     return Fit(corpus, figures, embeddings, np.arccos(np.clip(cosines, -1, 1)), reference)

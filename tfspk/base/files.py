@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfspk.base.errors import UserError
-from tfspk.base.remote import Mirror, url_of
+from tfspk.base.remote import Mirror, destination_url
 from tfspk.base.text import read_text
 
 
@@ -19,7 +19,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
     If the block fails, whatever was at `path` stays.
     """
-    if url := url_of(path):
+    if url := destination_url(path):
         mirror = Mirror(url)
         yield mirror.path
         mirror.push(replacing=True)
@@ -31,7 +31,11 @@ def replacing(path: Path) -> Iterator[Path]:
         yield scratch
         if scratch.is_dir() and path.is_dir():
             earlier = path.rename(path.with_name(f".{path.name}.{os.getpid()}.replaced"))
-            scratch.rename(path)
+            try:
+                scratch.rename(path)
+            except BaseException:
+                earlier.rename(path)
+                raise
             shutil.rmtree(earlier)
         else:
             scratch.replace(path)

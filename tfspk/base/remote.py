@@ -31,6 +31,14 @@ def url_of(path: str | PathLike[str]) -> str | None:
     return None if match is None else f"{match[1]}://{match[2].rstrip('/')}"
 
 
+def destination_url(path: str | PathLike[str]) -> str | None:
+    """As `url_of`, but a mistyped scheme is refused: it would quietly become a local folder."""
+    if (url := url_of(path)) is None and (other := re.match(r"(\w\w+):/", fspath(path))):
+        known = ", ".join(f"{each}://" for each in ("gs", *_IN_THE_EXTRA))
+        raise UserError(f"tfspk cannot write to {other[1]}://. Give a local path, or {known}.")
+    return url
+
+
 @contextmanager
 def store_of(url: str) -> Iterator[Any]:
     """Yields `tf.io.gfile`, and words its errors."""
@@ -106,8 +114,9 @@ class Mirror:
                 try:
                     store.copy(f"{self.url}/{name}", str(self.path / name))
                 except Exception:
-                    if store.exists(f"{self.url}/{name}"):  # Else a trainer has just removed it.
+                    if store.exists(f"{self.url}/{name}") or name in list_files(self.url):
                         raise
+                    return self.pull(wanted)  # A trainer has just replaced it with a newer one.
         self._in_store = dict(self._local_files())
         return listed
 

@@ -13,6 +13,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from tfspk.base.errors import UserError
+from tfspk.base.remote import destination_url, list_files
 from tfspk.cli.command import command
 from tfspk.cli.process import start_tensorflow
 from tfspk.importing.locating import find_checkpoint
@@ -41,9 +42,10 @@ def run(flags: Namespace) -> None:
     from tfspk.importing.checkpoint import read_checkpoint, require_pytorch
     from tfspk.importing.recognising import convert
 
-    output = flags.output
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise UserError(f"{output} exists already. Give --output a new folder.")
+    output, url = flags.output, destination_url(flags.output)
+    is_taken = output.exists() and (not output.is_dir() or any(output.iterdir()))
+    if is_taken or (url and list_files(url)):
+        raise UserError(f"{url or output} exists already. Give --output a new folder.")
     require_pytorch(flags.python)
     path = find_checkpoint(flags.source, flags.revision)
     model = convert(read_checkpoint(path, flags.python), flags.config)
@@ -55,8 +57,8 @@ def run(flags: Namespace) -> None:
     params, count = model.params, f"{sum(each.size for each in model.weights.values()):,}"
     rate = params.frontend.sample_rate
     log.info("%s: %s weights, for mono audio at %d Hz.", params.description, count, rate)
-    log.info("Next: tfspk-evaluate %s DATA", shlex.quote(str(output)))
-    print(output)
+    log.info("Next: tfspk-evaluate %s DATA", shlex.quote(url or str(output)))
+    print(url or output)
 
 
 main = command("import", __doc__, add_flags, run)

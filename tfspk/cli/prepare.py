@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 
 from tfspk.base.errors import UserError
 from tfspk.base.files import replacing
-from tfspk.base.remote import list_files, url_of
+from tfspk.base.remote import destination_url, list_files
 from tfspk.cli.command import add_allow_commands_flag, add_mixing_flags, add_set_flag, command
 from tfspk.cli.process import start_tensorflow
 from tfspk.preparation.catalogue import DOWNLOADS, OPENSLR
@@ -98,7 +98,7 @@ def run(flags: Namespace) -> None:
             f"--download takes one folder, and found {len(flags.data) + 1}. "
             "Download first, then prepare the result with a second command."
         )
-    url = url_of(flags.out)
+    url = destination_url(flags.out)
     if url and (flags.download or flags.format == "kaldi"):
         raise UserError(f"Only TFRecords can be read from {url}. Give a local folder.")
     if flags.download:

@@ -19,6 +19,8 @@ def start_tensorflow(verbose: bool) -> None:
         return
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    # Otherwise each validation clip read from gs:// fetches 64 MB.
+    os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "4")
     if not verbose:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     _keep_freed_memory()

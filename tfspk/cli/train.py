@@ -23,7 +23,8 @@ from tfspk.cli.command import (
 from tfspk.cli.process import start_tensorflow
 from tfspk.config import load_params, to_dict
 from tfspk.training.distributed.cluster import Cluster, Devices
-from tfspk.training.request import make_request
+from tfspk.training.request import make_request, require_even_shares
+from tfspk.training.schedule import Schedule
 from tfspk.training.sources import DataSources
 from tfspk.training.start import Start, open_start
 
@@ -48,7 +49,9 @@ def add_training_flags(parser: ArgumentParser) -> None:
     add_allow_commands_flag(parser)
     parser.add_argument("--valid", metavar="DATA", help="default: held out of --data")
     parser.add_argument("--trials", metavar="FILE", help="the trials for the EER on --valid")
-    parser.add_argument("--init-from", metavar="MODEL", help="start from this run or export")
+    parser.add_argument(
+        "--init-from", metavar="MODEL", help="start from this run, export or ResNet .npz"
+    )
     add_checkpoint_flag(parser)
     parser.add_argument(
         "--replicas",
@@ -102,13 +105,15 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def run(flags: Namespace) -> None:
     start = start_from(flags)
+    devices = Devices(flags.replicas, flags.gpus, Cluster.from_environment())
     if flags.dry_run:
         network = start.card.params if start and start.card else None
         params = load_params(flags.params, flags.set, start=network, case=flags.case)
+        require_even_shares(params, flags.replicas or 1)
+        Schedule(params)  # Reads a file of rates.
         print(json.dumps(to_dict(params), indent=2))
         return
     sources = sources_from(flags)
-    devices = Devices(flags.replicas, flags.gpus, Cluster.from_environment())
     request = make_request(
         flags.params, flags.set, sources, flags.run, start, devices, flags.restart, flags.case
     )

@@ -62,7 +62,8 @@ def load_params(
     if start is not None and isinstance(init, Mapping) and init.get("same_network"):
         content = _merge({name: to_dict(getattr(start, name)) for name in NETWORK}, content)
     if demo:
-        content = _merge(content, _demo_budget(content))
+        content = _merge(content, _demo_budget(content, flatten(changes)))
+    content = _merge(content, _floor_under_a_new_rate(flatten(content), flatten(changes)))
     return params_from_dict(_merge(content, changes), f"{where} with --set" if changes else where)
 
 
@@ -145,10 +146,12 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     for key, value in changes.items():
         old = merged.get(key)
         if isinstance(old, Mapping) and isinstance(value, Mapping):
-            # Another type of part has other keys, so it starts from its own defaults.
+            # Another type of part has other keys, so it starts from its own defaults. Any
+            # schedule needs the recipe's warm-up.
             same = "type" not in value or str(value["type"]).lower() == str(old.get("type")).lower()
             keeps_keys = same or "type" not in old or key == "optimizer"
-            value = _merge(old, value) if keeps_keys else value
+            kept = old if keeps_keys else {name: old[name] for name in old.keys() & {"warmup"}}
+            value = _merge(kept, value)
         merged[key] = value
     return merged
 
@@ -178,9 +181,21 @@ def _assignment(text: str) -> tuple[str, Any]:
         raise UserError(f"--set {text}: {error}") from None
 
 
-def _demo_budget(content: Mapping[str, Any]) -> dict[str, Any]:
+def _floor_under_a_new_rate(given: Mapping[str, Any], changed: Mapping[str, Any]) -> dict[str, Any]:
+    """A rate set at or below the recipe's floor takes the floor down with it."""
+    rate, floor = "optimizer.learning_rate", "schedule.min_learning_rate"
+    match changed.get(rate), given.get(rate), given.get(floor):
+        case float(new), float(old) | int(old), float(lowest) if 0 < new <= lowest <= old:
+            return _nest({floor: lowest * new / old})
+    return {}
+
+
+def _demo_budget(content: Mapping[str, Any], changed: Mapping[str, Any]) -> dict[str, Any]:
     """The changes that bring `content` within the demo's limits."""
     given = flatten(content)
+    least = changed.get("data.min_frames")
+    is_longer = isinstance(least, int) and least > _DEMO_LIMITS["data.max_frames"]
+    longer: dict[str, Any] = {"data.max_frames": least} if is_longer else {}
     group, parts = (
         given[key] if isinstance(given.get(key), int) and given[key] > 0 else 1
         for key in ("data.segments_per_speaker", "train.accumulate")
@@ -191,7 +206,7 @@ def _demo_budget(content: Mapping[str, Any]) -> dict[str, Any]:
     return _nest(
         {
             key: limit
-            for key, limit in (_DEMO_LIMITS | {"train.batch_size": batch}).items()
+            for key, limit in (_DEMO_LIMITS | longer | {"train.batch_size": batch}).items()
             if key.partition(".")[0] not in given  # It is not a section: leave that to be reported.
             and (
                 given.get(key) is None

@@ -18,6 +18,8 @@ _FIXED = (
     *("task.type", "objective.type", "optimizer.type", "augment.speeds", "init.freeze"),
 )
 _FREE_ALL_THE_SAME = ("*.dropout", "*.dither", "embedding.node")
+# Features decide these, so until the data is open they cannot be compared.
+FITTED_TO_THE_DATA = ("frontend.*", "augment.speeds")
 _REMEDY = "Use another --run, or --restart. To start from this run's weights, add --init-from."
 
 
@@ -33,11 +35,13 @@ def changed_keys(old: Params, new: Params) -> dict[str, str]:
     }
 
 
-def require_same_network(old: Params, new: Params, run: object) -> None:
+def require_same_network(
+    old: Params, new: Params, run: object, later: tuple[str, ...] = ()
+) -> None:
     refused = [
         f"{key} ({change})"
         for key, change in changed_keys(old, new).items()
-        if _matches(key, _FIXED) and not _matches(key, _FREE_ALL_THE_SAME)
+        if _matches(key, _FIXED) and not _matches(key, _FREE_ALL_THE_SAME + later)
     ]
     if refused:
         raise UserError(f"{run} cannot be resumed with another {some_of(refused, 6)}. {_REMEDY}")

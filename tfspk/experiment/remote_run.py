@@ -12,7 +12,7 @@ from itertools import count
 from pathlib import Path
 
 from tfspk.base.errors import UserError
-from tfspk.base.remote import Mirror, list_files, store_of, url_of
+from tfspk.base.remote import Mirror, destination_url, list_files, store_of
 from tfspk.experiment.run import RunFolder
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ _MISSED_RENEWALS = 3
 
 
 def open_run(path: str | Path) -> RunFolder:
-    url = url_of(path)
+    url = destination_url(path)
     return RunFolder(path) if url is None else RemoteRunFolder(url)
 
 

@@ -41,6 +41,7 @@ class RunFolder:
 
     def require_usable(self) -> None:
         """Refuses to scatter a run among other files."""
+        require_no_wildcards(self.path.resolve())
         if self.exists() or not self.path.exists():
             return
         if not self.path.is_dir() or any(
@@ -91,6 +92,14 @@ class RunFolder:
             except ValueError as error:
                 raise UserError(f"{self.history}, line {number}, is damaged: {error}.") from error
         return epochs
+
+
+def require_no_wildcards(folder: Path) -> None:
+    if found := sorted({*"*?["} & {*str(folder)}):
+        raise UserError(
+            f"{folder} has '{found[0]}' in its path, which TensorFlow takes for a wildcard. "
+            "Use a folder without *, ? or [."
+        )
 
 
 def _try_lock(descriptor: int) -> bool:

@@ -12,7 +12,7 @@ from tfspk.base.files import replacing
 from tfspk.base.remote import Mirror, url_of
 from tfspk.experiment.card import PARAMS, Card
 from tfspk.experiment.model_files import FileKind, kind_of, pack, packed_files, unpacked
-from tfspk.experiment.run import RunFolder
+from tfspk.experiment.run import RunFolder, require_no_wildcards
 
 if TYPE_CHECKING:
     from tfspk.experiment.tensors import Arrays
@@ -55,6 +55,8 @@ class StoredModel:
 
     @classmethod
     def _open_local(cls, path: Path, checkpoint: str | int | None) -> "StoredModel":
+        if path.is_dir():
+            require_no_wildcards(path)
         export = path if is_export(path) else None
         if export is None and RunFolder(path).exists():
             return cls(path, Card.read(path), False, checkpoint)

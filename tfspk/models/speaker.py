@@ -95,6 +95,11 @@ def build_model(
             f"features.selected_dim is {params.features.selected_dim}, "
             f"but the features are only {width} wide."
         )
+    if params.features.selected_dim and takes.signals(params) > 1:
+        raise UserError(
+            "features.selected_dim keeps the leading features of one signal, and this data has "
+            f"{takes.signals(params)} side by side. Set it to null, and narrow the front end."
+        )
     ranks = {layer: int(rank) for layer, rank in params.low_rank.items()}
     keras.utils.set_random_seed(params.seed)
     earlier_policy = keras.config.dtype_policy()

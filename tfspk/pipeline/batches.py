@@ -7,7 +7,6 @@ from functools import partial
 
 import tensorflow as tf
 
-from tfspk.base.remote import url_of
 from tfspk.config import Params
 from tfspk.corpus import Audio, Corpus
 from tfspk.pipeline.augment import (
@@ -39,8 +38,8 @@ class TrainingBatches:
         self, corpus: Corpus, params: Params, feature_width: int, service: str | None = None
     ) -> None:
         self._params, content = params, corpus.content
-        self._service = service and require_reachable(service, "--data-service")
-        self.streamed = bool(params.data.stream or service or url_of(corpus.name))
+        self.service = service and require_reachable(service, "--data-service")
+        self.streamed = bool(params.data.stream or service)
         self._source = (StreamedSource if self.streamed else IndexedSource)(corpus, params)
         self._is_audio = isinstance(content, Audio)
         self._signals = content.channels if isinstance(content, Audio) else content.signals
@@ -55,7 +54,7 @@ class TrainingBatches:
     def feed(self, first_step: int, part: Part) -> tf.data.Dataset:
         """Made by the data service, if there is one."""
         dataset = self.dataset(first_step, part)
-        return served(dataset, self._service).prefetch(2) if self._service else dataset
+        return served(dataset, self.service).prefetch(2) if self.service else dataset
 
     @contextmanager
     def own_errors(self) -> Iterator[None]:

@@ -34,7 +34,7 @@ class StreamedSource(Source):
             raise UserError(
                 f"{corpus.name} cannot be streamed, which data.stream, --data-service and object "
                 "stores need. Give one folder that tfspk-prepare wrote as TFRecords, at the "
-                "recipe's sample rate."
+                "recipe's sample rate. A tagger's pairs need local data."
             )
         self._shards = corpus.reader.shards_of(corpus.items)
         # Records are matched to rows by a hash of their ids. One with no row is held out.

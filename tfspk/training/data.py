@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfspk.base.errors import UserError, some_of
+from tfspk.base.remote import url_of
 from tfspk.config import Params, params_from_dict, to_dict
 from tfspk.corpus import Audio, Corpus, companion_validation
 from tfspk.experiment.card import Card, inputs_of
@@ -40,7 +41,8 @@ class TrainingData:
     def training_digest(self) -> str:
         """The same on every machine that holds this data, wherever it lies there."""
         names = "\n".join(self.train.ids).encode(errors="replace")
-        return hashlib.sha256(names + self.train.labels.tobytes()).hexdigest()[:16]
+        columns = [self.train.labels, self.train.lengths, self.train.weights]
+        return hashlib.sha256(names + b"".join(each.tobytes() for each in columns)).hexdigest()
 
     def validation_digest(self) -> str:
         """Changes when the validation data does."""
@@ -54,6 +56,8 @@ class TrainingData:
 
 
 def open_data(params: Params, sources: DataSources) -> TrainingData:
+    if any(map(url_of, sources.data)):
+        params = replace(params, data=replace(params.data, stream=True))
     return replace(_open_and_split(params, sources), service=sources.service)
 
 

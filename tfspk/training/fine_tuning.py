@@ -72,6 +72,13 @@ def load_weights(task: Task, card: Card, old: Card | None, weights: Arrays, sour
         _report(fate, names)
     if old is None:
         return
+    if card.labels == old.labels and any(
+        name.startswith(_CLASS_WEIGHTS) and name not in fates["loaded"] for name in task.weights
+    ):
+        log.warning(
+            "The labels are the same, but the class vectors start afresh. To keep them, start "
+            "from the run rather than an export, with its objective.sub_centers and speeds."
+        )
     heard = ("frontend.", "features.")
     if differing := [key for key in changed_keys(old.params, params) if key.startswith(heard)]:
         log.warning("The model was trained on other features: %s changed.", some_of(differing))

@@ -43,13 +43,13 @@ class Loop:
     def run(self, stop: StopRequest) -> None:
         self.team.share(self.step.variables)
         while not self.budget.ending(self.state):
-            if self.budget.epoch_is_over(self.state):
-                self._finish_epoch()
-            elif stop.number is not None:
+            if stop.number is not None:
                 self._save_progress()
                 log.info("Saved at step %d. The same command resumes.", self.state.step)
                 raise Interrupted(stop.number)
-            else:
+            if self.budget.epoch_is_over(self.state):
+                self._finish_epoch()
+            elif self.step.feed.is_ready():
                 self._take_step(stop)
 
     def _take_step(self, stop: StopRequest) -> None:
@@ -101,6 +101,7 @@ class Loop:
         state.schedule, accepted = self.schedule.review(
             state.schedule, state.epochs + 1, math.inf if loss is None else loss
         )
+        accepted = accepted or not validated.has_loss  # It is too noisy to undo an epoch by.
         line: dict[str, Any] = {
             "epoch": state.epochs + 1,
             "step": state.step,

@@ -1,5 +1,6 @@
 """What the user asked to train, checked as far as it can be without data or TensorFlow."""
 
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -7,12 +8,14 @@ from tfspk.base.errors import UserError
 from tfspk.config import Params, ParamsSource, load_params, recipe_name
 from tfspk.config.loading import Overrides
 from tfspk.experiment.card import Card
-from tfspk.experiment.changes import require_same_network
+from tfspk.experiment.changes import FITTED_TO_THE_DATA, require_same_network
 from tfspk.experiment.remote_run import open_run
 from tfspk.experiment.run import RunFolder
 from tfspk.training.distributed.cluster import Devices
 from tfspk.training.sources import DataSources
 from tfspk.training.start import Start
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,13 @@ def make_request(
     else:
         params = load_params(recipe, overrides, demo, earlier.params, case=case)
         params = _with_ranks_of(earlier.params, params)
-        require_same_network(earlier.params, params, folder.location)
+        require_same_network(earlier.params, params, folder.location, FITTED_TO_THE_DATA)
+        if init_from is not None:
+            log.warning(
+                "%s exists and is resumed, so --init-from is not used. For a new run, give "
+                "another --run, or --restart.",
+                folder.location,
+            )
     require_even_shares(params, (devices.replicas or 1) * devices.cluster.size)
     return Request(params, sources, folder, earlier, init_from, devices, restart)
 

@@ -1,10 +1,7 @@
 """One training step on all replicas: gradients, all-reduce, clipping, then the update."""
 
-import gc
 import math
-import time
-import weakref
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +16,7 @@ from tfspk.pipeline.augment import Batch
 from tfspk.pipeline.batches import TrainingBatches
 from tfspk.pipeline.source import Part
 from tfspk.tasks.base import Task, Tensors
+from tfspk.training.feed import Feed
 from tfspk.training.optimizers import build_optimizer, l2_scales
 
 
@@ -91,8 +89,7 @@ class TrainStep:
             return self._batches.feed(step, part).rebatch(share, drop_remainder=True)
 
         dataset = self._strategy.distribute_datasets_from_function(own_shares, options)
-        self._shares: list[Iterator[Batch]] = [iter(dataset)]
-        weakref.finalize(self, _let_go, self._shares)
+        self.feed = Feed(dataset, self._batches)
         # The signature leaves the time axis open, so a new crop length does not trace again.
         self._pass = self._on_replicas(self._one_pass, [dataset.element_spec, _SETTINGS])
 
@@ -103,10 +100,8 @@ class TrainStep:
         waited, total = 0.0, None
         try:
             for _ in range(self._params.train.accumulate):
-                asked = time.perf_counter()
-                with self._batches.own_errors():
-                    batch = next(self._shares[0])
-                waited += time.perf_counter() - asked
+                batch, seconds = self.feed.take()
+                waited += seconds
                 found = self._pass(batch, settings)
                 total = found if total is None else self._add(total, found)
             gradients, assignments, scalars = self._reduce(total, settings)
@@ -207,12 +202,6 @@ class TrainStep:
 
     def _first(self, per_replica: Any) -> tf.Tensor:
         return self._strategy.experimental_local_results(per_replica)[0]
-
-
-def _let_go(iterators: list[Iterator[Batch]]) -> None:
-    """Before Python shuts down: an iterator waits for its readers, which then can no longer run."""
-    iterators.clear()
-    gc.collect()
 
 
 _SETTINGS = Settings(tf.TensorSpec([], tf.int64), *[tf.TensorSpec([], tf.float32)] * 4)

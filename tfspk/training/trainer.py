@@ -34,6 +34,8 @@ from tfspk.training.watching import Watcher, in_words
 
 log = logging.getLogger(__name__)
 
+_FEW_STEPS = 10
+
 
 @dataclass(frozen=True)
 class TrainedRun:
@@ -95,9 +97,19 @@ def _lead(
             folder.publish()
             return state
         _introduce(parts, validation, folder)
+        if params.train.steps_per_epoch is None and budget.steps_per_epoch < _FEW_STEPS:
+            log.warning(
+                "With so few clips an epoch is only %d step(s), too few to judge progress by. "
+                "Add --set train.steps_per_epoch=50.",
+                budget.steps_per_epoch,
+            )
         data.card.write(folder.path)
+        folder.publish()
         if state:
-            log.info("Resuming at step %d, in epoch %d.", state.step, state.epochs + 1)
+            log.info(
+                "Resuming at step %d, in epoch %d, %.0f%% of the way through the schedule.",
+                *(state.step, state.epochs + 1, 100 * budget.share(state)),
+            )
             remeasure_if_needed(state, data, validation, checkpoints)
         else:
             state = first_state(data, validation, checkpoints, start)
@@ -177,5 +189,6 @@ def _conclude(state: TrainerState, budget: Budget) -> None:
     if state.best_step == 0:
         log.warning("No epoch did better than the starting weights, which remain the best.")
         return
-    epoch = next(line["epoch"] for line in state.history if line["step"] == state.best_step)
-    log.info("Best: epoch %d (step %d)  %s", epoch, state.best_step, in_words(state.best_figures))
+    epoch = 1 + sum(line["step"] < state.best_step for line in state.history)
+    best = f"Best: epoch {epoch} (step {state.best_step})  {in_words(state.best_figures)}"
+    log.info("%s", best.strip())

@@ -1,0 +1,73 @@
+"""What earlier releases stored must open whole. `tools/store_examples.py` wrote each folder."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+import tfspk
+from tfspk.corpus import open_corpus
+
+RELEASES = sorted((Path(__file__).parent / "stored").iterdir())
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def expected(request, tmp_path, monkeypatch):
+    """Works in a copy of the folder."""
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
+    return json.loads(Path("expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["run", "export", "export.onnx", "export.tflite"])
+def test_a_model_gives_its_embedding_keeps_its_calibration_and_opens_its_gallery(expected, name):
+    model = tfspk.load(name)
+    np.testing.assert_allclose(model.embed("first.wav"), expected["embedding"], atol=1e-4)
+    gallery = model.gallery("gallery.db")
+    verdicts = (
+        model.verify("first.wav", "second.wav"),
+        gallery.identify("first.wav").candidates["Zoë"],
+    )
+    for verdict in verdicts:
+        ratio = verdict.log_likelihood_ratio
+        assert ratio == pytest.approx(expected["log_likelihood_ratio"], abs=0.01)
+
+
+def test_a_prepared_corpus_holds_its_audio(expected):
+    corpus = open_corpus("prepared", sample_rate=8000)
+    assert (len(corpus), len(corpus.label_names)) == (20, 10)
+    np.testing.assert_array_equal(corpus.read(0), soundfile.read("first.wav", dtype="float32")[0])
+
+
+def test_a_run_resumes(expected):
+    before = json.loads(Path("run/history.jsonl").read_text())
+    run = tfspk.train("recipe.json", "prepared", run="run", overrides={"train.max_epochs": 2})
+    assert run.history[0] == before
+    assert run.history[1]["step"] == 2 * before["step"]
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        "run/params.json",
+        "run/calibration.json",
+        "export/assets.extra/params.json",
+        "prepared/prepared.json",
+    ],
+)
+def test_a_newer_format_is_refused(expected, file):
+    Path(file).write_text(json.dumps(json.loads(Path(file).read_text()) | {"format_version": 99}))
+    folder = file.partition("/")[0]
+    with pytest.raises(tfspk.UserError, match=r"version 99.*Upgrade tfspk"):
+        (open_corpus if folder == "prepared" else tfspk.load)(folder)
+
+
+def test_a_newer_gallery_is_refused(expected):
+    with closing(sqlite3.connect("gallery.db")) as database:
+        database.execute("PRAGMA user_version = 99")
+    with pytest.raises(tfspk.UserError, match=r"version 99.*Upgrade tfspk"):
+        tfspk.load("export.onnx").gallery("gallery.db").speakers()
