@@ -25,8 +25,14 @@ RECIPE: dict[str, Any] = {
     "embedding": {"size": 4},
     "optimizer": {"learning_rate": 0.02},
     "schedule": {"type": "constant"},
-    "valid": {"speakers": 0},
-    "train": {"batch_size": 4, "max_epochs": 1, "keep_checkpoints": 1, "select_by": "last"},
+    "valid": {"speakers": 0, "clips": 2},
+    "train": {
+        "batch_size": 8,
+        "max_epochs": 1,
+        "steps_per_epoch": 100,
+        "keep_checkpoints": 1,
+        "select_by": "last",
+    },
 }
 
 
@@ -35,7 +41,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     (folder := parser.parse_args().folder).mkdir(parents=True)
     os.chdir(folder)  # So that no absolute path is stored.
-    corpus = demo_corpus(8000, voices=10, sessions=2, clips=1)
+    corpus = demo_corpus(8000, voices=10, sessions=1, clips=2)
     for row, name in enumerate(corpus.ids):
         Path("audio", name).parent.mkdir(parents=True, exist_ok=True)
         soundfile.write(f"audio/{name}.wav", corpus.read(row, 4000, 2400), 8000)
