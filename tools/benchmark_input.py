@@ -4,6 +4,7 @@ python tools/benchmark_input.py speech/train
 """
 
 import argparse
+import logging
 import random
 import tempfile
 import time
@@ -45,6 +46,7 @@ def pipeline(sources: list[Path], changes: dict[str, Any]) -> tuple[float, float
 
     from tfspk.pipeline.batches import TrainingBatches
 
+    logging.disable(logging.WARNING)  # The ten copies share their ids.
     params = load_params({"train": {"batch_size": BATCH}, **changes})
     corpus = open_corpus(sources, same_names="separate")
     batches = iter(TrainingBatches(corpus, params, params.frontend.width).dataset())

@@ -18,7 +18,7 @@ from tfspk.cli.process import start_tensorflow
 from tfspk.config import load_params, to_dict
 from tfspk.config.params import NETWORK
 
-# The same short training for every network.
+# The short training, but for what `NARROWED` changes.
 TRAINING = {
     "data": {"min_frames": 100, "max_frames": 100, "sampling": "duration"},
     "objective": {"type": "aam_softmax", "margin_ramp": [0.1, 0.5]},
@@ -31,6 +31,7 @@ TDNN = {"encoder.channels": 128, "encoder.output_channels": 384}
 DENSE = {"embedding.size": 128, "embedding.hidden": [128]}
 # With no normalised output, so short a training leaves these embeddings almost on one line.
 ONE_DENSE = {"embedding": {"size": 128, "hidden": [], "output_norm": True, "node": "output"}}
+GENTLER = {"optimizer.learning_rate": 0.001}  # For the deepest two.
 RESNET = {"encoder.channels": 8, "frontend.num_mel_bins": 32, "train.xla": True}
 REDIMNET = {"encoder.time_kernels": [7, 31], "frontend.num_mel_bins": 24}
 NARROWED: dict[str, dict[str, Any]] = {
@@ -38,12 +39,15 @@ NARROWED: dict[str, dict[str, Any]] = {
     "blstm": {"encoder.units": 96},
     "xvector": TDNN | ONE_DENSE,
     "tdnn": TDNN | DENSE,
-    "etdnn": TDNN | ONE_DENSE | {"embedding.output_activation": False, "encoder.channels": 96},
+    "etdnn": TDNN
+    | ONE_DENSE
+    | {"embedding.output_activation": False, "encoder.channels": 96}
+    | GENTLER,
     "tdnnf": TDNN | DENSE | {"encoder.input_channels": 96, "encoder.bottleneck": 32},
     "ecapa": {"encoder.channels": 64, "encoder.output_channels": 192},
     "ecapa-c1024": {"encoder.channels": 128, "encoder.output_channels": 192},
     "resnet18": RESNET,
-    "resnet34": RESNET,
+    "resnet34": RESNET | {"embedding.output_norm": True} | GENTLER,
     "campplus": {
         **{"encoder.head_channels": 4, "encoder.growth": 16, "encoder.layers": [2, 3, 2]},
         **{"encoder.channels": 64, "frontend.num_mel_bins": 40, "embedding.size": 128},

@@ -22,7 +22,7 @@ VARIANTS = [
 each_objective = pytest.mark.parametrize(
     "chosen", [kind() for kind in OBJECTIVES] + VARIANTS, ids=lambda chosen: chosen.type
 )
-LABELS = tf.constant([0, 0, 0, 0, 1, 1, 2, 2])
+LABELS = np.array([0, 0, 0, 0, 1, 1, 2, 2], np.int32)
 
 
 def loss_and_gradients(objective, embeddings, labels=LABELS):

@@ -95,7 +95,7 @@ def _babble(speech: Corpus, voices: tuple[int, int], own: bool) -> Sounds:
         babble = np.zeros(samples, np.float32)
         for row in rows[:count]:
             voice = read_crop(speech, row, random.random(), samples, samples)
-            babble += voice / (voice.std() + 1e-6)
+            babble += voice * np.float32(1 / (np.linalg.norm(voice) + 1e-6))
         return babble
 
     return draw
