@@ -69,7 +69,7 @@ class Checkpoints:
         target = self._folder / _FOLDERS[shelf]
         if copies and all(prefix.parent != target for prefix in copies):
             target.mkdir(exist_ok=True)
-            for file in [*copies[0].parent.glob(f"ckpt-{step}.data*"), f"{copies[0]}.index"]:
+            for file in sorted(copies[0].parent.glob(f"ckpt-{step}.*")):  # The index comes last.
                 shutil.copy(file, target)
         return bool(copies)
 

@@ -5,6 +5,8 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from numpy.typing import NDArray
+
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.remote import url_of
 from tfspk.config import Params, params_from_dict, to_dict
@@ -41,7 +43,7 @@ class TrainingData:
     def training_digest(self) -> str:
         """The same on every machine that holds this data, wherever it lies there."""
         names = "\n".join(self.train.ids).encode(errors="replace")
-        columns = [self.train.labels, self.train.lengths, self.train.weights]
+        columns: list[NDArray] = [self.train.labels, self.train.lengths, self.train.weights]
         return hashlib.sha256(names + b"".join(each.tobytes() for each in columns)).hexdigest()
 
     def validation_digest(self) -> str:

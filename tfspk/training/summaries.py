@@ -95,7 +95,7 @@ class Summaries:
         rows = np.linspace(0, len(corpus) - 1, min(len(corpus), _MOST_PROJECTED)).astype(int)
         vectors = [[f"{value:.5g}" for value in embeddings[row]] for row in rows]
         names = [[corpus.label_names[corpus.labels[row]], corpus.ids[row]] for row in rows]
-        tables = {"embeddings": vectors, "speakers": [["speaker", "clip"], *names]}
+        tables: dict[str, Any] = {"embeddings": vectors, "speakers": [["speaker", "clip"], *names]}
         for name, table in tables.items():
             lines = ["\t".join(" ".join(cell.split()) for cell in cells) + "\n" for cells in table]
             write_text(self._validation_folder / f"{name}.tsv", "".join(lines))
