@@ -169,7 +169,7 @@ def test_the_views_are_the_specified_ones():
     ("overrides", "message"),
     [
         ({"encoder.neighbours": 1121}, "^encoder.neighbours is 1121, but group 1 has only 1120 "),
-        ({"features.selected_dim": 40}, "^The features are 40 wide, which their 3 signals"),
+        ({"features.selected_dim": 40}, "^features.selected_dim keeps the leading features"),
     ],
 )
 def test_impossible_shapes_are_refused(overrides, message):

@@ -26,6 +26,8 @@ LABELS = np.array([0, 0, 0, 0, 1, 1, 2, 2], np.int32)
 
 
 def loss_and_gradients(objective, embeddings, labels=LABELS):
+    if isinstance(objective.options, options.Sigmoid):
+        labels = np.eye(objective.classes, dtype=np.float32)[labels]
     with tf.GradientTape() as tape:
         tape.watch(embeddings)
         terms = objective(embeddings, labels, Progress(tf.constant(1e6), tf.constant(1.0)))
@@ -35,7 +37,9 @@ def loss_and_gradients(objective, embeddings, labels=LABELS):
 
 
 def test_every_type_has_a_loss():
-    assert set(OBJECTIVES) == set(get_args(options.Objective))
+    assert set(OBJECTIVES) == set(get_args(options.Objective)) - {
+        options.Reconstruction
+    }  # Its task makes it.
 
 
 @each_objective

@@ -13,7 +13,7 @@ from tfspk.pipeline.augment import SoundOp
 from tfspk.pipeline.crops import Crops, read_crops
 from tfspk.pipeline.sampler import Sampler
 from tfspk.pipeline.sounds import Sounds
-from tfspk.pipeline.source import Finish, Part, Source, segment_keys
+from tfspk.pipeline.source import Finish, Part, Source, as_written, segment_keys
 
 _PARALLEL_BATCHES = min(os.cpu_count() or 1, 16)
 
@@ -34,6 +34,7 @@ class IndexedSource(Source):
         def read(step: np.int64) -> Crops:
             return read_crops(self.corpus, self.params, self._sampler.plan(int(step)), places)
 
+        @as_written
         def batch(step: tf.Tensor) -> Any:
             values = self._in_python(read, [step], [spec.dtype for spec in specs])
             crops = Crops(*map(tf.ensure_shape, values, [spec.shape for spec in specs]))

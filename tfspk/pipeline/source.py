@@ -15,6 +15,8 @@ from tfspk.pipeline.sounds import Sounds
 
 # The later stages: from crops and their random keys to a batch, in TensorFlow operations.
 Finish = Callable[[Crops, tf.Tensor], Batch]
+# tf.data would otherwise rewrite our source with AutoGraph, which only slows the start.
+as_written = tf.autograph.experimental.do_not_convert
 
 
 class Part(NamedTuple):

@@ -18,7 +18,7 @@ from tfspk.pipeline.augment import Batch, SoundOp
 from tfspk.pipeline.crops import Crops, size_of
 from tfspk.pipeline.sampler import draws_per_pass
 from tfspk.pipeline.sounds import Sounds
-from tfspk.pipeline.source import Finish, Part, Source, pad_to, segment_keys
+from tfspk.pipeline.source import Finish, Part, Source, as_written, pad_to, segment_keys
 
 _SHARDS_AT_ONCE = 8
 _ENDLESS = 2**62
@@ -65,6 +65,7 @@ class StreamedSource(Source):
                 lambda piece, label, key: tf.cast(label, tf.int64), lambda _, same: same, group
             )
 
+        @as_written
         def batch(pieces: tf.Tensor, labels: tf.Tensor, keys: tf.Tensor) -> Batch:
             return finish(self._crops(pieces, labels, keys), keys)
 
@@ -103,6 +104,7 @@ class StreamedSource(Source):
         cause = error.message.rpartition("}} ")[2].partition(" [Op:")[0].strip()
         return UserError(f"Cannot stream {self.corpus.name}: {cause.splitlines()[0]}")
 
+    @as_written
     def _pieces_of_shard(self, seed: int, visit: tf.Tensor) -> tf.data.Dataset:
         """Each pass over the data takes the shards in another order."""
         count = len(self._shards)
@@ -113,6 +115,7 @@ class StreamedSource(Source):
             lambda number, record: self._pieces_of_record(record, stream, number)
         )
 
+    @as_written
     def _pieces_of_record(
         self, record: tf.Tensor, stream: tf.Tensor, number: tf.Tensor
     ) -> tf.data.Dataset:

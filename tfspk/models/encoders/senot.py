@@ -37,12 +37,7 @@ class Senot(Encoder):
         ]
 
     def require_width(self, width: int) -> None:
-        options, (bins, spare) = self.options, divmod(width, self.signals)
-        if spare:
-            raise UserError(
-                f"The features are {width} wide, which their {self.signals} signals cannot share "
-                "evenly. Set features.selected_dim to null."
-            )
+        options, bins = self.options, width // self.signals
         for group, halved in _module_groups(options).items():
             stride = options.stem_stride * 2 ** (group + 1)
             sizes = tuple(math.ceil(size / stride) for size in (bins, options.segment_frames))
