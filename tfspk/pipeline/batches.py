@@ -49,7 +49,10 @@ class TrainingBatches:
 
     def dataset(self, first_step: int = 0, part: Part = WHOLE) -> tf.data.Dataset:
         """Made in this process."""
-        return self._source.dataset(first_step, part, self._finish).prefetch(2)
+        options = tf.data.Options()
+        options.autotune.enabled = False  # Closing an iterator can wait a minute for the tuner.
+        dataset = self._source.dataset(first_step, part, self._finish)
+        return dataset.prefetch(2).with_options(options)
 
     def feed(self, first_step: int, part: Part) -> tf.data.Dataset:
         """Made by the data service, if there is one."""

@@ -1,6 +1,5 @@
 """The usual source of crops: one call to Python a batch, which reads just the ranges it needs."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -13,9 +12,7 @@ from tfspk.pipeline.augment import SoundOp
 from tfspk.pipeline.crops import Crops, read_crops
 from tfspk.pipeline.sampler import Sampler
 from tfspk.pipeline.sounds import Sounds
-from tfspk.pipeline.source import Finish, Part, Source, as_written, segment_keys
-
-_PARALLEL_BATCHES = min(os.cpu_count() or 1, 16)
+from tfspk.pipeline.source import PARALLEL_BATCHES, Finish, Part, Source, as_written, segment_keys
 
 
 class IndexedSource(Source):
@@ -42,7 +39,7 @@ class IndexedSource(Source):
             return finish(crops, tf.gather(keys, places))
 
         steps = tf.data.Dataset.counter(first_step)
-        return steps.map(batch, _PARALLEL_BATCHES, deterministic=True)
+        return steps.map(batch, PARALLEL_BATCHES, deterministic=True)
 
     def as_operation(self, kind: str, sounds: Sounds) -> SoundOp:
         def draw(key: np.ndarray, samples: np.int32, label: np.int32) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What the two sources of crops, the indexed and the streamed, have in common."""
 
+import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from tfspk.pipeline.sounds import Sounds
 Finish = Callable[[Crops, tf.Tensor], Batch]
 # tf.data would otherwise rewrite our source with AutoGraph, which only slows the start.
 as_written = tf.autograph.experimental.do_not_convert
+PARALLEL_BATCHES = min(os.cpu_count() or 1, 16)
 
 
 class Part(NamedTuple):

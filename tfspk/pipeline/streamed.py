@@ -18,7 +18,15 @@ from tfspk.pipeline.augment import Batch, SoundOp
 from tfspk.pipeline.crops import Crops, size_of
 from tfspk.pipeline.sampler import draws_per_pass
 from tfspk.pipeline.sounds import Sounds
-from tfspk.pipeline.source import Finish, Part, Source, as_written, pad_to, segment_keys
+from tfspk.pipeline.source import (
+    PARALLEL_BATCHES,
+    Finish,
+    Part,
+    Source,
+    as_written,
+    pad_to,
+    segment_keys,
+)
 
 _SHARDS_AT_ONCE = 8
 _ENDLESS = 2**62
@@ -70,7 +78,7 @@ class StreamedSource(Source):
             return finish(self._crops(pieces, labels, keys), keys)
 
         batches = pieces.batch(size, drop_remainder=True)
-        return batches.map(batch, tf.data.AUTOTUNE, deterministic=True)
+        return batches.map(batch, PARALLEL_BATCHES, deterministic=True)
 
     def as_operation(self, kind: str, sounds: Sounds) -> SoundOp:
         """Draws a bank of sounds beforehand, which travels with the graph."""

@@ -82,7 +82,10 @@ class TrainStep:
         train = self._params.train
         share = train.batch_size // (train.accumulate * self._replicas)
         # Prefetching to a CPU gains nothing, and makes TensorFlow reset the allocator's settings.
-        options = tf.distribute.InputOptions(experimental_fetch_to_device=context.gpu_kernels())
+        on_gpu = context.gpu_kernels()
+        options = tf.distribute.InputOptions(
+            experimental_fetch_to_device=on_gpu, experimental_per_replica_buffer_size=int(on_gpu)
+        )
 
         def own_shares(worker: tf.distribute.InputContext) -> tf.data.Dataset:
             part = Part(worker.input_pipeline_id, worker.num_input_pipelines)
