@@ -11,6 +11,8 @@ from tests.systems import journeys
 from tests.tiny import cosine
 from tfspk.cli import evaluate
 
+pytestmark = pytest.mark.slow
+
 TINY = {
     "data.min_frames": 20,
     "data.max_frames": 20,
@@ -36,7 +38,6 @@ def test_it_learns_across_a_resume_on_two_replicas(run):
     journeys.check_it_learned(run, ["accuracy"])
 
 
-@pytest.mark.slow
 def test_resume_and_replicas_change_nothing(run, voices, tmp_path):
     journeys.check_one_go_on_one_replica_agrees(run, "cbhg", voices, tmp_path, TINY)
 

@@ -18,6 +18,8 @@ from tfspk.experiment.source import StoredModel
 from tfspk.models.layers import context
 from tfspk.objectives import Progress
 
+pytestmark = pytest.mark.slow
+
 SCENES = ("airport", "bus", "park")
 SEGMENTS, MELS, FRAMES, CHANNELS, BLOCKS = 4, 16, 8, 4, (1, 1)
 TINY = {
@@ -84,7 +86,6 @@ def test_it_learns_with_mixup_on_two_replicas_across_a_resume(trained):
     np.testing.assert_allclose(weights["standardize/deviation"], clips.std((0, 1, 2, 3)), rtol=0.1)
 
 
-@pytest.mark.slow
 def test_one_go_on_one_replica_agrees(trained, files, tmp_path):
     journeys.check_one_go_on_one_replica_agrees(trained, "senot", files, tmp_path, ON_REPLICAS)
 
