@@ -39,6 +39,7 @@ def train(
     same_names: Literal["merge", "separate"] | None = None,
     allow_commands: bool = False,
     data_service: str | None = None,
+    profile: bool = False,
 ) -> TrainedRun:
     """Trains or resumes a run, as `tfspk-train` does with the flags of the same names.
 
@@ -67,7 +68,9 @@ def train(
     start = None if init_from is None else open_start(fspath(init_from), checkpoint)
     recipe = params if isinstance(params, Mapping) else fspath(params)
     devices = Devices(replicas, gpus, Cluster.from_environment())
-    request = make_request(recipe, overrides, sources, text(run), start, devices, restart, case)
+    request = make_request(
+        recipe, overrides, sources, text(run), start, devices, restart, case, profile
+    )
     opened = open_data(request.params, sources)
 
     from tfspk.training import trainer

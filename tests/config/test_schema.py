@@ -24,7 +24,7 @@ from tfspk.config.schema import flatten
         ({"optimizer": {"zzz": 1}}, "Choose from: type, learning_rate, momentum"),
         ({"encoder": {"type": "tdnn", "units": 8}}, "is not a key when encoder.type is tdnn"),
         ({"encoder": {"type": "lsmt"}}, 'encoder.type is "lsmt", but must be one of: lstm, '),
-        ({"optimizer": {"type": "lion"}}, "must be one of: adam, adamw, sgd"),
+        ({"optimizer": {"type": "lion"}}, "must be one of: adam, adamw, muon, sgd"),
         ({"frontend": {"type": "mel", "power": True}}, "is true, but must be one of: 1, 2."),
         ({"schedule": {"type": "file"}}, "schedule.path is missing."),
         ({"train": 5}, "train is 5, but must be a section"),

@@ -112,3 +112,22 @@ def test_mixup_blends_two_segments_in_the_share_that_it_reports():
 def test_a_noise_folder_with_no_audio_is_named(tmp_path):
     with pytest.raises(UserError, match=rf"augment\.noise: .*{tmp_path.name}"):
         batches_of(tones(PITCHES), 1, augment={"noise": str(tmp_path)})
+
+
+def test_the_equalizer_draws_smooth_curves_of_the_stated_deviation():
+    options = {"batch_size": 400, "augment": {"equalizer_db": 3}}
+    first, second = batches_of(tones(PITCHES), 2, **options)
+    curves = 10 * np.log10(np.exp(first["bin_gains"]))
+    assert curves.shape == (400, 80)
+    assert curves.std() == pytest.approx(3, rel=0.06)
+    np.testing.assert_allclose(curves.mean(axis=1), 0, atol=1e-4)
+    assert np.diff(curves).std() < 0.25 * curves.std()
+    assert not np.allclose(first["bin_gains"], second["bin_gains"])
+    (resumed,) = batches_of(tones(PITCHES), 1, first_step=1, **options)
+    np.testing.assert_array_equal(resumed["bin_gains"], second["bin_gains"])
+
+
+@pytest.mark.parametrize("frontend", [{"type": "mfcc"}, {"type": "fbank", "use_energy": True}])
+def test_the_equalizer_is_refused_where_features_are_not_log_powers(frontend):
+    with pytest.raises(UserError, match=r"augment\.equalizer_db.*fbank"):
+        batches_of(tones(PITCHES), 1, augment={"equalizer_db": 3}, frontend=frontend)

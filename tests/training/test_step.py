@@ -113,3 +113,14 @@ def test_a_step_that_overflows_changes_nothing_and_lengths_do_not_retrace(voices
     assert not parts.step(Settings(8, 1.0, 0.01, 0.9, np.inf)).applied
     assert_identical(dict(enumerate(each.numpy() for each in parts.step.variables)), before)
     assert parts.step._pass.experimental_get_tracing_count() == 1
+
+
+@pytest.mark.parametrize(("normalize", "share_left"), [("level", 1), ("utterance", 0)])
+def test_the_equalizer_acts_before_normalisation_as_a_microphone_does(
+    voices, normalize, share_left
+):
+    parts = assembled(voices, {"augment.equalizer_db": 3, "features.normalize": normalize})
+    batch = next(iter(parts.batches.dataset()))
+    plain, _ = parts.task.model.features(batch["inputs"])
+    expected = plain + share_left * batch["bin_gains"][:, tf.newaxis]
+    np.testing.assert_allclose(parts.task.prepare(batch)["inputs"], expected, atol=1e-4)

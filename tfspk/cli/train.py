@@ -99,6 +99,9 @@ def add_flags(parser: ArgumentParser) -> None:
         "--restart", action="store_true", help="move an existing run aside and start afresh"
     )
     parser.add_argument(
+        "--profile", action="store_true", help="trace a few steps for TensorBoard's Profile tab"
+    )
+    parser.add_argument(
         "--dry-run", action="store_true", help="check the parameters, print them and exit"
     )
 
@@ -115,7 +118,15 @@ def run(flags: Namespace) -> None:
         return
     sources = sources_from(flags)
     request = make_request(
-        flags.params, flags.set, sources, flags.run, start, devices, flags.restart, flags.case
+        flags.params,
+        flags.set,
+        sources,
+        flags.run,
+        start,
+        devices,
+        flags.restart,
+        flags.case,
+        flags.profile,
     )
 
     from tfspk.training.data import open_data

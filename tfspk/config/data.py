@@ -21,6 +21,7 @@ class Data:
     segments_per_speaker: Count = 1
     stream: bool = False
     shuffle_buffer: Count = 2048
+    cache_megabytes: Whole = 0
 
     def __post_init__(self) -> None:
         require(
@@ -57,6 +58,7 @@ class Augment:
     rooms_probability: Share | None = None
     gain_db: tuple[float, float] = (0.0, 0.0)
     telephone_probability: Share = 0.0
+    equalizer_db: NonNegative = 0.0
     time_masks: Whole = 0
     time_mask_frames: Count = 10
     frequency_masks: Whole = 0
@@ -100,7 +102,7 @@ class Augment:
     def without_waveform_changes(self) -> "Augment":
         chances = ("noise", "music", "babble", "rooms", "telephone")
         never: dict[str, Any] = {f"{kind}_probability": 0.0 for kind in chances}
-        return replace(self, speeds=(1.0,), gain_db=(0.0, 0.0), **never)
+        return replace(self, speeds=(1.0,), gain_db=(0.0, 0.0), equalizer_db=0.0, **never)
 
     @property
     def changes_waveforms(self) -> bool:

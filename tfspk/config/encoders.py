@@ -32,6 +32,7 @@ class Lstm(EncoderOptions):
     layers: Count = 2
     bidirectional: bool = False
     peepholes: bool = False
+    projection: bool = True
     dropout: BelowOne = 0.2
 
 

@@ -28,6 +28,11 @@ class _Framed(Part):
         """How many samples the two ends of a waveform are extended by, together."""
         raise NotImplementedError
 
+    @property
+    def is_log_power(self) -> bool:
+        """Whether every feature is the natural logarithm of the power in a band."""
+        return False
+
     def frames_in(self, samples: int) -> int:
         return max(0, (samples + self.edge_samples - self.frame_samples) // self.hop_samples + 1)
 
@@ -107,6 +112,10 @@ class Fbank(KaldiOptions):
     @property
     def width(self) -> int:
         return self.num_mel_bins + self.use_energy
+
+    @property
+    def is_log_power(self) -> bool:
+        return self.use_log_fbank and self.use_power and not self.use_energy
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,12 @@ class Params:
             taps = self.encoder.taps
             advice = did_you_mean(tap, taps) if taps else "Set it to null for the output."
             require(tap in taps, f"pooling.{key}", f"is '{tap}', not in this encoder. {advice}")
+        require(
+            not self.augment.equalizer_db or self.frontend.is_log_power,
+            "augment.equalizer_db",
+            "adds to log energies, so it needs frontend.type fbank with use_log_fbank, use_power "
+            "and no use_energy. Set it to 0.",
+        )
         energy = self.features.vad and self.features.vad.energy
         require(
             energy != "sum" or getattr(self.frontend, "scale", None) == "linear",

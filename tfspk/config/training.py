@@ -8,7 +8,7 @@ from tfspk.config.schema import BelowOne, Count, Factor, NonNegative, Positive, 
 
 @dataclass(frozen=True)
 class Optimizer:
-    type: Literal["adam", "adamw", "sgd"] = "adam"
+    type: Literal["adam", "adamw", "muon", "sgd"] = "adam"
     learning_rate: Positive = 1e-3
     momentum: BelowOne = 0.9
     nesterov: bool = False
@@ -23,10 +23,15 @@ class Optimizer:
             "is true, which needs optimizer.type sgd with a momentum above 0. Set it to false.",
         )
         require(
-            self.objective_weight_decay is None or self.type != "adamw",
+            self.objective_weight_decay is None or not self.decoupled_decay,
             "objective_weight_decay",
-            "does not work with adamw, which has one decay for all weights.",
+            f"does not work with {self.type}, which has one decay for all weights.",
         )
+
+    @property
+    def decoupled_decay(self) -> bool:
+        """Whether weights shrink in the update, rather than through a term of the loss."""
+        return self.type in ("adamw", "muon")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
 """Runs a network over many utterances, in batches of similar length, in bounded memory."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
+from threading import Lock
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,8 +14,12 @@ from tfspk.pipeline.crops import pad_together
 
 Outputs = dict[str, NDArray[np.float32]]
 
+_AT_ONCE = 2  # One batch fills the gaps that decoding and small operations leave in the other.
+
 
 class Network(Protocol):
+    """Safe to call from threads."""
+
     def __call__(
         self, inputs: NDArray[np.float32], lengths: NDArray[np.int32], **extra: NDArray
     ) -> Outputs:
@@ -41,24 +48,28 @@ def run_in_batches(
     batch_length: int,
     extra: Mapping[str, NDArray] | None = None,
 ) -> Iterator[tuple[list[Piece], Outputs]]:
-    """Each batch's pieces and outputs. The next batch is read while this one runs.
+    """Each batch's pieces and outputs, in order. Two batches are read and run at a time.
 
     Args:
         batch_length: About how many samples or frames a batch holds, padding included.
         extra: The network's other inputs, indexed by the pieces' rows.
     """
-    batches = list(_group(pieces, batch_length))
+    oversized = Lock()  # Such pieces take turns, since they set the peak of memory.
 
-    def load(batch: list[Piece]) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
-        return pad_together([read(piece) for piece in batch])
+    def run(batch: list[Piece]) -> tuple[list[Piece], Outputs]:
+        rows = [piece.row for piece in batch]
+        others = {name: values[rows] for name, values in (extra or {}).items()}
+        padded = pad_together([read(piece) for piece in batch])
+        with oversized if batch[0].size > batch_length else nullcontext():
+            return batch, network(*padded, **others)
 
-    with ThreadPoolExecutor(1) as reader:
-        coming = [reader.submit(load, batch) for batch in batches[:1]]
-        for number, batch in enumerate(batches):
-            coming += [reader.submit(load, each) for each in batches[number + 1 : number + 2]]
-            rows = [piece.row for piece in batch]
-            others = {name: values[rows] for name, values in (extra or {}).items()}
-            yield batch, network(*coming.pop(0).result(), **others)
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        running: deque[Future[tuple[list[Piece], Outputs]]] = deque()
+        for batch in _group(pieces, batch_length):
+            running.append(pool.submit(run, batch))
+            if len(running) > _AT_ONCE:
+                yield running.popleft().result()
+        yield from (each.result() for each in running)
 
 
 def _group(pieces: Sequence[Piece], batch_length: int) -> Iterator[list[Piece]]:

@@ -106,7 +106,7 @@ class Extractor:
         ]
         outputs, heard, faults = self._average(corpus, pieces, extra, needs_sound)
         if faults and (not skip or len(faults) == len(corpus)):
-            raise next(iter(faults.values()))
+            raise faults[min(faults)]
         finite = [
             np.isfinite(each.reshape(len(corpus), -1)).all(axis=1) for each in outputs.values()
         ]

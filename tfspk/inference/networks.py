@@ -15,6 +15,7 @@ from tfspk.inference.formats.base import ExportedNetwork
 from tfspk.inference.formats.onnx import OnnxNetwork
 from tfspk.inference.formats.saved_model import SavedNetwork
 from tfspk.inference.formats.tflite import TfliteNetwork
+from tfspk.models.layers import context
 from tfspk.tasks.base import Task, Tensors
 from tfspk.tasks.table import build_task
 
@@ -64,9 +65,9 @@ def open_export(stored: StoredModel) -> ExportedNetwork:
 
 def frames_per_batch(params: Params) -> int:
     """Small batches stay in a CPU's cache. A GPU, or a loop over frames, needs large ones."""
-    if tf.config.get_visible_devices("GPU"):
-        return 24_000
-    return 16_000 if params.encoder.recurrent else 3_000
+    if context.gpu_kernels():
+        return 12_000
+    return 8_000 if params.encoder.recurrent else 1_500
 
 
 def _as_arrays(tensors: Tensors) -> Outputs:

@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from tfspk.models.encoders.c2ae import DenseBlocks
 from tfspk.models.layers import Dense
-from tfspk.models.layers.conv import project
 from tfspk.models.layers.masking import Lengths
+from tfspk.models.layers.products import project
 from tfspk.objectives.base import Objective
 
 

@@ -3,7 +3,7 @@
 import keras
 import tensorflow as tf
 
-from tfspk.models.layers.conv import project
+from tfspk.models.layers.products import project
 from tfspk.objectives.base import Objective, Progress
 
 

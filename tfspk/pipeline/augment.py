@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
+import numpy as np
 import tensorflow as tf
 
 from tfspk.config.data import Augment
@@ -14,7 +15,8 @@ Batch = dict[str, tf.Tensor]
 SoundOp = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
 
 _WAVEFORM, _ROOM, _ADDED, _TIME_MASKS, _FREQUENCY_MASKS, _MIXUP, _MIXUP_OTHER = range(1, 8)
-_SWAP, _REVERSE = 8, 9
+_SWAP, _REVERSE, _EQUALIZER = 8, 9, 10
+_EQUALIZER_RIPPLES = 8
 
 
 def augment_waveform(
@@ -43,6 +45,22 @@ def augment_waveform(
     on_the_phone = partial(effects.telephone, sample_rate=sample_rate)
     waveform = _sometimes(on_the_phone, waveform, line, options.telephone_probability)
     return waveform * 10 ** (_between(options.gain_db, gain) / 20)
+
+
+def equalizer(keys: tf.Tensor, width: int, deviation_db: float) -> tf.Tensor:
+    """A random microphone for each segment: smooth curves `[batch, width]` to add to log powers.
+
+    Each is a sum of cosines over the bins, in which the power of ripple n falls as 1 / n.
+    """
+    ripples = np.arange(1, _EQUALIZER_RIPPLES + 1)[:, np.newaxis]
+    curves = np.cos(np.pi * ripples * (np.arange(width) + 0.5) / width) / np.sqrt(ripples)
+    curves *= deviation_db * np.log(10) / 10 / np.sqrt(np.square(curves).sum(axis=0).mean())
+    amounts = tf.map_fn(
+        lambda key: tf.random.stateless_normal([_EQUALIZER_RIPPLES], _stream(key, _EQUALIZER)),
+        keys,
+        fn_output_signature=tf.float32,
+    )
+    return amounts @ curves.astype(np.float32)
 
 
 def spec_augment(keys: tf.Tensor, frames: tf.Tensor, width: int, options: Augment) -> Batch:

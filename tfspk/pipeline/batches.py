@@ -12,14 +12,16 @@ from tfspk.corpus import Audio, Corpus
 from tfspk.pipeline.augment import (
     Batch,
     augment_waveform,
+    equalizer,
     mix_up,
     reverse_time,
     spec_augment,
     swap_channels,
 )
-from tfspk.pipeline.crops import Crops
+from tfspk.pipeline.crops import Crops, size_of
 from tfspk.pipeline.effects import change_speed
 from tfspk.pipeline.indexed import IndexedSource
+from tfspk.pipeline.memory import decoded_once
 from tfspk.pipeline.service import require_reachable, served
 from tfspk.pipeline.sounds import open_augmentation_sounds
 from tfspk.pipeline.source import WHOLE, Part, pad_to
@@ -31,7 +33,8 @@ class TrainingBatches:
 
     A batch holds `inputs` (`[batch, samples]` or `[batch, frames, width]`), `labels` and `keys`,
     each segment's random seed. Where the parameters call for them it also holds `lengths`,
-    SpecAugment's `kept_frames` and `kept_bins`, and mixup's `other_labels` and `own_share`.
+    the equaliser's `bin_gains`, SpecAugment's `kept_frames` and `kept_bins`, and mixup's
+    `other_labels` and `own_share`.
     """
 
     def __init__(
@@ -40,10 +43,15 @@ class TrainingBatches:
         self._params, content = params, corpus.content
         self.service = service and require_reachable(service, "--data-service")
         self.streamed = bool(params.data.stream or service)
+        if not self.streamed:
+            corpus = decoded_once(corpus, params.data.cache_megabytes, as_16_bits=True)
         self._source = (StreamedSource if self.streamed else IndexedSource)(corpus, params)
         self._is_audio = isinstance(content, Audio)
         self._signals = content.channels if isinstance(content, Audio) else content.signals
         self._feature_width = params.features.selected_dim or feature_width
+        # A step with fixed shapes has half the operations to trace and compile.
+        varies = params.data.whole_utterances or len(params.data.frame_counts) > 1
+        self._only_size = None if varies else size_of(params.data.max_frames, corpus, params)
         sounds = open_augmentation_sounds(params.augment, corpus, params.frontend.sample_rate)
         self._sounds = {kind: self._source.as_operation(kind, sounds[kind]) for kind in sounds}
 
@@ -78,8 +86,9 @@ class TrainingBatches:
             )
         else:
             inputs, lengths = pad_to(crops.inputs, crops.size, axis=1), crops.lengths
+        shape = [crops.inputs.shape[0], self._only_size, *crops.inputs.shape[2:]]
         batch = {
-            "inputs": tf.ensure_shape(inputs, crops.inputs.shape),
+            "inputs": tf.ensure_shape(inputs, shape),
             "labels": crops.labels,
             "keys": keys,
         }
@@ -91,6 +100,8 @@ class TrainingBatches:
             batch = reverse_time(batch, params.augment.reversed_labels)
         if params.augment.mixup_alpha:
             batch = mix_up(batch, params.augment.mixup_alpha, params.data.segments_per_speaker)
+        if params.augment.equalizer_db:
+            batch["bin_gains"] = equalizer(keys, params.frontend.width, params.augment.equalizer_db)
         if params.augment.time_masks or params.augment.frequency_masks:
             frames = self._frames_in(crops.size)
             batch |= spec_augment(keys, frames, self._feature_width, params.augment)

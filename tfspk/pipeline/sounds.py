@@ -1,7 +1,6 @@
 """The noise, music, babble and rooms that augmentation draws on: the user's, or generated."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -12,13 +11,14 @@ from tfspk.base.errors import UserError
 from tfspk.config.data import Augment
 from tfspk.corpus import Corpus, open_sounds
 from tfspk.pipeline.crops import read_crop
+from tfspk.pipeline.memory import decoded_once
 
 Waveform = NDArray[np.float32]
 # Takes a generator, the samples wanted and the segment's speaker.
 Sounds = Callable[[np.random.Generator, int, int], Waveform]
 
 MAX_ROOM_SECONDS = 1.5
-_MAX_CACHED_BYTES = 128 * 2**20
+_KEPT_MEGABYTES = 128
 _GENERATED, _GENERATED_SECONDS = 64, 4
 _TRIES = 8
 
@@ -46,20 +46,7 @@ def _open_folder(kind: str, name: str | None, rate: int) -> Corpus | None:
         sounds = open_sounds(Path(name).expanduser(), rate)
     except UserError as error:
         raise UserError(f"augment.{kind}: {error}") from error
-    small = 4 * sounds.lengths.sum() <= _MAX_CACHED_BYTES
-    return (
-        replace(sounds, reader=_DecodedOnce(sounds), items=np.arange(len(sounds)))
-        if small
-        else sounds
-    )
-
-
-class _DecodedOnce:
-    def __init__(self, sounds: Corpus) -> None:
-        self._whole = cache(sounds.read)
-
-    def read(self, item: int, start: int, count: int) -> Waveform:
-        return self._whole(item)[start : start + count]
+    return decoded_once(sounds, _KEPT_MEGABYTES)
 
 
 def _recordings(sounds: Corpus) -> Sounds:

@@ -40,7 +40,11 @@ class Task:
 
     def prepare(self, batch: Batch) -> Batch:
         """Turns `inputs` into features. Nothing here is trained, or compiled with XLA."""
-        features, lengths = self.model.features(batch["inputs"], batch.get("lengths"), True)
+        inputs, lengths = batch["inputs"], batch.get("lengths")
+        if "bin_gains" in batch:
+            inputs, lengths = self.model.frontend(inputs, lengths, training=True)
+            inputs += batch["bin_gains"][:, tf.newaxis]
+        features, lengths = self.model.features(inputs, lengths, training=True)
         if "kept_frames" in batch:
             features *= batch["kept_frames"][:, :, tf.newaxis] * batch["kept_bins"][:, tf.newaxis]
         return batch | {"inputs": features} | ({} if lengths is None else {"lengths": lengths})

@@ -144,9 +144,10 @@ def _with_given_validation(
 
 
 def _with_possible_augmentation(corpus: Corpus, params: Params) -> Params:
-    """Speed, noise and rooms need mono waveforms."""
+    """Speed, noise, rooms and the equaliser need mono waveforms."""
     augment, content = params.augment, corpus.content
-    if not augment.changes_waveforms or (isinstance(content, Audio) and content.channels == 1):
+    needs_mono = augment.changes_waveforms or augment.equalizer_db
+    if not needs_mono or (isinstance(content, Audio) and content.channels == 1):
         return params
     held = "several channels" if isinstance(content, Audio) else "features"
     for kind in ("noise", "music", "babble", "rooms"):

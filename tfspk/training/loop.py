@@ -13,6 +13,7 @@ from tfspk.experiment.checkpoints import Checkpoints, Shelf
 from tfspk.experiment.run import RunFolder
 from tfspk.training.budget import Budget
 from tfspk.training.distributed.roles import Team
+from tfspk.training.profiling import Profiler
 from tfspk.training.schedule import Schedule
 from tfspk.training.signals import Interrupted, StopRequest
 from tfspk.training.state import EpochTotals, Figures, TrainerState
@@ -36,6 +37,7 @@ class Loop:
     checkpoints: Checkpoints
     folder: RunFolder
     watcher: Watcher
+    profiler: Profiler
     state: TrainerState
     _ticked: float = field(default_factory=time.monotonic)
     _saved: float = field(default_factory=time.monotonic)
@@ -60,7 +62,8 @@ class Loop:
         momentum = self.schedule.norm_momentum(share)
         settings = Settings(state.step, share, rate, momentum, scale)
         self.team.announce(settings, stop)
-        result = self.step(settings)
+        with self.profiler.step(state.step):
+            result = self.step(settings)
         seconds = self._tick()
         state.step += 1
         state.epoch.steps += 1

@@ -32,6 +32,7 @@ class Request:
     start: Start | None
     devices: Devices
     restart: bool
+    profile: bool
 
 
 def make_request(
@@ -43,6 +44,7 @@ def make_request(
     devices: Devices | None = None,
     restart: bool = False,
     case: str | None = None,
+    profile: bool = False,
 ) -> Request:
     demo, devices = not sources.data, devices or Devices()
     location = run or Path("runs") / (recipe_name(recipe, case) + "-demo" * demo)
@@ -64,7 +66,7 @@ def make_request(
                 folder.location,
             )
     require_even_shares(params, (devices.replicas or 1) * devices.cluster.size)
-    return Request(params, sources, folder, earlier, init_from, devices, restart)
+    return Request(params, sources, folder, earlier, init_from, devices, restart, profile)
 
 
 def starting_params(

@@ -69,9 +69,10 @@ class TrainStep:
         self._l2_scales = l2_scales(params.optimizer, self._trained)
         self._synchronize = params.train.synchronize_norm and self._replicas > 1
         with strategy.scope():
-            self.optimizer = build_optimizer(params.optimizer, list(self._trained.values()))
+            self.optimizer = build_optimizer(params.optimizer, self._trained)
         self._backward = self._losses_and_gradients
-        if self._uses_xla():
+        self._compiled = self._uses_xla()
+        if self._compiled:
             self._backward = tf.function(self._backward, jit_compile=True, autograph=False)
         self.variables = [*task.weights.values(), *self.optimizer.variables]
         self._add = self._on_replicas(lambda *two: tf.nest.map_structure(tf.add, *two))
@@ -93,7 +94,7 @@ class TrainStep:
 
         dataset = self._strategy.distribute_datasets_from_function(own_shares, options)
         self.feed = Feed(dataset, self._batches)
-        # The signature leaves the time axis open, so a new crop length does not trace again.
+        # With several crop lengths the signature leaves the time axis open, so one trace does.
         self._pass = self._on_replicas(self._one_pass, [dataset.element_spec, _SETTINGS])
 
     def __call__(self, settings: Settings) -> StepResult:
@@ -132,6 +133,7 @@ class TrainStep:
             step=settings.step,
             norm_momentum=settings.norm_momentum,
             synchronize_norm=self._synchronize,
+            compiled=self._compiled,
         )
         progress = Progress(tf.cast(settings.step, tf.float32), settings.share)
         with tf.GradientTape(watch_accessed_variables=False) as tape:

@@ -19,6 +19,7 @@ from tfspk.training.distributed.roles import Team, follow, team_of
 from tfspk.training.distributed.strategy import make_strategy
 from tfspk.training.loop import Loop
 from tfspk.training.opening import first_state, remeasure_if_needed, resumed_state
+from tfspk.training.profiling import Profiler
 from tfspk.training.reporting import conclude, introduce, show_model
 from tfspk.training.request import Request
 from tfspk.training.schedule import Schedule
@@ -115,9 +116,12 @@ def _lead(
                 checkpoints=checkpoints,
                 folder=folder,
                 watcher=Watcher(params, summaries, bar),
+                profiler=Profiler(
+                    folder.tensorboard / "train" if request.profile else None, params
+                ),
                 state=state,
             )
-            with stop_requests() as stop:
+            with stop_requests() as stop, closing(loop.profiler):
                 loop.run(stop)
     conclude(state, budget)
     return state

@@ -45,7 +45,7 @@ class Validation:
             lambda *batch, labels: task.measure(task.model(*batch), labels)
         )
         self._embed = KerasNetwork(lambda *batch: _two_nodes(task, *batch))
-        gives = self._figures_given(data.known)
+        gives = self._figures_given(task, data.known)
         most = params.valid.max_batches and params.valid.max_batches * params.train.batch_size
         self.known = _thinned(data.known, most) if "loss" in gives else None
         self._compared, self._trials = _fewer_trials(data.compared, data.trials, most)
@@ -75,12 +75,13 @@ class Validation:
         }
         return Validated(finite, self.defined["valid_loss"], corpus, outputs.get("embedding"))
 
-    def _figures_given(self, corpus: Corpus | None) -> set[str]:
-        """What the task can measure, read off the trace that validation needs anyway."""
+    def _figures_given(self, task: Task, corpus: Corpus | None) -> set[str]:
+        """What the task can measure, found on one blank clip: a trace would slow the start."""
         if corpus is None:
             return set()
-        clip, labels = corpus.read(0, 0, 1)[np.newaxis], self._card.targets_of(corpus)
-        return set(self._measure.traced(clip, labels=labels).structured_outputs)
+        frames = max(self._params.encoder.min_frames, 16)
+        nodes = task.model(tf.zeros([1, frames, self._card.inputs.width(self._params)]))
+        return set(task.measure(nodes, tf.constant(self._card.targets_of(corpus)[:1])))
 
     def _run(self, network: KerasNetwork, corpus: Corpus, **extra: NDArray) -> Outputs:
         """Takes the middle `valid.max_frames` of each clip, and repeats one that is too short."""

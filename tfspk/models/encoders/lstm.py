@@ -14,15 +14,15 @@ from tfspk.models.layers.recurrent import PeepholeLstm
 
 
 class Lstm(Encoder):
-    """A dense layer with tanh, then LSTM layers in one or both directions, each with dropout."""
+    """An optional dense layer with tanh, then LSTMs in one or both directions, with dropout."""
 
     def __init__(self, options: encoders.Lstm, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.projection = Dense(options.units, name="projection")
+        self.projection = Dense(options.units, name="projection") if options.projection else None
         self.stack = [_Recurrent(options, name=f"layer{i + 1}") for i in range(options.layers)]
 
     def call(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Encoded:
-        frames = tf.tanh(self.projection(features))
+        frames = features if self.projection is None else tf.tanh(self.projection(features))
         for layer in self.stack:
             frames = layer(frames, lengths, training=training)
         return Encoded(frames, lengths, {})

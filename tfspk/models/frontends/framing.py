@@ -7,8 +7,8 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfspk.models.layers import Layer, context
-from tfspk.models.layers.conv import project
 from tfspk.models.layers.masking import Lengths
+from tfspk.models.layers.products import project
 
 
 class Frontend(Layer):

@@ -22,6 +22,7 @@ class Context:
     step: How many updates have been made.
     norm_momentum: The share of its stored statistics that a normalisation keeps at each step.
     synchronize_norm: Normalise with the statistics of all replicas' segments.
+    compiled: Whether XLA compiles what is being traced.
     portable: Use only operations that run on any device, as an export must.
     converter: The format that the graph is traced for, where it is not TensorFlow's own.
     ranks: While weights are made: the layers to hold as two low-rank factors, by path.
@@ -32,6 +33,7 @@ class Context:
     step: tf.Tensor | int = 0
     norm_momentum: tf.Tensor | float = 0.9
     synchronize_norm: bool = False
+    compiled: bool = False
     portable: bool = False
     converter: Converter | None = None
     ranks: Mapping[str, int] = field(default_factory=dict)

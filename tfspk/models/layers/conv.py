@@ -7,6 +7,10 @@ import tensorflow as tf
 
 from tfspk.models.layers import context
 from tfspk.models.layers.masking import Lengths, fill_padding, mirror_edges
+from tfspk.models.layers.products import project
+from tfspk.models.layers.winograd import winograd_convolution
+
+_WINOGRAD_CHANNELS = 128  # With fewer, the mixing costs more than the products that it saves.
 
 
 class Conv1D(keras.layers.Layer):
@@ -62,11 +66,19 @@ class Conv1D(keras.layers.Layer):
             outputs = project(inputs, kernel[0])
         elif context.gpu_kernels():
             outputs = tf.nn.conv1d(inputs, kernel, self.stride, "VALID", dilations=self.dilation)
+        elif self._gains_by_winograd(kernel):
+            outputs = winograd_convolution(inputs, kernel, self.dilation)
         else:
             outputs = project(self._windows(inputs), tf.reshape(kernel, [-1, kernel.shape[-1]]))
         if self.rank is not None:
             outputs = project(outputs, tf.convert_to_tensor(self.kernel_out))
         return outputs + self.bias if self.use_bias else outputs
+
+    def _gains_by_winograd(self, kernel: tf.Tensor) -> bool:
+        """Only XLA fuses its many sums, and 16 bits are too few for their rounding."""
+        taps, *channels = kernel.shape
+        fits = taps == 3 and self.stride == 1 and min(channels) >= _WINOGRAD_CHANNELS
+        return fits and context.current().compiled and kernel.dtype == tf.float32
 
     def _windows(self, inputs: tf.Tensor) -> tf.Tensor:
         """Shifted copies side by side: on a CPU one matrix product beats the convolution op."""
@@ -82,11 +94,3 @@ class Dense(Conv1D):
 
     def __init__(self, units: int, *, use_bias: bool = True, **kwargs: Any) -> None:
         super().__init__(units, use_bias=use_bias, **kwargs)
-
-
-def project(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
-    """`[..., m]` times `[m, n]` as a single two-dimensional product."""
-    outputs = tf.reshape(inputs, [-1, matrix.shape[0]]) @ matrix
-    outputs = tf.reshape(outputs, tf.concat([tf.shape(inputs)[:-1], [matrix.shape[1]]], axis=0))
-    outputs.set_shape([*inputs.shape[:-1], matrix.shape[1]])
-    return outputs

@@ -1,7 +1,8 @@
 """Keras's LSTM for training on a CPU, with a backward pass written by hand.
 
-Only the product with the state is made frame by frame. The input's share and both weight
-gradients are each one product over all frames, which automatic differentiation cannot arrange.
+The weights' gradient is one product over all frames, which automatic differentiation cannot
+arrange. In the loops the batch is the last axis: XLA repacks the right side of every product, so
+the weights go on the left.
 """
 
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from collections.abc import Callable
 import keras
 import tensorflow as tf
 
-from tfspk.models.layers.conv import project
+from tfspk.models.layers.products import project
 
 Tensors = tuple[tf.Tensor, ...]
 
@@ -17,50 +18,62 @@ Tensors = tuple[tf.Tensor, ...]
 def lstm_on_cpu(lstm: keras.layers.LSTM, frames: tf.Tensor) -> tf.Tensor:
     """What the built `lstm` returns for `[batch, frames, width]`: `[batch, frames, units]`."""
     kernel, recurrent, bias = (tf.cast(each.value, frames.dtype) for each in lstm.weights)
-    driven = project(tf.transpose(frames, [1, 0, 2]), kernel) + bias
-    return tf.transpose(_recur(driven, recurrent), [1, 0, 2])
+    outputs = _recur(tf.transpose(frames, [1, 2, 0]), kernel, recurrent, bias)
+    return tf.transpose(outputs, [2, 0, 1])
 
 
 @tf.custom_gradient
-def _recur(driven: tf.Tensor, recurrent: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Tensors]]:
-    """`[frames, batch, 4 * units]` to `[frames, batch, units]`."""
-    units = recurrent.shape[0]
-    no_gates = tf.zeros_like(driven[0])
-    nothing = no_gates[:, :units]
+def _recur(
+    inputs: tf.Tensor, kernel: tf.Tensor, recurrent: tf.Tensor, bias: tf.Tensor
+) -> tuple[tf.Tensor, Callable[..., Tensors]]:
+    """`[frames, width, batch]` to `[frames, units, batch]`."""
+    width, units = kernel.shape[0], recurrent.shape[0]
+    no_gates = tf.zeros([4 * units, inputs.shape[2] or tf.shape(inputs)[2]], inputs.dtype)
+    nothing, one = no_gates[:units], no_gates[:1] + 1
+    # sigmoid(x) is (1 + tanh(x / 2)) / 2, so one tanh of one product squashes all four gates.
+    scale = tf.repeat(tf.constant([0.5, 0.5, 1.0, 0.5], inputs.dtype), units)
+    weights = tf.transpose(tf.concat([kernel, recurrent, bias[tf.newaxis]], axis=0) * scale)
 
     def forward(state: Tensors, own: tf.Tensor) -> Tensors:
-        hidden, cell, _ = state
-        admit, forget, candidate, emit = tf.split(own + hidden @ recurrent, 4, axis=1)
-        admit, forget, emit = map(tf.sigmoid, (admit, forget, emit))
-        candidate = tf.tanh(candidate)
-        cell = forget * cell + admit * candidate
-        return emit * tf.tanh(cell), cell, tf.concat([admit, forget, candidate, emit], axis=1)
+        hidden, *_, earlier_cell = state
+        gates = tf.tanh(weights @ tf.concat([own, hidden, one], axis=0))
+        admit, forget, candidate, emit = _opened(gates)
+        cell = forget * earlier_cell + admit * candidate
+        squashed = tf.tanh(cell)
+        return emit * squashed, gates, earlier_cell, squashed, cell
 
-    outputs, cells, gates = _scan(forward, (nothing, nothing, no_gates), driven, kept=3)
+    outputs, *memory = _scan(forward, (nothing, no_gates, *[nothing] * 3), inputs, kept=4)
+
+    def backward(state: Tensors, *frame: tf.Tensor) -> Tensors:
+        (_, d_hidden, d_cell), (d_output, gates, earlier_cell, squashed) = state, frame
+        admit, forget, candidate, emit = _opened(gates)
+        d_hidden += d_output
+        d_cell += d_hidden * emit * (1 - squashed * squashed)
+        d_gates = [
+            d_cell * candidate * admit * (1 - admit),
+            d_cell * earlier_cell * forget * (1 - forget),
+            d_cell * admit * (1 - candidate * candidate),
+            d_hidden * squashed * emit * (1 - emit),
+        ]
+        d_driven = tf.concat(d_gates, axis=0)
+        return tf.transpose(d_driven), recurrent @ d_driven, d_cell * forget
 
     def gradients(d_outputs: tf.Tensor) -> Tensors:
-        transposed = tf.transpose(recurrent)
-
-        def backward(state: Tensors, *frame: tf.Tensor) -> Tensors:
-            (d_next_gates, d_cell), (d_output, cell, earlier_cell, own_gates) = state, frame
-            admit, forget, candidate, emit = tf.split(own_gates, 4, axis=1)
-            d_hidden, squashed = d_output + d_next_gates @ transposed, tf.tanh(cell)
-            d_cell += d_hidden * emit * (1 - squashed * squashed)
-            d_gates = [
-                d_cell * candidate * admit * (1 - admit),
-                d_cell * earlier_cell * forget * (1 - forget),
-                d_cell * admit * (1 - candidate * candidate),
-                d_hidden * squashed * emit * (1 - emit),
-            ]
-            return tf.concat(d_gates, axis=1), d_cell * forget
-
-        earlier_cells = tf.concat([nothing[tf.newaxis], cells[:-1]], axis=0)
-        sequences = d_outputs, cells, earlier_cells, gates
-        (d_driven,) = _scan(backward, (no_gates, nothing), *sequences, kept=1, reverse=True)
-        earlier, later = tf.reshape(outputs[:-1], [-1, units]), d_driven[1:]
-        return d_driven, tf.matmul(earlier, tf.reshape(later, [-1, 4 * units]), transpose_a=True)
+        start = tf.transpose(no_gates), nothing, nothing
+        (d_driven,) = _scan(backward, start, d_outputs, *memory, kept=1, reverse=True)
+        d_inputs = tf.transpose(project(d_driven, tf.transpose(kernel)), [0, 2, 1])
+        read = tf.concat([inputs, tf.pad(outputs[:-1], [[1, 0], [0, 0], [0, 0]])], axis=1)
+        read = tf.reshape(tf.transpose(read, [1, 0, 2]), [width + units, -1])
+        d_driven = tf.reshape(d_driven, [-1, 4 * units])
+        d_kernel, d_recurrent = tf.split(read @ d_driven, [width, units])
+        return d_inputs, d_kernel, d_recurrent, tf.reduce_sum(d_driven, axis=0)
 
     return outputs, gradients
+
+
+def _opened(gates: tf.Tensor) -> Tensors:
+    admit, forget, candidate, emit = tf.split(gates, 4)
+    return (1 + admit) * 0.5, (1 + forget) * 0.5, candidate, (1 + emit) * 0.5
 
 
 def _scan(

@@ -41,8 +41,7 @@ class BatchNorm(keras.layers.Layer):
         values = tf.cast(inputs, tf.float32)
         if training and not self.uses_stored_statistics:
             mean = _batch_mean(values, lengths)
-            # The variance's gradient through the mean is zero, so it need not be computed.
-            variance = _batch_mean(tf.square(values - tf.stop_gradient(mean)), lengths)
+            variance = _batch_variance(values, mean, lengths)
             momentum = context.current().norm_momentum
             for stored, seen in [(self.moving_mean, mean), (self.moving_variance, variance)]:
                 stored.assign(tf.stop_gradient(stored * momentum + seen * (1 - momentum)))
@@ -55,9 +54,22 @@ class BatchNorm(keras.layers.Layer):
         return tf.cast(values * scale + offset, inputs.dtype)
 
 
+def _batch_variance(values: tf.Tensor, mean: tf.Tensor, lengths: Lengths) -> tf.Tensor:
+    """Over frames it is the mean square less the squared mean, which saves a pass over memory.
+
+    Pooled vectors are few and can be nearly alike, which float32 would lose in that form.
+    """
+    if values.shape.rank > 2:
+        return tf.maximum(_batch_mean(tf.square(values), lengths) - tf.square(mean), 0.0)
+    # The variance's gradient through the mean is zero, so it need not be computed.
+    return _batch_mean(tf.square(values - tf.stop_gradient(mean)), lengths)
+
+
 def _batch_mean(values: tf.Tensor, lengths: Lengths) -> tf.Tensor:
     """Each channel's mean over everything that is not padding."""
     channels = values.shape[-1]
+    if lengths is None and not context.current().synchronize_norm:
+        return tf.reduce_mean(tf.reshape(values, [-1, channels]), axis=0)
     total = tf.reduce_sum(tf.reshape(fill_padding(values, lengths), [-1, channels]), axis=0)
     shape = tf.cast(tf.shape(values), tf.float32)
     if lengths is None:

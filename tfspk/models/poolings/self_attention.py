@@ -8,8 +8,8 @@ import tensorflow as tf
 from tfspk.base.errors import UserError
 from tfspk.config import poolings
 from tfspk.models.layers import BatchNorm
-from tfspk.models.layers.conv import project
 from tfspk.models.layers.masking import Lengths, time_softmax
+from tfspk.models.layers.products import project
 from tfspk.models.poolings.base import Pooling, weighted_statistics
 from tfspk.models.poolings.projection import Projection
 

@@ -1,0 +1,110 @@
+"""The forms that are fastest on a CPU against those that a GPU gets, run here on the CPU."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tfspk.config import load_params
+from tfspk.models.encoders import build_encoder
+from tfspk.models.layers import BatchNorm, Conv1D, context
+from tfspk.models.layers.winograd import winograd_convolution
+
+
+def normal(*shape):
+    return tf.random.stateless_normal(shape, [0, sum(shape)])
+
+
+def outputs_and_gradients(function, *watched):
+    with tf.GradientTape() as tape:
+        tape.watch(watched)
+        outputs = function(*watched)
+        loss = tf.reduce_sum(tf.sin(outputs))
+    return [outputs, *tape.gradient(loss, watched)]
+
+
+def assert_agree(found, expected):
+    for own, other in zip(found, expected, strict=True):
+        np.testing.assert_allclose(own, other, atol=1e-4 * max(1, np.abs(other).max()))
+
+
+def operations(function, *inputs):
+    graph = tf.function(function, autograph=False).get_concrete_function(*inputs).graph
+    return [each.type for each in graph.get_operations()]
+
+
+@pytest.mark.parametrize("dilation", [1, 2, 3])
+def test_winograd_equals_the_convolution_op_at_every_remainder(dilation):
+    def plain(inputs, kernel):
+        """With zeros between the taps: a CPU has no gradient for the op's own dilation."""
+        spread = tf.scatter_nd([[0], [dilation], [2 * dilation]], kernel, [2 * dilation + 1, 5, 4])
+        return tf.nn.conv1d(inputs, spread, 1, "VALID")
+
+    kernel = normal(3, 5, 4)
+    any_length = tf.function(
+        lambda *both: outputs_and_gradients(lambda *x: winograd_convolution(*x, dilation), *both),
+        input_signature=[tf.TensorSpec([2, None, 5]), tf.TensorSpec(kernel.shape)],
+        autograph=False,
+    )
+    for frames in range(2 * dilation + 1, 6 * dilation + 3):
+        inputs = normal(2, frames, 5)
+        expected = outputs_and_gradients(plain, inputs, kernel)
+        assert_agree(any_length(inputs, kernel), expected)
+
+
+def test_the_device_and_the_compiler_choose_the_convolution(monkeypatch):
+    layer, inputs = Conv1D(128, 3), normal(2, 9, 128)
+    layer(inputs)
+
+    def products_and_convolutions(compiled):
+        with context.using(compiled=compiled):
+            found = operations(layer, inputs)
+        return found.count("MatMul"), found.count("Conv2D")
+
+    assert products_and_convolutions(compiled=False) == (1, 0)
+    assert products_and_convolutions(compiled=True) == (6, 0)
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["a GPU"])
+    assert products_and_convolutions(compiled=True) == (0, 1)
+    with context.using(portable=True):
+        assert products_and_convolutions(compiled=False) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"type": "tdnn", "channels": 128, "output_channels": 8, "kernels": [5, 3, 3]}
+        | {"dilations": [1, 2, 3]},
+        {"type": "ecapa", "channels": 8, "groups": 2, "output_channels": 8, "dilations": [2]},
+        {"type": "restdnn", "channels": 128, "output_channels": 8, "dilations": [2]},
+        {"type": "lstm", "units": 6, "bidirectional": True, "projection": False, "dropout": 0},
+    ],
+    ids=lambda options: options["type"],
+)
+def test_the_same_weights_give_the_same_outputs_and_gradients_on_either_path(options, monkeypatch):
+    keras.utils.set_random_seed(0)
+    encoder, features = build_encoder(load_params({"encoder": options}).encoder), normal(3, 21, 7)
+    encoder(features)
+    weights = [each.value for each in encoder.trainable_weights]
+
+    def training_pass(features):
+        def frames(features, *_):
+            with keras.StatelessScope(), context.using(compiled=True):
+                return encoder(features, training=True).frames
+
+        return outputs_and_gradients(frames, features, *weights)
+
+    def compiled_afresh():
+        return tf.function(lambda: training_pass(features), jit_compile=True, autograph=False)()
+
+    on_a_cpu = compiled_afresh()
+    monkeypatch.setattr(context, "gpu_kernels", lambda: True)
+    assert_agree(on_a_cpu, compiled_afresh())
+
+
+@pytest.mark.parametrize(("shape", "offset"), [((4, 50, 3), 10), ((16, 3), 300)])
+def test_batch_statistics_survive_a_large_mean(shape, offset):
+    values = normal(*shape) + offset
+    rows = values.numpy().astype(np.float64).reshape(-1, 3)
+    expected = (rows - rows.mean(axis=0)) / rows.std(axis=0)
+    found = BatchNorm()(values, training=True)
+    np.testing.assert_allclose(found, expected.reshape(shape), atol=1e-3)
