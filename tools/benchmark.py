@@ -171,9 +171,13 @@ class Bench:
 
     def waiting(self) -> Figures:
         """From the compressed files, for long enough to use up the batches made ahead."""
-        folders = {"augment.noise": "sounds/train", "augment.rooms": "rooms"}
-        changes = {key: str(self.data / name) for key, name in folders.items()}
-        changes = {**changes, **EVERY_EFFECT, **LITTLE_VALIDATION}
+        noise, rooms = str(self.data / "sounds/train"), str(self.data / "rooms")
+        changes = {
+            "augment.noise": noise,
+            "augment.rooms": rooms,
+            **EVERY_EFFECT,
+            **LITTLE_VALIDATION,
+        }
         summaries, _ = self.train("ecapa", self.data / "speech/train", 12, changes)
         shares = [value for _, value in summaries["speed/data_wait_share"]]
         return {"share of an ECAPA step, %": 100 * statistics.mean(shares[6:])}

@@ -1,4 +1,6 @@
 import re
+import threading
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +15,7 @@ from tfspk.config import load_params
 from tfspk.corpus import open_corpus
 from tfspk.corpus.kaldi import read_ark
 from tfspk.experiment.card import Card
-from tfspk.inference.batching import chunks
+from tfspk.inference.batching import Piece, chunks, run_in_batches
 from tfspk.inference.clips import as_corpus
 from tfspk.inference.extraction import Extractor
 from tfspk.inference.inputs import open_inputs
@@ -211,3 +213,24 @@ def test_a_clip_with_too_little_speech_says_so():
     clip = np.concatenate([noise(1000), noise(16000, level=1e-4)])
     with pytest.raises(UserError, match=r"under 0\.265 s of speech"):
         embed(clip, vad=True)
+
+
+@pytest.mark.parametrize(("size", "together"), [(10, 2), (11, 1)])
+def test_two_batches_run_at_a_time_unless_oversized_and_return_in_order(size, together):
+    running, most, met = set(), [], threading.Barrier(together)
+
+    def network(inputs, lengths):
+        running.add(inputs[0, 0])
+        met.wait(timeout=60)
+        time.sleep(0.01)
+        most.append(len(running))
+        met.wait(timeout=60)
+        running.remove(inputs[0, 0])
+        return {"row": inputs[:, 0]}
+
+    pieces = [Piece(row, 0, size) for row in range(6)]
+    done = run_in_batches(network, lambda piece: np.full(piece.size, piece.row), pieces, 10)
+    assert [(batch[0].row, outputs["row"][0]) for batch, outputs in done] == [
+        (row, row) for row in range(6)
+    ]
+    assert max(most) == together

@@ -14,10 +14,8 @@ from tests.tiny import write_voices
 DOCS = Path(__file__).parents[2] / "docs"
 pytestmark = pytest.mark.skipif(not DOCS.is_dir(), reason="docs/ is absent")
 SHRUNK = [
-    *("encoder.units=16", "encoder.layers=1", "data.min_frames=40", "data.max_frames=40"),
+    *("encoder.channels=16", "encoder.output_channels=32", "encoder.dilations=[2]"),
     *("train.batch_size=16", "train.steps_per_epoch=4", "train.max_epochs=1", "train.xla=false"),
-    "train.select_by=last",
-    "features.normalize=level",
 ]
 
 
@@ -47,7 +45,7 @@ def test_the_tutorial_ends_in_a_calibrated_exported_verifier(tmp_path, monkeypat
 
     names = {}
     exec(blocks("python"), names)
-    stored = json.loads(Path("runs/lstm/calibration.json").read_text())
+    stored = json.loads(Path("runs/fast/calibration.json").read_text())
     assert stored["miss_rate"] < 0.7
     assert names["verdict"].threshold == stored["threshold"]
     assert f"log {names['verdict'].log_likelihood_ratio:.2f}" in printed["tfspk-verify"]

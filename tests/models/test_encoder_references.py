@@ -66,6 +66,20 @@ def relu(x):
     return np.maximum(x, 0)
 
 
+def test_restdnn():
+    net = Reference(type="restdnn", channels=6, output_channels=5, dilations=[2, 3])
+
+    def unit(name, x, dilation=1):
+        return net.norm(f"{name}/bn", relu(net.conv1d(f"{name}/conv", x, dilation)))
+
+    levels = [unit("stem", net.features)]
+    for block, dilation in [("block1", 2), ("block2", 3)]:
+        branch = unit(f"{block}/unit", levels[-1], dilation)
+        gains = net.gate(f"{block}/gate", branch.mean(axis=1, keepdims=True))
+        levels.append(levels[-1] + gains * branch)
+    net.check(relu(net.conv1d("aggregate", np.concatenate(levels[1:]))))
+
+
 def test_resnet():
     net = Reference(type="resnet", channels=3, blocks=[1, 2, 1])
     x = relu(net.normed_conv2d("stem", net.features[np.newaxis]))

@@ -46,6 +46,7 @@ TINY = {
         "skips": [[2, 3]],
     },
     "ecapa": {"type": "ecapa", "channels": 9, "groups": 3, "output_channels": 6, "dilations": [2]},
+    "restdnn": {"type": "restdnn", "channels": 5, "output_channels": 6, "dilations": [1, 2]},
     "resnet": {"type": "resnet", "channels": 2, "blocks": [1, 1, 1]},
     "resnet-fork": {
         "type": "resnet",

@@ -14,7 +14,7 @@ def by_singular_values(matrix):
     values /= np.linalg.norm(values)
     for _ in range(5):
         values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
-    assert 0.6 < values.min() and values.max() < 1.25
+    assert values.min() > 0.6 and values.max() < 1.25
     return left * values @ right
 
 

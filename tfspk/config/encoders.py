@@ -133,6 +133,20 @@ class Ecapa(EncoderOptions):
 
 
 @dataclass(frozen=True)
+class Restdnn(EncoderOptions):
+    """One residual block for each of `dilations`."""
+
+    type: ClassVar[str] = "restdnn"
+    channels: Count = 160
+    output_channels: Count = 384
+    dilations: tuple[Count, ...] = (2, 3, 4)
+    squeeze_channels: Count = 32
+
+    def __post_init__(self) -> None:
+        _require_aligned(self, "block", "dilations")
+
+
+@dataclass(frozen=True)
 class Resnet(EncoderOptions):
     """One stage for each of `blocks`, twice as wide as the last. The defaults are ResNet34.
 
@@ -254,7 +268,20 @@ class Senot(EncoderOptions):
         return self.segment_frames
 
 
-Encoder = Lstm | Dvector | Tdnn | Tdnnf | Ecapa | Resnet | Campplus | Redimnet | C2ae | Cbhg | Senot
+Encoder = (
+    Lstm
+    | Dvector
+    | Tdnn
+    | Tdnnf
+    | Ecapa
+    | Restdnn
+    | Resnet
+    | Campplus
+    | Redimnet
+    | C2ae
+    | Cbhg
+    | Senot
+)
 
 
 def _require_aligned(options: EncoderOptions, unit: str, first: str, *others: str) -> None:

@@ -10,6 +10,7 @@ from tfspk.models.encoders.ecapa import Ecapa
 from tfspk.models.encoders.lstm import Lstm
 from tfspk.models.encoders.redimnet import Redimnet
 from tfspk.models.encoders.resnet import Resnet
+from tfspk.models.encoders.restdnn import Restdnn
 from tfspk.models.encoders.senot import Senot
 from tfspk.models.encoders.tdnn import Tdnn
 from tfspk.models.encoders.tdnnf import Tdnnf
@@ -22,6 +23,7 @@ ENCODERS: dict[type, type[Encoder]] = {
     options.Tdnn: Tdnn,
     options.Tdnnf: Tdnnf,
     options.Ecapa: Ecapa,
+    options.Restdnn: Restdnn,
     options.Resnet: Resnet,
     options.Campplus: Campplus,
     options.Redimnet: Redimnet,
