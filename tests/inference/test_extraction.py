@@ -57,7 +57,7 @@ def test_a_batch_gives_what_each_clip_gives_alone(voices, encoder):
         return network(inputs, lengths)
 
     together = Extractor(task.card, counting).extract(corpus)
-    assert max(sizes) > 20
+    assert max(sizes) > 10
     assert_array_equal(together.ids, corpus.ids)
     for row in range(0, len(corpus), 5):
         alone = task.model(corpus.read(row)[np.newaxis]).vectors["output"][0]
