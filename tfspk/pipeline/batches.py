@@ -49,7 +49,7 @@ class TrainingBatches:
         self._is_audio = isinstance(content, Audio)
         self._signals = content.channels if isinstance(content, Audio) else content.signals
         self._feature_width = params.features.selected_dim or feature_width
-        # A step with fixed shapes has half the operations to trace and compile.
+        # A step with fixed shapes has fewer operations to trace and compile.
         varies = params.data.whole_utterances or len(params.data.frame_counts) > 1
         self._only_size = None if varies else size_of(params.data.max_frames, corpus, params)
         sounds = open_augmentation_sounds(params.augment, corpus, params.frontend.sample_rate)

@@ -10,7 +10,7 @@ from tfspk.models.layers.masking import Lengths, fill_padding, mirror_edges
 from tfspk.models.layers.products import project
 from tfspk.models.layers.winograd import winograd_convolution
 
-_WINOGRAD_CHANNELS = 128  # With fewer, the mixing costs more than the products that it saves.
+_WINOGRAD_CHANNELS = 128  # The saving grows with the width faster than the mixing's cost does.
 
 
 class Conv1D(keras.layers.Layer):
