@@ -6,10 +6,10 @@ import tensorflow as tf
 
 from tfspk.config import encoders
 from tfspk.models.encoders.base import Encoded, Encoder
-from tfspk.models.layers import BatchNorm, Conv1D, Dense, Layer, Stages
+from tfspk.models.layers import BatchNorm, Dense, Layer
 from tfspk.models.layers.gate import Gate
 from tfspk.models.layers.masking import Lengths, time_mean
-from tfspk.models.layers.stages import final
+from tfspk.models.layers.stages import conv_unit, final
 
 
 class Ecapa(Encoder):
@@ -17,7 +17,7 @@ class Ecapa(Encoder):
 
     def __init__(self, options: encoders.Ecapa, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.stem = _unit("stem", options.channels, 5, reflect=options.reflect_padding)
+        self.stem = conv_unit("stem", options.channels, 5, reflect=options.reflect_padding)
         self.blocks = [
             _Block(options, dilation, name=f"block{number}")
             for number, dilation in enumerate(options.dilations, start=1)
@@ -40,9 +40,9 @@ class _Block(Layer):
 
     def __init__(self, options: encoders.Ecapa, dilation: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.before = _unit("before", options.channels)
+        self.before = conv_unit("before", options.channels)
         self.chain = [
-            _unit(
+            conv_unit(
                 f"group{number}",
                 options.channels // options.groups,
                 3,
@@ -51,7 +51,7 @@ class _Block(Layer):
             )
             for number in range(1, options.groups)
         ]
-        self.after = _unit("after", options.channels)
+        self.after = conv_unit("after", options.channels)
         self.gate = Gate(options.squeeze_channels, options.channels, name="gate")
 
     def call(self, frames: tf.Tensor, lengths: Lengths = None, training: bool = False) -> tf.Tensor:
@@ -63,10 +63,3 @@ class _Block(Layer):
             groups[i] = final(unit(inputs, lengths, training=training))
         branch = final(self.after(tf.concat(groups, axis=-1), lengths, training=training))
         return frames + branch * self.gate(time_mean(branch, lengths))
-
-
-def _unit(name: str, width: int, size: int = 1, dilation: int = 1, reflect: bool = False) -> Stages:
-    conv = Conv1D(
-        width, size, dilation=dilation, padding="reflect" if reflect else "same", name="conv"
-    )
-    return Stages(conv, BatchNorm(name="bn"), "relu", norm_first=False, name=name)

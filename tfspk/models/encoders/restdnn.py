@@ -6,10 +6,10 @@ import tensorflow as tf
 
 from tfspk.config import encoders
 from tfspk.models.encoders.base import Encoded, Encoder
-from tfspk.models.layers import BatchNorm, Conv1D, Dense, Layer, Stages
+from tfspk.models.layers import Dense, Layer
 from tfspk.models.layers.gate import Gate
 from tfspk.models.layers.masking import Lengths, time_mean
-from tfspk.models.layers.stages import final
+from tfspk.models.layers.stages import conv_unit, final
 
 
 class Restdnn(Encoder):
@@ -17,7 +17,7 @@ class Restdnn(Encoder):
 
     def __init__(self, options: encoders.Restdnn, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.stem = _three_taps("stem", options.channels)
+        self.stem = conv_unit("stem", options.channels, 3)
         self.blocks = [
             _Block(options, dilation, name=f"block{number}")
             for number, dilation in enumerate(options.dilations, start=1)
@@ -35,14 +35,9 @@ class Restdnn(Encoder):
 class _Block(Layer):
     def __init__(self, options: encoders.Restdnn, dilation: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.unit = _three_taps("unit", options.channels, dilation)
+        self.unit = conv_unit("unit", options.channels, 3, dilation)
         self.gate = Gate(options.squeeze_channels, options.channels, name="gate")
 
     def call(self, frames: tf.Tensor, lengths: Lengths = None, training: bool = False) -> tf.Tensor:
         branch = final(self.unit(frames, lengths, training=training))
         return frames + branch * self.gate(time_mean(branch, lengths))
-
-
-def _three_taps(name: str, width: int, dilation: int = 1) -> Stages:
-    conv = Conv1D(width, 3, dilation=dilation, name="conv")
-    return Stages(conv, BatchNorm(name="bn"), "relu", norm_first=False, name=name)

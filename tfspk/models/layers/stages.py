@@ -62,3 +62,13 @@ class Stages(Layer):
 
 def final(stages: dict[str, tf.Tensor]) -> tf.Tensor:
     return next(reversed(stages.values()))
+
+
+def conv_unit(
+    name: str, width: int, size: int = 1, dilation: int = 1, reflect: bool = False
+) -> Stages:
+    """A convolution that keeps the length, ReLU, then normalisation."""
+    conv = Conv1D(
+        width, size, dilation=dilation, padding="reflect" if reflect else "same", name="conv"
+    )
+    return Stages(conv, BatchNorm(name="bn"), "relu", norm_first=False, name=name)
