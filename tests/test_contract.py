@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tests.models.test_encoders import TINY as ENCODERS
 from tests.tiny import TINY
-from tfspk.config import encoders, load_params, objectives, poolings
+from tfspk.config import encoders, frontends, load_params, objectives, poolings
 from tfspk.inference.export import write_checked
 from tfspk.inference.networks import KerasNetwork
 from tfspk.pipeline.crops import pad_together
@@ -46,6 +46,8 @@ def every_part():
             sections = {section: ENCODERS.get(name, {"type": name})} | PARTNERS.get(name, {})
             marks = [] if name in QUICK else [pytest.mark.slow]
             yield pytest.param(sections, id=f"{section}-{name}", marks=marks)
+    every_form = {"features": {"normalize": "level", "ensemble": list(get_args(frontends.Form))}}
+    yield pytest.param(every_form, id="ensemble", marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize("sections", list(every_part()))

@@ -10,7 +10,6 @@ import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -21,7 +20,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from measuring import in_a_new_process
+from measuring import in_a_new_process, run
 
 Figures = dict[str, float]
 
@@ -60,22 +59,6 @@ KEEP_FREED_MEMORY = {
     "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
 }
 TFSPK = [sys.executable, "-m", "tfspk"]
-
-
-def run(
-    command: Sequence[Any], variables: Mapping[str, str] | None = None, status: int = 0
-) -> tuple[str, float]:
-    """The output and the peak megabytes. The peak starts from ours, so this process stays small."""
-    words, environment = [str(each) for each in command], {**os.environ, **(variables or {})}
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        process = subprocess.Popen(words, stdout=output, stderr=errors, env=environment)
-        _, ending, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(ending)
-        output.seek(0)
-        errors.seek(0)
-        if process.returncode != status:
-            sys.exit(f"{' '.join(words)} failed:\n{errors.read()}")
-        return output.read(), usage.ru_maxrss * 1024 / 1e6
 
 
 def step_figures(folder: Path) -> dict[str, list[tuple[float, float]]]:
@@ -120,8 +103,8 @@ class Bench:
 
     def peer(self, *arguments: Any, variables: Mapping[str, str] | None = None) -> Figures:
         script = Path(__file__).with_name("benchmark_peer.py")
-        output, megabytes = run([self.peer_python, script, *arguments], variables)
-        return json.loads(output.splitlines()[-1]) | {"megabytes": megabytes}
+        ended = run([self.peer_python, script, *arguments], variables)
+        return json.loads(ended.output.splitlines()[-1]) | {"megabytes": ended.megabytes}
 
     def prepared(self) -> Path:
         folder = self.scratch / "prepared"
@@ -138,7 +121,7 @@ class Bench:
         flags = [f"--set={key}={json.dumps(value)}" for key, value in keys.items()]
         folder = self.scratch / recipe
         command = [*TFSPK, "train", "--params", recipe, "--data", data, "--run", folder, *flags]
-        _, megabytes = run(command + ["--restart"] * restart)
+        megabytes = run(command + ["--restart"] * restart).megabytes
         return in_a_new_process(step_figures, folder), megabytes
 
     def training(self, recipe: str) -> Figures:

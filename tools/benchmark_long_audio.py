@@ -2,19 +2,17 @@
 
 The command runs twice, on one second of audio and on the long recording, and the difference of
 the two peaks is reported. Flags that this script does not know go to tfspk-extract, such as
-`--vad` or `--chunk-size 1000`.
+`--vad` or `--chunk-size 1000`. Linux only.
 """
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from resource import struct_rusage
 
 import soundfile
+from measuring import Ended, run
 
 from tfspk.preparation.demo import demo_corpus
 
@@ -32,13 +30,9 @@ def write_recording(path: Path, seconds: float) -> Path:
     return path
 
 
-def extract(model: str, audio: Path, arguments: list[str]) -> struct_rusage:
-    command = [sys.executable, "-m", "tfspk", "extract", model, str(audio), *arguments]
-    with subprocess.Popen([*command, "--output", str(audio.with_suffix(".npz"))]) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("tfspk-extract failed.")
-    return usage
+def extract(model: str, audio: Path, arguments: list[str]) -> Ended:
+    output = ["--output", audio.with_suffix(".npz")]
+    return run([sys.executable, "-m", "tfspk", "extract", model, audio, *arguments, *output])
 
 
 def main() -> None:
@@ -51,12 +45,11 @@ def main() -> None:
             extract(flags.model, write_recording(Path(folder, name), seconds), arguments)
             for name, seconds in [("short.wav", 1), ("long.wav", 60 * flags.minutes)]
         )
-    megabytes = (1 if sys.platform == "darwin" else 1024) / 1e6
     figures = {
         "minutes": flags.minutes,
-        "loaded_megabytes": round(short.ru_maxrss * megabytes),
-        "extra_megabytes": round((long.ru_maxrss - short.ru_maxrss) * megabytes),
-        "processor_seconds": round(long.ru_utime + long.ru_stime),
+        "loaded_megabytes": round(short.megabytes),
+        "extra_megabytes": round(long.megabytes - short.megabytes),
+        "processor_seconds": round(long.processor_seconds),
     }
     print(json.dumps(figures, indent=2))
 

@@ -37,6 +37,11 @@ CASES = {
         "pooling": {"type": "self_attention", "heads": 2, "split_keys": True},
     },
     "tdnnf": {"encoder": ENCODERS["tdnnf"], "pooling": {"type": "ghost_vlad"}},
+    "ensemble": {
+        "encoder": ENCODERS["restdnn"],
+        "features": {"normalize": "level", "ensemble": ["envelope", "low", "centered"]},
+        "pooling": {"type": "attentive"},
+    },
     "ecapa": {
         "encoder": ENCODERS["ecapa"] | {"reflect_padding": True},
         "pooling": {"type": "attentive"},

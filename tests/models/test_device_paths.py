@@ -9,6 +9,7 @@ from tfspk.config import load_params
 from tfspk.models.encoders import build_encoder
 from tfspk.models.layers import BatchNorm, Conv1D, context
 from tfspk.models.layers.winograd import winograd_convolution
+from tfspk.models.poolings.base import weighted_statistics
 
 
 def normal(*shape):
@@ -99,6 +100,17 @@ def test_the_same_weights_give_the_same_outputs_and_gradients_on_either_path(opt
     on_a_cpu = compiled_afresh()
     monkeypatch.setattr(context, "gpu_kernels", lambda: True)
     assert_agree(on_a_cpu, compiled_afresh())
+
+
+def test_weighted_statistics_are_the_same_in_one_pass_as_in_two():
+    def pooled(compiled):
+        def statistics(frames, scores):
+            with context.using(compiled=compiled):
+                return tf.concat(weighted_statistics(frames, tf.exp(scores)), axis=-1)
+
+        return outputs_and_gradients(statistics, normal(3, 20, 4) + 2, normal(3, 20, 1))
+
+    assert_agree(pooled(compiled=True), pooled(compiled=False))
 
 
 @pytest.mark.parametrize(("shape", "offset"), [((4, 50, 3), 10), ((16, 3), 300)])

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tfspk.corpus import Corpus
 from tfspk.inference.extraction import Extractor
 from tfspk.inference.networks import KerasNetwork
+from tfspk.models.ensemble import over_members
 from tfspk.scoring.cosine import unit_length
 from tfspk.tasks.base import Task, Tensors
 
@@ -47,10 +48,8 @@ def measure_fit(task: Task, corpus: Corpus, has_classes: bool) -> Fit:
 
     def with_classes(inputs: tf.Tensor, lengths: tf.Tensor, labels: tf.Tensor) -> Tensors:
         nodes = task.model(inputs, lengths)
-        measured, cosines = (
-            task.measure(nodes, labels),
-            task.objective.cosines(nodes.vectors["output"]),
-        )
+        measured = task.measure(nodes, labels)
+        cosines = over_members(task.objective.cosines, nodes.members)
         if cosines is None:
             return measured
         return measured | {"cosine": tf.gather(cosines, labels, batch_dims=1)}

@@ -137,9 +137,9 @@ class Restdnn(EncoderOptions):
     """One residual block for each of `dilations`."""
 
     type: ClassVar[str] = "restdnn"
-    channels: Count = 160
+    channels: Count = 128
     output_channels: Count = 384
-    dilations: tuple[Count, ...] = (2, 3, 4)
+    dilations: tuple[Count, ...] = (2, 3)
     squeeze_channels: Count = 32
 
     def __post_init__(self) -> None:

@@ -226,6 +226,9 @@ class Vad:
     energy: Literal["first", "sum"] = "first"
 
 
+Form = Literal["plain", "centered", "envelope", "low"]
+
+
 @dataclass(frozen=True)
 class FeatureSteps:
     channels: Literal["mono", "separate", "difference"] = "mono"
@@ -235,8 +238,10 @@ class FeatureSteps:
     window: Count = 300
     vad: Vad | None = None
     standardize: bool = False
+    ensemble: tuple[Form, ...] = ("plain",)
 
     def __post_init__(self) -> None:
+        require(self.ensemble, "ensemble", 'is empty. A single network is ["plain"].')
         require(
             not self.variance or self.normalize != "none",
             "variance",

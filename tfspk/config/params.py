@@ -41,6 +41,7 @@ class Params:
     def __post_init__(self) -> None:
         self._check_batches()
         self._check_network()
+        self._check_features()
         self._check_task()
         require(
             self.schedule.min_learning_rate <= self.optimizer.learning_rate,
@@ -77,6 +78,11 @@ class Params:
         if isinstance(task, tasks.Anomaly):
             require(self.encoder.type == "c2ae", "encoder.type", "must be c2ae for task anomaly.")
         require(
+            task.open_set or len(self.features.ensemble) == 1,
+            "features.ensemble",
+            f"names several networks, which needs task.type speaker, not {task.type}.",
+        )
+        require(
             not self.augment.reversed_labels or isinstance(task, tasks.Classify),
             "augment.reversed_labels",
             "needs task.type classify.",
@@ -112,6 +118,14 @@ class Params:
             taps = self.encoder.taps
             advice = did_you_mean(tap, taps) if taps else "Set it to null for the output."
             require(tap in taps, f"pooling.{key}", f"is '{tap}', not in this encoder. {advice}")
+        for layer, rank in self.low_rank.items():
+            require(
+                rank < 1 or rank == int(rank),
+                f"low_rank.{layer}",
+                f"is {rank}, but must be a whole rank, or a share below 1 of the singular values.",
+            )
+
+    def _check_features(self) -> None:
         require(
             not self.augment.equalizer_db or self.frontend.is_log_power,
             "augment.equalizer_db",
@@ -130,9 +144,3 @@ class Params:
             "reads the log energy in the first feature. "
             "Use frontend.type mfcc, or fbank with frontend.use_energy true.",
         )
-        for layer, rank in self.low_rank.items():
-            require(
-                rank < 1 or rank == int(rank),
-                f"low_rank.{layer}",
-                f"is {rank}, but must be a whole rank, or a share below 1 of the singular values.",
-            )

@@ -1,6 +1,7 @@
 """The whole network, from a waveform or features to an embedding."""
 
-from typing import Any, NamedTuple
+from contextlib import nullcontext
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -8,21 +9,14 @@ import tensorflow as tf
 from tfspk.base.errors import UserError, did_you_mean
 from tfspk.config import Params
 from tfspk.config.inputs import Inputs
-from tfspk.models.embedding import EmbeddingLayers
-from tfspk.models.encoders import Encoded, build_encoder
+from tfspk.models.ensemble import Member, Nodes, in_form, joined
 from tfspk.models.frontends import FeatureProcessing, build_frontend
 from tfspk.models.frontends.channels import PerChannel, Standardize
 from tfspk.models.layers import context
 from tfspk.models.layers.masking import Lengths
-from tfspk.models.poolings import build_pooling
 from tfspk.models.weights import layers_of, local_path
 
-
-class Nodes(NamedTuple):
-    """The encoder's frames, and each embedding node `[batch, size]` by name."""
-
-    encoded: Encoded
-    vectors: dict[str, tf.Tensor]
+Gains: TypeAlias = tf.Tensor | None  # The equaliser's curves `[batch, width]`, in training.
 
 
 class SpeakerModel(keras.Model):
@@ -32,7 +26,7 @@ class SpeakerModel(keras.Model):
     `[batch, frames, width]`, with their int32 lengths where the batch is padded.
     """
 
-    sizes: dict[str, int]  # Of `frames`, each tap and each node; `build_model` sets them.
+    sizes: dict[str, int]  # Of `frames`, `member`, each tap and each node; set by `build_model`.
 
     def __init__(self, params: Params, takes: Inputs, **kwargs: Any) -> None:
         super().__init__(name="model", autocast=False, **kwargs)
@@ -47,34 +41,45 @@ class SpeakerModel(keras.Model):
         self.standardize = (
             Standardize(signals, name="standardize") if params.features.standardize else None
         )
-        self.encoder = build_encoder(params.encoder)
-        self.encoder.signals = signals
+        self.forms = params.features.ensemble
+        self.members = [Member.of(params, signals) for _ in self.forms]
+        self.encoder, self.pooling, self.embedding = self.members[0]
         self.encoder.require_width(params.features.selected_dim or takes.width(params))
-        self.pooling = build_pooling(params.pooling)
-        self.embedding = EmbeddingLayers(params.embedding, name="embedding")
 
     def build(self, _: Any) -> None:
         pass  # The parts make their weights when first called.
 
     def processed(
-        self, inputs: tf.Tensor, lengths: Lengths = None, training: bool = False
+        self,
+        inputs: tf.Tensor,
+        lengths: Lengths = None,
+        training: bool = False,
+        gains: Gains = None,
     ) -> tuple[tf.Tensor, Lengths]:
         """The features before standardisation, which is all that needs no weights."""
         if self.takes.is_waveform(inputs.shape):
             inputs, lengths = self.frontend(inputs, lengths, training=training)
+        if gains is not None:
+            inputs += gains[:, tf.newaxis]
         return self.processing(inputs, lengths)
 
     def features(
-        self, inputs: tf.Tensor, lengths: Lengths = None, training: bool = False
+        self,
+        inputs: tf.Tensor,
+        lengths: Lengths = None,
+        training: bool = False,
+        gains: Gains = None,
     ) -> tuple[tf.Tensor, Lengths]:
         """What the encoder reads, `[batch, frames, width]`, and its lengths."""
-        features, lengths = self.processed(inputs, lengths, training)
+        features, lengths = self.processed(inputs, lengths, training, gains)
         return self.standardize(features, lengths) if self.standardize else features, lengths
 
     def embed(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Nodes:
-        encoded = self.encoder(features, lengths, training=training)
-        pooled = self.pooling(*encoded, training=training)
-        return Nodes(encoded, self.embedding(pooled, training=training))
+        found = []
+        for number, (form, member) in enumerate(zip(self.forms, self.members, strict=True), 1):
+            with keras.name_scope(f"member{number}") if number > 1 else nullcontext():
+                found.append(member.embed(in_form(form, features, lengths), lengths, training))
+        return joined(found)
 
     def call(self, inputs: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Nodes:
         return self.embed(*self.features(inputs, lengths, training), training=training)
@@ -116,6 +121,7 @@ def build_model(
             f"low_rank names '{layer}', which is no dense or 1-D convolution layer of this "
             f"network. {did_you_mean(layer, factorable)}"
         )
-    tensors = {"frames": example.encoded.frames, **example.encoded.taps, **example.vectors}
+    tensors = {"frames": example.encoded.frames, "member": example.members[0]}
+    tensors |= example.encoded.taps | example.vectors
     model.sizes = {name: tensor.shape[-1] for name, tensor in tensors.items()}
     return model

@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
+from tfspk.models.ensemble import Nodes
 from tfspk.models.layers.dropout import random_like
 from tfspk.models.layers.masking import time_mean
-from tfspk.models.speaker import Nodes
 from tfspk.objectives import Objective, Progress
 from tfspk.objectives.reconstruction import Reconstruction
 from tfspk.tasks.base import Task, Tensors

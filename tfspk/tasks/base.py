@@ -6,7 +6,8 @@ import keras
 import tensorflow as tf
 
 from tfspk.experiment.card import Card
-from tfspk.models.speaker import Nodes, build_model
+from tfspk.models.ensemble import Nodes, over_members
+from tfspk.models.speaker import build_model
 from tfspk.models.weights import named_weights
 from tfspk.objectives import Objective, Progress, build_objective
 from tfspk.pipeline.augment import Batch
@@ -32,7 +33,7 @@ class Task:
         self.weights = named_weights(self.model, self.objective)
 
     def make_objective(self) -> Objective:
-        return build_objective(self.params.objective, self.model.sizes["output"], self.card.classes)
+        return build_objective(self.params.objective, self.model.sizes["member"], self.card.classes)
 
     @property
     def exported_weights(self) -> dict[str, keras.Variable]:
@@ -40,11 +41,9 @@ class Task:
 
     def prepare(self, batch: Batch) -> Batch:
         """Turns `inputs` into features. Nothing here is trained, or compiled with XLA."""
-        inputs, lengths = batch["inputs"], batch.get("lengths")
-        if "bin_gains" in batch:
-            inputs, lengths = self.model.frontend(inputs, lengths, training=True)
-            inputs += batch["bin_gains"][:, tf.newaxis]
-        features, lengths = self.model.features(inputs, lengths, training=True)
+        features, lengths = self.model.features(
+            batch["inputs"], batch.get("lengths"), training=True, gains=batch.get("bin_gains")
+        )
         if "kept_frames" in batch:
             features *= batch["kept_frames"][:, :, tf.newaxis] * batch["kept_bins"][:, tf.newaxis]
         return batch | {"inputs": features} | ({} if lengths is None else {"lengths": lengths})
@@ -72,21 +71,22 @@ class Task:
 
     def terms(self, nodes: Nodes, labels: tf.Tensor, progress: Progress) -> Tensors:
         """The training loss, in terms that are `[batch]` or scalars."""
-        embeddings, replica = nodes.vectors["output"], tf.distribute.get_replica_context()
+        members, replica = nodes.members, tf.distribute.get_replica_context()
         if self.params.objective.compares_segments and replica.num_replicas_in_sync > 1:
-            embeddings, labels = (replica.all_gather(each, 0) for each in (embeddings, labels))
-        return dict(self.objective(embeddings, labels, progress))
+            members = tuple(replica.all_gather(each, 0) for each in members)
+            labels = replica.all_gather(labels, 0)
+        return over_members(lambda own: dict(self.objective(own, labels, progress)), members)
 
     def plain_loss(self, nodes: Nodes, labels: tf.Tensor) -> tf.Tensor | None:
         """`[batch]`, with no margin and no extra terms."""
-        logits = self.objective.logits(nodes.vectors["output"])
+        logits = over_members(self.objective.logits, nodes.members)
         if logits is None:
             return None
         return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
     def correct(self, nodes: Nodes, labels: tf.Tensor) -> tf.Tensor | None:
         """`[batch]`: 1 where the answer is right, judged with no margin."""
-        logits = self.objective.logits(nodes.vectors["output"])
+        logits = over_members(self.objective.logits, nodes.members)
         if logits is None:
             return None
         return tf.cast(tf.argmax(logits, axis=-1, output_type=tf.int32) == labels, tf.float32)

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tfspk.models.speaker import Nodes
+from tfspk.models.ensemble import Nodes
 from tfspk.tasks.base import Task, Tensors
 
 

@@ -3,8 +3,8 @@
 import tensorflow as tf
 
 from tfspk.config import tasks
+from tfspk.models.ensemble import Nodes
 from tfspk.models.layers.masking import time_mean
-from tfspk.models.speaker import Nodes
 from tfspk.objectives import Progress
 from tfspk.tasks.base import Task, Tensors
 

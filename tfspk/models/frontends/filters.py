@@ -56,13 +56,18 @@ def librosa_mel_bank(options: Mel) -> Matrix:
     return bank.astype(np.float32)
 
 
-def liftered_dct(options: Mfcc) -> Matrix:
-    """`[num_mel_bins, num_ceps]`: the orthonormal cosine transform, then Kaldi's lifter."""
-    bins, orders = options.num_mel_bins, np.arange(options.num_ceps)
+def cosine_basis(bins: int, count: int) -> NDArray[np.float64]:
+    """`[bins, count]`: the first columns of the orthonormal cosine transform."""
+    orders = np.arange(count)
     basis = np.cos(np.pi / bins * np.outer(np.arange(bins) + 0.5, orders))
-    basis *= np.sqrt(np.where(orders == 0, 1, 2) / bins)
+    return basis * np.sqrt(np.where(orders == 0, 1, 2) / bins)
+
+
+def liftered_dct(options: Mfcc) -> Matrix:
+    """`[num_mel_bins, num_ceps]`: the cosine transform, then Kaldi's lifter."""
+    basis = cosine_basis(options.num_mel_bins, options.num_ceps)
     if lifter := options.cepstral_lifter:
-        basis *= 1 + lifter / 2 * np.sin(np.pi * orders / lifter)
+        basis *= 1 + lifter / 2 * np.sin(np.pi * np.arange(options.num_ceps) / lifter)
     return basis.astype(np.float32)
 
 

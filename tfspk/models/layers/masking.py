@@ -39,11 +39,15 @@ def time_mean(frames: tf.Tensor, lengths: Lengths) -> tf.Tensor:
     return tf.cast(total / tf.cast(count, tf.float32), frames.dtype)
 
 
+def time_weights(scores: tf.Tensor, lengths: Lengths) -> tf.Tensor:
+    """A softmax over the real frames, but for its division: the largest weight is 1."""
+    scores = fill_padding(scores, lengths, -1e30)
+    return tf.exp(scores - tf.stop_gradient(tf.reduce_max(scores, axis=1, keepdims=True)))
+
+
 def time_softmax(scores: tf.Tensor, lengths: Lengths) -> tf.Tensor:
     """Weights that sum to 1 over the real frames."""
-    scores = fill_padding(scores, lengths, -1e30)
-    peak = tf.stop_gradient(tf.reduce_max(scores, axis=1, keepdims=True))
-    weights = tf.exp(scores - peak)
+    weights = time_weights(scores, lengths)
     return weights / tf.reduce_sum(weights, axis=1, keepdims=True)
 
 

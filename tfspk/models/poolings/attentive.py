@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfspk.config import poolings
 from tfspk.models.layers import BatchNorm, Dense
-from tfspk.models.layers.masking import Lengths, fill_padding, time_softmax
+from tfspk.models.layers.masking import Lengths, fill_padding, time_weights
 from tfspk.models.poolings.base import Pooling, weighted_statistics
 from tfspk.models.poolings.plain import statistics
 
@@ -36,5 +36,5 @@ class Attentive(Pooling):
             hidden += tf.expand_dims(self.context(statistics(frames, lengths, floor)), 1)
         if self.norm is not None:
             hidden = self.norm(tf.nn.relu(hidden), lengths, training=training)
-        weights = time_softmax(self.scores(tf.tanh(hidden)), lengths)
+        weights = time_weights(self.scores(tf.tanh(hidden)), lengths)
         return tf.concat(weighted_statistics(frames, weights, floor), axis=-1)

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfspk.config.poolings import VARIANCE_FLOOR
-from tfspk.models.layers import Layer
+from tfspk.models.layers import Layer, context
 from tfspk.models.layers.masking import Lengths
 
 
@@ -37,8 +37,11 @@ def deviation(variance: tf.Tensor, floor: float = VARIANCE_FLOOR) -> tf.Tensor:
 def weighted_statistics(
     frames: tf.Tensor, weights: tf.Tensor, floor: float = VARIANCE_FLOOR
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The mean and standard deviation over axis 1, along which `weights` sum to 1."""
-    mean = tf.reduce_sum(weights * frames, axis=1, keepdims=True)
-    # The variance's gradient through the mean is zero, so it need not be computed.
-    variance = tf.reduce_sum(weights * tf.square(frames - tf.stop_gradient(mean)), axis=1)
-    return mean[:, 0], deviation(variance, floor)
+    """The mean and standard deviation over axis 1. `weights` need not sum to 1."""
+    total, weighted = tf.reduce_sum(weights, axis=1), weights * frames
+    mean = tf.reduce_sum(weighted, axis=1) / total
+    if context.current().compiled:  # XLA then takes all three sums in one pass over memory.
+        variance = tf.reduce_sum(weighted * frames, axis=1) / total - tf.square(mean)
+    else:
+        variance = tf.reduce_sum(weights * tf.square(frames - mean[:, tf.newaxis]), axis=1) / total
+    return mean, deviation(variance, floor)
