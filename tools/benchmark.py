@@ -25,7 +25,7 @@ from measuring import in_a_new_process, run
 Figures = dict[str, float]
 
 SAME_WORK = {"train.batch_size": 32, "data.min_frames": 200, "data.max_frames": 200}
-# What makes each recipe's network the size of SpeechBrain's.
+# What makes each recipe's step the size of SpeechBrain's.
 SAME_SIZE: dict[str, dict[str, Any]] = {
     "xvector": {"embedding.hidden": []},
     "ecapa": {},
@@ -34,6 +34,7 @@ SAME_SIZE: dict[str, dict[str, Any]] = {
         "encoder.projection": False,
         "encoder.dropout": 0,
         "embedding.size": 192,
+        "optimizer.type": "adam",  # Muon adds matrix products that the peer's SGD does not do.
     },
 }
 TIMED_STEPS = {"xvector": 7, "ecapa": 5, "lstm": 15}

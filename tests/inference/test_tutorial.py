@@ -15,6 +15,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 pytestmark = pytest.mark.skipif(not DOCS.is_dir(), reason="docs/ is absent")
 SHRUNK = [
     *("encoder.channels=16", "encoder.output_channels=32", "encoder.dilations=[2]"),
+    'features.ensemble=["envelope", "centered"]',
     *("train.batch_size=16", "train.steps_per_epoch=4", "train.max_epochs=1", "train.xla=false"),
 ]
 

@@ -70,7 +70,8 @@ def test_a_member_learns_from_its_own_loss_alone(voices, objective, replicas):
     [
         ({"features.ensemble": []}, "features.ensemble.* is empty"),
         ({"features.ensemble": ["centred"]}, "centered"),
-        (PAIR | {"task.type": "classify"}, "needs task.type speaker"),
+        (PAIR | {"task.type": "classify"}, "task.type classify cannot use"),
+        ({"features.ensemble": ["low"], "features.channels": "separate"}, "bins of one signal"),
     ],
 )
 def test_a_mistaken_ensemble_is_refused(changes, message):

@@ -243,6 +243,12 @@ class FeatureSteps:
     def __post_init__(self) -> None:
         require(self.ensemble, "ensemble", 'is empty. A single network is ["plain"].')
         require(
+            self.channels == "mono" or {"envelope", "low"}.isdisjoint(self.ensemble),
+            "ensemble",
+            "has envelope or low, which read the bins of one signal. "
+            "Leave them out, or set features.channels to mono.",
+        )
+        require(
             not self.variance or self.normalize != "none",
             "variance",
             "is true, but features.normalize is none. Change one.",

@@ -80,7 +80,7 @@ class Params:
         require(
             task.open_set or len(self.features.ensemble) == 1,
             "features.ensemble",
-            f"names several networks, which needs task.type speaker, not {task.type}.",
+            f'names several networks, which task.type {task.type} cannot use. Set it to ["plain"].',
         )
         require(
             not self.augment.reversed_labels or isinstance(task, tasks.Classify),

@@ -44,7 +44,9 @@ class SpeakerModel(keras.Model):
         self.forms = params.features.ensemble
         self.members = [Member.of(params, signals) for _ in self.forms]
         self.encoder, self.pooling, self.embedding = self.members[0]
-        self.encoder.require_width(params.features.selected_dim or takes.width(params))
+        frame = tf.zeros([1, 1, params.features.selected_dim or takes.width(params)])
+        for form in self.forms:
+            self.encoder.require_width(in_form(form, frame, None).shape[-1])
 
     def build(self, _: Any) -> None:
         pass  # The parts make their weights when first called.

@@ -40,7 +40,7 @@ def weighted_statistics(
     """The mean and standard deviation over axis 1. `weights` need not sum to 1."""
     total, weighted = tf.reduce_sum(weights, axis=1), weights * frames
     mean = tf.reduce_sum(weighted, axis=1) / total
-    if context.current().compiled:  # XLA then takes all three sums in one pass over memory.
+    if context.current().compiled:  # Fewer passes over memory, and exact enough for training.
         variance = tf.reduce_sum(weighted * frames, axis=1) / total - tf.square(mean)
     else:
         variance = tf.reduce_sum(weights * tf.square(frames - mean[:, tf.newaxis]), axis=1) / total
