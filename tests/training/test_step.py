@@ -1,5 +1,3 @@
-import threading
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -126,19 +124,3 @@ def test_the_equalizer_acts_before_normalisation_as_a_microphone_does(
     plain, _ = parts.task.model.features(batch["inputs"])
     expected = plain + share_left * batch["bin_gains"][:, tf.newaxis]
     np.testing.assert_allclose(parts.task.prepare(batch)["inputs"], expected, atol=1e-4)
-
-
-@pytest.mark.parametrize("replicas", [1, 2])
-def test_the_rest_of_the_step_is_traced_once_and_beside_the_first_pass(voices, replicas):
-    parts, threads = assembled(voices, replicas=replicas), []
-    apply = parts.step.optimizer.apply
-
-    def noting_the_thread(*arguments):
-        threads.append(threading.current_thread())
-        return apply(*arguments)
-
-    parts.step.optimizer.apply = noting_the_thread
-    take_steps(parts, 2)
-    assert len(threads) == replicas
-    assert threading.main_thread() not in threads
-    assert parts.step._reduce.experimental_get_tracing_count() == 1

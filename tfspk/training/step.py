@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -97,7 +96,6 @@ class TrainStep:
         self.feed = Feed(dataset, self._batches)
         # With several crop lengths the signature leaves the time axis open, so one trace does.
         self._pass = self._on_replicas(self._one_pass, [dataset.element_spec, _SETTINGS])
-        self._is_first = True
 
     def __call__(self, settings: Settings) -> StepResult:
         settings = tf.nest.map_structure(
@@ -108,7 +106,7 @@ class TrainStep:
             for _ in range(self._params.train.accumulate):
                 batch, seconds = self.feed.take()
                 waited += seconds
-                found = (self._first_pass if self._is_first else self._pass)(batch, settings)
+                found = self._pass(batch, settings)
                 total = found if total is None else self._add(total, found)
             gradients, assignments, scalars = self._reduce(total, settings)
         except (tf.errors.OpError, MemoryError) as error:
@@ -124,19 +122,6 @@ class TrainStep:
         if finite:
             self._update(gradients, assignments, settings.learning_rate)
         return StepResult(figures, finite, waited)
-
-    def _first_pass(self, batch: Batch, settings: Settings) -> Pass:
-        """Compiling leaves Python idle for seconds, in which it traces the rest of the step."""
-        self._is_first = False
-        found = self._pass.get_concrete_function().structured_outputs
-
-        def trace_the_rest() -> None:
-            reduced = self._reduce.get_concrete_function(found, settings).structured_outputs
-            self._update.get_concrete_function(*reduced[:2], settings.learning_rate)
-
-        with ThreadPoolExecutor(1) as tracer:
-            tracer.submit(trace_the_rest)  # A failure repeats when the functions are called.
-            return self._pass(batch, settings)
 
     def _one_pass(self, batch: Batch, settings: Settings) -> Pass:
         with context.using(keys=batch["keys"]):
