@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfspk.config.data import Augment
+from tfspk.models.frontends.filters import cosine_basis
 from tfspk.models.layers.masking import lengths_or_full
 from tfspk.pipeline import effects
 
@@ -52,8 +53,8 @@ def equalizer(keys: tf.Tensor, width: int, deviation_db: float) -> tf.Tensor:
 
     Each is a sum of cosines over the bins, in which the power of ripple n falls as 1 / n.
     """
-    ripples = np.arange(1, _EQUALIZER_RIPPLES + 1)[:, np.newaxis]
-    curves = np.cos(np.pi * ripples * (np.arange(width) + 0.5) / width) / np.sqrt(ripples)
+    ripples = cosine_basis(width, _EQUALIZER_RIPPLES + 1).T[1:]
+    curves = ripples / np.sqrt(np.arange(1, _EQUALIZER_RIPPLES + 1))[:, np.newaxis]
     curves *= deviation_db * np.log(10) / 10 / np.sqrt(np.square(curves).sum(axis=0).mean())
     amounts = tf.map_fn(
         lambda key: tf.random.stateless_normal([_EQUALIZER_RIPPLES], _stream(key, _EQUALIZER)),
