@@ -11,6 +11,7 @@ import pytest
 import soundfile
 
 import tfspk
+from tests.commands import result
 from tfspk.corpus import open_corpus
 
 RELEASES = sorted((Path(__file__).parent / "stored").iterdir())
@@ -27,6 +28,8 @@ def expected(request, tmp_path, monkeypatch):
 def test_a_model_gives_its_embedding_keeps_its_calibration_and_opens_its_gallery(expected, name):
     model = tfspk.load(name)
     np.testing.assert_allclose(model.embed("first.wav"), expected["embedding"], atol=1e-4)
+    assert model.fingerprint == expected["fingerprint"]
+    assert model.score("first.wav", "second.wav") == pytest.approx(expected["score"], abs=1e-3)
     gallery = model.gallery("gallery.db")
     verdicts = (
         model.verify("first.wav", "second.wav"),
@@ -35,6 +38,23 @@ def test_a_model_gives_its_embedding_keeps_its_calibration_and_opens_its_gallery
     for verdict in verdicts:
         ratio = verdict.log_likelihood_ratio
         assert ratio == pytest.approx(expected["log_likelihood_ratio"], abs=0.01)
+
+
+def test_eight_bit_weights_give_their_embedding(expected):
+    model = tfspk.load("int8.tflite")
+    assert model.fingerprint == expected["fingerprint"]
+    np.testing.assert_allclose(model.embed("first.wav"), expected["int8_embedding"], atol=1e-3)
+
+
+def test_an_export_for_sherpa_gives_its_embedding(expected):
+    model, stored = tfspk.load("sherpa.onnx"), expected["sherpa"]
+    assert model.fingerprint == stored["fingerprint"]
+    np.testing.assert_allclose(model.embed("first.wav"), stored["embedding"], atol=1e-3)
+
+
+def test_a_run_and_a_prepared_corpus_give_their_eer(expected, capsys):
+    words = "evaluate run prepared/valid --trials prepared/trials.txt --no-calibration"
+    assert result(capsys, *words.split())["eer"] == pytest.approx(expected["eer"])
 
 
 def test_a_prepared_corpus_holds_its_audio(expected):
