@@ -9,9 +9,9 @@ import tensorflow as tf
 from tests.models.test_encoders import TINY as ENCODERS
 from tests.tiny import TINY
 from tfspk.config import encoders, frontends, load_params, objectives, poolings
-from tfspk.inference.export import write_checked
-from tfspk.inference.networks import KerasNetwork
-from tfspk.pipeline.crops import pad_together
+from tfspk.exporting.export import write_checked
+from tfspk.exporting.networks import KerasNetwork
+from tfspk.runtime.batching import pad_together
 from tfspk.training.assembly import assemble
 from tfspk.training.data import open_data
 from tfspk.training.distributed.cluster import Devices
@@ -65,10 +65,12 @@ def test_a_part_has_its_shapes_learns_ignores_padding_and_exports(sections, voic
     clips = [corpus.read(row, 0, size) for row, size in enumerate([5000, 14000, 8321])]
     padded, lengths = pad_together(clips)
     padded[0, lengths[0] :] = 0.5
-    together = network(padded, lengths, **dict.fromkeys(task.extra_inputs, np.zeros(3, np.int32)))
+    together = network(
+        padded, lengths, **dict.fromkeys(task.params.task.extra_inputs, np.zeros(3, np.int32))
+    )
     assert together["embedding"].shape == (3, task.model.sizes[params.embedding.node])
     for row, clip in enumerate(clips):
-        extra = dict.fromkeys(task.extra_inputs, np.zeros(1, np.int32))
+        extra = dict.fromkeys(task.params.task.extra_inputs, np.zeros(1, np.int32))
         for name, (alone,) in network(*pad_together([clip]), **extra).items():
             np.testing.assert_allclose(together[name][row], alone, rtol=1e-4, atol=1e-4)
 

@@ -18,7 +18,7 @@ from tests.processes import free_addresses
 from tests.tiny import TINY
 from tfspk import UserError
 from tfspk.base import remote
-from tfspk.experiment import remote_run
+from tfspk.training import remote_run
 
 SMALL_BUFFER = "--set=data.shuffle_buffer=32"
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from tests.tiny import TINY
+from tfspk.artifacts.card import Card
 from tfspk.config import load_params
 from tfspk.config.inputs import Inputs
-from tfspk.experiment.card import Card
 from tfspk.tasks.table import build_task
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from tfspk.base.errors import UserError
 
 if TYPE_CHECKING:
-    from tfspk.inference.model import Model
+    from tfspk.loading import LoadedModel as Model
     from tfspk.training.trainer import TrainedRun
 
 __version__ = "0.1.0"
@@ -96,14 +96,14 @@ def load(
     """
     from dataclasses import replace
 
-    from tfspk.experiment.source import StoredModel
-    from tfspk.inference.settings import Settings
+    from tfspk.artifacts.stored import StoredModel
+    from tfspk.runtime.settings import Settings
 
     settings = Settings(chunk_size=chunk_size, vad=vad)
     stored = StoredModel.open(fspath(model), checkpoint)
 
-    from tfspk.inference.extraction import Extractor
-    from tfspk.inference.model import Model
-    from tfspk.inference.verifier import Verifier
+    from tfspk.exporting.networks import embedder_for
+    from tfspk.loading import LoadedModel as Model
+    from tfspk.runtime.verifier import Verifier
 
-    return Model(Verifier(stored, replace(Extractor.open(stored, node), settings=settings)))
+    return Model(Verifier(stored, replace(embedder_for(stored, node), settings=settings)))

@@ -79,20 +79,22 @@ def step_figures(folder: Path) -> dict[str, list[tuple[float, float]]]:
 
 def warm_extraction(model: Path, folder: Path) -> Figures:
     """As tfspk-extract does it, after a tenth of the files have warmed it up."""
-    from tfspk.cli.process import start_tensorflow
+    from tfspk.cli.process import claim_process
+    from tfspk.framework import start_tensorflow
 
-    start_tensorflow(verbose=False)
+    claim_process(verbose=False)
+    start_tensorflow()
     import numpy as np
 
-    from tfspk.experiment.source import StoredModel
-    from tfspk.inference.extraction import Extractor
-    from tfspk.inference.inputs import open_inputs
+    from tfspk.artifacts.stored import StoredModel
+    from tfspk.exporting.networks import embedder_for
+    from tfspk.runtime.inputs import open_inputs
 
-    extractor = Extractor.open(StoredModel.open(str(model)))
-    corpus = open_inputs(folder, extractor.card)
-    extractor.extract(corpus.select(np.arange(0, len(corpus), 10)))
+    embedder = embedder_for(StoredModel.open(str(model)))
+    corpus = open_inputs(folder, embedder.card)
+    embedder.extract(corpus.select(np.arange(0, len(corpus), 10)))
     started = time.perf_counter()
-    seconds = extractor.extract(open_inputs(folder, extractor.card)).seconds.sum()
+    seconds = embedder.extract(open_inputs(folder, embedder.card)).seconds.sum()
     return {"speed": float(seconds) / (time.perf_counter() - started)}
 
 

@@ -16,9 +16,10 @@ import kaldiio
 from measuring import in_a_new_process, megabytes
 
 from tfspk.cli import prepare
-from tfspk.cli.process import start_tensorflow
+from tfspk.cli.process import claim_process
 from tfspk.config import load_params
 from tfspk.corpus import open_corpus
+from tfspk.framework import start_tensorflow
 
 BATCH, FRAMES, SECONDS = 64, 200, 8
 STREAMED = {"data": {"stream": True}}
@@ -42,7 +43,8 @@ def batches_a_second(take_one: Callable[[], object]) -> float:
 
 
 def pipeline(sources: list[Path], changes: dict[str, Any]) -> tuple[float, float]:
-    start_tensorflow(verbose=False)
+    claim_process(verbose=False)
+    start_tensorflow()
 
     from tfspk.pipeline.batches import TrainingBatches
 

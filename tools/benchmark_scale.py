@@ -13,10 +13,11 @@ from pathlib import Path
 import numpy as np
 from measuring import in_a_new_process, megabytes
 
-from tfspk.cli.process import start_tensorflow
+from tfspk.cli.process import claim_process
 from tfspk.config import load_params
 from tfspk.corpus import Audio, Corpus
 from tfspk.corpus.prepared import ShardReader, write_index
+from tfspk.framework import start_tensorflow
 
 UTTERANCES, SPEAKERS, PER_SHARD, EPOCHS = 1_100_000, 6_000, 1_000, 50
 
@@ -50,7 +51,8 @@ def write_corpus(folder: Path, times: int) -> None:
 
 def first_batch(folder: Path) -> tuple[float, float]:
     """Seconds and peak megabytes from the index to a batch of the `ecapa` recipe."""
-    start_tensorflow(verbose=False)
+    claim_process(verbose=False)
+    start_tensorflow()
 
     from tfspk.pipeline.batches import TrainingBatches
     from tfspk.training.data import open_data
@@ -64,7 +66,8 @@ def first_batch(folder: Path) -> tuple[float, float]:
 
 def memory_by_epoch(run: Path) -> list[float]:
     """Of a small x-vector with augmentation, on the demo corpus."""
-    start_tensorflow(verbose=False)
+    claim_process(verbose=False)
+    start_tensorflow()
 
     import tfspk
 

@@ -14,9 +14,10 @@ from typing import Any
 
 import tfspk
 from tfspk.cli import evaluate
-from tfspk.cli.process import start_tensorflow
+from tfspk.cli.process import claim_process
 from tfspk.config import load_params, to_dict
 from tfspk.config.params import NETWORK
+from tfspk.framework import start_tensorflow
 
 # The short training, but for what `NARROWED` changes.
 TRAINING = {
@@ -77,7 +78,8 @@ def main() -> None:
     parser.add_argument("recipes", nargs="*", metavar="RECIPE", default=list(NARROWED))
     flags = parser.parse_args()
     chosen = {recipe: params_of(recipe) for recipe in flags.recipes}
-    start_tensorflow(verbose=False)
+    claim_process(verbose=False)
+    start_tensorflow()
     for recipe, params in chosen.items():
         run = tfspk.train(params, flags.speech / "train", run=flags.runs / recipe).path
         before, after = (eer_of(run, checkpoint, flags.speech) for checkpoint in ("0", "last"))

@@ -84,15 +84,14 @@ def kill_at_random(process: BaseProcess, run: Path, while_writing: bool) -> tupl
 def record_of(run: Path) -> dict[str, Any]:
     from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-    from tfspk.experiment.checkpoints import stored
-    from tfspk.experiment.run import RunFolder
-    from tfspk.experiment.tensors import read_arrays
+    from tfspk.exporting.weights import checkpoints_in, read_arrays
+    from tfspk.training.run import RunFolder
 
     record: dict[str, Any] = {
         "history": [line | {"segments_per_second": 0} for line in RunFolder(run).read_history()]
     }
     for shelf in ("recent", "best"):
-        arrays = read_arrays(stored(run / "checkpoints", shelf)[0][1])
+        arrays = read_arrays(checkpoints_in(run / "checkpoints", shelf)[0][1])
         record[shelf] = {name: value.tobytes() for name, value in arrays.items() if "/" in name}
     for name in ("train", "validation"):
         events = EventAccumulator(str(run / "tensorboard" / name), {"tensors": 0}).Reload()

@@ -10,8 +10,9 @@ from tests.tiny import cosine
 from tests.training.harness import flags_for, history_of
 from tfspk.analysis.curves import plot_runs
 from tfspk.analysis.rate_finder import sweep
-from tfspk.experiment.run import RunFolder
-from tfspk.experiment.source import StoredModel
+from tfspk.artifacts.stored import StoredModel
+from tfspk.exporting.weights import read_weights
+from tfspk.training.run import RunFolder
 from tfspk.training.step import StepResult
 
 # ECAPA's attention reads the global context once here, and once a frame as published.
@@ -82,7 +83,7 @@ def test_inspect_gives_each_clips_angle_to_its_class_and_a_picture(
     assert len(angles) == 24
     assert angles == sorted(angles, key=lambda row: -float(row[2]))
     clip, label, angle = angles[0]
-    weights = StoredModel.open(tiny_run).read_weights()[0]
+    weights = read_weights(StoredModel.open(tiny_run))[0]
     vector = weights["objective/class_vectors"][:, model.labels.index(label)]
     assert float(angle) == pytest.approx(np.arccos(cosine(model.embed(data / clip), vector)), 1e-3)
     assert is_a_drawing(tmp_path / "map.png")

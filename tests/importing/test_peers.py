@@ -11,14 +11,14 @@ import soundfile
 
 import tfspk
 from tests.tiny import cosine
+from tfspk.artifacts.stored import StoredModel
 from tfspk.cli import evaluate, export, import_
-from tfspk.experiment.source import StoredModel
+from tfspk.exporting.networks import KerasNetwork
 from tfspk.importing.checkpoint import read_checkpoint
 from tfspk.importing.locating import find_checkpoint
 from tfspk.importing.recognising import convert
 from tfspk.importing.storing import as_task
-from tfspk.inference.networks import KerasNetwork
-from tfspk.pipeline.crops import pad_together
+from tfspk.runtime.batching import pad_together
 
 PEERS = Path(os.environ.get("TFSPK_TEST_PEERS", "")).absolute()
 PYTHON, REFERENCES = str(PEERS / "bin" / "python"), PEERS / "references"

@@ -9,14 +9,14 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tfspk
+from tfspk.artifacts.card import Card
 from tfspk.cli import evaluate, export
 from tfspk.config import load_params
 from tfspk.config.inputs import Inputs
-from tfspk.experiment.card import Card
-from tfspk.experiment.run import RunFolder
 from tfspk.models.layers import context
 from tfspk.objectives import Progress
 from tfspk.tasks.table import build_task
+from tfspk.training.run import RunFolder
 
 BRIEF = {
     "optimizer.learning_rate": 0.01,

@@ -12,9 +12,10 @@ from tests.commands import refusal, result, run
 from tests.original_formats import write_dcase_scenes, write_senot
 from tests.systems import journeys
 from tests.tensorpack_resnet import random_resnet
+from tfspk.artifacts.card import Card
+from tfspk.artifacts.stored import StoredModel
 from tfspk.config import load_params
-from tfspk.experiment.card import Card
-from tfspk.experiment.source import StoredModel
+from tfspk.exporting.weights import read_weights
 from tfspk.models.layers import context
 from tfspk.objectives import Progress
 
@@ -55,7 +56,7 @@ def in_a_row(clips):
 
 
 def weights_of(model):
-    return StoredModel.open(model, "last").read_weights()[0]
+    return read_weights(StoredModel.open(model, "last"))[0]
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 import tfspk
 from tests.tiny import TINY
 from tfspk.config import load_params
-from tfspk.experiment.checkpoints import stored
-from tfspk.experiment.tensors import read_arrays
+from tfspk.exporting.weights import checkpoints_in, read_arrays
 from tfspk.training.assembly import assemble
 from tfspk.training.data import open_data
 from tfspk.training.distributed.cluster import Devices
@@ -59,11 +58,11 @@ def weights_of(parts):
 
 def newest_tensors(run):
     """The weights and the optimizer's state in a run's last checkpoint."""
-    return tensors_at(run, stored(run / "checkpoints", "recent")[0][0])
+    return tensors_at(run, checkpoints_in(run / "checkpoints", "recent")[0][0])
 
 
 def tensors_at(run, step):
-    prefix = next(prefix for at, prefix in stored(run / "checkpoints") if at == step)
+    prefix = next(prefix for at, prefix in checkpoints_in(run / "checkpoints") if at == step)
     return {name: value for name, value in read_arrays(prefix).items() if "/" in name}
 
 

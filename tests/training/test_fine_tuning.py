@@ -7,12 +7,13 @@ import tfspk
 from tests.tiny import write_voices
 from tests.training.harness import assembled, assert_identical, take_steps, train, weights_of
 from tfspk import UserError
-from tfspk.experiment.source import StoredModel
+from tfspk.artifacts.stored import StoredModel
+from tfspk.exporting.weights import read_weights
 
 
 @pytest.fixture(scope="module")
 def trained(tiny_run):
-    return StoredModel.open(tiny_run).read_weights()[0]
+    return read_weights(StoredModel.open(tiny_run))[0]
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +72,7 @@ def test_the_fine_tuning_recipes_take_over_any_network(
     brief |= {"train.xla": False}
     tfspk.train(recipe, strangers, run=tmp_path, init_from=tiny_run, overrides=brief)
     name = "encoder/layer1/conv/kernel"
-    moved = np.abs(StoredModel.open(tmp_path, "last").read_weights()[0][name] - trained[name])
+    moved = np.abs(read_weights(StoredModel.open(tmp_path, "last"))[0][name] - trained[name])
     assert 0 < moved.max() < 0.01
 
 

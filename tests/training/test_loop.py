@@ -15,7 +15,7 @@ from tests.training.harness import (
 )
 from tfspk import UserError
 from tfspk.corpus import Corpus
-from tfspk.experiment.checkpoints import read_weights, stored
+from tfspk.exporting.weights import checkpoints_in, read_checkpoint
 from tfspk.training.validation import Validation
 
 
@@ -49,14 +49,14 @@ def test_a_rejected_epoch_restores_weights_and_optimizer_but_not_the_step(judged
 
 def test_checkpoints_are_kept_by_epoch_and_by_step_with_the_best_apart(judged):
     folder = judged.path / "checkpoints"
-    assert [step for step, _ in stored(folder, "recent")] == [16, 14, 12, 8, 7, 4, 0]
-    assert [step for step, _ in stored(folder, "best")] == [judged.best["step"]] == [12]
+    assert [step for step, _ in checkpoints_in(folder, "recent")] == [16, 14, 12, 8, 7, 4, 0]
+    assert [step for step, _ in checkpoints_in(folder, "best")] == [judged.best["step"]] == [12]
     with pytest.raises(UserError, match="steps kept: 0, 4, 7"):
-        read_weights(folder, 5)
+        read_checkpoint(folder, 5)
 
 
 def test_averaging_takes_the_mean_of_the_last_checkpoints(judged):
-    average, _ = read_weights(judged.path / "checkpoints", "average:2")
+    average, _ = read_checkpoint(judged.path / "checkpoints", "average:2")
     last, before = tensors_at(judged.path, 16), tensors_at(judged.path, 14)
     for name, value in average.items():
         expected = (last[f"weights/{name}"] + before[f"weights/{name}"]) / 2

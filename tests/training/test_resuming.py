@@ -16,9 +16,9 @@ from tests.training.harness import (
     train,
 )
 from tfspk import UserError
+from tfspk.artifacts.stored import StoredModel
 from tfspk.cli import train as train_command
-from tfspk.experiment.checkpoints import stored
-from tfspk.experiment.source import StoredModel
+from tfspk.exporting.weights import checkpoints_in, read_weights
 from tfspk.training.step import TrainStep
 
 
@@ -76,8 +76,8 @@ def test_a_best_checkpoint_lost_to_damage_does_not_name_other_weights(run, voice
     options = {"optimizer.learning_rate": 1e3, "train.keep_checkpoints": 2}
     best = train(run, voices, options).best["step"]
     assert best < 8
-    assert StoredModel.open(run).read_weights()[1].endswith(f"at step {best}")
-    assert [step for step, _ in stored(run / "checkpoints", "recent")] == [8, 4]
+    assert read_weights(StoredModel.open(run))[1].endswith(f"at step {best}")
+    assert [step for step, _ in checkpoints_in(run / "checkpoints", "recent")] == [8, 4]
 
 
 @pytest.mark.parametrize(("name", "problem"), [("lr[1]", "wildcard"), ("gcs://b/run", "gs://")])

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tfspk.analysis.pictures import literal, save
 from tfspk.base.errors import UserError
-from tfspk.experiment.run import RunFolder
+from tfspk.training.run import RunFolder
 
 _TITLES = {
     "train_loss": "Training loss",

@@ -8,9 +8,9 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfspk.corpus import Corpus
-from tfspk.inference.extraction import Extractor
-from tfspk.inference.networks import KerasNetwork
+from tfspk.exporting.networks import KerasNetwork
 from tfspk.models.ensemble import over_members
+from tfspk.runtime.embedder import Embedder
 from tfspk.scoring.cosine import unit_length
 from tfspk.tasks.base import Task, Tensors
 
@@ -57,9 +57,9 @@ def measure_fit(task: Task, corpus: Corpus, has_classes: bool) -> Fit:
     def embedding_only(inputs: tf.Tensor, lengths: tf.Tensor) -> Tensors:
         return {"embedding": task.model(inputs, lengths).vectors[task.params.embedding.node]}
 
-    extractor = Extractor(task.card, KerasNetwork(with_classes if known else embedding_only))
+    embedder = Embedder(task.card, KerasNetwork(with_classes if known else embedding_only))
     labels = {"labels": np.maximum(task.card.targets_of(corpus), 0)} if known else {}
-    rows, outputs = extractor.run(corpus, labels)
+    rows, outputs = embedder.run(corpus, labels)
     corpus, embeddings = corpus.select(rows), outputs["embedding"]
     trained_on = np.isin(corpus.label_names, task.card.labels)[corpus.labels]
     if known and not trained_on.all():

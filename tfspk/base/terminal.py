@@ -4,10 +4,11 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from types import TracebackType
+from typing import Any
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,24 @@ def show_logs(verbose: bool = False) -> None:
 
 
 @contextmanager
+def reworded(reword: Callable[[str], str]) -> Iterator[None]:
+    """Passes each of tfspk's log messages through `reword`, whichever handler receives it."""
+    make = logging.getLogRecordFactory()
+
+    def make_reworded(*arguments: Any, **keywords: Any) -> logging.LogRecord:
+        record = make(*arguments, **keywords)
+        if str(record.name).startswith("tfspk"):
+            record.msg, record.args = reword(record.getMessage()), ()
+        return record
+
+    logging.setLogRecordFactory(make_reworded)
+    try:
+        yield
+    finally:
+        logging.setLogRecordFactory(make)
+
+
+@contextmanager
 def native_messages_hidden() -> Iterator[None]:
     """Silences standard error itself: native libraries write there whatever the log level."""
     sys.stderr.flush()
@@ -44,6 +63,11 @@ def native_messages_hidden() -> Iterator[None]:
         os.dup2(saved, 2)
         os.close(saved)
         os.close(nowhere)
+
+
+def quiet() -> AbstractContextManager[None]:
+    """Hides what a native library prints, except under --verbose."""
+    return nullcontext() if log.isEnabledFor(logging.DEBUG) else native_messages_hidden()
 
 
 def clock(seconds: float) -> str:

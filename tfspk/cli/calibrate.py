@@ -13,10 +13,10 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from tfspk.artifacts.stored import StoredModel
 from tfspk.cli.backend import add_calibration_flags
 from tfspk.cli.command import add_json_flag, command
-from tfspk.cli.using import add_model_and_data, open_extractor
-from tfspk.experiment.source import StoredModel
+from tfspk.cli.using import add_model_and_data, open_embedder
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +31,12 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.inference.calibrating import calibrate, calibration_trials, require_served_node
+    from tfspk.evaluation.calibrating import calibrate, calibration_trials, require_served_node
 
     stored = StoredModel.open(flags.model, flags.checkpoint)
     require_served_node(stored, flags.node)
     chosen = calibration_trials(stored, flags.data, flags.trials, flags.far, flags.allow_commands)
-    done = calibrate(stored, open_extractor(stored, flags), chosen, flags.far, flags.quality)
+    done = calibrate(stored, open_embedder(stored, flags), chosen, flags.far, flags.quality)
     fitted, model = done.fitted, shlex.quote(stored.location)
     if stored.card.calibration is not None:
         log.info("This replaces the earlier calibration.")

@@ -5,14 +5,17 @@ import signal
 import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from absl.flags import argparse_flags
 
 from tfspk.base.errors import UserError
 from tfspk.base.leaving import leave
 from tfspk.base.remote import url_of
-from tfspk.base.terminal import show_logs
-from tfspk.cli.process import start_tensorflow
+from tfspk.base.terminal import reworded, show_logs
+from tfspk.cli.process import claim_process
+from tfspk.cli.wording import describe_failure, spelled_as_flags
+from tfspk.framework import start_tensorflow
 
 USER_ERROR = UserError.status
 
@@ -39,21 +42,23 @@ def command(
         )
         flags = parser.parse_args(argv)
         show_logs(flags.verbose)
-        status = status_of(flags)
+        claim_process(flags.verbose)
+        with reworded(spell := partial(spelled_as_flags, parser)):
+            status = status_of(flags, spell)
         return leave(status) if argv is None else status
 
-    def status_of(flags: Namespace) -> int:
+    def status_of(flags: Namespace, spell: Callable[[str], str]) -> int:
         try:
             if any(map(url_of, _texts_in(flags))):
-                start_tensorflow(flags.verbose)  # Reading from a store would start it noisily.
+                start_tensorflow()  # Reading from a store would start it noisily.
             return run(flags) or 0
         except BrokenPipeError:  # Piped into `head`: leave Python nothing to flush at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 1
-        except (UserError, OSError) as error:
+        except (UserError, OSError, MemoryError) as error:
             if flags.verbose:
                 raise
-            print(f"tfspk-{name}: {error}", file=sys.stderr)
+            print(f"tfspk-{name}: {spell(describe_failure(error))}", file=sys.stderr)
             return getattr(error, "status", USER_ERROR)
         except KeyboardInterrupt as stop:
             print(f"tfspk-{name}: interrupted.", file=sys.stderr)
@@ -70,6 +75,7 @@ def _texts_in(flags: Namespace) -> list[str | os.PathLike[str]]:
 def add_set_flag(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--set",
+        dest="overrides",
         action="append",
         default=[],
         metavar="KEY=VALUE",

@@ -18,7 +18,7 @@ from argparse import ArgumentParser, Namespace
 from tfspk.base.errors import UserError
 from tfspk.base.remote import load_extra
 from tfspk.cli.command import command
-from tfspk.cli.process import start_tensorflow
+from tfspk.framework import start_tensorflow
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def run(flags: Namespace) -> None:
         raise UserError("A worker needs --dispatcher HOST:PORT.")
     if flags.role == "dispatcher" and (flags.dispatcher or flags.host):
         raise UserError("--dispatcher and --host are for a worker.")
-    start_tensorflow(flags.verbose)
+    start_tensorflow()
 
     from tfspk.pipeline import service
 

@@ -16,13 +16,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError
 from tfspk.cli.command import add_allow_commands_flag, add_json_flag, command
 from tfspk.cli.using import add_model, open_verifier
-from tfspk.experiment.source import StoredModel
 
 if TYPE_CHECKING:
-    from tfspk.inference.gallery_file import GalleryFile
+    from tfspk.runtime.gallery_file import GalleryFile
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.inference.gallery_file import GalleryFile
+    from tfspk.runtime.gallery_file import GalleryFile
 
     file, manages = GalleryFile(flags.gallery), flags.list or flags.remove is not None
     stands_alone = manages or flags.data is not None
@@ -73,10 +73,10 @@ def run(flags: Namespace) -> None:
 
 def _enrol(file: GalleryFile, flags: Namespace) -> tuple[dict[str, int], set[str]]:
     """The count of new clips, and whose they are."""
-    from tfspk.inference.clips import as_corpus
-    from tfspk.inference.gallery import Gallery
-    from tfspk.inference.gallery_file import checked_name
-    from tfspk.inference.inputs import open_inputs
+    from tfspk.runtime.clips import as_corpus
+    from tfspk.runtime.gallery import Gallery
+    from tfspk.runtime.gallery_file import checked_name
+    from tfspk.runtime.inputs import open_inputs
 
     stored = StoredModel.open(flags.model, flags.checkpoint)
     if flags.data is None:

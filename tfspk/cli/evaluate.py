@@ -19,13 +19,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError
 from tfspk.base.spreadsheets import write_csv
 from tfspk.cli.command import command
 from tfspk.cli.score import add_scoring_flags, check_labels, check_outputs, deliver, options_from
-from tfspk.cli.using import add_model_and_data, open_extractor, open_verifier
+from tfspk.cli.using import add_model_and_data, open_embedder, open_verifier
 from tfspk.config import encoders, tasks
-from tfspk.experiment.source import StoredModel
 
 if TYPE_CHECKING:
     from tfspk.corpus import Corpus
@@ -58,7 +58,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.inference.inputs import open_inputs
+    from tfspk.runtime.inputs import open_inputs
 
     stored = StoredModel.open(flags.model, flags.checkpoint)
     task = stored.card.params.task
@@ -85,7 +85,7 @@ def _check_views(stored: StoredModel, views: int) -> None:
 
 
 def _verify(stored: StoredModel, corpus: Corpus, flags: Namespace) -> None:
-    from tfspk.inference.trials import CorpusTrials
+    from tfspk.evaluation.trials import CorpusTrials
     from tfspk.scoring.evaluation import evaluate
     from tfspk.scoring.trials import read_trials
 
@@ -98,21 +98,21 @@ def _verify(stored: StoredModel, corpus: Corpus, flags: Namespace) -> None:
             log.info("The model's calibration is for its own cosine, not for --%s.", given[0])
         else:
             options = replace(options, calibration=verifier.calibration)
-    embeddings, trials, facts = chosen.embed(verifier.extractor, options.facts)
+    embeddings, trials, facts = chosen.embed(verifier.embedder, options.facts)
     evaluation = evaluate(embeddings, trials, replace(options, facts=facts), chosen.embedded_name)
     deliver(evaluation, flags, f"{flags.model} on {flags.data}")
 
 
 def _measure(stored: StoredModel, corpus: Corpus, flags: Namespace) -> None:
     check_outputs(flags, "output", "confusion")
-    extractor = open_extractor(stored, flags)
+    embedder = open_embedder(stored, flags)
 
-    from tfspk.inference.measures.table import measure
-    from tfspk.inference.measures.views import with_views
+    from tfspk.evaluation.table import measure
+    from tfspk.exporting.views import with_views
 
     if flags.views not in (None, 1):
-        extractor = with_views(extractor, stored, flags.views)
-    measured = measure(extractor, corpus, flags.confusion)
+        embedder = with_views(embedder, stored, flags.views)
+    measured = measure(embedder, corpus, flags.confusion)
     if flags.output:
         write_csv(flags.output, measured.table)
     print(json.dumps(measured.summary) if flags.json else measured.text)

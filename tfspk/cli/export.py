@@ -11,10 +11,10 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from tfspk.artifacts.stored import StoredModel
 from tfspk.cli.command import add_checkpoint_flag, add_node_flag, command
-from tfspk.cli.process import start_tensorflow
-from tfspk.experiment.source import StoredModel
-from tfspk.inference.export_plan import FORMATS, plan_export
+from tfspk.exporting.plan import FORMATS, plan_export
+from tfspk.framework import start_tensorflow
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +40,9 @@ def add_flags(parser: ArgumentParser) -> None:
 def run(flags: Namespace) -> None:
     stored = StoredModel.open(flags.run, flags.checkpoint)
     plan = plan_export(stored, flags.output, flags.format, flags.int8)
-    start_tensorflow(flags.verbose)
+    start_tensorflow()
 
-    from tfspk.inference.export import export
+    from tfspk.exporting.export import export
 
     done = export(plan, flags.node)
     card, inputs = done.card, done.card.inputs

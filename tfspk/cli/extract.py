@@ -10,10 +10,10 @@ import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError
 from tfspk.cli.command import command
-from tfspk.cli.using import add_model_and_data, open_extractor
-from tfspk.experiment.source import StoredModel
+from tfspk.cli.using import add_model_and_data, open_embedder
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +32,8 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.inference.inputs import open_inputs, table_named_by
-    from tfspk.inference.outputs import Output
+    from tfspk.runtime.inputs import open_inputs, table_named_by
+    from tfspk.scoring.outputs import Output
 
     stored = StoredModel.open(flags.model, flags.checkpoint)
     output, table = Output.parse(flags.output, flags.allow_commands), table_named_by(flags.data)
@@ -42,7 +42,7 @@ def run(flags: Namespace) -> None:
     corpus = open_inputs(flags.data, stored.card, flags.allow_commands)
     stored.card.require_fit(corpus)
     output.check_ids(corpus.ids)
-    embeddings = open_extractor(stored, flags).extract(corpus)
+    embeddings = open_embedder(stored, flags).extract(corpus)
     output.write(embeddings)
     log.info("Wrote %d embeddings of size %d to %s.", *embeddings.vectors.shape, flags.output)
 

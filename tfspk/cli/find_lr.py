@@ -12,9 +12,9 @@ from pathlib import Path
 
 from tfspk.base.errors import UserError
 from tfspk.cli.command import add_json_flag, command
-from tfspk.cli.process import start_tensorflow
 from tfspk.cli.train import add_training_flags, sources_from, start_from
 from tfspk.config import recipe_name
+from tfspk.framework import start_tensorflow
 from tfspk.training.distributed.cluster import Devices
 from tfspk.training.request import starting_params
 
@@ -47,12 +47,12 @@ def run(flags: Namespace) -> None:
         raise UserError("--stages must be from 2 to 300, and --steps 1 or more.")
     start, sources = start_from(flags), sources_from(flags)
     devices = Devices(flags.replicas, flags.gpus)
-    params = starting_params(flags.params, flags.set, not sources.data, start, flags.case)
+    params = starting_params(flags.params, flags.overrides, not sources.data, start, flags.case)
 
     from tfspk.training.data import open_data
 
     data = open_data(params, sources)
-    start_tensorflow(flags.verbose)
+    start_tensorflow()
 
     from tfspk.analysis.rate_finder import sweep
     from tfspk.training.assembly import assemble

@@ -10,12 +10,12 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tfspk.artifacts.stored import StoredModel
 from tfspk.cli import using
 from tfspk.cli.command import add_json_flag, command
-from tfspk.experiment.source import StoredModel
 
 if TYPE_CHECKING:
-    from tfspk.inference.verdicts import Identification
+    from tfspk.runtime.verdicts import Identification
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -30,9 +30,9 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.inference.gallery import Gallery
-    from tfspk.inference.gallery_file import GalleryFile
-    from tfspk.inference.verdicts import check_threshold
+    from tfspk.runtime.gallery import Gallery
+    from tfspk.runtime.gallery_file import GalleryFile
+    from tfspk.runtime.verdicts import check_threshold
 
     stored = StoredModel.open(flags.model, flags.checkpoint)
     GalleryFile(flags.gallery).require_somebody()

@@ -15,7 +15,7 @@ from pathlib import Path
 from tfspk.base.errors import UserError
 from tfspk.base.remote import destination_url, list_files
 from tfspk.cli.command import command
-from tfspk.cli.process import start_tensorflow
+from tfspk.framework import start_tensorflow
 from tfspk.importing.locating import find_checkpoint
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def run(flags: Namespace) -> None:
     require_pytorch(flags.python)
     path = find_checkpoint(flags.source, flags.revision)
     model = convert(read_checkpoint(path, flags.python), flags.config)
-    start_tensorflow(flags.verbose)
+    start_tensorflow()
 
     from tfspk.importing.storing import store
 

@@ -14,6 +14,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tfspk.artifacts.card import Card, inputs_of
+from tfspk.artifacts.stored import StoredModel, is_export
 from tfspk.base.errors import UserError
 from tfspk.base.remote import url_of
 from tfspk.cli.command import (
@@ -24,11 +26,9 @@ from tfspk.cli.command import (
     add_set_flag,
     command,
 )
-from tfspk.cli.process import start_tensorflow
 from tfspk.cli.score import check_outputs
 from tfspk.config import load_params
-from tfspk.experiment.card import Card, inputs_of
-from tfspk.experiment.source import StoredModel, is_export
+from tfspk.framework import start_tensorflow
 
 if TYPE_CHECKING:
     from tfspk.corpus import Corpus
@@ -59,24 +59,25 @@ def add_flags(parser: ArgumentParser) -> None:
 def run(flags: Namespace) -> None:
     _check(flags)
     stored = StoredModel.open(flags.target, flags.checkpoint) if _is_model(flags.target) else None
-    if stored is not None and (flags.set or flags.case):
+    if stored is not None and (flags.overrides or flags.case):
         raise UserError(
             f"--set and --case are for a recipe, and {flags.target} is a trained model."
         )
     card = (
         stored.card
         if stored
-        else Card(load_params(flags.target, flags.set, case=flags.case), ("", ""))
+        else Card(load_params(flags.target, flags.overrides, case=flags.case), ("", ""))
     )
     corpus = None
     if flags.data:
         card, corpus = _open_data(flags, card, is_recipe=stored is None)
-    start_tensorflow(flags.verbose)
+    start_tensorflow()
 
-    from tfspk.inference.networks import restore_task
+    from tfspk.exporting.networks import restore_task
+    from tfspk.exporting.weights import read_weights
     from tfspk.tasks.table import build_task
 
-    weights, source = stored.read_weights() if stored and not flags.untrained else (None, "")
+    weights, source = read_weights(stored) if stored and not flags.untrained else (None, "")
     task = build_task(card) if weights is None else restore_task(card, weights, source)
     has_classes = weights is None or any(name.startswith("objective/") for name in weights)
     if corpus is None:
@@ -103,8 +104,8 @@ def _check(flags: Namespace) -> None:
 
 
 def _open_data(flags: Namespace, card: Card, is_recipe: bool) -> tuple[Card, Corpus]:
-    from tfspk.inference.inputs import open_inputs
-    from tfspk.tasks.examples import as_examples, open_for
+    from tfspk.runtime.inputs import open_for, open_inputs
+    from tfspk.tasks.examples import as_examples
 
     if is_recipe:
         corpus = open_for(card.params, flags.data, allow_commands=flags.allow_commands)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tfspk.base.remote import url_of
 from tfspk.cli.command import command
-from tfspk.experiment.remote_run import open_run
+from tfspk.training.remote_run import open_run
 
 
 def add_flags(parser: ArgumentParser) -> None:

@@ -12,13 +12,13 @@ from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from tfspk.artifacts.stored import StoredModel
 from tfspk.cli import using
 from tfspk.cli.command import add_json_flag, command
-from tfspk.experiment.source import StoredModel
 
 if TYPE_CHECKING:
     from tfspk.corpus import Corpus
-    from tfspk.inference.prediction import Prediction
+    from tfspk.runtime.prediction import Prediction
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -30,15 +30,15 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.inference.prediction import extra_inputs, predict
+    from tfspk.runtime.prediction import extra_inputs, predict
 
     stored = StoredModel.open(flags.model, flags.checkpoint)
     extra_inputs(stored.card, flags.id)
     clips = using.clips_in(stored, flags)
-    extractor = using.open_extractor(stored, flags)
+    embedder = using.open_embedder(stored, flags)
 
     def answer(clip: Corpus) -> Prediction:
-        found = predict(extractor, clip, flags.id)
+        found = predict(embedder, clip, flags.id)
         shown = islice(found.probabilities.items(), max(flags.top, len(found.labels)))
         return replace(found, probabilities=dict(shown))
 

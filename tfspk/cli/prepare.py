@@ -21,7 +21,7 @@ from tfspk.base.errors import UserError
 from tfspk.base.files import replacing
 from tfspk.base.remote import destination_url, list_files
 from tfspk.cli.command import add_allow_commands_flag, add_mixing_flags, add_set_flag, command
-from tfspk.cli.process import start_tensorflow
+from tfspk.framework import start_tensorflow
 from tfspk.preparation.catalogue import DOWNLOADS, OPENSLR
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ def _prepare_and_suggest(flags: Namespace, out: Path, url: str | None) -> None:
         is_split = (folder / TRIALS).exists()
     place = url or str(out)
     train = ["tfspk-train", "--params", flags.params]
-    train += [word for change in flags.set for word in ("--set", change)]
+    train += [word for change in flags.overrides for word in ("--set", change)]
     if is_split:
         train += ["--data", f"{place}/train", "--valid", f"{place}/valid"]
         train += ["--trials", f"{place}/{TRIALS}"]
@@ -144,7 +144,7 @@ def _prepare(flags: Namespace, out: Path) -> None:
     from tfspk.preparation.destination import require_free
     from tfspk.preparation.prepare import Settings, prepare
 
-    frontend = load_params(flags.params, flags.set).frontend
+    frontend = load_params(flags.params, flags.overrides).frontend
     require_free(out)
     if flags.format == "kaldi" and not flags.features:
         _refuse_inside_audio_folder(out, flags.data)
@@ -155,8 +155,8 @@ def _prepare(flags: Namespace, out: Path) -> None:
             raise UserError(f"{corpus.name} holds features and no audio. Leave out --audio.")
         log.info("%s holds features, which are packed as they are.", corpus.name)
     elif flags.features:
-        start_tensorflow(flags.verbose)
-        from tfspk.preparation.features import frontend_extractor
+        start_tensorflow()
+        from tfspk.tasks.features import frontend_extractor
 
         extractor = frontend_extractor(frontend)
     settings = Settings(

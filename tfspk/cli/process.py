@@ -2,37 +2,36 @@
 
 import ctypes
 import gc
-import importlib
 import logging
 import os
 import platform
-import sys
-from contextlib import nullcontext
+from functools import partial
 
-from tfspk.base.terminal import native_messages_hidden
+from absl import logging as absl_logging
+
+from tfspk import framework
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
 _PYTHONS_THRESHOLDS, _OBJECTS_A_COLLECTION = (700, 2000), 100_000
 
 
-def start_tensorflow(verbose: bool) -> None:
-    """Imports TensorFlow, quietly and set up for speed. The user's own variables win."""
-    if "tensorflow" in sys.modules:
-        return
+def claim_process(verbose: bool) -> None:
+    """Has the process set up for speed and quiet, if TensorFlow comes to be started in it."""
+    framework.before_start[:] = [partial(_set_up, verbose)]
+
+
+def _set_up(verbose: bool) -> None:
+    """The user's own variables win."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     # Otherwise each validation clip read from gs:// fetches 64 MB.
     os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "4")
     if not verbose:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        logging.getLogger("tensorflow").setLevel(logging.ERROR)
+        absl_logging.get_absl_logger().setLevel(logging.ERROR)
     _keep_freed_memory()
     _collect_garbage_less_often()
-    with nullcontext() if verbose else native_messages_hidden():
-        tensorflow = importlib.import_module("tensorflow")
-        tensorflow.config.list_physical_devices()
-    if not verbose:
-        tensorflow.get_logger().setLevel(logging.ERROR)
-        logging.getLogger("absl").setLevel(logging.ERROR)
 
 
 def _keep_freed_memory() -> None:

@@ -20,8 +20,8 @@ from tfspk.cli.command import (
     add_set_flag,
     command,
 )
-from tfspk.cli.process import start_tensorflow
 from tfspk.config import load_params, to_dict
+from tfspk.framework import start_tensorflow
 from tfspk.training.distributed.cluster import Cluster, Devices
 from tfspk.training.request import make_request, require_even_shares
 from tfspk.training.schedule import Schedule
@@ -111,7 +111,7 @@ def run(flags: Namespace) -> None:
     devices = Devices(flags.replicas, flags.gpus, Cluster.from_environment())
     if flags.dry_run:
         network = start.card.params if start and start.card else None
-        params = load_params(flags.params, flags.set, start=network, case=flags.case)
+        params = load_params(flags.params, flags.overrides, start=network, case=flags.case)
         require_even_shares(params, flags.replicas or 1)
         Schedule(params)  # Reads a file of rates.
         print(json.dumps(to_dict(params), indent=2))
@@ -119,7 +119,7 @@ def run(flags: Namespace) -> None:
     sources = sources_from(flags)
     request = make_request(
         flags.params,
-        flags.set,
+        flags.overrides,
         sources,
         flags.run,
         start,
@@ -132,7 +132,7 @@ def run(flags: Namespace) -> None:
     from tfspk.training.data import open_data
 
     data = open_data(request.params, sources)
-    start_tensorflow(flags.verbose)
+    start_tensorflow()
 
     from tfspk.training.trainer import train
 

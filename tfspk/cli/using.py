@@ -10,16 +10,16 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError
 from tfspk.cli.command import add_allow_commands_flag, add_checkpoint_flag, add_node_flag
-from tfspk.cli.process import start_tensorflow
-from tfspk.experiment.source import StoredModel
-from tfspk.inference.settings import Settings
+from tfspk.framework import start_tensorflow
+from tfspk.runtime.settings import Settings
 
 if TYPE_CHECKING:
     from tfspk.corpus import Corpus
-    from tfspk.inference.extraction import Extractor
-    from tfspk.inference.verifier import Verifier
+    from tfspk.runtime.embedder import Embedder
+    from tfspk.runtime.verifier import Verifier
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ Answer = TypeVar("Answer")
 
 
 def add_model(parser: ArgumentParser, optional: bool = False, embeds: bool = True) -> None:
-    """MODEL, and the flags that `open_extractor` reads."""
+    """MODEL, and the flags that `open_embedder` reads."""
     parser.add_argument(
         "model", metavar="MODEL", nargs="?" if optional else None, help="a run folder or an export"
     )
@@ -92,28 +92,28 @@ def add_threshold_flag(parser: ArgumentParser) -> None:
     )
 
 
-def open_extractor(stored: StoredModel, flags: Namespace) -> Extractor:
+def open_embedder(stored: StoredModel, flags: Namespace) -> Embedder:
     given = {each.name: getattr(flags, each.name, None) for each in fields(Settings)}
     chosen: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     settings = Settings(**chosen)
-    start_tensorflow(flags.verbose)
+    start_tensorflow()
 
-    from tfspk.inference.extraction import Extractor
+    from tfspk.exporting.networks import embedder_for
 
-    extractor = replace(Extractor.open(stored, getattr(flags, "node", None)), settings=settings)
-    if "vad" in flags and flags.vad is None and extractor.vad:
+    embedder = replace(embedder_for(stored, getattr(flags, "node", None)), settings=settings)
+    if "vad" in flags and flags.vad is None and embedder.vad:
         log.info("Cutting out pauses, as when the model was calibrated. --no-vad keeps them.")
-    return extractor
+    return embedder
 
 
 def open_verifier(stored: StoredModel, flags: Namespace) -> Verifier:
-    from tfspk.inference.verifier import Verifier
+    from tfspk.runtime.verifier import Verifier
 
-    return Verifier(stored, open_extractor(stored, flags))
+    return Verifier(stored, open_embedder(stored, flags))
 
 
 def advise_if_uncalibrated(verifier: Verifier, flags: Namespace) -> None:
-    from tfspk.inference.calibrating import calibrate_command
+    from tfspk.evaluation.calibrating import calibrate_command
 
     if verifier.calibration is None and flags.threshold is None:
         log.info(
@@ -128,8 +128,8 @@ def clips_in(stored: StoredModel, flags: Namespace) -> list[tuple[str, Corpus | 
     import numpy as np
 
     from tfspk.corpus.folder import is_audio_file
-    from tfspk.inference.clips import as_corpus
-    from tfspk.inference.inputs import open_inputs
+    from tfspk.runtime.clips import as_corpus
+    from tfspk.runtime.inputs import open_inputs
 
     clips: list[tuple[str, Corpus | UserError]] = []
     for source in flags.files:

@@ -11,9 +11,9 @@ import math
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
+from tfspk.artifacts.stored import StoredModel
 from tfspk.cli.command import add_json_flag, command
 from tfspk.cli.using import add_model, add_threshold_flag, advise_if_uncalibrated, open_verifier
-from tfspk.experiment.source import StoredModel
 
 _LARGEST_ODDS = 1e6  # No set of trials vouches for more.
 
@@ -27,7 +27,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.inference.clips import as_corpus
+    from tfspk.runtime.clips import as_corpus
 
     stored = StoredModel.open(flags.model, flags.checkpoint)
     clips = [as_corpus(path, None, stored.card) for path in (flags.first, flags.second)]

@@ -14,6 +14,8 @@ class TaskOptions(Part):
     open_set: ClassVar[bool] = False
     # The one objective that the task works with, if it has its own.
     objective: ClassVar[str | None] = None
+    # int32 `[batch]` inputs that the trained model needs besides the audio.
+    extra_inputs: ClassVar[tuple[str, ...]] = ()
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Anomaly(TaskOptions):
     type: ClassVar[str] = "anomaly"
     label_noun: ClassVar[str] = "ids"
     objective: ClassVar[str | None] = "reconstruction"
+    extra_inputs: ClassVar[tuple[str, ...]] = ("id",)
     max_fpr: Factor = 0.1
 
 

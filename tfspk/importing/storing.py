@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from tfspk.experiment.card import Card
-from tfspk.experiment.tensors import assign
+from tfspk.artifacts.card import Card
+from tfspk.exporting.export import write_checked
+from tfspk.exporting.weights import assign
 from tfspk.importing.mapping import Converted
-from tfspk.inference.export import write_checked
 from tfspk.tasks.base import Task
 from tfspk.tasks.table import build_task
 

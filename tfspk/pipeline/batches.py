@@ -18,7 +18,7 @@ from tfspk.pipeline.augment import (
     spec_augment,
     swap_channels,
 )
-from tfspk.pipeline.crops import Crops, size_of
+from tfspk.pipeline.crops import Crops
 from tfspk.pipeline.effects import change_speed
 from tfspk.pipeline.indexed import IndexedSource
 from tfspk.pipeline.memory import decoded_once
@@ -26,6 +26,7 @@ from tfspk.pipeline.service import require_reachable, served
 from tfspk.pipeline.sounds import open_augmentation_sounds
 from tfspk.pipeline.source import WHOLE, Part, pad_to
 from tfspk.pipeline.streamed import StreamedSource
+from tfspk.runtime.batching import size_of
 
 
 class TrainingBatches:

@@ -10,6 +10,7 @@ from tfspk.config import Params
 from tfspk.corpus import Audio, Corpus
 from tfspk.corpus.prepared import PCM_SCALE
 from tfspk.pipeline.sampler import Plan
+from tfspk.runtime.batching import pad_together, size_of
 
 
 class Crops(NamedTuple):
@@ -26,11 +27,6 @@ class Crops(NamedTuple):
     size: np.int32
 
 
-def size_of(frames: int, corpus: Corpus, params: Params) -> int:
-    """A length in frames, in the corpus's own unit: samples of audio, or frames of features."""
-    return params.frontend.samples_for(frames) if isinstance(corpus.content, Audio) else frames
-
-
 def read_crop(corpus: Corpus, row: int, place: float, size: int, least: int) -> NDArray[np.float32]:
     """Up to `size` of an utterance from `place` (0 up to 1), repeated if it is under `least`."""
     spare = max(0, int(corpus.lengths[row]) - size)
@@ -40,14 +36,6 @@ def read_crop(corpus: Corpus, row: int, place: float, size: int, least: int) -> 
         # large on a log scale, and a corpus must train alike whether it is prepared or not.
         crop = np.rint(crop * np.float32(PCM_SCALE)) / np.float32(PCM_SCALE)
     return np.resize(crop, (least, *crop.shape[1:])) if len(crop) < least else crop
-
-
-def pad_together(crops: list[NDArray[np.float32]]) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
-    lengths = np.array([len(crop) for crop in crops], np.int32)
-    padded = np.zeros((len(crops), lengths.max(), *crops[0].shape[1:]), np.float32)
-    for target, crop in zip(padded, crops, strict=True):
-        target[: len(crop)] = crop
-    return padded, lengths
 
 
 def read_crops(corpus: Corpus, params: Params, plan: Plan, places: NDArray[np.intp]) -> Crops:

@@ -15,7 +15,7 @@ from tfspk.config import Params
 from tfspk.corpus import Audio, Corpus
 from tfspk.corpus.prepared import PCM_SCALE, ShardReader, bytes_per_step, payload_key
 from tfspk.pipeline.augment import Batch, SoundOp
-from tfspk.pipeline.crops import Crops, size_of
+from tfspk.pipeline.crops import Crops
 from tfspk.pipeline.sampler import draws_per_pass
 from tfspk.pipeline.sounds import Sounds
 from tfspk.pipeline.source import (
@@ -27,6 +27,7 @@ from tfspk.pipeline.source import (
     pad_to,
     segment_keys,
 )
+from tfspk.runtime.batching import size_of
 
 _SHARDS_AT_ONCE = 8
 _ENDLESS = 2**62

@@ -16,7 +16,6 @@ class Anomaly(Task):
     The anomaly score is the mean absolute error under the id that the clip should have.
     """
 
-    extra_inputs = ("id",)
     exports_objective = True
 
     def make_objective(self) -> Objective:

@@ -5,7 +5,7 @@ from typing import ClassVar
 import keras
 import tensorflow as tf
 
-from tfspk.experiment.card import Card
+from tfspk.artifacts.card import Card
 from tfspk.models.ensemble import Nodes, over_members
 from tfspk.models.speaker import build_model
 from tfspk.models.weights import named_weights
@@ -21,8 +21,6 @@ class Task:
     As it stands this is the speaker task: an embedding, trained under any objective.
     """
 
-    # int32 `[batch]` inputs that `outputs` needs besides the audio.
-    extra_inputs: ClassVar[tuple[str, ...]] = ()
     # Whether `outputs` uses the objective's weights, which an export must then carry.
     exports_objective: ClassVar[bool] = False
 

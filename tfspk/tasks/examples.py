@@ -1,29 +1,15 @@
 """Opens data as a task needs it, and turns it into that task's examples. No TensorFlow."""
 
 import logging
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from tfspk.base.errors import UserError
 from tfspk.config import Params, tasks
-from tfspk.corpus import Audio, Corpus, is_anomalous, open_corpus
+from tfspk.corpus import Audio, Corpus, is_anomalous
 from tfspk.preparation.pairs import pair_up
 
 log = logging.getLogger(__name__)
-
-
-def open_for(params: Params, sources: str | Path | Sequence[str | Path], **options: Any) -> Corpus:
-    """`open_corpus` at the front end's rate, with the channels that the recipe keeps."""
-    defaults: dict[str, Any] = {"channels": 1 if params.features.channels == "mono" else None}
-    return open_corpus(
-        sources,
-        sample_rate=params.frontend.sample_rate,
-        flat_width=params.frontend.width,
-        **defaults | options,
-    )
 
 
 def channels_of(corpus: Corpus) -> int:

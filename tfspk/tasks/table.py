@@ -1,7 +1,7 @@
 """The tasks, by their options."""
 
+from tfspk.artifacts.card import Card
 from tfspk.config import tasks as options
-from tfspk.experiment.card import Card
 from tfspk.tasks.anomaly import Anomaly
 from tfspk.tasks.base import Task
 from tfspk.tasks.classify import Classify

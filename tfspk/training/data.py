@@ -7,16 +7,17 @@ from pathlib import Path
 
 from numpy.typing import NDArray
 
+from tfspk.artifacts.card import Card, inputs_of
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.remote import url_of
 from tfspk.config import Params, params_from_dict, to_dict
 from tfspk.corpus import Audio, Corpus, companion_validation
-from tfspk.experiment.card import Card, inputs_of
-from tfspk.inference.trials import trials_for
+from tfspk.evaluation.trials import trials_for
 from tfspk.preparation.demo import demo_corpus
 from tfspk.preparation.split import hold_out_clips, hold_out_speakers
+from tfspk.runtime.inputs import open_for
 from tfspk.scoring.trials import Trials, read_trials
-from tfspk.tasks.examples import as_examples, fit_to_learn_from, open_for
+from tfspk.tasks.examples import as_examples, fit_to_learn_from
 from tfspk.training.sources import DataSources
 
 log = logging.getLogger(__name__)

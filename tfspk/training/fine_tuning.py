@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from tfspk.artifacts.card import Card
 from tfspk.base.errors import UserError, some_of
 from tfspk.config import Params
-from tfspk.experiment.card import Card
-from tfspk.experiment.changes import changed_keys
-from tfspk.experiment.tensors import Arrays
+from tfspk.exporting.weights import Arrays
 from tfspk.models.layers import BatchNorm
 from tfspk.models.low_rank import factor_kernels, rank_for_share
 from tfspk.models.weights import layers_of, local_path
 from tfspk.tasks.base import Task
+from tfspk.training.changes import changed_keys
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,12 @@ from typing import Any
 
 from tfspk.base.errors import UserError
 from tfspk.config import Params
-from tfspk.experiment.checkpoints import Checkpoints, Shelf
-from tfspk.experiment.run import RunFolder
+from tfspk.exporting.weights import Shelf
 from tfspk.training.budget import Budget
+from tfspk.training.checkpoints import Checkpoints
 from tfspk.training.distributed.roles import Team
 from tfspk.training.profiling import Profiler
+from tfspk.training.run import RunFolder
 from tfspk.training.schedule import Schedule
 from tfspk.training.signals import Interrupted, StopRequest
 from tfspk.training.state import EpochTotals, Figures, TrainerState

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from tfspk.base.errors import UserError
 from tfspk.config import Params, to_dict
-from tfspk.experiment.checkpoints import SHELVES, Checkpoints
-from tfspk.experiment.run import RunFolder
+from tfspk.training.checkpoints import SHELVES, Checkpoints
 from tfspk.training.data import TrainingData
+from tfspk.training.run import RunFolder
 from tfspk.training.start import Start
 from tfspk.training.state import TrainerState
 from tfspk.training.validation import Validation

@@ -5,12 +5,12 @@ import shlex
 
 from tfspk.config import Params
 from tfspk.corpus import Audio, Corpus
-from tfspk.experiment.run import RunFolder
-from tfspk.inference.networks import KerasNetwork
+from tfspk.exporting.networks import KerasNetwork
 from tfspk.models.layers import context
 from tfspk.training.assembly import Assembly
 from tfspk.training.budget import Budget
 from tfspk.training.distributed.strategy import describe
+from tfspk.training.run import RunFolder
 from tfspk.training.state import TrainerState
 from tfspk.training.summaries import Summaries
 from tfspk.training.validation import Validation

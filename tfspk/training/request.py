@@ -4,14 +4,14 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tfspk.artifacts.card import Card
 from tfspk.base.errors import UserError
 from tfspk.config import Params, ParamsSource, load_params, recipe_name
 from tfspk.config.loading import Overrides
-from tfspk.experiment.card import Card
-from tfspk.experiment.changes import FITTED_TO_THE_DATA, require_same_network
-from tfspk.experiment.remote_run import open_run
-from tfspk.experiment.run import RunFolder
+from tfspk.training.changes import FITTED_TO_THE_DATA, require_same_network
 from tfspk.training.distributed.cluster import Devices
+from tfspk.training.remote_run import open_run
+from tfspk.training.run import RunFolder
 from tfspk.training.sources import DataSources
 from tfspk.training.start import Start
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from tfspk.artifacts.card import Card
+from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError
-from tfspk.experiment.card import Card
-from tfspk.experiment.source import StoredModel
 
 if TYPE_CHECKING:
-    from tfspk.experiment.tensors import Arrays
+    from tfspk.exporting.weights import Arrays
 
 
 class Start(Protocol):
@@ -25,6 +25,16 @@ class Start(Protocol):
         """The weights under tfspk's names, and words for where they are from."""
 
 
+class _OwnModel:
+    def __init__(self, stored: StoredModel) -> None:
+        self._stored, self.path, self.card = stored, stored.path, stored.card
+
+    def read_weights(self) -> tuple[Arrays, str]:
+        from tfspk.exporting.weights import read_weights
+
+        return read_weights(self._stored)
+
+
 def open_start(path: str | Path, checkpoint: str | int | None = None) -> Start:
     """`path` is a run, an export, or a ResNet's `.npz` file."""
     if Path(path).suffix.lower() == ".npz" and not Path(path).is_dir():
@@ -35,4 +45,4 @@ def open_start(path: str | Path, checkpoint: str | int | None = None) -> Start:
         return TensorpackResnet.open(Path(path))
     stored = StoredModel.open(path, checkpoint)
     stored.require_weights("--init-from")
-    return stored
+    return _OwnModel(stored)

@@ -11,11 +11,11 @@ import numpy as np
 import tensorflow as tf
 from matplotlib import colormaps
 
+from tfspk.artifacts.card import Card
 from tfspk.base.files import write_text
 from tfspk.config import Params, to_dict
 from tfspk.corpus import Corpus
-from tfspk.experiment.card import Card
-from tfspk.experiment.checkpoints import cannot_write
+from tfspk.training.checkpoints import cannot_write
 from tfspk.training.state import TrainerState
 
 _EXAMPLES = 3

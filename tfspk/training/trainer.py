@@ -9,11 +9,10 @@ from typing import Any
 import tensorflow as tf
 
 from tfspk.base.terminal import ProgressBar
-from tfspk.experiment.changes import check_resumable
-from tfspk.experiment.checkpoints import Checkpoints
-from tfspk.experiment.run import RunFolder
 from tfspk.training.assembly import assemble, with_ranks_settled
 from tfspk.training.budget import Budget
+from tfspk.training.changes import check_resumable
+from tfspk.training.checkpoints import Checkpoints
 from tfspk.training.data import TrainingData
 from tfspk.training.distributed.roles import Team, follow, team_of
 from tfspk.training.distributed.strategy import make_strategy
@@ -22,6 +21,7 @@ from tfspk.training.opening import first_state, remeasure_if_needed, resumed_sta
 from tfspk.training.profiling import Profiler
 from tfspk.training.reporting import conclude, introduce, show_model
 from tfspk.training.request import Request
+from tfspk.training.run import RunFolder
 from tfspk.training.schedule import Schedule
 from tfspk.training.signals import stop_requests
 from tfspk.training.state import Figures, TrainerState

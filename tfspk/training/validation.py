@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.corpus import Corpus
-from tfspk.inference.batching import Outputs, Piece, run_in_batches
-from tfspk.inference.networks import KerasNetwork, frames_per_batch
+from tfspk.exporting.networks import KerasNetwork
+from tfspk.models.layers import context
 from tfspk.objectives.ge2e import ge2e_loss
-from tfspk.pipeline.crops import read_crop, size_of
+from tfspk.pipeline.crops import read_crop
+from tfspk.runtime.batching import Outputs, Piece, frames_per_batch, run_in_batches, size_of
 from tfspk.scoring.cosine import cosine_scores
 from tfspk.scoring.embeddings import Embeddings
 from tfspk.scoring.metrics import equal_error_rate
@@ -91,7 +92,7 @@ class Validation:
             for frames in (
                 params.valid.max_frames,
                 params.encoder.min_frames,
-                frames_per_batch(params),
+                frames_per_batch(params, context.gpu_kernels()),
             )
         )
         pieces = [

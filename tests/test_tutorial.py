@@ -1,0 +1,52 @@
+"""Runs the commands of docs/tutorial.md as they stand, on a few synthetic voices."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.commands import run
+from tests.tiny import write_voices
+
+DOCS = Path(__file__).parents[1] / "docs"
+pytestmark = pytest.mark.skipif(not DOCS.is_dir(), reason="docs/ is absent")
+SHRUNK = [
+    *("encoder.channels=16", "encoder.output_channels=32", "encoder.dilations=[2]"),
+    'features.ensemble=["envelope", "centered"]',
+    *("train.batch_size=16", "train.steps_per_epoch=4", "train.max_epochs=1", "train.xla=false"),
+]
+
+
+def blocks(language):
+    page = (DOCS / "tutorial.md").read_text("utf-8")
+    return "".join(re.findall(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
+
+
+def test_the_tutorial_ends_in_a_calibrated_exported_verifier(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    # Within one session, even a barely trained network tells the voices apart.
+    speakers = sorted(write_voices(Path("speech"), voices=30, sessions=1, clips=4).iterdir())
+    Path("test").mkdir()
+    ada, bo, *_ = (sorted(x.rename(Path("test", x.name)).rglob("*.wav")) for x in speakers[:5])
+    for name, clip in {"ada-1": ada[0], "ada-2": ada[1], "call": ada[2], "bo-1": bo[0]}.items():
+        shutil.copy(clip, f"{name}.wav")
+
+    printed = {}
+    for line in blocks("sh").replace("\\\n", " ").splitlines():
+        program, *words = shlex.split(line)
+        if program == "tfspk-train":
+            words += [word for setting in SHRUNK for word in ("--set", setting)]
+        printed[program] = run(capsys, program.removeprefix("tfspk-"), *words).out
+    assert "Cllr" in printed["tfspk-evaluate"]
+    assert "1% false accepts" in printed["tfspk-verify"]
+    assert re.match(r"call\.wav\t(Ada|Bo|unknown)\tlog ratios", printed["tfspk-identify"])
+
+    names = {}
+    exec(blocks("python"), names)
+    stored = json.loads(Path("runs/fast/calibration.json").read_text())
+    assert stored["miss_rate"] < 0.7
+    assert names["verdict"].threshold == stored["threshold"]
+    assert f"log {names['verdict'].log_likelihood_ratio:.2f}" in printed["tfspk-verify"]

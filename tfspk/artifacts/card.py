@@ -1,0 +1,152 @@
+"""The description of a model that a run and each of its exports carry. No TensorFlow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tfspk.artifacts.calibration import ModelCalibration
+from tfspk.artifacts.fingerprint import digest_of, fingerprint_of
+from tfspk.base.errors import UserError
+from tfspk.base.files import read_versioned, write_text, write_versioned
+from tfspk.base.text import read_text
+from tfspk.config import Params, params_from_dict, to_dict
+from tfspk.config.inputs import Inputs
+from tfspk.config.params import FORMAT_VERSION
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from tfspk.corpus import Corpus
+
+PARAMS, LABELS, INPUT = "params.json", "labels.txt", "input.json"
+CALIBRATION, WEIGHTS_DIGEST = "calibration.json", "weights.sha256"
+PROVENANCE = "provenance.json"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Whose published weights a model began with, and on what terms."""
+
+    source: str
+    licence: str
+    credit: str = ""
+
+
+@dataclass(frozen=True)
+class Card:
+    """`labels` are the training speakers, classes or ids, in the order of their numbers.
+
+    Attributes:
+        calibration: As stored. It may belong to other weights: see `is_calibrated`.
+        weights_digest: An export states it. A run has many checkpoints, so its card has none
+            until `with_weights`.
+    """
+
+    params: Params
+    labels: tuple[str, ...]
+    inputs: Inputs = field(default_factory=Inputs)
+    calibration: ModelCalibration | None = None
+    weights_digest: str | None = None
+    provenance: Provenance | None = None
+
+    def with_weights(self, weights: Mapping[str, NDArray]) -> Card:
+        """The card of one checkpoint, which has a fingerprint."""
+        return replace(self, weights_digest=digest_of(weights))
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for a checkpoint and its exports; another for other weights or another node."""
+        if self.weights_digest is None:
+            raise UserError("This model does not say which weights it has. Export it again.")
+        return fingerprint_of(self.params, self.weights_digest)
+
+    @property
+    def is_calibrated(self) -> bool:
+        """False too for a stale calibration: one fitted on other weights or at another node."""
+        return self.calibration is not None and self.calibration.fingerprint == self.fingerprint
+
+    @property
+    def classes(self) -> int:
+        return len(self.labels) * self.params.classes_per_label
+
+    @property
+    def sample_rate(self) -> int:
+        return self.params.frontend.sample_rate
+
+    def targets_of(self, corpus: Corpus) -> NDArray:
+        """Each row's label as this model numbers them, since a corpus has a numbering of its own.
+
+        int32 `[rows]` with -1 for a label that the model lacks, or multi-hot `[rows, labels]`.
+        """
+        import numpy as np  # Imported late: a parameter error must not wait for it.
+
+        number_of = {name: number for number, name in enumerate(self.labels)}
+        numbers = np.array([number_of.get(name, -1) for name in corpus.label_names], np.int32)
+        if corpus.tags is None:
+            return numbers[corpus.labels]
+        tags = np.zeros((len(corpus), len(self.labels)), np.float32)
+        tags[:, numbers[numbers >= 0]] = corpus.tags[:, numbers >= 0]
+        return tags
+
+    def require_fit(self, corpus: Corpus) -> None:
+        """Refuses data that this model would misread."""
+        found, recorded = inputs_of(corpus), getattr(corpus.content, "frontend", None)
+        if self.inputs.feature_width is not None:
+            width = getattr(corpus.content, "width", None)
+            if width != self.inputs.feature_width:
+                held = "audio" if width is None else f"features {width} wide"
+                raise UserError(
+                    f"{corpus.name} holds {held}, but the model was trained on stored "
+                    f"{self.inputs.describe()}. Give it features made the same way."
+                )
+        elif found.feature_width or recorded not in (None, to_dict(self.params.frontend)):
+            raise UserError(
+                f"{corpus.name} holds features, and not ones known to come from this model's "
+                "front end. Give it the audio, or features from tfspk-prepare --features with "
+                "the model's parameters."
+            )
+        elif found != self.inputs:
+            raise UserError(
+                f"{corpus.name} holds {found.describe()}, but the model takes "
+                f"{self.inputs.describe()}."
+            )
+
+    def write(self, folder: Path) -> None:
+        """A stale calibration is not passed on. One that is in the folder already stays there."""
+        if self.weights_digest is not None:
+            write_text(folder / WEIGHTS_DIGEST, f"{self.weights_digest}\n")
+        if self.calibration is not None and (self.weights_digest is None or self.is_calibrated):
+            self.calibration.write(folder / CALIBRATION)
+        if self.provenance is not None:
+            write_versioned(folder / PROVENANCE, FORMAT_VERSION, asdict(self.provenance))
+        write_text(folder / LABELS, "".join(f"{label}\n" for label in self.labels))
+        write_versioned(folder / INPUT, FORMAT_VERSION, asdict(self.inputs))
+        write_versioned(folder / PARAMS, FORMAT_VERSION, to_dict(self.params))
+
+    @classmethod
+    def read(cls, folder: Path) -> Card:
+        stored = read_versioned(folder / PARAMS, FORMAT_VERSION)
+        calibration, digest = folder / CALIBRATION, folder / WEIGHTS_DIGEST
+        origin = folder / PROVENANCE
+        labels = read_text(folder / LABELS)  # An imported model has none.
+        return cls(
+            params_from_dict(stored, str(folder / PARAMS)),
+            tuple(labels.removesuffix("\n").split("\n")) if labels else (),
+            Inputs(**read_versioned(folder / INPUT, FORMAT_VERSION)),
+            ModelCalibration.read(calibration) if calibration.exists() else None,
+            read_text(digest).strip() if digest.exists() else None,
+            Provenance(**read_versioned(origin, FORMAT_VERSION)) if origin.exists() else None,
+        )
+
+
+def inputs_of(corpus: Corpus) -> Inputs:
+    """What a model trained on this corpus takes. Features with a known front end mean audio."""
+    from tfspk.corpus import Audio  # Imported late, so that reading a card needs no NumPy.
+
+    content = corpus.content
+    if isinstance(content, Audio):
+        return Inputs(channels=content.channels)
+    return Inputs(content.width if content.frontend is None else None, content.signals)

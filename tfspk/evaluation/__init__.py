@@ -1,0 +1,1 @@
+"""A model and a corpus give figures, or a calibration."""

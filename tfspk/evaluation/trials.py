@@ -1,0 +1,104 @@
+"""The trials on which a model is measured or calibrated, and the embeddings of their clips."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tfspk.artifacts.card import Card
+from tfspk.base.errors import UserError
+from tfspk.corpus import Corpus
+from tfspk.preparation.split import make_trials
+from tfspk.scoring.clip_facts import ClipFacts
+from tfspk.scoring.enrolment import Enrolment, TrialClips
+from tfspk.scoring.trials import Trials
+
+if TYPE_CHECKING:
+    from tfspk.runtime.embedder import Embedded, Embedder
+
+log = logging.getLogger(__name__)
+
+
+def trials_for(
+    corpus: Corpus,
+    listed: Trials | None,
+    enrolment: Enrolment | None = None,
+    most_drawn: int = 20_000,
+) -> tuple[Corpus, Trials]:
+    """The trials, drawn from the speakers if none are listed, and just the clips that they name."""
+    if listed is None:
+        corpus.require_speakers(2)
+        if len(corpus) == len(corpus.label_names):
+            raise UserError(f"No speaker in {corpus.name} has two clips to compare.")
+        listed = make_trials(corpus, most_drawn)
+    rows = TrialClips.of(listed, enrolment).rows_in(corpus.ids, corpus.name)
+    return corpus.select(np.unique(rows)), listed
+
+
+@dataclass(frozen=True)
+class CorpusTrials:
+    """Trials, and just the clips that they name. Choosing them needs no TensorFlow."""
+
+    corpus: Corpus
+    trials: Trials
+    is_drawn: bool
+
+    @classmethod
+    def choose(
+        cls,
+        corpus: Corpus,
+        card: Card,
+        listed: Trials | None,
+        enrolment: Enrolment | None = None,
+        most_drawn: int = 20_000,
+    ) -> CorpusTrials:
+        card.require_fit(corpus)
+        if enrolment and listed is None:
+            raise UserError("--enrol names the speakers of a trial list. Give --trials too.")
+        corpus, trials = trials_for(corpus, listed, enrolment, most_drawn)
+        _warn_if_seen(corpus, card)
+        return cls(corpus, trials, listed is None)
+
+    @property
+    def embedded_name(self) -> str:
+        return f"What could be embedded of {self.corpus.name}"
+
+    def embed(
+        self, embedder: Embedder, facts: ClipFacts | None = None
+    ) -> tuple[Embedded, Trials, ClipFacts]:
+        """Adds each clip's duration and, where the corpus knows it, its speaker to `facts`.
+
+        A skipped clip takes its drawn trials with it. A given list stays whole, since figures
+        on part of it could not be compared with anyone else's.
+        """
+        corpus, embedded = self.corpus, embedder.extract(self.corpus)
+        seconds = dict(zip(embedded.ids, embedded.seconds.tolist(), strict=True))
+        facts = replace(facts or ClipFacts(), seconds=seconds)
+        if corpus.labelled:
+            names = [corpus.label_names[label] for label in corpus.labels]
+            facts = replace(facts, speakers=dict(zip(corpus.ids, names, strict=True)))
+        return embedded, _among(self.trials, set(seconds)) if self.is_drawn else self.trials, facts
+
+
+def _among(trials: Trials, ids: set[str]) -> Trials:
+    assert trials.is_target is not None
+    present = np.array([name in ids for name in trials.ids])
+    kept = present[trials.enrol] & present[trials.test]
+    if not trials.is_target[kept].any():
+        raise UserError("No speaker is left with two usable clips to compare. Add recordings.")
+    used, sides = np.unique([trials.enrol[kept], trials.test[kept]], return_inverse=True)
+    enrol, test = sides.reshape(2, -1).astype(np.int32)
+    return Trials(trials.ids[used], enrol, test, trials.is_target[kept])
+
+
+def _warn_if_seen(corpus: Corpus, card: Card) -> None:
+    if seen := set(corpus.label_names) & set(card.labels):
+        log.warning(
+            "%d of these %d speakers have the names of training speakers. "
+            "If they are the same people, the figures will flatter the model.",
+            len(seen),
+            len(corpus.label_names),
+        )

@@ -1,1 +1,0 @@
-"""What a run stores: its folder, the description of its model, checkpoints and history."""

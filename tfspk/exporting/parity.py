@@ -1,0 +1,95 @@
+"""Compares an export with the model that it came from."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfspk.artifacts.card import Card
+from tfspk.artifacts.stored import StoredModel
+from tfspk.base.errors import UserError
+from tfspk.exporting.formats.base import ExportedNetwork, cause_of
+from tfspk.exporting.networks import KerasNetwork, open_export
+from tfspk.preparation.demo import demo_corpus
+from tfspk.runtime.batching import Network, Outputs, pad_together
+from tfspk.tasks.base import Task
+
+TOLERANCE = 1e-3
+INT8_TOLERANCE = 0.15  # Rounding moves outputs by a few percent; a wrong graph by their whole size.
+# Beyond the model's minimum: odd and even, short and long. The first two can share a batch.
+_EXTRA_FRAMES = (20, 20, 97, 300, 811)
+
+
+def compare_at_several_lengths(task: Task, written: StoredModel, tolerance: float) -> float:
+    """The largest relative difference: clip by clip, and in batches with and without padding.
+
+    Raises a UserError if it is above `tolerance`, or if the export does not run.
+    """
+    original, clips = KerasNetwork.of(task), probe_clips(task.card)
+    ids = np.arange(len(clips), dtype=np.int32) % max(1, len(task.card.labels))
+
+    def run(network: Network, rows: list[int]) -> Outputs:
+        extra = dict.fromkeys(task.params.task.extra_inputs, ids[rows])
+        inputs, lengths = pad_together([clips[row] for row in rows])
+        return network(inputs, lengths, **extra)
+
+    with _full_precision():
+        expected = [run(original, [row]) for row in range(len(clips))]
+        try:
+            ways = _ways_to_run(open_export(written), len(clips))
+            found = [(rows, run(network, rows)) for network, rows in ways]
+        except Exception as error:  # The runtimes' errors have no narrower base in common.
+            cause = cause_of(error.__cause__ or error)
+            raise UserError(f"The export does not run ({cause}), so it was not kept.") from error
+    differences = [
+        np.abs(outputs[name][place] - values).max() / max(float(np.abs(values).max()), 1e-12)
+        for rows, outputs in found
+        for place, row in enumerate(rows)
+        for name, (values,) in expected[row].items()
+    ]
+    worst = float(np.max(differences))
+    if not worst <= tolerance:
+        raise UserError(
+            f"The export differs from the run by {worst:.2g}, above the limit of {tolerance:g}, "
+            "so it was not kept."
+        )
+    return worst
+
+
+def _ways_to_run(exported: ExportedNetwork, count: int) -> list[tuple[Network, list[int]]]:
+    """Each entry point, with the probe clips that it is given together."""
+
+    def unpadded(inputs: NDArray[np.float32], lengths: NDArray, **extra: NDArray) -> Outputs:
+        return exported.unpadded(inputs, **extra)
+
+    rows = list(range(count))
+    ways: list[tuple[Network, list[int]]] = [(unpadded, [row]) for row in rows]
+    return [*ways, (unpadded, rows[:2]), (exported, rows)] if exported.takes_batches else ways
+
+
+def probe_clips(card: Card) -> list[NDArray[np.float32]]:
+    """Synthetic speech, or random features for a model that takes features."""
+    counts = [card.params.encoder.min_frames + extra for extra in _EXTRA_FRAMES]
+    if (width := card.inputs.feature_width) is not None:
+        random = np.random.default_rng(0)
+        return [random.standard_normal((count, width), np.float32) for count in counts]
+    channels, clips = card.inputs.channels, []
+    voices = demo_corpus(card.sample_rate, voices=len(counts) + channels, sessions=1, clips=1)
+    for row, count in enumerate(counts):
+        size = card.params.frontend.samples_for(count) + count % 7
+        columns = [np.resize(voices.read(row + channel), size) for channel in range(channels)]
+        clips.append(np.column_stack(columns).reshape(size, *card.inputs.waveform_shape))
+    return clips
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """Recent GPUs round the inputs of matrix products to 10 bits unless told not to."""
+    earlier = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(earlier)

@@ -1,0 +1,118 @@
+"""Settles an export's format and place, and refuses what cannot work. No TensorFlow."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tfspk.artifacts.card import PARAMS, Card
+from tfspk.artifacts.stored import EXPORT_CARD, EXPORTS, StoredModel, export_versions, is_export
+from tfspk.base.errors import UserError
+from tfspk.base.extras import require_extra
+from tfspk.base.remote import Mirror, list_files, url_of
+from tfspk.config import to_dict
+from tfspk.config.frontends import Fbank
+from tfspk.config.inputs import Inputs
+
+FORMATS = ("savedmodel", "onnx", "sherpa", "tflite")
+
+_FILE_KINDS = {"onnx": "onnx", "sherpa": "onnx", "tflite": "tflite"}
+_MODULES = {"onnx": ("onnx", "onnxruntime", "tf2onnx"), "tflite": ("ai_edge_litert",)}
+# What sherpa-onnx computes for a speaker model. No metadata changes it, except the rate.
+_SHERPA_FRONTEND = Fbank(snip_edges=False, high_freq=-400.0)
+
+
+@dataclass(frozen=True)
+class ExportPlan:
+    stored: StoredModel
+    format: str
+    path: Path
+    int8: bool
+
+    @property
+    def location(self) -> str:
+        return url_of(self.path) or str(self.path)
+
+
+def plan_export(
+    stored: StoredModel, output: Path | None = None, chosen: str | None = None, int8: bool = False
+) -> ExportPlan:
+    """The format defaults to what `output`'s extension names, or else to a SavedModel."""
+    stored.require_weights("Exporting")
+    suffix = output.suffix[1:].lower() if output else ""
+    named = suffix if suffix in _MODULES else None
+    chosen = chosen or named or "savedmodel"
+    kind = _FILE_KINDS.get(chosen)
+    if named not in (None, kind):
+        raise UserError(f"--format is {chosen}, but --output ends in .{named}. Change one.")
+    if int8 and chosen != "tflite":
+        raise UserError(f"--int8 is for --format tflite, and the format is {chosen}.")
+    if chosen == "sherpa":
+        _require_sherpa_fit(stored.card)
+    if kind is not None:
+        require_extra(kind, f"--format {chosen}", *_MODULES[kind])
+    path = output or _default_path(stored, chosen, int8)
+    _require_replaceable(path, is_file=kind is not None)
+    return ExportPlan(stored, chosen, path, int8)
+
+
+def _default_path(stored: StoredModel, chosen: str, int8: bool) -> Path:
+    if stored.is_export:
+        raise UserError(f"{stored.location} is an export already. Give --output for another.")
+    folder = Path(stored.location, EXPORTS)
+    if chosen == "savedmodel":
+        url = url_of(folder)
+        names = list_files(url) if url else [each.name for each in export_versions(folder)]
+        versions = [int(first) for name in names if (first := name.partition("/")[0]).isdecimal()]
+        return folder / str(max(versions, default=0) + 1)
+    stem = "sherpa" if chosen == "sherpa" else "model-int8" if int8 else "model"
+    return folder / f"{stem}.{_FILE_KINDS[chosen]}"
+
+
+def _require_replaceable(path: Path, is_file: bool) -> None:
+    name = url_of(path) or str(path)
+    if url_of(path):
+        mirror = Mirror(name)
+        if mirror.pull(lambda file: file == f"{EXPORT_CARD}/{PARAMS}"):
+            (mirror.path / "other files").mkdir(parents=True)  # Stands for those not pulled.
+        path = mirror.path
+    if not path.exists():
+        return
+    wanted = "file" if is_file else "folder"
+    if path.is_dir() == is_file:
+        raise UserError(f"{name} exists and is not a {wanted}. Give --output a new {wanted}.")
+    if not is_export(path) and (is_file or any(path.iterdir())):
+        raise UserError(f"{name} exists and is not an export. Give --output a new {wanted}.")
+
+
+def _require_sherpa_fit(card: Card) -> None:
+    otherwise = "--format onnx takes any model."
+    if not card.params.task.open_set:
+        raise UserError(
+            f"sherpa-onnx runs speaker embeddings, and task.type is {card.params.task.type}. "
+            + otherwise
+        )
+    frontend = card.params.frontend
+    if card.inputs != Inputs() or not isinstance(frontend, Fbank):
+        takes = card.inputs.describe() if card.inputs != Inputs() else f"{frontend.type} features"
+        raise UserError(
+            "sherpa-onnx computes Kaldi's filter banks from mono audio, and this model was "
+            f"trained on {takes}. {otherwise}"
+        )
+    # Dither applies in training only, and the energy options only with `use_energy`.
+    free = ("sample_rate", "dither", "raw_energy", "energy_floor")
+    theirs = replace(_SHERPA_FRONTEND, **{key: getattr(frontend, key) for key in free})
+    if frontend.top_freq == theirs.top_freq:
+        theirs = replace(theirs, high_freq=frontend.high_freq)
+    ours = to_dict(frontend)
+    needed = {key: value for key, value in to_dict(theirs).items() if value != ours[key]}
+    if needed:
+        found = ", ".join(f"frontend.{key} is {_as_typed(ours[key])}" for key in needed)
+        flags = " ".join(f"--set frontend.{key}={_as_typed(needed[key])}" for key in needed)
+        raise UserError(
+            f"sherpa-onnx cannot compute this model's features: {found}. "
+            f"Train or fine-tune it with {flags}. {otherwise}"
+        )
+
+
+def _as_typed(value: object) -> str:
+    return json.dumps(value).strip('"').removesuffix(".0")

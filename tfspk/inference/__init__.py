@@ -1,1 +1,0 @@
-"""Using a trained model: loading a run or an export, embedding, evaluating, exporting."""

@@ -1,1 +1,0 @@
-"""How each closed-set task is measured on labelled data. Verification is in `tfspk.scoring`."""

@@ -1,0 +1,102 @@
+"""Runs a network over many utterances, in batches of similar length, in bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
+from threading import Lock
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.config import Params
+from tfspk.corpus import Audio, Corpus
+
+Outputs = dict[str, NDArray[np.float32]]
+
+_AT_ONCE = 2  # One batch fills the gaps that decoding and small operations leave in the other.
+
+
+class Network(Protocol):
+    """Safe to call from threads."""
+
+    def __call__(
+        self, inputs: NDArray[np.float32], lengths: NDArray[np.int32], **extra: NDArray
+    ) -> Outputs:
+        """Takes a padded batch, and any other inputs by name. Each array is `[batch, ...]`."""
+
+
+class Piece(NamedTuple):
+    """Part of an utterance, in samples or frames."""
+
+    row: int
+    start: int
+    size: int
+
+
+def size_of(frames: int, corpus: Corpus, params: Params) -> int:
+    """A length in frames, in the corpus's own unit: samples of audio, or frames of features."""
+    return params.frontend.samples_for(frames) if isinstance(corpus.content, Audio) else frames
+
+
+def pad_together(crops: list[NDArray[np.float32]]) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+    lengths = np.array([len(crop) for crop in crops], np.int32)
+    padded = np.zeros((len(crops), lengths.max(), *crops[0].shape[1:]), np.float32)
+    for target, crop in zip(padded, crops, strict=True):
+        target[: len(crop)] = crop
+    return padded, lengths
+
+
+def frames_per_batch(params: Params, on_gpu: bool = False) -> int:
+    """Small batches stay in a CPU's cache. A GPU, or a loop over frames, needs large ones."""
+    if on_gpu:
+        return 12_000
+    return 8_000 if params.encoder.recurrent else 1_500
+
+
+def chunks(row: int, length: int, size: int) -> list[Piece]:
+    """Half-overlapping pieces of `size`, the last one shorter; a short utterance stays whole."""
+    hop = max(1, size // 2)
+    starts = range(0, max(0, length - size) + hop, hop)
+    return [Piece(row, start, min(size, length - start)) for start in starts]
+
+
+def run_in_batches(
+    network: Network,
+    read: Callable[[Piece], NDArray[np.float32]],
+    pieces: Sequence[Piece],
+    batch_length: int,
+    extra: Mapping[str, NDArray] | None = None,
+) -> Iterator[tuple[list[Piece], Outputs]]:
+    """Each batch's pieces and outputs, in order. Two batches are read and run at a time.
+
+    Args:
+        batch_length: About how many samples or frames a batch holds, padding included.
+        extra: The network's other inputs, indexed by the pieces' rows.
+    """
+    oversized = Lock()  # Such pieces take turns, since they set the peak of memory.
+
+    def run(batch: list[Piece]) -> tuple[list[Piece], Outputs]:
+        rows = [piece.row for piece in batch]
+        others = {name: values[rows] for name, values in (extra or {}).items()}
+        padded = pad_together([read(piece) for piece in batch])
+        with oversized if batch[0].size > batch_length else nullcontext():
+            return batch, network(*padded, **others)
+
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        running: deque[Future[tuple[list[Piece], Outputs]]] = deque()
+        for batch in _group(pieces, batch_length):
+            running.append(pool.submit(run, batch))
+            if len(running) > _AT_ONCE:
+                yield running.popleft().result()
+        yield from (each.result() for each in running)
+
+
+def _group(pieces: Sequence[Piece], batch_length: int) -> Iterator[list[Piece]]:
+    ordered = sorted(pieces, key=lambda piece: -piece.size)
+    taken = 0
+    while taken < len(ordered):
+        count = max(1, batch_length // ordered[taken].size)
+        yield ordered[taken : taken + count]
+        taken += count
