@@ -25,7 +25,18 @@ class Command:
 
 
 # A path is a plain string, which takes far less memory than a Path. It is never run.
-Location = str | Command
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """An encoded file that a program holds in memory, and what messages call it."""
+
+    name: str
+    content: bytes
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Location = str | Command | Buffer
 
 
 def allowed_command(text: str, listed_at: str, allow_commands: bool) -> Command:

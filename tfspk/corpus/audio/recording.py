@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tfspk.corpus.audio import ffmpeg, sndfile
 from tfspk.corpus.audio.header import Header, Truncated, Undecodable
 from tfspk.corpus.audio.resampling import resample_part, resampled_length, to_mono
-from tfspk.corpus.locations import Command, Location, output_of
+from tfspk.corpus.locations import Buffer, Command, Location, output_of
 from tfspk.corpus.rejects import BadUtterance
 
 log = logging.getLogger(__name__)
@@ -117,6 +117,8 @@ def _header_and_decoder(source: str | bytes, magic: bytes) -> tuple[Header, _Dec
 
 
 def _source(location: Location) -> str | bytes:
+    if isinstance(location, Buffer):
+        return location.content
     return output_of(location) if isinstance(location, Command) else location
 
 

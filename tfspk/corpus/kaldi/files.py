@@ -63,7 +63,7 @@ class _Output:
 
 
 def open_archive(location: Location) -> Archive:
-    return _Output(location) if isinstance(location, Command) else _File(location)
+    return _Output(location) if isinstance(location, Command) else _File(str(location))
 
 
 def archive_cache() -> Callable[[Location], Archive]:
