@@ -97,7 +97,7 @@ def kaldi_native(options, wave):
     frame.frame_length_ms, frame.frame_shift_ms = options.frame_length, options.frame_shift
     mel.num_bins = options.num_mel_bins
     online = computer(settings)
-    online.accept_waveform(options.sample_rate, (wave * 32768).tolist())
+    online.accept_waveform(options.sample_rate, (wave * options.sample_scale).tolist())
     online.input_finished()
     return np.array([online.get_frame(i) for i in range(online.num_frames_ready)])
 
@@ -117,6 +117,7 @@ KALDI_OPTIONS = [
     {"sample_rate": 44100, "snip_edges": False},
     {"use_energy": True},
     {"use_energy": False},
+    {"sample_scale": 1.0, "use_energy": True},
     {"use_energy": True, "raw_energy": False},
     {"use_energy": True, "energy_floor": 1e9},
 ]
@@ -298,3 +299,9 @@ def test_dither_depends_only_on_a_segments_key():
     first, second = dithered([[1, 2], [1, 3]])
     assert_array_equal(dithered([[1, 3], [1, 2]]), [second, first])
     assert abs(first - second).mean() > 0.1
+
+
+def test_the_sample_scale_moves_the_floor_that_quiet_sound_meets():
+    options, quiet = Fbank(sample_scale=1.0), np.pad(WAVE / 500, (0, 4000))
+    assert_allclose(features(options, quiet), kaldi_native(options, quiet), atol=2e-3, rtol=0)
+    assert np.ptp(features(Fbank(), quiet) - features(options, quiet)) > 10

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tfspk.artifacts.calibration import ModelCalibration
 from tfspk.artifacts.fingerprint import digest_of, fingerprint_of
@@ -102,7 +102,7 @@ class Card:
                     f"{corpus.name} holds {held}, but the model was trained on stored "
                     f"{self.inputs.describe()}. Give it features made the same way."
                 )
-        elif found.feature_width or recorded not in (None, to_dict(self.params.frontend)):
+        elif found.feature_width or not self._computes(recorded):
             raise UserError(
                 f"{corpus.name} holds features, and not ones known to come from this model's "
                 "front end. Give it the audio, or features from tfspk-prepare --features with "
@@ -113,6 +113,11 @@ class Card:
                 f"{corpus.name} holds {found.describe()}, but the model takes "
                 f"{self.inputs.describe()}."
             )
+
+    def _computes(self, recorded: Mapping[str, Any] | None) -> bool:
+        """Whether this is the model's front end. An earlier tfspk recorded fewer keys."""
+        ours = self.params.frontend
+        return recorded is None or to_dict(type(ours)()) | dict(recorded) == to_dict(ours)
 
     def write(self, folder: Path) -> None:
         """A stale calibration is not passed on. One that is in the folder already stays there."""

@@ -59,6 +59,7 @@ class KaldiOptions(_Framed):
     use_energy: bool = False
     raw_energy: bool = True
     energy_floor: NonNegative = 0.0
+    sample_scale: Annotated[float, Bounds("from 0.001 to 1000000", 1e-3, 1e6)] = 32768.0
 
     def __post_init__(self) -> None:
         require(self.frame_samples > 1, "frame_length", f"is {self.frame_length} ms: too short.")

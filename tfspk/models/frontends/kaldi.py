@@ -8,7 +8,6 @@ from tfspk.models.frontends.framing import Frontend, power_spectrum, transform
 from tfspk.models.layers.dropout import random_like
 from tfspk.models.layers.masking import Lengths, mirror_edges
 
-_FULL_SCALE = 32768.0  # Kaldi works on 16-bit sample values.
 _FLOOR = float(np.finfo(np.float32).eps)
 
 
@@ -18,7 +17,7 @@ class _KaldiFrontend(Frontend):
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Each frame's power spectrum, and its log energy `[batch, frames, 1]`."""
         options = self.options
-        samples = waveforms * _FULL_SCALE
+        samples = waveforms * options.sample_scale
         if training and options.dither:
             samples += options.dither * random_like(samples, tf.random.stateless_normal, "dither")
         if not options.snip_edges:
