@@ -5,7 +5,7 @@ from importlib import import_module
 from keyword import iskeyword
 
 from tfspk.base.errors import did_you_mean
-from tfspk.base.leaving import leave
+from tfspk.base.system import leave
 from tfspk.cli import COMMANDS
 from tfspk.cli.command import USER_ERROR
 

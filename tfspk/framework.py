@@ -1,9 +1,14 @@
 """Importing TensorFlow, which takes seconds and prints noise: late, once and quietly."""
 
+import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from threading import Lock
 
+from tfspk.base import remote
+from tfspk.base.errors import UserError
+from tfspk.base.system import leave_abruptly, require_extra
 from tfspk.base.terminal import quiet
 
 # What a command does to its process first. A program that imports tfspk leaves this empty.
@@ -22,3 +27,30 @@ def start_tensorflow() -> None:
             import tensorflow
 
             tensorflow.config.list_physical_devices()
+
+
+def load_extra(needed_by: str) -> None:
+    """Adds tensorflow-io's file systems to TensorFlow's."""
+    require_extra("io", needed_by, "tensorflow_io")
+    start_tensorflow()
+    importlib.import_module("tensorflow_io")
+    leave_abruptly()  # Its S3 client aborts the process at exit.
+
+
+@contextmanager
+def _file_systems(url: str) -> Iterator[remote.Store]:
+    if url.partition(":")[0] in remote.SCHEMES_IN_THE_EXTRA:
+        load_extra(url)
+    start_tensorflow()
+    import tensorflow as tf
+
+    try:
+        yield tf.io.gfile
+    except tf.errors.OpError as error:
+        cause = (error.message.splitlines() or [type(error).__name__])[0][:200]
+        raise UserError(
+            f"Cannot use {url}: {cause}. Check the path, the credentials and the connection."
+        ) from error
+
+
+remote.connect = _file_systems

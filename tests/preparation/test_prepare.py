@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import soundfile
 
+from tfspk.base.files import locked, size_text
 from tfspk.corpus import open_corpus
 from tfspk.preparation import staging
-from tfspk.preparation.disk import exclusive, size_text
 from tfspk.preparation.split import hold_out_speakers, make_trials
 from tfspk.scoring.trials import read_trials
 
@@ -201,7 +201,7 @@ def test_a_full_disk_is_noticed_first(prepare, speech, out, monkeypatch):
 
 def test_two_commands_cannot_share_a_folder(prepare, speech, out):
     out.mkdir()
-    with exclusive(out):
+    with locked(out, f"Another tfspk-prepare is writing to {out}. Wait for it, or stop it."):
         assert "Another tfspk-prepare" in prepare(speech, out, status=2)
 
 

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from tfspk.base.errors import UserError
-from tfspk.base.extras import require_extra
+from tfspk.base.system import require_extra
 
 FileKind = Literal["onnx", "tflite"]
 Files = dict[str, bytes]

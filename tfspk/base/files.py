@@ -1,48 +1,169 @@
-"""Writing files and folders so that a reader never sees half of one."""
+"""Writing files and folders so that a reader never sees half of one, and locking them."""
 
+import errno
 import json
+import logging
 import os
+import re
 import shutil
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 from tfspk.base.errors import UserError
 from tfspk.base.remote import Mirror, destination_url
 from tfspk.base.text import read_text
+
+log = logging.getLogger(__name__)
+
+_NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+
+
+@contextmanager
+def locked(path: Path, refusal: str) -> Iterator[None]:
+    """Locks a folder, or a file that is made if need be. Raises `refusal` if another holds it.
+
+    The system releases the lock even if the process is killed.
+    """
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        try:
+            if not filelock.lock_descriptor(descriptor, blocking=False):
+                raise UserError(refusal)
+        except OSError as error:  # Some network file systems cannot lock.
+            log.debug("Going on without a lock on %s: %s", path, error)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def write_failures_named(name: str | Path, folder: Path) -> Iterator[None]:
+    """Turns a failure to write in `folder` into a UserError about `name`, the user's own path."""
+    try:
+        yield
+    except Exception as error:
+        # By its words: TensorFlow and other libraries report a full disk in classes of their own.
+        cause = next((words for words in _NO_ROOM if words in str(error)), None)
+        if cause or (isinstance(error, OSError) and error.errno is None and _is_full(folder)):
+            raise UserError(
+                f"Cannot write {name}: {cause or _NO_ROOM[0]}. "
+                "Make room, or choose a place on another disk."
+            ) from error
+        if isinstance(error, OSError) and error.strerror and _is_about(error, folder):
+            raise UserError(
+                f"Cannot write {name}: {error.strerror}. Choose a place that you may write to."
+            ) from error
+        raise
+
+
+def size_text(size: float) -> str:
+    """A number of bytes as '550 MB' or '1.2 GB'."""
+    for unit in ("bytes", "kB", "MB", "GB", "TB"):  # noqa: B007 (The last unit reached is used.)
+        if size < 999.5:
+            break
+        size /= 1000
+    return f"{size:.3g} {unit}"
+
+
+def require_space(folder: Path, needed: int, action: str) -> None:
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise UserError(
+            f"{action} needs {size_text(needed)}, and {folder} has {size_text(free)} free. "
+            "Make room and run the command again, or choose a folder on another disk."
+        )
+
+
+def _is_full(folder: Path) -> bool:
+    """NumPy says only how many items it wrote."""
+    return folder.exists() and shutil.disk_usage(folder).free < 1 << 20
+
+
+def _is_about(error: OSError, folder: Path) -> bool:
+    if not isinstance(error.filename, str | os.PathLike):
+        return False
+    failed, folder = Path(error.filename).absolute(), folder.absolute()
+    return failed.is_relative_to(folder) or folder.is_relative_to(failed)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path to fill with a file or folder, which then takes `path`'s place.
 
-    If the block fails, whatever was at `path` stays.
+    If the block fails, whatever was at `path` stays. What a killed writer of `path` left is
+    cleared first.
     """
     if url := destination_url(path):
         mirror = Mirror(url)
-        yield mirror.path
-        mirror.push(replacing=True)
+        with write_failures_named(f"the copy of {url} in {mirror.path.parents[1]}", mirror.path):
+            yield mirror.path
+        mirror.replace_in_store()
         return
-    path = path.resolve()  # A link stays a link.
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
-    try:
-        yield scratch
-        if scratch.is_dir() and path.is_dir():
-            earlier = path.rename(path.with_name(f".{path.name}.{os.getpid()}.replaced"))
+    target = path.resolve()  # A link stays a link.
+    writer = _Writer(target, threading.get_native_id())  # On Linux, the main thread's is the PID.
+    with write_failures_named(path, writer.scratch), write_failures_named(path, writer.lock):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _clear_dead_writers(target)
+        with writer.claimed():
+            yield writer.scratch
+            if writer.scratch.is_dir() and target.is_dir():
+                target.rename(writer.replaced)
+            writer.scratch.replace(target)
+
+
+class _Writer:
+    """The hidden files that one thread keeps beside the path that it writes."""
+
+    def __init__(self, target: Path, number: int) -> None:
+        self.target = target
+        self.scratch = target.with_name(f".{target.stem}.{number}.partial{target.suffix}")
+        self.replaced = target.with_name(f".{target.name}.{number}.replaced")
+        self.lock = target.with_name(f".{target.name}.{number}.lock")
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        with locked(self.lock, f"Another process is writing {self.target}. Wait for it."):
             try:
-                scratch.rename(path)
-            except BaseException:
-                earlier.rename(path)
-                raise
-            shutil.rmtree(earlier)
-        else:
-            scratch.replace(path)
-    finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        scratch.unlink(missing_ok=True)
+                self._clear()  # In a container, a killed writer had the same number.
+                yield
+            finally:
+                self._clear()
+                self.lock.unlink(missing_ok=True)
+
+    def _clear(self) -> None:
+        if self.replaced.exists() and not self.target.exists():
+            self.replaced.rename(self.target)  # Stopped between two renames: the only copy.
+        for each in (self.scratch, self.replaced):
+            if each.is_dir():
+                shutil.rmtree(each)
+            each.unlink(missing_ok=True)
+
+
+def _clear_dead_writers(target: Path) -> None:
+    stem, name, suffix = map(re.escape, (target.stem, target.name, target.suffix))
+    left = re.compile(
+        rf"\.{stem}\.(\d{{1,9}})\.partial{suffix}|\.{name}\.(\d{{1,9}})\.(?:replaced|lock)"
+    )
+    with suppress(OSError):  # A folder may allow writing and not listing.
+        found = filter(None, map(left.fullmatch, os.listdir(target.parent)))  # noqa: PTH208
+        for number in {int(match[1] or match[2]) for match in found}:
+            # A writer on another machine shows by its lock, and tfspk 0.1 only by its PID.
+            if not _is_running(number):
+                with suppress(UserError, OSError), _Writer(target, number).claimed():
+                    pass
+
+
+def _is_running(process: int) -> bool:
+    try:
+        os.kill(process, 0)  # Signal 0 only asks.
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,28 +1,49 @@
-"""Object stores, through TensorFlow's file systems. It is imported only for a path in one."""
+"""Object stores: their addresses, and local folders that stand for remote ones."""
 
-import importlib
 import re
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from tfspk.base.errors import UserError
-from tfspk.base.extras import require_extra
-from tfspk.base.leaving import leave_abruptly
 
 _BUILT_IN = ("gs", "ram")  # ram:// is TensorFlow's store in memory, which the tests use.
-_IN_THE_EXTRA = ("s3", "hdfs", "az")
+SCHEMES_IN_THE_EXTRA = ("s3", "hdfs", "az")
 # A Path keeps only one of the two slashes.
-_URL = re.compile(rf"({'|'.join(_BUILT_IN + _IN_THE_EXTRA)})://?(.+)", re.DOTALL)
+_URL = re.compile(rf"({'|'.join(_BUILT_IN + SCHEMES_IN_THE_EXTRA)})://?(.+)", re.DOTALL)
 _REQUESTS_AT_ONCE = 16
 # A reader takes these to mean that the files beside them are whole, so they are written last.
 _COMPLETING = ("*.index", "checkpoint", "params.json", "prepared.json", "saved_model.pb")
+
+
+class Store(Protocol):
+    """The part of `tf.io.gfile` that tfspk uses."""
+
+    GFile: Any
+
+    def exists(self, url: str) -> bool: ...
+    def isdir(self, url: str) -> bool: ...
+    def listdir(self, url: str) -> list[str]: ...
+    def walk(self, url: str) -> Iterable[tuple[str, list[str], list[str]]]: ...
+    def stat(self, url: str) -> Any: ...
+    def makedirs(self, url: str) -> None: ...
+    def copy(self, source: str, target: str, overwrite: bool = False) -> None: ...
+    def remove(self, url: str) -> None: ...
+    def rmtree(self, url: str) -> None: ...
+
+
+def _unconnected(url: str) -> AbstractContextManager[Store]:
+    raise RuntimeError(f"Import tfspk.framework before using {url}.")
+
+
+# Set by tfspk.framework, since TensorFlow holds the clients. A store's errors become UserErrors.
+connect: Callable[[str], AbstractContextManager[Store]] = _unconnected
 
 
 def url_of(path: str | PathLike[str]) -> str | None:
@@ -34,24 +55,19 @@ def url_of(path: str | PathLike[str]) -> str | None:
 def destination_url(path: str | PathLike[str]) -> str | None:
     """As `url_of`, but a mistyped scheme is refused: it would quietly become a local folder."""
     if (url := url_of(path)) is None and (other := re.match(r"(\w\w+):/", fspath(path))):
-        known = ", ".join(f"{each}://" for each in ("gs", *_IN_THE_EXTRA))
+        known = ", ".join(f"{each}://" for each in ("gs", *SCHEMES_IN_THE_EXTRA))
         raise UserError(f"tfspk cannot write to {other[1]}://. Give a local path, or {known}.")
     return url
 
 
-@contextmanager
-def store_of(url: str) -> Iterator[Any]:
-    """Yields `tf.io.gfile`, and words its errors."""
-    if url.partition(":")[0] in _IN_THE_EXTRA:
-        load_extra(url)
-    tensorflow = importlib.import_module("tensorflow")
-    try:
-        yield tensorflow.io.gfile
-    except tensorflow.errors.OpError as error:
-        cause = (error.message.splitlines() or [type(error).__name__])[0][:200]
-        raise UserError(
-            f"Cannot use {url}: {cause}. Check the path, the credentials and the connection."
-        ) from error
+def store_of(url: str) -> AbstractContextManager[Store]:
+    return connect(url)
+
+
+def names_in(url: str) -> set[str]:
+    """What lies directly in a folder, from one listing. Empty if there is no such folder."""
+    with store_of(url) as store:
+        return {name.rstrip("/") for name in store.listdir(url)} if store.isdir(url) else set()
 
 
 def list_files(url: str) -> dict[str, int]:
@@ -120,23 +136,60 @@ class Mirror:
         self._in_store = dict(self._local_files())
         return listed
 
-    def push(self, replacing: bool = False) -> None:
-        """Uploads what has changed here, and only then removes what is gone.
+    def fetch(self, names: Iterable[str]) -> None:
+        """Copies these files from the top of the folder, without listing the rest."""
+        self.path.mkdir(exist_ok=True)
+        with store_of(self.url) as store:
+            for name in names:
+                store.copy(f"{self.url}/{name}", str(self.path / name), overwrite=True)
 
-        With `replacing`, that includes files that were never pulled.
-        """
+    def push(self) -> None:
+        """Uploads what has changed here, and only then removes what is gone."""
+        self._upload_changes()
+        self._remove_missing()
+
+    def replace_in_store(self) -> None:
+        """Puts this copy in place of all that is at `url`. A failed upload is undone."""
+        earlier = Mirror(self.url)
+        listed = earlier.pull()
+        self._in_store = dict.fromkeys(listed)
+        try:
+            self._upload_changes()
+        except BaseException as error:
+            try:
+                earlier._restore()
+            except UserError:
+                raise UserError(
+                    f"{str(error) or 'Interrupted.'} Part of the upload may be left: "
+                    f"delete {self.url} before anything reads it."
+                ) from error
+            raise
+        self._remove_missing()
+
+    def _restore(self) -> None:
+        if self.path.exists():
+            self._in_store = dict.fromkeys(list_files(self.url))
+            self.push()
+            return
+        with store_of(self.url) as store:  # Even an empty folder would pass for a model's version.
+            if store.isdir(self.url):
+                store.rmtree(self.url)
+            elif store.exists(self.url):
+                store.remove(self.url)
+
+    def _upload_changes(self) -> None:
         if self.path.is_file():
             _upload(self.path, self.url)
-            return
-        if replacing:
-            self._in_store = dict.fromkeys(list_files(self.url))
         local = self._local_files()
         for name in sorted(local, key=_turn):
             if self._in_store.get(name) != local[name]:
                 _upload(self.path / name, f"{self.url}/{name}")
                 self._in_store[name] = local[name]
+
+    def _remove_missing(self) -> None:
+        gone = self._in_store.keys() - self._local_files()
         with store_of(self.url) as store:
-            for name in sorted(self._in_store.keys() - local, key=_turn, reverse=True):
+            for name in sorted(gone, key=_turn, reverse=True):
                 store.remove(f"{self.url}/{name}")
                 del self._in_store[name]
 
@@ -153,16 +206,10 @@ def _turn(name: str) -> tuple[int, int]:
     return matches.index(True) if any(matches) else -1, -name.count("/")
 
 
-def _size_if_there(store: Any, url: str) -> int | None:
+def _size_if_there(store: Store, url: str) -> int | None:
     try:
         return int(store.stat(url).length)
     except Exception:
         if store.exists(url):
             raise
         return None
-
-
-def load_extra(needed_by: str) -> None:
-    require_extra("io", needed_by, "tensorflow_io")
-    importlib.import_module("tensorflow_io")
-    leave_abruptly()  # Its S3 client aborts the process at exit.

@@ -10,8 +10,8 @@ from functools import partial
 from absl.flags import argparse_flags
 
 from tfspk.base.errors import UserError
-from tfspk.base.leaving import leave
 from tfspk.base.remote import url_of
+from tfspk.base.system import leave
 from tfspk.base.terminal import reworded, show_logs
 from tfspk.cli.process import claim_process
 from tfspk.cli.wording import describe_failure, spelled_as_flags

@@ -16,9 +16,8 @@ import threading
 from argparse import ArgumentParser, Namespace
 
 from tfspk.base.errors import UserError
-from tfspk.base.remote import load_extra
 from tfspk.cli.command import command
-from tfspk.framework import start_tensorflow
+from tfspk.framework import load_extra, start_tensorflow
 
 log = logging.getLogger(__name__)
 

@@ -7,6 +7,7 @@ import tokenize
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.base.files import read_versioned, write_text, write_versioned
-from tfspk.base.remote import Mirror, read_range
+from tfspk.base.remote import Mirror, names_in, read_range
 from tfspk.corpus.audio.resampling import resample_part, resampled_length
 from tfspk.corpus.table import NO_SESSION, Audio, Corpus, Features, Origin
 
@@ -56,40 +57,57 @@ def read_prepared(path: Path, sample_rate: int) -> Corpus:
             f"{unfinished} is not finished: tfspk-prepare was stopped, or is still running. "
             "To finish it, run the command again."
         )
-    return _read(path, str(path), _local_shard, sample_rate)
+    return _read(path, str(path), partial(_local_shard, path), sample_rate)
 
 
 def read_remote(url: str, sample_rate: int) -> Corpus:
-    """As `read_prepared`, from an object store. Only the index is downloaded."""
-    mirror = Mirror(url)
-    sizes = mirror.pull(lambda name: name in (DESCRIPTION, NAMES, INDEX))
-    if DESCRIPTION not in sizes:
-        found = f"it has no {DESCRIPTION}" if sizes else "there is nothing there"
+    """As `read_prepared`, from an object store. Only the index is downloaded.
+
+    A store's listing has no sizes, so a shard that is cut short shows only when it is read.
+    """
+    listing = cache(names_in)
+    if DESCRIPTION not in listing(url):
+        found = f"it has no {DESCRIPTION}" if listing(url) else "there is nothing there"
         raise UserError(
             f"{url} is not a prepared folder: {found}. Data in an object store must be "
             f"TFRecords from tfspk-prepare, as in: tfspk-prepare DATA {url}"
         )
+
+    def find(name: str, size: int) -> Shard:
+        folder, _, file = (shard := f"{url}/{name}").rpartition("/")
+        if file not in listing(folder):
+            raise _missing(shard)
+        return shard
+
+    mirror = Mirror(url)
+    mirror.fetch(listing(url) & {DESCRIPTION, NAMES, INDEX})
     try:
-        return _read(
-            mirror.path, url, lambda _, name: (f"{url}/{name}", sizes.get(name)), sample_rate
-        )
+        return _read(mirror.path, url, find, sample_rate)
     except UserError as error:
         raise UserError(mirror.in_store(str(error))) from error
 
 
-def _local_shard(folder: Path, name: str) -> tuple[Shard, int | None]:
-    path = folder / name
-    return path, path.stat().st_size if path.is_file() else None
+def _local_shard(folder: Path, name: str, expected: int) -> Shard:
+    if not (path := folder / name).is_file():
+        raise _missing(path)
+    if (size := path.stat().st_size) != expected:
+        problem = "is truncated" if size < expected else "has grown"
+        raise UserError(
+            f"The shard {path} {problem}: it has {size:,} bytes, not {expected:,}. {_REMEDY}"
+        )
+    return path
 
 
-def _read(
-    path: Path, name: str, find: Callable[[Path, str], tuple[Shard, int | None]], sample_rate: int
-) -> Corpus:
-    """`find` gives a shard's place and its size there, or None if it is missing."""
+def _missing(shard: Shard) -> UserError:
+    return UserError(f"The shard {shard} is missing. {_REMEDY}")
+
+
+def _read(path: Path, name: str, find: Callable[[str, int], Shard], sample_rate: int) -> Corpus:
+    """`find` gives a shard's place, from its name and the size that it should have."""
     content, sizes = _read_description(path / DESCRIPTION)
     speakers, ids = _read_names(path / NAMES)
     index = _read_index(path / INDEX, len(ids))
-    shards = [_checked_shard(*find(path, each), size) for each, size in sizes.items()]
+    shards = [find(each, size) for each, size in sizes.items()]
     _check_index(path / INDEX, index, ids, len(speakers), list(sizes.values()), content)
 
     stored = ShardReader(shards, index, content)
@@ -279,17 +297,6 @@ def _read_index(path: Path, rows: int) -> NDArray[np.void]:
     if len(index) < rows:
         raise _damaged(path, f"it ends after {len(index):,} of {rows:,} rows")
     return index
-
-
-def _checked_shard(path: Shard, size: int | None, expected: int) -> Shard:
-    if size is None:
-        raise UserError(f"The shard {path} is missing. {_REMEDY}")
-    if size != expected:
-        problem = "is truncated" if size < expected else "has grown"
-        raise UserError(
-            f"The shard {path} {problem}: it has {size:,} bytes, not {expected:,}. {_REMEDY}"
-        )
-    return path
 
 
 def _check_index(

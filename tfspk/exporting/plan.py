@@ -7,8 +7,8 @@ from pathlib import Path
 from tfspk.artifacts.card import PARAMS, Card
 from tfspk.artifacts.stored import EXPORT_CARD, EXPORTS, StoredModel, export_versions, is_export
 from tfspk.base.errors import UserError
-from tfspk.base.extras import require_extra
 from tfspk.base.remote import Mirror, list_files, url_of
+from tfspk.base.system import require_extra
 from tfspk.config import to_dict
 from tfspk.config.frontends import Fbank
 from tfspk.config.inputs import Inputs

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
-from tfspk.base.extras import require_extra
+from tfspk.base.system import require_extra
 from tfspk.importing import torch_reader
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from tfspk.base.errors import UserError, some_of
-from tfspk.base.extras import require_extra
+from tfspk.base.system import require_extra
 
 log = logging.getLogger(__name__)
 

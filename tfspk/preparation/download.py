@@ -10,9 +10,9 @@ import urllib.request
 from pathlib import Path
 
 from tfspk.base.errors import UserError
+from tfspk.base.files import locked, require_space, size_text
 from tfspk.base.terminal import ProgressBar
 from tfspk.preparation.catalogue import OPENSLR, Archive, Download
-from tfspk.preparation.disk import exclusive, require_space, size_text
 from tfspk.preparation.unpack import unpack
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def download(dataset: Download, folder: Path, mirror: str = OPENSLR) -> None:
     if urllib.parse.urlsplit(mirror).scheme not in ("http", "https"):
         raise UserError(f"The mirror '{mirror}' is not a web address. Give one like {OPENSLR}.")
     folder.mkdir(parents=True, exist_ok=True)
-    with exclusive(folder):
+    with locked(folder, f"Another tfspk-prepare is writing to {folder}. Wait for it, or stop it."):
         for archive in dataset.archives:
             target = folder / archive.folder
             if target.exists():

@@ -14,13 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
-from tfspk.base.files import write_text
+from tfspk.base.files import locked, write_text
 from tfspk.base.text import read_text
 from tfspk.corpus import Audio, Corpus, Origin, Rejected, open_corpus
 from tfspk.preparation import report
 from tfspk.preparation.checking import Extractor
 from tfspk.preparation.destination import Destination
-from tfspk.preparation.disk import exclusive
 from tfspk.preparation.kaldi_directory import kaldi_keys, write_kaldi
 from tfspk.preparation.shards import write_shards
 from tfspk.preparation.split import hold_out_speakers, make_trials
@@ -76,7 +75,7 @@ def prepare(
             *(downmixed, corpus.name),
         )
     out.mkdir(parents=True, exist_ok=True)
-    with exclusive(out):
+    with locked(out, f"Another tfspk-prepare is writing to {out}. Wait for it, or stop it."):
         if not destination.begin(_inputs(corpus, origins, settings)):
             open_corpus(out)  # Names a file that has since been lost or cut short.
             log.info("%s is already prepared from these inputs: nothing to do.", out)

@@ -16,13 +16,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.files import write_text
+from tfspk.base.files import require_space, size_text, write_text
 from tfspk.base.terminal import ProgressBar
 from tfspk.corpus.prepared import ShardReader, bytes_per_step, payload_key
 from tfspk.corpus.table import Audio, Corpus, Features
 from tfspk.corpus.tfrecord import CHECKSUM_BYTES, utterance_record
 from tfspk.preparation.checking import Checked, Extractor, Fault, check_utterance
-from tfspk.preparation.disk import require_space, size_text
 
 log = logging.getLogger(__name__)
 

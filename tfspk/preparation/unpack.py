@@ -12,8 +12,8 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from tfspk.base.errors import UserError
+from tfspk.base.files import require_space
 from tfspk.base.terminal import ProgressBar
-from tfspk.preparation.disk import require_space
 
 log = logging.getLogger(__name__)
 

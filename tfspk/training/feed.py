@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from tfspk.base.leaving import leave_abruptly
+from tfspk.base.system import leave_abruptly
 from tfspk.pipeline.augment import Batch
 from tfspk.pipeline.batches import TrainingBatches
 

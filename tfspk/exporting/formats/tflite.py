@@ -8,7 +8,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfspk.artifacts.card import Card
-from tfspk.base.extras import require_extra
+from tfspk.base.system import require_extra
 from tfspk.base.terminal import quiet
 from tfspk.exporting.formats.base import ExportedNetwork, converting, write_with_card
 from tfspk.exporting.serving import serving, usual_input

@@ -10,7 +10,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
-from tfspk.base.leaving import leave_abruptly
+from tfspk.base.system import leave_abruptly
 
 _GROUP = 2**30  # Far above the keys that a strategy hands out.
 _VALUES = 5

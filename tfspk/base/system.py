@@ -1,0 +1,63 @@
+"""What tfspk runs on: the operating system, the optional packages, and the process's end."""
+
+import logging
+import os
+import platform
+import shlex
+import sys
+import threading
+import weakref
+from importlib.util import find_spec
+from pathlib import Path
+
+from tfspk.base.errors import UserError
+
+_abrupt = threading.Event()
+
+
+def require_supported_system() -> None:
+    """Reading and locking need POSIX calls, and TensorFlow has builds for no other system."""
+    if sys.platform not in ("linux", "darwin"):
+        windows = sys.platform in ("win32", "cygwin", "msys")
+        found = "Windows" if windows else sys.platform
+    elif platform.release().endswith("-Microsoft"):  # WSL2's kernel ends in "-WSL2".
+        windows, found = True, "WSL1"
+    else:
+        return
+    remedy = "Install it inside WSL2." if windows else "Use one of those, or a Linux container."
+    raise UserError(f"tfspk runs on Linux, macOS or WSL2, and this is {found}. {remedy}")
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Raises a UserError with the install command, unless all of `modules` are installed."""
+    if missing := [name for name in modules if find_spec(name) is None]:
+        checkout = Path(__file__).parents[2]
+        project = [f"PATH_TO_TFSPK[{extra}]"]
+        if (checkout / "setup.cfg").is_file():
+            project = ["--editable", f"{checkout}[{extra}]"]
+        raise UserError(
+            f"{purpose} needs {' and '.join(missing)}. Install tfspk's extra '{extra}': "
+            + shlex.join([sys.executable, "-m", "pip", "install", *project])
+        )
+
+
+def leave_abruptly() -> None:
+    """Notes that native code would hang or abort if this process ended in the usual way."""
+    _abrupt.set()
+
+
+def leave(status: int) -> int:
+    """The last thing a command does. Returns `status`, unless it has to end the process itself."""
+    if _abrupt.is_set():
+        weakref.finalize._exitfunc()  # type: ignore[attr-defined]  # Removes temporary folders.
+        logging.shutdown()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    return status
