@@ -20,8 +20,7 @@ from tfspk.base.errors import UserError
 from tfspk.config import load_params
 from tfspk.config.inputs import Inputs
 from tfspk.runtime.inputs import open_inputs
-from tfspk.scoring.embeddings import Embeddings
-from tfspk.scoring.outputs import Output
+from tfspk.scoring.embeddings import Embeddings, Output
 
 RANDOM = np.random.default_rng(0)
 MATRICES = {

@@ -8,10 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfspk.base.errors import UserError
+from tfspk.scoring.backend import (
+    Plda,
+    read_mean,
+    read_plda,
+    read_transform,
+    write_array,
+    write_plda,
+)
 from tfspk.scoring.embeddings import Embeddings, read_embeddings, write_embeddings
 from tfspk.scoring.ids import id_array
-from tfspk.scoring.plda import Plda, read_plda, write_plda
-from tfspk.scoring.projection import read_mean, read_transform, write_array
 
 SMALL = Embeddings(id_array(["zoë/1.wav", "b"]), np.array([[1, 2.5], [-3, 4]], np.float32))
 MODEL = Plda(np.array([0.1, -1e-9]), np.array([[1 / 3, 2], [3, 4]]), np.array([2.0, 0.5]))

@@ -7,15 +7,12 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics.pairwise import cosine_similarity
 
 from tfspk.base.errors import UserError
-from tfspk.scoring.backend import Backend
+from tfspk.scoring.backend import Backend, Plda, cosine_scores, read_mean, read_plda, read_transform
 from tfspk.scoring.backend_training import adapt_backend, train_backend, train_lda, train_plda
 from tfspk.scoring.clip_facts import read_speakers
-from tfspk.scoring.cosine import cosine_scores
 from tfspk.scoring.embeddings import Embeddings, read_embeddings
 from tfspk.scoring.evaluation import ScoringOptions, evaluate
 from tfspk.scoring.ids import id_array
-from tfspk.scoring.plda import Plda, read_plda
-from tfspk.scoring.projection import read_mean, read_transform
 from tfspk.scoring.speakers import speakers_of
 from tfspk.scoring.trials import Trials, read_trials
 

@@ -11,7 +11,7 @@ from tfspk.corpus import Corpus
 from tfspk.exporting.networks import KerasNetwork
 from tfspk.models.ensemble import over_members
 from tfspk.runtime.embedder import Embedder
-from tfspk.scoring.cosine import unit_length
+from tfspk.scoring.backend import unit_length
 from tfspk.tasks.base import Task, Tensors
 
 log = logging.getLogger(__name__)

@@ -121,11 +121,9 @@ def _train(flags: Namespace) -> None:
 
 
 def _adapt(flags: Namespace) -> None:
-    from tfspk.scoring.backend import Backend
+    from tfspk.scoring.backend import Backend, read_plda, read_transform
     from tfspk.scoring.backend_training import adapt_backend
     from tfspk.scoring.embeddings import read_embeddings
-    from tfspk.scoring.plda import read_plda
-    from tfspk.scoring.projection import read_transform
 
     original = Backend(
         transform=flags.transform and read_transform(flags.transform),

@@ -85,7 +85,7 @@ def _check_views(stored: StoredModel, views: int) -> None:
 
 
 def _verify(stored: StoredModel, corpus: Corpus, flags: Namespace) -> None:
-    from tfspk.evaluation.trials import CorpusTrials
+    from tfspk.evaluation.verification import CorpusTrials
     from tfspk.scoring.evaluation import evaluate
     from tfspk.scoring.trials import read_trials
 

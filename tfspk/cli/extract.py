@@ -33,7 +33,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def run(flags: Namespace) -> None:
     from tfspk.runtime.inputs import open_inputs, table_named_by
-    from tfspk.scoring.outputs import Output
+    from tfspk.scoring.embeddings import Output
 
     stored = StoredModel.open(flags.model, flags.checkpoint)
     output, table = Output.parse(flags.output, flags.allow_commands), table_named_by(flags.data)

@@ -102,10 +102,8 @@ def add_scoring_flags(parser: ArgumentParser) -> None:
 
 
 def backend_from(flags: Namespace) -> Backend:
-    from tfspk.scoring.backend import Backend
+    from tfspk.scoring.backend import Backend, read_mean, read_plda, read_transform
     from tfspk.scoring.embeddings import read_embeddings
-    from tfspk.scoring.plda import read_plda
-    from tfspk.scoring.projection import read_mean, read_transform
 
     if flags.backend == "plda" and not flags.plda:
         raise UserError("--backend plda needs --plda FILE. 'tfspk-backend train' makes one.")

@@ -13,7 +13,7 @@ from tfspk.artifacts.calibration import ModelCalibration
 from tfspk.artifacts.card import CALIBRATION
 from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError
-from tfspk.evaluation.trials import CorpusTrials
+from tfspk.evaluation.verification import CorpusTrials
 from tfspk.runtime.inputs import open_inputs
 from tfspk.scoring.calibration_fitting import fit_calibration
 from tfspk.scoring.trials import read_trials

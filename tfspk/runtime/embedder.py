@@ -24,7 +24,7 @@ from tfspk.runtime.batching import (
 )
 from tfspk.runtime.settings import Settings
 from tfspk.runtime.speech import without_pauses
-from tfspk.scoring.cosine import unit_length
+from tfspk.scoring.backend import unit_length
 from tfspk.scoring.embeddings import Embeddings
 
 log = logging.getLogger(__name__)

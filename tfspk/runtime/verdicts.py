@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
+from tfspk.scoring.backend import unit_length
 from tfspk.scoring.calibration import Calibration
-from tfspk.scoring.cosine import unit_length
 
 
 class Voiceprint(NamedTuple):

@@ -8,10 +8,8 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from tfspk.base.errors import UserError
-from tfspk.scoring.backend import Backend
-from tfspk.scoring.enrolment import group_means
-from tfspk.scoring.plda import Plda, write_plda
-from tfspk.scoring.projection import mean_of, project, write_array
+from tfspk.scoring.backend import Backend, Plda, mean_of, project, write_array, write_plda
+from tfspk.scoring.speakers import group_means
 
 _LARGEST_DEFAULT_LDA = 200
 _EM_ITERATIONS = 10

@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.base.files import read_versioned, write_versioned
-from tfspk.scoring.backend import Backend
-from tfspk.scoring.projection import project
+from tfspk.scoring.backend import Backend, project
 
 FORMAT_VERSION = 1
 QUALITY_MEASURES = ("duration", "magnitude")

@@ -10,14 +10,12 @@ from numpy.typing import NDArray
 from scipy import optimize, special
 
 from tfspk.base.errors import UserError, did_you_mean
-from tfspk.scoring.backend import Backend
+from tfspk.scoring.backend import Backend, unit_length
 from tfspk.scoring.calibration import QUALITY_MEASURES, Calibration, QualityTerm, quality_measures
 from tfspk.scoring.clip_facts import ClipFacts
-from tfspk.scoring.cosine import unit_length
 from tfspk.scoring.embeddings import Embeddings
-from tfspk.scoring.enrolment import Enrolment, TrialClips, group_means
 from tfspk.scoring.metrics import ErrorCurve, checked
-from tfspk.scoring.speakers import numbered, trial_speakers
+from tfspk.scoring.speakers import Enrolment, TrialClips, group_means, numbered, trial_speakers
 from tfspk.scoring.trials import Trials
 
 log = logging.getLogger(__name__)

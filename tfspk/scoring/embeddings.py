@@ -1,13 +1,18 @@
 """Embeddings with their ids, and the files that hold them."""
 
 import math
+import struct
+import subprocess
+import sys
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
@@ -15,10 +20,17 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.files import replacing
+from tfspk.corpus.kaldi.specifiers import (
+    STANDARD_STREAM,
+    parse_specifier,
+    require_allowed,
+    require_success,
+)
 from tfspk.scoring.ids import id_array
 
 _MOST_DEFLATE_EXPANDS = 1032
 _ZIP_MARK = b"PK\x03\x04"
+_FORMS = "Write ark:FILE, ark,t:FILE or ark,scp:ARCHIVE,SCRIPT."
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,28 +63,6 @@ def read_embeddings(path: str | Path) -> Embeddings:
     if broken := list(ids[~np.isfinite(vectors).all(axis=1)]):
         raise UserError(f"{path} holds NaN or infinity for {some_of(broken)}. Extract them again.")
     return Embeddings(ids, vectors)
-
-
-def check_output_path(path: str | Path) -> None:
-    """Refuses a name that `write_embeddings` cannot write, before any work is spent."""
-    if Path(path).is_dir():
-        raise UserError(f"{path} is a folder. Name a file that ends in .npz or .ark.")
-    if Path(path).suffix.lower() not in (".npz", ".ark"):
-        raise UserError(f"Cannot write embeddings to {path}. End the name in .npz or .ark.")
-
-
-def write_embeddings(path: str | Path, embeddings: Embeddings) -> None:
-    """Writes an .npz or a Kaldi .ark, whole or not at all."""
-    check_output_path(path)
-    vectors = np.asarray(embeddings.vectors, dtype=np.float32)
-    with replacing(Path(path)) as scratch:
-        if scratch.suffix.lower() == ".ark":
-            from tfspk.corpus.kaldi import write_ark
-
-            write_ark(scratch, None, zip(embeddings.ids, vectors, strict=True))
-        else:
-            with scratch.open("wb") as file:
-                np.savez(file, ids=np.array(list(embeddings.ids), dtype=str), embeddings=vectors)
 
 
 def _read_kaldi(path: Path) -> tuple[NDArray[np.object_], NDArray]:
@@ -161,3 +151,133 @@ def _read_array(path: Path, archive: zipfile.ZipFile, name: str) -> NDArray:
             raise ValueError(f"'{name}' claims the shape {shape}, more than the file holds")
         file.seek(0)
         return npy.read_array(file, allow_pickle=False)
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where embeddings are written: an .npz, an .ark, or a Kaldi wspecifier.
+
+    Parsing one refuses what cannot be written, before any work is spent.
+
+    Attributes:
+        place: A file; for a Kaldi archive also `-`, or `| command`.
+        script: Likewise, for the list of each vector's position in the archive.
+    """
+
+    place: str
+    is_kaldi: bool
+    is_text: bool = False
+    script: str | None = None
+
+    @classmethod
+    def file(cls, path: str | Path) -> "Output":
+        suffix = Path(path).suffix.lower()
+        if Path(path).is_dir():
+            raise UserError(f"{path} is a folder. Name a file that ends in .npz or .ark.")
+        if suffix not in (".npz", ".ark"):
+            raise UserError(f"Cannot write embeddings to {path}. End the name in .npz or .ark.")
+        return cls(str(Path(path).absolute()), suffix == ".ark")
+
+    @classmethod
+    def parse(cls, text: str, allow_commands: bool = False) -> "Output":
+        if (specifier := parse_specifier(text)) is None:
+            return cls.file(text)
+        places = [specifier.place]
+        if specifier.kinds == ("ark", "scp"):
+            places = [each.strip() for each in specifier.place.split(",", 1)]
+            if len(places) < 2 or not all(places) or not _is_file(places[0]):
+                raise UserError(f"'{text}' needs an archive file, then a script. {_FORMS}")
+        elif specifier.kinds != ("ark",):
+            raise UserError(f"'{text}' does not name an archive first. {_FORMS}")
+        for place in places:
+            if place.startswith("|"):
+                require_allowed(text, allow_commands)
+            elif place.endswith("|"):
+                raise UserError(f"'{text}' is a command to read from. Write 'ark:| COMMAND'.")
+            elif _is_file(place) and Path(place).expanduser().is_dir():
+                raise UserError(f"{place} is a folder. Name a file.")
+        output = cls(places[0], True, specifier.is_text, *places[1:])
+        if len(set(output.files)) < len(output.files):
+            raise UserError(f"'{text}' names one file twice. {_FORMS}")
+        return output
+
+    @property
+    def files(self) -> list[Path]:
+        places = filter(None, [self.place, self.script])
+        return [Path(place).expanduser().resolve() for place in places if _is_file(place)]
+
+    def check_ids(self, ids: Iterable[str]) -> None:
+        counts = Counter(ids if self.is_kaldi else ())
+        if twice := [name for name, count in counts.items() if count > 1]:
+            raise UserError(f"Cannot write {some_of(twice)} to {self.place} twice. Rename one.")
+        if spaced := [name for name in counts if name.split() != [name]]:
+            raise UserError(
+                f"A Kaldi key cannot hold white space, as these ids do: {some_of(spaced)}. "
+                "Rename them, or write an .npz."
+            )
+
+    def write(self, embeddings: Embeddings) -> None:
+        """Files are written whole or not at all."""
+        if not self.is_kaldi:
+            ids = np.array(list(embeddings.ids), dtype=str)
+            with _opened(self.place) as file:
+                np.savez(file, ids=ids, embeddings=np.asarray(embeddings.vectors, np.float32))
+            return
+        self.check_ids(embeddings.ids)
+        listed = self.files[0] if self.script else None
+        with ExitStack() as stack:
+            # The archive is closed first, so that a script never points into a missing one.
+            script = stack.enter_context(_opened(self.script)) if self.script else None
+            archive, offset, lines = stack.enter_context(_opened(self.place)), 0, []
+            for name, vector in zip(embeddings.ids, embeddings.vectors, strict=True):
+                offset += archive.write(f"{name} ".encode())
+                lines.append(f"{name} {listed}:{offset}\n".encode())
+                offset += archive.write(_as_text(vector) if self.is_text else _as_binary(vector))
+            archive.flush()
+            if script:
+                script.writelines(lines)
+
+
+def write_embeddings(path: str | Path, embeddings: Embeddings) -> None:
+    """Writes an .npz or a Kaldi .ark, whole or not at all."""
+    Output.file(path).write(embeddings)
+
+
+def _as_binary(vector: NDArray) -> bytes:
+    return b"\0BFV \4" + struct.pack("<i", len(vector)) + np.asarray(vector, "<f4").tobytes()
+
+
+def _as_text(vector: NDArray) -> bytes:
+    """Nine digits give back the same float32."""
+    return f" [ {' '.join(f'{value:#.9g}' for value in vector.tolist())} ]\n".encode()
+
+
+def _is_file(place: str) -> bool:
+    return place != STANDARD_STREAM and not place.startswith("|")
+
+
+@contextmanager
+def _opened(place: str) -> Iterator[IO[bytes]]:
+    if place == STANDARD_STREAM:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    elif place.startswith("|"):
+        yield from _piped(place[1:].strip())
+    elif (path := Path(place).expanduser()).exists() and not path.is_file():
+        with path.open("wb") as device:  # Such as /dev/null, or the shell's >(...).
+            yield device
+    else:
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            yield file
+
+
+def _piped(command: str) -> Iterator[IO[bytes]]:
+    process, all_read = subprocess.Popen(command, shell=True, stdin=subprocess.PIPE), False
+    with suppress(BrokenPipeError), process:
+        assert process.stdin is not None
+        yield process.stdin
+        process.stdin.flush()
+        all_read = True
+    require_success(command, process.wait())
+    if not all_read:
+        raise UserError(f"`{command}` ended before it had read every embedding.")

@@ -14,11 +14,10 @@ from tfspk.scoring.bootstrap import FEWEST_SPEAKERS, confidence_intervals, defau
 from tfspk.scoring.calibration import Calibration, quality_measures
 from tfspk.scoring.clip_facts import ClipFacts
 from tfspk.scoring.embeddings import Embeddings
-from tfspk.scoring.enrolment import Enrolment, TrialClips
 from tfspk.scoring.ids import find_rows, id_array
 from tfspk.scoring.metrics import Costs, ErrorCurve, cllr
 from tfspk.scoring.score_files import read_scores
-from tfspk.scoring.speakers import numbered, trial_speakers
+from tfspk.scoring.speakers import Enrolment, TrialClips, numbered, trial_speakers
 from tfspk.scoring.trials import Trials
 
 log = logging.getLogger(__name__)

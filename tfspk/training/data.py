@@ -12,7 +12,7 @@ from tfspk.base.errors import UserError, some_of
 from tfspk.base.remote import url_of
 from tfspk.config import Params, params_from_dict, to_dict
 from tfspk.corpus import Audio, Corpus, companion_validation
-from tfspk.evaluation.trials import trials_for
+from tfspk.evaluation.verification import trials_for
 from tfspk.preparation.demo import demo_corpus
 from tfspk.preparation.split import hold_out_clips, hold_out_speakers
 from tfspk.runtime.inputs import open_for

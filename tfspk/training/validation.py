@@ -15,7 +15,7 @@ from tfspk.models.layers import context
 from tfspk.objectives.ge2e import ge2e_loss
 from tfspk.pipeline.crops import read_crop
 from tfspk.runtime.batching import Outputs, Piece, frames_per_batch, run_in_batches, size_of
-from tfspk.scoring.cosine import cosine_scores
+from tfspk.scoring.backend import cosine_scores
 from tfspk.scoring.embeddings import Embeddings
 from tfspk.scoring.metrics import equal_error_rate
 from tfspk.scoring.trials import Trials

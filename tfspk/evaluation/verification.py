@@ -13,7 +13,7 @@ from tfspk.base.errors import UserError
 from tfspk.corpus import Corpus
 from tfspk.preparation.split import make_trials
 from tfspk.scoring.clip_facts import ClipFacts
-from tfspk.scoring.enrolment import Enrolment, TrialClips
+from tfspk.scoring.speakers import Enrolment, TrialClips
 from tfspk.scoring.trials import Trials
 
 if TYPE_CHECKING:
