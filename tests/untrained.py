@@ -6,7 +6,7 @@ from tests.tiny import TINY
 from tfspk.artifacts.card import Card
 from tfspk.config import load_params
 from tfspk.config.inputs import Inputs
-from tfspk.tasks.table import build_task
+from tfspk.tasks import build_task
 
 
 def untrained_task(inputs=None, **sections):

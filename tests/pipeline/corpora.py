@@ -49,6 +49,6 @@ def params_of(frames=10, batch_size=8, **sections):
 
 
 def batches_of(corpus, count, first_step=0, **options):
-    width = getattr(corpus.content, "width", 80)
-    dataset = TrainingBatches(corpus, params_of(**options), width).dataset(first_step)
+    width, targets = getattr(corpus.content, "width", 80), {"labels": corpus.labels}
+    dataset = TrainingBatches(corpus, params_of(**options), width, targets).dataset(first_step)
     return list(dataset.take(count).as_numpy_iterator())

@@ -25,11 +25,11 @@ def before_and_after(corpus, **augment):
     return [batches_of(corpus, 1, frames=100, augment=each)[0] for each in ({}, augment)]
 
 
-def test_each_speed_shifts_the_pitch_and_is_a_new_speaker():
+def test_each_speed_shifts_the_pitch():
     speeds, seen = [1.0, 0.9, 1.1], set()
     for batch in batches_of(tones(PITCHES), 3, frames=100, augment={"speeds": [0.9, 1.0, 1.1]}):
-        for waveform, label in zip(batch["inputs"], batch["labels"], strict=True):
-            speed, speaker = divmod(label, len(PITCHES))
+        rows = zip(batch["inputs"], batch["labels"], batch["speeds"], strict=True)
+        for waveform, speaker, speed in rows:
             assert pitch_of(waveform) == pytest.approx(PITCHES[speaker] * speeds[speed], abs=1)
             assert waveform.std() == pytest.approx(0.1 / np.sqrt(2), rel=0.02)
             seen.add(speed)

@@ -3,8 +3,8 @@ import pytest
 
 from tests.pipeline.corpora import batches_of, numbered, params_of, tones
 from tfspk.pipeline.batches import TrainingBatches
-from tfspk.pipeline.sampler import Sampler
-from tfspk.pipeline.source import Part
+from tfspk.pipeline.crops import Portion
+from tfspk.pipeline.indexed import Sampler
 
 EVERYTHING = {
     "speeds": [0.9, 1.0, 1.1],
@@ -75,7 +75,7 @@ def test_a_batch_depends_on_the_seed_and_the_step_alone_and_workers_share_it_out
     corpus = tones([200, 300, 400, 500])
     batches = TrainingBatches(corpus, params_of(augment=EVERYTHING), 80)
     before, expected = list(batches.dataset().take(6).as_numpy_iterator())[4:]
-    halves = [next(batches.dataset(5, Part(n, 2)).as_numpy_iterator()) for n in (0, 1)]
+    halves = [next(batches.dataset(5, Portion(n, 2)).as_numpy_iterator()) for n in (0, 1)]
     for name, values in expected.items():
         np.testing.assert_array_equal(np.concatenate([each[name] for each in halves]), values)
     (reseeded,) = batches_of(corpus, 1, first_step=5, augment=EVERYTHING, seed=1)
@@ -87,6 +87,6 @@ def test_a_worker_reads_only_its_own_part(monkeypatch):
     corpus, read = numbered([20] * 800, [0, 1] * 400), set()
     original = corpus.reader.read
     monkeypatch.setattr(corpus.reader, "read", lambda *at: read.add(at[0]) or original(*at))
-    next(iter(TrainingBatches(corpus, params_of(), 2).dataset(0, Part(1, 2))))
+    next(iter(TrainingBatches(corpus, params_of(), 2).dataset(0, Portion(1, 2))))
     planned = rows_drawn(corpus, 100)
     assert set(planned[0, 4:]) <= read <= set(planned[:, 4:].ravel())

@@ -6,7 +6,7 @@ import soundfile
 
 from tests.pipeline.corpora import InMemory, batches_of, corpus_of
 from tfspk.corpus import open_sounds
-from tfspk.pipeline.memory import decoded_once
+from tfspk.pipeline.crops import decoded_once
 
 
 class Counting(InMemory):

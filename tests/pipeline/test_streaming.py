@@ -9,7 +9,7 @@ from tfspk.corpus import open_corpus
 from tfspk.corpus.prepared import PCM_SCALE, payload_key, write_index
 from tfspk.corpus.tfrecord import CHECKSUM_BYTES, utterance_record
 from tfspk.pipeline.batches import TrainingBatches
-from tfspk.pipeline.source import Part
+from tfspk.pipeline.crops import Portion
 
 STREAM = {"stream": True, "shuffle_buffer": 16}
 
@@ -60,12 +60,12 @@ def test_streamed_audio_is_augmented_with_no_python_in_the_graph(tmp_path):
     soundfile.write(noise / "hum.wav", np.sin(np.arange(1600) * 2 * np.pi / 4), 16000)
     augment = {"speeds": [1.0, 1.1], "noise": str(noise), "noise_probability": 1}
     params = params_of(100, data=STREAM, augment=augment | {"noise_snr": [10, 10]})
-    dataset = TrainingBatches(packed(tones(PITCHES), tmp_path), params, 80).dataset()
+    corpus = packed(tones(PITCHES), tmp_path)
+    dataset = TrainingBatches(corpus, params, 80, {"pitch": np.array(PITCHES)}).dataset()
     assert b"PyFunc" not in dataset._as_serialized_graph().numpy()
     batch = next(dataset.as_numpy_iterator())
-    for waveform, label in zip(batch["inputs"], batch["labels"], strict=True):
-        speed, speaker = divmod(label, len(PITCHES))
-        assert pitch_of(waveform) == pytest.approx(PITCHES[speaker] * [1, 1.1][speed], abs=1)
+    for waveform, pitch, speed in zip(*map(batch.get, ["inputs", "pitch", "speeds"]), strict=True):
+        assert pitch_of(waveform) == pytest.approx(pitch * [1, 1.1][speed], abs=1)
         power = np.abs(np.fft.rfft(waveform[:16000])) ** 2
         assert power[:3500].sum() / power[3500:].sum() == pytest.approx(10, rel=0.05)
 
@@ -75,7 +75,10 @@ def test_workers_and_resumed_runs_get_streams_of_their_own(tmp_path):
         packed(numbered([30] * 8, range(8)), tmp_path), params_of(data=STREAM), 2
     )
     first, again, *others = (
-        {tuple(key) for key in next(batches.dataset(step, Part(n, 2)).as_numpy_iterator())["keys"]}
+        {
+            tuple(key)
+            for key in next(batches.dataset(step, Portion(n, 2)).as_numpy_iterator())["keys"]
+        }
         for step, n in [(0, 0), (0, 0), (0, 1), (7, 0)]
     )
     assert first == again

@@ -15,7 +15,7 @@ from tfspk.config import load_params
 from tfspk.config.inputs import Inputs
 from tfspk.models.layers import context
 from tfspk.objectives import Progress
-from tfspk.tasks.table import build_task
+from tfspk.tasks import build_task
 from tfspk.training.run import RunFolder
 
 BRIEF = {

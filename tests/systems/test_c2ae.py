@@ -15,7 +15,7 @@ from tfspk.cli import evaluate
 from tfspk.config import load_params
 from tfspk.evaluation.anomalies import auc_by_id
 from tfspk.runtime.inputs import open_for
-from tfspk.tasks.examples import fit_to_learn_from
+from tfspk.training.data import fit_to_learn_from
 
 MELS, FRAMES, WINDOW, HOP = 6, 12, 3, 2
 MACHINES = ("00", "02", "04")

@@ -75,7 +75,7 @@ def run(flags: Namespace) -> None:
 
     from tfspk.exporting.networks import restore_task
     from tfspk.exporting.weights import read_weights
-    from tfspk.tasks.table import build_task
+    from tfspk.tasks import build_task
 
     weights, source = read_weights(stored) if stored and not flags.untrained else (None, "")
     task = build_task(card) if weights is None else restore_task(card, weights, source)
@@ -105,7 +105,7 @@ def _check(flags: Namespace) -> None:
 
 def _open_data(flags: Namespace, card: Card, is_recipe: bool) -> tuple[Card, Corpus]:
     from tfspk.runtime.inputs import open_for, open_inputs
-    from tfspk.tasks.examples import as_examples
+    from tfspk.training.data import as_examples
 
     if is_recipe:
         corpus = open_for(card.params, flags.data, allow_commands=flags.allow_commands)

@@ -16,8 +16,8 @@ from tfspk.exporting.weights import Arrays, assign, read_weights
 from tfspk.models.layers import context
 from tfspk.runtime.batching import Outputs, frames_per_batch
 from tfspk.runtime.embedder import Embedder, with_node
+from tfspk.tasks import build_task
 from tfspk.tasks.base import Task, Tensors
-from tfspk.tasks.table import build_task
 
 
 def restore_task(card: Card, weights: Arrays, source: object) -> Task:

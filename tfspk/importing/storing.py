@@ -6,8 +6,8 @@ from tfspk.artifacts.card import Card
 from tfspk.exporting.export import write_checked
 from tfspk.exporting.weights import assign
 from tfspk.importing.mapping import Converted
+from tfspk.tasks import build_task
 from tfspk.tasks.base import Task
-from tfspk.tasks.table import build_task
 
 
 def as_task(model: Converted) -> Task:

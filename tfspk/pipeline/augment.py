@@ -1,29 +1,34 @@
 """Chooses and applies each segment's augmentation, from the segment's own random key."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from fractions import Fraction
 from functools import partial
 
 import numpy as np
 import tensorflow as tf
+from scipy.linalg import toeplitz
 
 from tfspk.config.data import Augment
 from tfspk.models.frontends.filters import cosine_basis
 from tfspk.models.layers.masking import lengths_or_full
-from tfspk.pipeline import effects
 
 Batch = dict[str, tf.Tensor]
-# Takes a key, the samples wanted and the segment's label, and gives a waveform.
+# Takes a key, the samples wanted and the segment's speaker, and gives a waveform.
 SoundOp = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
 
 _WAVEFORM, _ROOM, _ADDED, _TIME_MASKS, _FREQUENCY_MASKS, _MIXUP, _MIXUP_OTHER = range(1, 8)
 _SWAP, _REVERSE, _EQUALIZER = 8, 9, 10
 _EQUALIZER_RIPPLES = 8
+_ZERO_CROSSINGS = 16  # Of the interpolating sinc, on each side.
+_TELEPHONE_BAND = (300, 3400)
+_TELEPHONE_FILTER_SECONDS = 0.016
+_FILTER_BLOCK, _FFT_BLOCK = 64, 4096  # In samples.
 
 
 def augment_waveform(
     waveform: tf.Tensor,
     key: tf.Tensor,
-    label: tf.Tensor,
+    speaker: tf.Tensor,
     options: Augment,
     sounds: Mapping[str, SoundOp],
     sample_rate: int,
@@ -33,17 +38,17 @@ def augment_waveform(
     samples = tf.size(waveform)
 
     def in_a_room(dry: tf.Tensor) -> tf.Tensor:
-        return effects.reverberate(dry, sounds["rooms"](_stream(key, _ROOM), samples, label))
+        return reverberate(dry, sounds["rooms"](_stream(key, _ROOM), samples, speaker))
 
     def with_sound(kind: str, clean: tf.Tensor) -> tf.Tensor:
-        sound = sounds[kind](_stream(key, _ADDED), samples, label)
-        return effects.add_at_snr(clean, sound, _between(getattr(options, f"{kind}_snr"), snr))
+        sound = sounds[kind](_stream(key, _ADDED), samples, speaker)
+        return add_at_snr(clean, sound, _between(getattr(options, f"{kind}_snr"), snr))
 
     waveform = _sometimes(in_a_room, waveform, room, options.chance("rooms"))
     for kind in ("noise", "music", "babble"):
         waveform = _sometimes(partial(with_sound, kind), waveform, added, options.chance(kind))
         added -= options.chance(kind)  # One draw for all three, so a segment gets at most one.
-    on_the_phone = partial(effects.telephone, sample_rate=sample_rate)
+    on_the_phone = partial(telephone, sample_rate=sample_rate)
     waveform = _sometimes(on_the_phone, waveform, line, options.telephone_probability)
     return waveform * 10 ** (_between(options.gain_db, gain) / 20)
 
@@ -88,8 +93,8 @@ def spec_augment(keys: tf.Tensor, frames: tf.Tensor, width: int, options: Augmen
     }
 
 
-def mix_up(batch: Batch, alpha: float, group: int) -> Batch:
-    """Blends each segment with one of the next speaker's group, and keeps both labels."""
+def mix_up(batch: Batch, alpha: float, group: int, targets: Iterable[str]) -> Batch:
+    """Blends each segment with one of the next speaker's group, whose `targets` it keeps too."""
 
     def beta(key: tf.Tensor) -> tf.Tensor:
         own, other = (
@@ -102,7 +107,7 @@ def mix_up(batch: Batch, alpha: float, group: int) -> Batch:
     weights = tf.reshape(shares, [-1] + [1] * (inputs.shape.rank - 1))
     mixed = batch | {
         "inputs": weights * inputs + (1 - weights) * tf.roll(inputs, -group, axis=0),
-        "other_labels": tf.roll(batch["labels"], -group, axis=0),
+        **{f"other_{name}": tf.roll(batch[name], -group, axis=0) for name in targets},
         "own_share": shares,
     }
     if "lengths" in batch:
@@ -130,6 +135,67 @@ def reverse_time(batch: Batch, pairs: tuple[tuple[int, int], ...]) -> Batch:
         "inputs": _where(chosen, backwards, inputs),
         "labels": _where(chosen, partners, labels),
     }
+
+
+def change_speed(waveform: tf.Tensor, speed: float) -> tf.Tensor:
+    """Plays it `speed` times as fast, which raises the pitch and formants by the same factor."""
+    if speed == 1:
+        return waveform
+    taken, given = Fraction(speed).limit_denominator(100).as_integer_ratio()
+    cutoff = 0.97 * min(1, 1 / speed)
+    reach = int(np.ceil(_ZERO_CROSSINGS / cutoff))
+    # Each block of `taken` samples gives `given`, one for each column of the filter.
+    distances = np.arange(-reach, reach + taken)[:, None] - np.arange(given) * speed
+    window = np.cos(np.pi / 2 * np.clip(distances / reach, -1, 1)) ** 2
+    phases = (cutoff * np.sinc(cutoff * distances) * window).astype(np.float32)
+    padded = tf.pad(waveform, [[reach, reach + taken]])[tf.newaxis, :, tf.newaxis]
+    blocks = tf.nn.conv1d(padded, phases[:, np.newaxis], stride=taken, padding="VALID")
+    count = tf.cast(tf.size(waveform), tf.int64) * given // taken
+    return tf.reshape(blocks, [-1])[:count]
+
+
+def add_at_snr(waveform: tf.Tensor, noise: tf.Tensor, snr_db: tf.Tensor) -> tf.Tensor:
+    return waveform + _with_power_of(waveform, noise) * 10 ** (-snr_db / 20)
+
+
+def reverberate(waveform: tf.Tensor, response: tf.Tensor) -> tf.Tensor:
+    """Keeps the power, and the timing of the direct sound."""
+    direct = tf.argmax(tf.abs(response), output_type=tf.int32)
+    return _with_power_of(waveform, _convolve(waveform, response, direct))
+
+
+def telephone(waveform: tf.Tensor, sample_rate: int) -> tf.Tensor:
+    reach = round(_TELEPHONE_FILTER_SECONDS * sample_rate / 2)
+    taps = np.arange(-reach, reach + 1)
+    low, high = (min(1, 2 * edge / sample_rate) for edge in _TELEPHONE_BAND)
+    band = (high * np.sinc(high * taps) - low * np.sinc(low * taps)) * np.hamming(len(taps))
+    # As one matrix product: each column turns a stretch of samples into one output.
+    matrix = toeplitz(np.pad(band, (0, _FILTER_BLOCK - 1)), np.zeros(_FILTER_BLOCK))
+    padded = tf.pad(waveform, [[reach, reach + _FILTER_BLOCK]])[tf.newaxis, :, tf.newaxis]
+    blocks = tf.nn.conv1d(padded, matrix[:, np.newaxis].astype("f4"), _FILTER_BLOCK, "VALID")
+    return tf.reshape(blocks, [-1])[: tf.size(waveform)]
+
+
+def _convolve(waveform: tf.Tensor, response: tf.Tensor, delay: tf.Tensor) -> tf.Tensor:
+    """Block by block, since many short transforms are far quicker than three long ones."""
+
+    def spectra(values: tf.Tensor) -> tf.Tensor:
+        blocks = tf.reshape(tf.pad(values, [[0, -tf.size(values) % _FFT_BLOCK]]), [-1, _FFT_BLOCK])
+        return tf.signal.rfft(blocks, [2 * _FFT_BLOCK])
+
+    sound, parts = spectra(tf.pad(waveform, [[0, delay]])), spectra(response)
+    count, depth = tf.shape(sound)[0], tf.shape(parts)[0]
+    # Output block k sums part j times the sound's block k - j.
+    earlier = tf.range(count)[tf.newaxis] - tf.range(depth)[:, tf.newaxis] + depth
+    shifted = tf.gather(tf.pad(sound, [[depth, 0], [0, 0]]), earlier)
+    blocks = tf.signal.irfft(tf.reduce_sum(shifted * parts[:, tf.newaxis], axis=0))
+    heads, tails = (tf.reshape(each, [-1]) for each in tf.split(blocks, 2, axis=1))
+    whole = heads + tf.pad(tails[:-_FFT_BLOCK], [[_FFT_BLOCK, 0]])
+    return whole[delay : delay + tf.size(waveform)]
+
+
+def _with_power_of(reference: tf.Tensor, sound: tf.Tensor) -> tf.Tensor:
+    return sound * tf.math.divide_no_nan(tf.norm(reference), tf.norm(sound))
 
 
 def _coins(batch: Batch, stream: int) -> tf.Tensor:

@@ -1,30 +1,29 @@
 """The training input: an endless tf.data pipeline of crops from a source, augmented."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from tfspk.config import Params
 from tfspk.corpus import Audio, Corpus
 from tfspk.pipeline.augment import (
     Batch,
     augment_waveform,
+    change_speed,
     equalizer,
     mix_up,
     reverse_time,
     spec_augment,
     swap_channels,
 )
-from tfspk.pipeline.crops import Crops
-from tfspk.pipeline.effects import change_speed
+from tfspk.pipeline.crops import WHOLE, Crops, Portion, decoded_once, pad_to
 from tfspk.pipeline.indexed import IndexedSource
-from tfspk.pipeline.memory import decoded_once
 from tfspk.pipeline.service import require_reachable, served
 from tfspk.pipeline.sounds import open_augmentation_sounds
-from tfspk.pipeline.source import WHOLE, Part, pad_to
 from tfspk.pipeline.streamed import StreamedSource
 from tfspk.runtime.batching import size_of
 
@@ -32,21 +31,29 @@ from tfspk.runtime.batching import size_of
 class TrainingBatches:
     """Global batches of `train.batch_size` segments, grouped by speaker.
 
-    A batch holds `inputs` (`[batch, samples]` or `[batch, frames, width]`), `labels` and `keys`,
-    each segment's random seed. Where the parameters call for them it also holds `lengths`,
-    the equaliser's `bin_gains`, SpecAugment's `kept_frames` and `kept_bins`, and mixup's
-    `other_labels` and `own_share`.
+    A batch holds `inputs` (`[batch, samples]` or `[batch, frames, width]`), `keys`, each
+    segment's random seed, and its clips' rows of each array in `targets`, which the task gives.
+    Where the parameters call for them it also holds `lengths`, `speeds` (indices into
+    `Augment.class_speeds`), the equaliser's `bin_gains`, SpecAugment's `kept_frames` and
+    `kept_bins`, and mixup's `own_share`, with `other_<name>` for the targets and the speeds.
     """
 
     def __init__(
-        self, corpus: Corpus, params: Params, feature_width: int, service: str | None = None
+        self,
+        corpus: Corpus,
+        params: Params,
+        feature_width: int,
+        targets: Mapping[str, NDArray] | None = None,
+        service: str | None = None,
     ) -> None:
         self._params, content = params, corpus.content
-        self.service = service and require_reachable(service, "--data-service")
+        self.service = service and require_reachable(service, "data_service")
         self.streamed = bool(params.data.stream or service)
         if not self.streamed:
             corpus = decoded_once(corpus, params.data.cache_megabytes, as_16_bits=True)
         self._source = (StreamedSource if self.streamed else IndexedSource)(corpus, params)
+        self._targets = {name: tf.constant(each) for name, each in (targets or {}).items()}
+        self._speakers = tf.constant(corpus.labels)
         self._is_audio = isinstance(content, Audio)
         self._signals = content.channels if isinstance(content, Audio) else content.signals
         self._feature_width = params.features.selected_dim or feature_width
@@ -56,14 +63,14 @@ class TrainingBatches:
         sounds = open_augmentation_sounds(params.augment, corpus, params.frontend.sample_rate)
         self._sounds = {kind: self._source.as_operation(kind, sounds[kind]) for kind in sounds}
 
-    def dataset(self, first_step: int = 0, part: Part = WHOLE) -> tf.data.Dataset:
+    def dataset(self, first_step: int = 0, part: Portion = WHOLE) -> tf.data.Dataset:
         """Made in this process."""
         options = tf.data.Options()
         options.autotune.enabled = False  # Closing an iterator can wait a minute for the tuner.
         dataset = self._source.dataset(first_step, part, self._finish)
         return dataset.prefetch(2).with_options(options)
 
-    def feed(self, first_step: int, part: Part) -> tf.data.Dataset:
+    def feed(self, first_step: int, part: Portion) -> tf.data.Dataset:
         """Made by the data service, if there is one."""
         dataset = self.dataset(first_step, part)
         return served(dataset, self.service).prefetch(2) if self.service else dataset
@@ -80,19 +87,19 @@ class TrainingBatches:
     def _finish(self, crops: Crops, keys: tf.Tensor) -> Batch:
         params = self._params
         if params.augment.changes_waveforms:
+            speakers = tf.gather(self._speakers, crops.rows)
             inputs, lengths = tf.map_fn(
                 lambda row: self._augment(crops.size, *row),
-                (crops.inputs, crops.lengths, crops.labels, crops.speeds, keys),
+                (crops.inputs, crops.lengths, speakers, crops.speeds, keys),
                 fn_output_signature=(tf.TensorSpec([None]), tf.TensorSpec([], tf.int32)),
             )
         else:
             inputs, lengths = pad_to(crops.inputs, crops.size, axis=1), crops.lengths
         shape = [crops.inputs.shape[0], self._only_size, *crops.inputs.shape[2:]]
-        batch = {
-            "inputs": tf.ensure_shape(inputs, shape),
-            "labels": crops.labels,
-            "keys": keys,
-        }
+        targets = {name: tf.gather(each, crops.rows) for name, each in self._targets.items()}
+        if len(params.augment.speeds) > 1:
+            targets["speeds"] = crops.speeds
+        batch = {"inputs": tf.ensure_shape(inputs, shape), "keys": keys, **targets}
         if params.data.padded:
             batch["lengths"] = lengths
         if params.augment.swap_channels_probability and self._signals > 1:
@@ -100,7 +107,8 @@ class TrainingBatches:
         if params.augment.reversed_labels:
             batch = reverse_time(batch, params.augment.reversed_labels)
         if params.augment.mixup_alpha:
-            batch = mix_up(batch, params.augment.mixup_alpha, params.data.segments_per_speaker)
+            group = params.data.segments_per_speaker
+            batch = mix_up(batch, params.augment.mixup_alpha, group, targets)
         if params.augment.equalizer_db:
             batch["bin_gains"] = equalizer(keys, params.frontend.width, params.augment.equalizer_db)
         if params.augment.time_masks or params.augment.frequency_masks:
@@ -113,14 +121,14 @@ class TrainingBatches:
         size: tf.Tensor,
         waveform: tf.Tensor,
         length: tf.Tensor,
-        label: tf.Tensor,
+        speaker: tf.Tensor,
         speed: tf.Tensor,
         key: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         options, rate = self._params.augment, self._params.frontend.sample_rate
         speeds = [partial(change_speed, waveform[:length], each) for each in options.class_speeds]
         waveform = tf.switch_case(speed, speeds)[:size]
-        waveform = augment_waveform(waveform, key, label, options, self._sounds, rate)
+        waveform = augment_waveform(waveform, key, speaker, options, self._sounds, rate)
         return pad_to(waveform, size, axis=0), tf.size(waveform)
 
     def _frames_in(self, size: tf.Tensor) -> tf.Tensor:

@@ -1,32 +1,47 @@
-"""The usual source of crops: one call to Python a batch, which reads just the ranges it needs."""
+"""The usual source of crops: each batch is planned from the index, and just its ranges are read."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from tfspk.config import Params
 from tfspk.corpus import Corpus
 from tfspk.pipeline.augment import SoundOp
-from tfspk.pipeline.crops import Crops, read_crops
-from tfspk.pipeline.sampler import Sampler
+from tfspk.pipeline.crops import (
+    PARALLEL_BATCHES,
+    Crops,
+    Finish,
+    Portion,
+    as_written,
+    draws_per_pass,
+    read_crop,
+    segment_keys,
+)
 from tfspk.pipeline.sounds import Sounds
-from tfspk.pipeline.source import PARALLEL_BATCHES, Finish, Part, Source, as_written, segment_keys
+from tfspk.runtime.batching import pad_together, size_of
+
+_BATCH_STREAM, _PASS_STREAM = 0, 1
 
 
-class IndexedSource(Source):
+class IndexedSource:
     """Batch n depends on (seed, n) alone, and a worker's part of it on nothing more."""
 
     def __init__(self, corpus: Corpus, params: Params) -> None:
-        super().__init__(corpus, params)
+        self.corpus, self.params = corpus, params
         self._sampler = Sampler(corpus, params)
         self._failure: Exception | None = None
 
-    def dataset(self, first_step: int, part: Part, finish: Finish) -> tf.data.Dataset:
+    def dataset(self, first_step: int, part: Portion, finish: Finish) -> tf.data.Dataset:
+        """Endless batches, each read by one call to Python."""
         train = self.params.train
         places = part.places(train.batch_size, train.accumulate)
-        specs = self.crop_specs(len(places))
+        specs = Crops.specs(self.corpus, len(places))
 
         def read(step: np.int64) -> Crops:
             return read_crops(self.corpus, self.params, self._sampler.plan(int(step)), places)
@@ -48,6 +63,7 @@ class IndexedSource(Source):
         return lambda *inputs: tf.ensure_shape(self._in_python(draw, inputs, tf.float32), [None])
 
     def cause_of(self, error: tf.errors.OpError) -> Exception:
+        """What to tell the user when the dataset has failed."""
         return self._failure or error
 
     def _in_python(self, function: Callable[..., Any], inputs: Any, types: Any) -> Any:
@@ -59,3 +75,87 @@ class IndexedSource(Source):
                 raise
 
         return tf.numpy_function(remembering_failure, inputs, types, stateful=False)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One global batch, grouped by speaker. Arrays are `[batch]`.
+
+    Attributes:
+        rows: The corpus rows to read.
+        starts: Where each crop starts, from 0 up to 1, among its possible starts.
+        speeds: Indices into `Augment.class_speeds`, the same within a speaker's group.
+        frames: The length of every crop.
+    """
+
+    rows: NDArray[np.intp]
+    starts: NDArray[np.float64]
+    speeds: NDArray[np.int32]
+    frames: int
+
+
+class Sampler:
+    """Decides what each batch holds. It has no state."""
+
+    def __init__(self, corpus: Corpus, params: Params) -> None:
+        self._seed, self._frame_counts = params.seed, params.data.frame_counts
+        self._speeds = len(params.augment.speeds)
+        self._group = params.data.segments_per_speaker
+        self._groups = params.train.batch_size // self._group
+        self._by_speaker = params.data.sampling == "speakers" or self._group > 1
+        self._speaker_rows = corpus.rows_by_label()
+        self._weights = draws_per_pass(corpus, params)
+        self._speaker_weights = np.bincount(corpus.labels, self._weights)
+        self._pass = lru_cache(maxsize=2)(self._shuffled_pass)
+
+    def plan(self, step: int) -> Plan:
+        random = np.random.default_rng([self._seed, _BATCH_STREAM, step])
+        rows = self._speaker_groups(random) if self._by_speaker else self._next_in_pass(step)
+        speeds = random.integers(self._speeds, size=self._groups, dtype=np.int32)
+        frames = int(random.choice(self._frame_counts))
+        return Plan(rows, random.random(len(rows)), speeds.repeat(self._group), frames)
+
+    def _speaker_groups(self, random: np.random.Generator) -> NDArray[np.intp]:
+        speakers = _distinct(self._speaker_weights, self._groups, random)
+        owned = [self._speaker_rows[speaker] for speaker in speakers]
+        return np.concatenate(
+            [rows[_distinct(self._weights[rows], self._group, random)] for rows in owned]
+        )
+
+    def _next_in_pass(self, step: int) -> NDArray[np.intp]:
+        positions = range(step * self._groups, (step + 1) * self._groups)
+        places = [divmod(position, len(self._weights)) for position in positions]
+        return np.array([self._pass(number)[place] for number, place in places])
+
+    def _shuffled_pass(self, number: int) -> NDArray[np.intp]:
+        """As many draws as rows, each row in proportion to its weight: once each, if all equal."""
+        random = np.random.default_rng([self._seed, _PASS_STREAM, number])
+        count = len(self._weights)
+        edges = np.cumsum(self._weights)
+        rows = np.searchsorted(edges, np.arange(count) + random.uniform(0.001, 0.999))
+        return random.permutation(np.minimum(rows, count - 1))
+
+
+def _distinct(weights: NDArray, count: int, random: np.random.Generator) -> NDArray[np.intp]:
+    """A weighted draw without replacement, which goes round again when there are too few."""
+    return np.resize(np.argsort(random.exponential(size=len(weights)) / weights), count)
+
+
+def read_crops(corpus: Corpus, params: Params, plan: Plan, places: NDArray[np.intp]) -> Crops:
+    """The segments at `places` in the planned batch."""
+    speeds = np.array(params.augment.class_speeds)[plan.speeds]
+    size = size_of(plan.frames, corpus, params)
+    shortest = size_of(params.encoder.min_frames, corpus, params)
+    if params.data.whole_utterances:
+        size = bucket(max(shortest, (corpus.lengths[plan.rows] / speeds).max()))
+    least, rows = shortest if params.data.padded else size, plan.rows[places]
+    crops = [
+        read_crop(corpus, row, start, math.ceil(size * speed), math.ceil(least * speed))
+        for row, start, speed in zip(rows, plan.starts[places], speeds[places], strict=True)
+    ]
+    return Crops(*pad_together(crops), rows.astype(np.int32), plan.speeds[places], np.int32(size))
+
+
+def bucket(length: float) -> int:
+    """The next of a few lengths, a factor of root two apart: XLA compiles once for each."""
+    return math.ceil(2 ** (math.ceil(2 * math.log2(length)) / 2))

@@ -30,7 +30,7 @@ def start_dispatcher(port: int) -> Any:
 def start_worker(dispatcher: str, host: str, port: int) -> Any:
     """`host` is the name under which trainers reach this machine."""
     _require_free(port)
-    address = require_reachable(dispatcher, "--dispatcher")
+    address = require_reachable(dispatcher, "dispatcher")
     return service.WorkerServer(service.WorkerConfig(address, f"{host}:%port%", port))
 
 
@@ -40,12 +40,12 @@ def served(dataset: tf.data.Dataset, address: str) -> tf.data.Dataset:
     return dataset.apply(service.distribute(service.ShardingPolicy.DYNAMIC, f"grpc://{address}"))
 
 
-def require_reachable(address: str, flag: str) -> str:
+def require_reachable(address: str, argument: str) -> str:
     """Returns HOST:PORT. TensorFlow itself would wait for an hour and say nothing."""
     plain = address.removeprefix("grpc://")
     host, _, port = plain.rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 2**16):
-        raise UserError(f"{flag} is '{address}', but must be the dispatcher's HOST:PORT.")
+        raise UserError(f"`{argument}` is '{address}', but must be the dispatcher's HOST:PORT.")
     try:
         socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_CONNECT).close()
     except (OSError, UnicodeError) as error:
@@ -60,4 +60,4 @@ def _require_free(port: int) -> None:
     try:
         socket.create_server(("", port)).close()
     except (OSError, OverflowError) as error:
-        raise UserError(f"Cannot listen on port {port}: {error}. Choose another --port.") from error
+        raise UserError(f"Cannot listen on port {port}: {error}. Choose another `port`.") from error

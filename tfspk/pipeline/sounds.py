@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from tfspk.base.errors import UserError
 from tfspk.config.data import Augment
 from tfspk.corpus import Corpus, open_sounds
-from tfspk.pipeline.crops import read_crop
-from tfspk.pipeline.memory import decoded_once
+from tfspk.pipeline.crops import decoded_once, read_crop
 
 Waveform = NDArray[np.float32]
 # Takes a generator, the samples wanted and the segment's speaker.
@@ -78,7 +77,7 @@ def _babble(speech: Corpus, voices: tuple[int, int], own: bool) -> Sounds:
         count = int(random.integers(voices[0], voices[1] + 1))
         rows = random.integers(len(speech), size=count * _TRIES)
         if own:  # Other people only, or the babble would help to name the speaker.
-            rows = rows[speech.labels[rows] != speaker % len(speech.label_names)]
+            rows = rows[speech.labels[rows] != speaker]
         babble = np.zeros(samples, np.float32)
         for row in rows[:count]:
             voice = read_crop(speech, row, random.random(), samples, samples)

@@ -15,18 +15,17 @@ from tfspk.config import Params
 from tfspk.corpus import Audio, Corpus
 from tfspk.corpus.prepared import PCM_SCALE, ShardReader, bytes_per_step, payload_key
 from tfspk.pipeline.augment import Batch, SoundOp
-from tfspk.pipeline.crops import Crops
-from tfspk.pipeline.sampler import draws_per_pass
-from tfspk.pipeline.sounds import Sounds
-from tfspk.pipeline.source import (
+from tfspk.pipeline.crops import (
     PARALLEL_BATCHES,
+    Crops,
     Finish,
-    Part,
-    Source,
+    Portion,
     as_written,
+    draws_per_pass,
     pad_to,
     segment_keys,
 )
+from tfspk.pipeline.sounds import Sounds
 from tfspk.runtime.batching import size_of
 
 _SHARDS_AT_ONCE = 8
@@ -34,14 +33,14 @@ _ENDLESS = 2**62
 _BANK_SOUNDS, _BANK_SECONDS = 256, 4
 
 
-class StreamedSource(Source):
+class StreamedSource:
     """The stream depends on the seed and on the step at which it was started."""
 
     def __init__(self, corpus: Corpus, params: Params) -> None:
-        super().__init__(corpus, params)
+        self.corpus, self.params = corpus, params
         if not isinstance(corpus.reader, ShardReader):
             raise UserError(
-                f"{corpus.name} cannot be streamed, which data.stream, --data-service and object "
+                f"{corpus.name} cannot be streamed, which data.stream, `data_service` and object "
                 "stores need. Give one folder that tfspk-prepare wrote as TFRecords, at the "
                 "recipe's sample rate. A tagger's pairs need local data."
             )
@@ -50,11 +49,11 @@ class StreamedSource(Source):
         names = [name.encode("utf-8", "surrogateescape") for name in corpus.ids]
         hashes = _hash(tf.constant(names)).numpy()
         order = np.argsort(hashes)
-        self._hashes, self._labels = tf.constant(hashes[order]), tf.constant(corpus.labels[order])
+        self._hashes, self._rows = tf.constant(hashes[order]), tf.constant(order, tf.int32)
         self._draws = tf.constant(draws_per_pass(corpus, params)[order], tf.float32)
         self._step_bytes = bytes_per_step(corpus.content)
 
-    def dataset(self, first_step: int, part: Part, finish: Finish) -> tf.data.Dataset:
+    def dataset(self, first_step: int, part: Portion, finish: Finish) -> tf.data.Dataset:
         data, size = self.params.data, self.params.train.batch_size // part.workers
         if size % data.segments_per_speaker:
             raise UserError(
@@ -70,13 +69,16 @@ class StreamedSource(Source):
             lambda visit: self._pieces_of_shard(seed, visit), at_once, None, at_once, True
         ).shuffle(data.shuffle_buffer, seed)
         if (group := data.segments_per_speaker) > 1:
+            speakers = tf.constant(self.corpus.labels)
             pieces = pieces.group_by_window(
-                lambda piece, label, key: tf.cast(label, tf.int64), lambda _, same: same, group
+                lambda piece, row, key: tf.cast(speakers[row], tf.int64),
+                lambda _, same: same,
+                group,
             )
 
         @as_written
-        def batch(pieces: tf.Tensor, labels: tf.Tensor, keys: tf.Tensor) -> Batch:
-            return finish(self._crops(pieces, labels, keys), keys)
+        def batch(pieces: tf.Tensor, rows: tf.Tensor, keys: tf.Tensor) -> Batch:
+            return finish(self._crops(pieces, rows, keys), keys)
 
         batches = pieces.batch(size, drop_remainder=True)
         return batches.map(batch, PARALLEL_BATCHES, deterministic=True)
@@ -94,7 +96,7 @@ class StreamedSource(Source):
         longest = max(map(len, made))
         bank = tf.constant(np.stack([np.pad(each, (0, longest - len(each))) for each in made]))
 
-        def draw(key: tf.Tensor, wanted: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
+        def draw(key: tf.Tensor, wanted: tf.Tensor, speaker: tf.Tensor) -> tf.Tensor:
             choice, start = tf.unstack(tf.random.stateless_uniform([2], key, 0, 2**30, tf.int32))
             sound = tf.cast(bank[choice % _BANK_SOUNDS], tf.float32)
             return sound if kind == "rooms" else _cycled(sound, start % longest, wanted)
@@ -128,23 +130,23 @@ class StreamedSource(Source):
     def _pieces_of_record(
         self, record: tf.Tensor, stream: tf.Tensor, number: tf.Tensor
     ) -> tf.data.Dataset:
-        """(bytes, label, key) as often as the row's weight asks, cut to keep the buffer small."""
+        """(bytes, row, key) as often as the row's weight asks, cut to keep the buffer small."""
         key = payload_key(self.corpus.content)
         text = tf.io.FixedLenFeature([], tf.string)
         fields = tf.io.parse_single_example(record, {"id": text, key: text})
         name = _hash(fields["id"])
-        row = tf.searchsorted(self._hashes, name[tf.newaxis])[0] % len(self.corpus)
+        place = tf.searchsorted(self._hashes, name[tf.newaxis])[0] % len(self.corpus)
         chance = tf.random.stateless_uniform([], tf.stack([~stream, number]))
-        draws = tf.cast(self._draws[row] + chance, tf.int32)
-        keys = segment_keys(stream, number, tf.where(self._hashes[row] == name, draws, 0))
-        payload, label = fields[key], self._labels[row]
+        draws = tf.cast(self._draws[place] + chance, tf.int32)
+        keys = segment_keys(stream, number, tf.where(self._hashes[place] == name, draws, 0))
+        payload, row = fields[key], self._rows[place]
 
         def cut(key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
             if self.params.data.whole_utterances:
-                return payload, label, key
+                return payload, row, key
             longest = size_of(self.params.data.max_frames, self.corpus, self.params)
             size = math.ceil(longest * max(self.params.augment.speeds))
-            return self._part_of(payload, size, ~key), label, key
+            return self._part_of(payload, size, ~key), row, key
 
         return tf.data.Dataset.from_tensor_slices(keys).map(cut)
 
@@ -153,7 +155,7 @@ class StreamedSource(Source):
         start = tf.random.stateless_uniform([], key, 0, spare + 1, tf.int32)
         return tf.strings.substr(payload, start * self._step_bytes, size * self._step_bytes)
 
-    def _crops(self, pieces: tf.Tensor, labels: tf.Tensor, keys: tf.Tensor) -> Crops:
+    def _crops(self, pieces: tf.Tensor, rows: tf.Tensor, keys: tf.Tensor) -> Crops:
         """As `read_crops` makes them."""
         params, count = self.params, pieces.shape[0]
         group, choices = params.data.segments_per_speaker, params.augment.class_speeds
@@ -170,7 +172,7 @@ class StreamedSource(Source):
             tf.cast(tf.math.ceil(tf.cast(each, tf.float64) * factors), tf.int32)
             for each in (size, shortest if params.data.padded else size)
         )
-        room, specs = tf.reduce_max(most), self.crop_specs(count)
+        room, specs = tf.reduce_max(most), Crops.specs(self.corpus, count)
 
         def crop(row: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             values = self._decode(self._part_of(pieces[row], most[row], keys[row] + 1))
@@ -179,10 +181,8 @@ class StreamedSource(Source):
 
         each = tf.TensorSpec(specs.inputs.shape[1:]), tf.TensorSpec([], tf.int32)
         inputs, lengths = tf.map_fn(crop, tf.range(count), fn_output_signature=each)
-        if params.classes_per_label > 1:
-            labels += speeds * len(self.corpus.label_names)
         longest = tf.reduce_max(lengths)
-        values = [inputs[:, :longest], lengths, labels, speeds, size]
+        values = [inputs[:, :longest], lengths, rows, speeds, size]
         return Crops(*map(tf.ensure_shape, values, [spec.shape for spec in specs]))
 
     def _decode(self, payload: tf.Tensor) -> tf.Tensor:
@@ -201,6 +201,6 @@ def _cycled(values: tf.Tensor, start: tf.Tensor | int, size: tf.Tensor) -> tf.Te
 
 
 def _bucket(length: tf.Tensor) -> tf.Tensor:
-    """As `crops.bucket`."""
+    """As `indexed.bucket`."""
     halves = tf.math.ceil(2 * tf.math.log(length) / math.log(2))
     return tf.cast(tf.math.ceil(2 ** (halves / 2)), tf.int32)

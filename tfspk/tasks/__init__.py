@@ -1,1 +1,20 @@
 """A model with its objective: what it learns from a batch, and what it gives once trained."""
+
+from tfspk.artifacts.card import Card
+from tfspk.config import tasks as options
+from tfspk.tasks.base import Task
+from tfspk.tasks.closed_set import Anomaly, Classify, Tag
+
+__all__ = ["Task", "build_task"]
+
+_TASKS: dict[type, type[Task]] = {
+    options.Speaker: Task,
+    options.Classify: Classify,
+    options.Tag: Tag,
+    options.Anomaly: Anomaly,
+}
+
+
+def build_task(card: Card, precision: str = "float32") -> Task:
+    """With fresh weights, which depend on the seed alone."""
+    return _TASKS[type(card.params.task)](card, precision)

@@ -1,11 +1,20 @@
 """The seam between the networks and everything that runs them."""
 
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Lock
 from typing import ClassVar
 
 import keras
+import numpy as np
 import tensorflow as tf
+from keras.src.backend.common import global_state
+from numpy.typing import NDArray
+from tensorflow.python.eager import context as eager_context
 
 from tfspk.artifacts.card import Card
+from tfspk.corpus import Corpus
 from tfspk.models.ensemble import Nodes, over_members
 from tfspk.models.speaker import build_model
 from tfspk.models.weights import named_weights
@@ -13,6 +22,9 @@ from tfspk.objectives import Objective, Progress, build_objective
 from tfspk.pipeline.augment import Batch
 
 Tensors = dict[str, tf.Tensor]
+
+_KERAS_SEEDS = ("global_random_seed", "global_seed_generator")
+_building = Lock()  # Keras draws first weights from the process's generators.
 
 
 class Task:
@@ -26,8 +38,9 @@ class Task:
 
     def __init__(self, card: Card, precision: str = "float32") -> None:
         self.card, self.params = card, card.params
-        self.model = build_model(card.params, card.inputs, precision)
-        self.objective = self.make_objective()
+        with _building, _callers_generators_kept():
+            self.model = build_model(card.params, card.inputs, precision)
+            self.objective = self.make_objective()
         self.weights = named_weights(self.model, self.objective)
 
     def make_objective(self) -> Objective:
@@ -37,6 +50,13 @@ class Task:
     def exported_weights(self) -> dict[str, keras.Variable]:
         return self.weights if self.exports_objective else named_weights(self.model)
 
+    def targets_of(self, corpus: Corpus) -> dict[str, NDArray]:
+        """What to learn from besides the audio: named arrays with a row for each clip, or none.
+
+        A batch carries its clips' rows under the same names, and `measure` takes them as keywords.
+        """
+        return {"labels": self.card.targets_of(corpus)}
+
     def prepare(self, batch: Batch) -> Batch:
         """Turns `inputs` into features. Nothing here is trained, or compiled with XLA."""
         features, lengths = self.model.features(
@@ -44,7 +64,11 @@ class Task:
         )
         if "kept_frames" in batch:
             features *= batch["kept_frames"][:, :, tf.newaxis] * batch["kept_bins"][:, tf.newaxis]
-        return batch | {"inputs": features} | ({} if lengths is None else {"lengths": lengths})
+        batch = batch | {"inputs": features} | ({} if lengths is None else {"lengths": lengths})
+        for labels, speeds in [("labels", "speeds"), ("other_labels", "other_speeds")]:
+            if labels in batch and speeds in batch and self.params.classes_per_label > 1:
+                batch[labels] += batch.pop(speeds) * len(self.card.labels)  # Another speaker.
+        return batch
 
     def losses(self, batch: Batch, progress: Progress) -> tuple[Tensors, Tensors]:
         """One replica's loss terms, and other figures to watch, from a prepared batch. Scalars."""
@@ -88,3 +112,24 @@ class Task:
         if logits is None:
             return None
         return tf.cast(tf.argmax(logits, axis=-1, output_type=tf.int32) == labels, tf.float32)
+
+
+@contextmanager
+def _callers_generators_kept() -> Iterator[None]:
+    """Building a model seeds the global generators of Python, NumPy, TensorFlow and Keras.
+
+    The last two have no public way to read their state.
+    """
+    eager = eager_context.context()
+    states = random.getstate(), np.random.get_state()
+    seeds = {name: vars(eager)[name] for name in ("_seed", "_rng") if name in vars(eager)}
+    kerases = {name: global_state.get_global_attribute(name) for name in _KERAS_SEEDS}
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        tf.random.set_seed(None)  # Drops the kernels that hold our seed.
+        vars(eager).update(seeds)
+        for name, value in kerases.items():
+            global_state.set_global_attribute(name, value)

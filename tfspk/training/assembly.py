@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import tensorflow as tf
 
 from tfspk.pipeline.batches import TrainingBatches
+from tfspk.tasks import build_task
 from tfspk.tasks.base import Task
-from tfspk.tasks.table import build_task
 from tfspk.training.data import TrainingData
 from tfspk.training.fine_tuning import freeze, load_weights, with_whole_ranks
 from tfspk.training.request import require_even_shares
@@ -31,9 +31,10 @@ def assemble(data: TrainingData, start: Start | None, strategy: tf.distribute.St
     data = with_ranks_settled(data, start)
     params = data.card.params
     require_even_shares(params, strategy.num_replicas_in_sync)
-    batches = TrainingBatches(data.train, params, data.card.inputs.width(params), data.service)
     with strategy.scope():
         task = build_task(data.card, params.train.precision)
+    width, targets = data.card.inputs.width(params), task.targets_of(data.train)
+    batches = TrainingBatches(data.train, params, width, targets, data.service)
     _measure_features(task, batches)
     if start is not None:
         load_weights(task, data.card, start.card, *start.read_weights())

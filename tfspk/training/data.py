@@ -5,19 +5,20 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.artifacts.card import Card, inputs_of
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.remote import url_of
-from tfspk.config import Params, params_from_dict, to_dict
-from tfspk.corpus import Audio, Corpus, companion_validation
+from tfspk.config import Params, params_from_dict, tasks, to_dict
+from tfspk.corpus import Audio, Corpus, companion_validation, is_anomalous
 from tfspk.evaluation.verification import trials_for
 from tfspk.preparation.demo import demo_corpus
+from tfspk.preparation.pairs import pair_up
 from tfspk.preparation.split import hold_out_clips, hold_out_speakers
 from tfspk.runtime.inputs import open_for
 from tfspk.scoring.trials import Trials, read_trials
-from tfspk.tasks.examples import as_examples, fit_to_learn_from
 from tfspk.training.sources import DataSources
 
 log = logging.getLogger(__name__)
@@ -62,6 +63,29 @@ def open_data(params: Params, sources: DataSources) -> TrainingData:
     if any(map(url_of, sources.data)):
         params = replace(params, data=replace(params.data, stream=True))
     return replace(_open_and_split(params, sources), service=sources.service)
+
+
+def fit_to_learn_from(corpus: Corpus, params: Params) -> Corpus:
+    """Leaves out what must not be trained or validated on."""
+    if corpus.tags is not None and not isinstance(params.task, tasks.Tag):
+        raise UserError(
+            f"{corpus.name} has several labels a clip. Use a recipe with task.type tag."
+        )
+    if not isinstance(params.task, tasks.Anomaly):
+        return corpus
+    normal = ~np.fromiter(map(is_anomalous, corpus.ids), bool, len(corpus))
+    if not normal.any():
+        raise UserError(f"{corpus.name} holds only anomalies, and training needs normal clips.")
+    if not normal.all():
+        log.info("Left out the %d clips of %s named as anomalies.", (~normal).sum(), corpus.name)
+    return corpus.select(normal)
+
+
+def as_examples(corpus: Corpus, params: Params, seed: int = 0) -> Corpus:
+    """A tagger learns from pairs of an ordinary corpus's clips; other tasks from the clips."""
+    if isinstance(params.task, tasks.Tag) and corpus.tags is None:
+        return pair_up(corpus, params.task.pairs_per_clip * len(corpus), seed)
+    return corpus
 
 
 def _open_and_split(params: Params, sources: DataSources) -> TrainingData:

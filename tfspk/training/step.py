@@ -14,7 +14,7 @@ from tfspk.models.layers import context
 from tfspk.objectives import Progress
 from tfspk.pipeline.augment import Batch
 from tfspk.pipeline.batches import TrainingBatches
-from tfspk.pipeline.source import Part
+from tfspk.pipeline.crops import Portion
 from tfspk.tasks.base import Task, Tensors
 from tfspk.training.feed import Feed
 from tfspk.training.optimizers import build_optimizer, l2_scales
@@ -89,7 +89,7 @@ class TrainStep:
         )
 
         def own_shares(worker: tf.distribute.InputContext) -> tf.data.Dataset:
-            part = Part(worker.input_pipeline_id, worker.num_input_pipelines)
+            part = Portion(worker.input_pipeline_id, worker.num_input_pipelines)
             return self._batches.feed(step, part).rebatch(share, drop_remainder=True)
 
         dataset = self._strategy.distribute_datasets_from_function(own_shares, options)

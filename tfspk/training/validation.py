@@ -40,10 +40,10 @@ class Validated:
 
 class Validation:
     def __init__(self, data: TrainingData, task: Task) -> None:
-        self._card = data.card
+        self._card, self._task = data.card, task
         self._params = params = data.card.params
         self._measure = KerasNetwork(
-            lambda *batch, labels: task.measure(task.model(*batch), labels)
+            lambda *batch, **targets: task.measure(task.model(*batch), **targets)
         )
         self._embed = KerasNetwork(lambda *batch: _two_nodes(task, *batch))
         gives = self._figures_given(task, data.known)
@@ -64,7 +64,7 @@ class Validation:
         figures: Figures = dict.fromkeys(self.defined)
         corpus, outputs = self.known, {}
         if corpus is not None:
-            outputs = self._run(self._measure, corpus, labels=self._card.targets_of(corpus))
+            outputs = self._run(self._measure, corpus, **self._task.targets_of(corpus))
             measured = outputs.keys() & {"loss", "accuracy"}
             figures |= {f"valid_{name}": float(outputs[name].mean()) for name in measured}
         if self._compared is not None:
@@ -82,7 +82,8 @@ class Validation:
             return set()
         frames = max(self._params.encoder.min_frames, 16)
         nodes = task.model(tf.zeros([1, frames, self._card.inputs.width(self._params)]))
-        return set(task.measure(nodes, tf.constant(self._card.targets_of(corpus)[:1])))
+        targets = {name: tf.constant(each[:1]) for name, each in task.targets_of(corpus).items()}
+        return set(task.measure(nodes, **targets))
 
     def _run(self, network: KerasNetwork, corpus: Corpus, **extra: NDArray) -> Outputs:
         """Takes the middle `valid.max_frames` of each clip, and repeats one that is too short."""
