@@ -36,9 +36,9 @@ def test_gzip_is_unpacked_up_to_the_limit(tmp_path):
 @pytest.mark.parametrize(
     ("raw", "message"),
     [
-        (b"key \0BFM \x04\x81\xff", "not a text file"),
-        (b"\xff\xfea\0b", "not valid utf-16"),
-        (b"caf\x81", "unknown encoding"),
+        (b"key \0BFM \4\1\0\0\0\4\1\0\0\0\x81", "not a text file"),
+        (b"\xff\xfea\0b", "save it as UTF-8"),
+        (b"caf\x81", "save it as UTF-8"),
         (gzip.compress(b"some text")[:-6], "damaged gzip"),
     ],
 )

@@ -50,7 +50,7 @@ def test_sources_of_one_name_are_numbered(tmp_path, write_wav):
 
 @pytest.mark.parametrize("weights", [[1], [1, 0], [1, -2], [1, float("nan")]])
 def test_bad_weights(sources, weights):
-    with pytest.raises(UserError, match="--weights"):
+    with pytest.raises(UserError, match="`weights`"):
         open_corpus(sources, weights=weights)
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tfspk.base.errors import UserError
 from tfspk.corpus import BadUtterance, Features, open_corpus
-from tfspk.corpus.kaldi import files, shapes, write_ark
+from tfspk.corpus.kaldi import archives, features, write_ark
 
 
 def matrices(count=9, width=4):
@@ -96,8 +96,10 @@ def test_piped_features_need_permission(tmp_path, write_files):
 @pytest.mark.parametrize("compress", [False, True])
 def test_listed_lengths_spare_reading_most_headers(tmp_path, monkeypatch, compress):
     write_directory(tmp_path, matrices(50), compress)
-    offsets, read_layout = set(), shapes.read_layout
-    monkeypatch.setattr(shapes, "read_layout", lambda a, at: offsets.add(at) or read_layout(a, at))
+    offsets, read_layout = set(), features.read_layout
+    monkeypatch.setattr(
+        features, "read_layout", lambda a, at: offsets.add(at) or read_layout(a, at)
+    )
     assert sorted(open_corpus(tmp_path).lengths) == list(range(10, 60))
     assert len(offsets) == 2
 
@@ -183,7 +185,7 @@ def test_any_table_is_read_or_refused(tmp_path, write_files, name, words):
 
 
 def test_threads_share_a_bounded_number_of_descriptors(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_OPEN_FILES", 2)
+    monkeypatch.setattr(archives, "MAX_OPEN_FILES", 2)
     entries = matrices()
     for key, values in entries.items():
         kaldiio.save_mat(str(tmp_path / key), values)

@@ -90,7 +90,7 @@ def test_audio_is_read_from_a_script_alone_and_from_an_archive():
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("ark:touch ran |", "pass --allow-commands"),
+        ("ark:touch ran |", "allow_commands"),
         ("scp:piped", "scp:piped, line 1 is a shell command"),
         ("ark:missing", "Cannot read missing"),
         ("ark:empty", "'ark:empty' is empty"),
@@ -150,8 +150,8 @@ def test_a_script_is_written_beside_it(target):
 @pytest.mark.parametrize(
     ("target", "message"),
     [
-        ("ark:| touch ran", "--allow-commands"),
-        ("ark,scp:x.ark,| touch ran", "--allow-commands"),
+        ("ark:| touch ran", "allow_commands"),
+        ("ark,scp:x.ark,| touch ran", "allow_commands"),
         ("ark:touch ran |", "to read from"),
         ("scp:x.scp", "archive first"),
         ("ark,scp:x.ark", "then a script"),

@@ -55,7 +55,7 @@ def test_an_absurd_header_allocates_nothing(tmp_path):
     np.lib.format.write_array_header_1_0(header, fields)
     with zipfile.ZipFile(tmp_path / "e.npz", "w") as archive:
         archive.writestr("ids.npy", header.getvalue())
-    with pytest.raises(UserError, match="more than the file holds"):
+    with pytest.raises(UserError, match=r"ids claims \(1000000000000,\).* has 0 bytes"):
         read_embeddings(tmp_path / "e.npz")
 
 

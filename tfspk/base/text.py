@@ -21,20 +21,16 @@ _MAX_BYTES = 2**31
 _BLOCK = 2**16
 
 
-def read_text(path: Path, max_bytes: int | None = None) -> str:
-    """The file's text, as `decode_text` gives it.
+def read_text(path: Path, max_bytes: int | None = None, name: str = "") -> str:
+    """The file's text with '\\n' line ends, from UTF-8, UTF-16, UTF-32 or Windows-1252.
 
     A gzipped file is unpacked, and `max_bytes` (2 GiB by default) limits its unpacked size.
+    `name` stands in messages for a path that is not the user's own.
     """
-    limit = _MAX_BYTES if max_bytes is None else max_bytes
-    raw = _read_bytes(path, limit + 1)
+    limit, name = _MAX_BYTES if max_bytes is None else max_bytes, name or str(path)
+    raw = _read_bytes(path, limit + 1, name)
     if len(raw) > limit:
-        raise UserError(f"{path} is larger than the limit of {limit:,} bytes.")
-    return decode_text(raw, str(path))
-
-
-def decode_text(raw: bytes | bytearray, name: str) -> str:
-    """Text with '\\n' line ends, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
+        raise UserError(f"{name} is larger than the limit of {limit:,} bytes.")
     # Lists of ids are not prose, and judged as prose some valid UTF-8 comes out as Chinese. So
     # the library is shown a sample only where it has a byte order to find.
     candidates, sample = (_WIDE, 512) if 0 in raw else (_NARROW, 0)
@@ -54,7 +50,7 @@ def decode_text(raw: bytes | bytearray, name: str) -> str:
 
 def read_start(path: Path) -> str:
     """The ASCII among the first few hundred characters, for recognising a format."""
-    return _read_bytes(path, 1024).replace(b"\0", b"").decode("ascii", "ignore")
+    return _read_bytes(path, 1024, str(path)).replace(b"\0", b"").decode("ascii", "ignore")
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -94,7 +90,7 @@ def spread_lines(text: str, count: int) -> list[str]:
     return lines
 
 
-def _read_bytes(path: Path, most: int) -> bytearray:
+def _read_bytes(path: Path, most: int, name: str) -> bytearray:
     """Up to `most` bytes. Stops at a block that cannot be text: the file may be a huge archive."""
     raw, local = bytearray(), path
     if url := url_of(path):
@@ -108,7 +104,7 @@ def _read_bytes(path: Path, most: int) -> bytearray:
                 if 0 in block and bytes(8) in block:
                     break
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(f"{path} is a damaged gzip file: {error}. Copy it again.") from error
+        raise UserError(f"{name} is a damaged gzip file: {error}. Copy it again.") from error
     except OSError as error:
-        raise UserError(f"Cannot read {url or path}: {error.strerror}.") from error
+        raise UserError(f"Cannot read {url or name}: {error.strerror}.") from error
     return raw

@@ -32,7 +32,8 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.runtime.inputs import open_inputs, table_named_by
+    from tfspk.corpus.kaldi.specifiers import table_named_by
+    from tfspk.runtime.inputs import open_inputs
     from tfspk.scoring.embeddings import Output
 
     stored = StoredModel.open(flags.model, flags.checkpoint)

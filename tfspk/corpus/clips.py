@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tfspk.base.errors import UserError, some_of
 from tfspk.corpus.assemble import assemble
 from tfspk.corpus.audio import Recording, probe
+from tfspk.corpus.audio.header import Header
 from tfspk.corpus.channels import common_channels, doubled
 from tfspk.corpus.locations import Location
 from tfspk.corpus.options import Options
@@ -78,13 +79,24 @@ def _channel_count(recording: Recording, chosen: int | None) -> int:
     return recording.header.channels if chosen is None else 1
 
 
-def index_clips(name: str, clips: Sequence[Clip], options: Options) -> Corpus:
-    """Reads each recording's header once, and fits the clips to it."""
+def index_clips(
+    name: str,
+    clips: Sequence[Clip],
+    options: Options,
+    review: Callable[[Sequence[Clip], Mapping[Location, Header]], Sequence[Clip]] | None = None,
+) -> Corpus:
+    """Reads each recording's header once, and fits the clips to it.
+
+    `review` settles, in the same order, what a listing says that only the headers can explain.
+    """
     if not clips:
         raise UserError(f"{name} lists no utterances. Add a line for each.")
     _refuse_repeated_ids(clips)
     speakers = _speakers(clips, options.need_speakers)
     probed = _probe_all(name, list(dict.fromkeys(clip.location for clip in clips)))
+    if review is not None:
+        headers = {at: each.header for at, each in probed.items() if isinstance(each, Recording)}
+        clips = review(clips, headers)
     rate = options.sample_rate
     first_samples, lengths = np.zeros((2, len(clips)), np.int64)
     recordings, rejects, clipped = {}, [], []

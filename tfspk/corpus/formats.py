@@ -12,6 +12,7 @@ from tfspk.base.remote import url_of
 from tfspk.corpus import folder, prepared
 from tfspk.corpus.combine import SameNames, combine
 from tfspk.corpus.kaldi import directory
+from tfspk.corpus.kaldi.specifiers import Specifier, read_specified
 from tfspk.corpus.manifests import delimited, json_lines, lhotse, nemo
 from tfspk.corpus.options import Options
 from tfspk.corpus.originals import c2ae, dcase_machines, dcase_scenes, senot, spknet
@@ -36,7 +37,7 @@ _FORMATS: tuple[tuple[Callable[[Path], bool], Callable[[Path, Options], Corpus]]
 
 
 def open_corpus(
-    sources: str | Path | Sequence[str | Path],
+    sources: str | Path | Sequence[str | Path] | Specifier,
     *,
     sample_rate: int = 16000,
     weights: Sequence[float] | None = None,
@@ -64,15 +65,16 @@ def open_corpus(
             files among stereo ones are doubled.
         flat_width: The width of features whose files do not record it: C2AE's mel count.
     """
-    listed = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-    paths = _checked_paths(listed)
-    weights = _checked_weights(weights, len(paths))
     if same_names is not None and same_names not in get_args(SameNames):
         choices = did_you_mean(same_names, get_args(SameNames))
-        raise UserError(f"--same-names cannot be '{same_names}'. {choices}")
+        raise UserError(f"`same_names` cannot be '{same_names}'. {choices}")
     options = Options(
         sample_rate, allow_commands, on_reject, need_speakers, prefer, channels, flat_width
     )
+    if isinstance(sources, Specifier):
+        return read_specified(sources, options)
+    paths = _checked_paths([sources] if isinstance(sources, str | os.PathLike) else list(sources))
+    weights = _checked_weights(weights, len(paths))
     parts = []
     for path, weight in zip(paths, weights, strict=True):
         part = _open_one(path, options)
@@ -121,7 +123,7 @@ def _checked_paths(sources: Sequence[str | Path]) -> list[Path | str]:
         except OSError as error:
             raise UserError(f"Cannot read {path}: {error.strerror}.") from error
         if path.resolve() in seen:
-            raise UserError(f"{path} is given twice. To draw it more often, use --weights.")
+            raise UserError(f"{path} is given twice. To draw it more often, use `weights`.")
         seen.add(path.resolve())
     return paths
 
@@ -131,7 +133,7 @@ def _checked_weights(weights: Sequence[float] | None, sources: int) -> Sequence[
         return [1.0] * sources
     if len(weights) != sources or not all(0 < weight < math.inf for weight in weights):
         raise UserError(
-            f"--weights is {list(weights)} for {sources} source(s). "
+            f"`weights` is {list(weights)} for {sources} source(s). "
             "Give one number above 0 for each source."
         )
     return weights

@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from tfspk.base.errors import UserError
-from tfspk.base.files import write_text
 from tfspk.base.terminal import ProgressBar
-from tfspk.corpus.kaldi import write_ark
+from tfspk.corpus.kaldi.writing import write_ark, write_table
 from tfspk.corpus.prepared import PCM_SCALE
 from tfspk.corpus.table import Audio, Corpus
 from tfspk.preparation.staging import Staged
@@ -67,7 +66,7 @@ def write_kaldi(
         _write_tables(folder / name, side, keys, locations)
 
     if renamed := [(keys[name], name) for name in corpus.ids if keys[name] != name]:
-        _write_table(folder / "utt2original", renamed)
+        write_table(folder / "utt2original", renamed)
         log.warning(
             "%d ids were changed to suit Kaldi, such as '%s' to '%s'; utt2original lists them.",
             *(len(renamed), renamed[0][1], renamed[0][0]),
@@ -97,7 +96,7 @@ def _write_wavs(
         with wave.open(str(folder / path), "wb") as file:
             file.setparams((1, pcm.itemsize, corpus.content.sample_rate, len(pcm), "NONE", ""))
             file.writeframes(pcm.tobytes())
-    _write_table(listing, zip(map(keys.get, corpus.ids), paths, strict=True))
+    write_table(listing, zip(map(keys.get, corpus.ids), paths, strict=True))
 
 
 def _write_features(
@@ -117,22 +116,17 @@ def _write_tables(
     folder: Path, corpus: Corpus, keys: dict[str, str], locations: dict[str, str]
 ) -> None:
     def table(name: str, values: Iterable[object]) -> None:
-        _write_table(folder / name, zip(utterances, values, strict=True))
+        write_table(folder / name, zip(utterances, values, strict=True))
 
     utterances = np.array([keys[name] for name in corpus.ids], dtype=object)
     speakers = _as_words(corpus.label_names, corpus.name)
     table("utt2spk", (speakers[label] for label in corpus.labels))
     spoken = (" ".join(sorted(utterances[rows])) for rows in corpus.rows_by_label())
-    _write_table(folder / "spk2utt", zip(speakers, spoken, strict=True))
-    _write_table(folder / "spklist", ((name, label) for label, name in enumerate(speakers)))
+    write_table(folder / "spk2utt", zip(speakers, spoken, strict=True))
+    write_table(folder / "spklist", ((name, label) for label, name in enumerate(speakers)))
     if isinstance(corpus.content, Audio):
         table("wav.scp", map(locations.get, utterances))
         table("utt2dur", corpus.lengths / corpus.content.sample_rate)
     else:
         table("feats.scp", map(locations.get, utterances))
         table("utt2num_frames", corpus.lengths)
-
-
-def _write_table(path: Path, rows: Iterable[tuple[object, object]]) -> None:
-    """Sorted as `LC_ALL=C sort` does: UTF-8 keeps the order of code points."""
-    write_text(path, "".join(sorted(f"{key} {value}\n" for key, value in rows)))

@@ -9,14 +9,14 @@ from tfspk.artifacts.card import Card
 from tfspk.base.errors import some_of
 from tfspk.config import Params
 from tfspk.corpus import Corpus, Rejected, open_corpus
-from tfspk.corpus.kaldi.directory import is_kaldi
-from tfspk.corpus.kaldi.rspecifiers import open_table
-from tfspk.corpus.kaldi.specifiers import Specifier, parse_specifier
+from tfspk.corpus.kaldi.specifiers import Specifier, table_named_by
 
 log = logging.getLogger(__name__)
 
 
-def open_for(params: Params, sources: str | Path | Sequence[str | Path], **options: Any) -> Corpus:
+def open_for(
+    params: Params, sources: str | Path | Sequence[str | Path] | Specifier, **options: Any
+) -> Corpus:
     """`open_corpus` at the front end's rate, with the channels that the recipe keeps."""
     defaults: dict[str, Any] = {"channels": 1 if params.features.channels == "mono" else None}
     return open_corpus(
@@ -34,33 +34,17 @@ def open_inputs(source: str | Path, card: Card, allow_commands: bool = False) ->
     """
     rejects: list[Rejected] = []
     takes_audio = card.inputs.feature_width is None
-
-    def open_path(path: str | Path) -> Corpus:
+    try:
         return open_for(
             card.params,
-            path,
+            table_named_by(source) or source,
             channels=card.inputs.channels,
             allow_commands=allow_commands,
             on_reject=rejects.append,
             need_speakers=False,
             prefer="audio" if takes_audio else "features",
         )
-
-    try:
-        if table := table_named_by(source):
-            return open_table(str(source), table, open_path, takes_audio, allow_commands)
-        return open_path(source)
     finally:
         for reason in dict.fromkeys(reject.reason for reject in rejects):
             names = [reject.id for reject in rejects if reject.reason == reason]
             log.warning("Skipped %d as %s: %s.", len(names), reason, some_of(names))
-
-
-def table_named_by(source: str | Path) -> Specifier | None:
-    """An rspecifier, or an .ark or .scp file that does not stand for its Kaldi directory."""
-    if isinstance(source, str) and (specifier := parse_specifier(source)):
-        return specifier
-    path = Path(source).expanduser()
-    if path.suffix in (".ark", ".scp") and path.is_file() and not is_kaldi(path):
-        return Specifier((path.suffix[1:],), str(path))
-    return None

@@ -1,34 +1,32 @@
 """Embeddings with their ids, and the files that hold them."""
 
 import math
-import struct
 import subprocess
 import sys
-import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tokenize import TokenError
 from typing import IO
 
 import numpy as np
-from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.files import replacing
+from tfspk.base.npz import Npz, open_npz
+from tfspk.corpus.kaldi.archives import read_ark
 from tfspk.corpus.kaldi.specifiers import (
     STANDARD_STREAM,
     parse_specifier,
     require_allowed,
     require_success,
 )
+from tfspk.corpus.kaldi.tables import read_scp
+from tfspk.corpus.kaldi.writing import script_text, write_entries
 from tfspk.scoring.ids import id_array
 
-_MOST_DEFLATE_EXPANDS = 1032
 _ZIP_MARK = b"PK\x03\x04"
 _FORMS = "Write ark:FILE, ark,t:FILE or ark,scp:ARCHIVE,SCRIPT."
 
@@ -66,9 +64,7 @@ def read_embeddings(path: str | Path) -> Embeddings:
 
 
 def _read_kaldi(path: Path) -> tuple[NDArray[np.object_], NDArray]:
-    from tfspk.corpus.kaldi import read_ark
-
-    entries = _read_script(path) if path.suffix.lower() == ".scp" else read_ark(path)
+    entries = read_scp(path) if path.suffix.lower() == ".scp" else read_ark(path)
     ids: list[str] = []
     vectors: list[NDArray] = []
     for name, array in entries:
@@ -83,43 +79,12 @@ def _read_kaldi(path: Path) -> tuple[NDArray[np.object_], NDArray]:
     return id_array(ids), np.array(vectors)
 
 
-def _read_script(path: Path) -> Iterator[tuple[str, NDArray]]:
-    """The entries that an .scp file points to, as Kaldi's recipes list their x-vectors."""
-    from tfspk.corpus.kaldi.files import archive_cache
-    from tfspk.corpus.kaldi.matrices import read_layout, read_rows
-    from tfspk.corpus.kaldi.script import parse_script
-    from tfspk.corpus.kaldi.tables import read_table
-
-    form = "<id> <archive>:<byte offset>"
-    table, open_archive = read_table(path, form), archive_cache()
-    for row, value in enumerate(table.values):
-        if value.endswith(("|", "]")):  # A command, or part of a matrix.
-            raise table.malformed(row, form)
-    script = parse_script(table, range(len(table.keys)), allow_commands=False)
-    for row, name in enumerate(table.keys):
-        archive = open_archive(script.location(row))
-        layout = read_layout(archive, int(script.offsets[row]))
-        values = read_rows(archive, layout, 0, layout.rows)
-        yield name, values[:, 0] if layout.is_vector else values
-
-
 def _read_npz(path: Path) -> tuple[NDArray[np.object_], NDArray]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            ids, vectors = (_read_array(path, archive, name) for name in ("ids", "embeddings"))
+    with open_npz(path) as archive:
+        ids, vectors = (_read_array(path, archive, name) for name in ("ids", "embeddings"))
         if ids.ndim != 1 or ids.dtype.kind not in "USiu":
             raise UserError(f"{path}: 'ids' is {ids.dtype} {ids.shape}. Save a list of strings.")
         names = id_array(np.char.decode(ids, "utf-8") if ids.dtype.kind == "S" else ids)
-    except (
-        *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
-        *(
-            ValueError,
-            OverflowError,
-            SyntaxError,
-            TokenError,
-        ),  # NumPy parses an array's header as Python.
-    ) as error:
-        raise UserError(f"{path} is not a readable .npz file: {error}. Write it again.") from error
     if vectors.ndim != 2 or vectors.dtype.kind not in "fiu" or len(vectors) != len(names):
         raise UserError(
             f"{path}: 'embeddings' is {vectors.dtype} {vectors.shape}. "
@@ -128,29 +93,18 @@ def _read_npz(path: Path) -> tuple[NDArray[np.object_], NDArray]:
     return names, vectors
 
 
-def _read_array(path: Path, archive: zipfile.ZipFile, name: str) -> NDArray:
-    """One array, once its header is known to ask for no more memory than the file can fill."""
-    if f"{name}.npy" not in archive.namelist():
-        found = [member.removesuffix(".npy") for member in archive.namelist()]
+def _read_array(path: Path, archive: Npz, name: str) -> NDArray:
+    if name not in archive.names:
         raise UserError(
-            f"{path} has no array '{name}', only: {some_of(found) or 'nothing'}. "
+            f"{path} has no array '{name}', only: {some_of(archive.names) or 'nothing'}. "
             "Save it with numpy.savez(path, ids=..., embeddings=...)."
         )
-    member = archive.getinfo(f"{name}.npy")
-    with archive.open(member) as file:
-        is_first_version = npy.read_magic(file) == (1, 0)
-        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-        shape, _, dtype = read_header(file)
-        if dtype.hasobject:
-            raise UserError(
-                f"{path}: '{name}' is pickled, and loading a pickle can run code. "
-                "Save ids as numpy.array(ids, dtype=str) and embeddings as one float array."
-            )
-        room = min(member.file_size, path.stat().st_size * _MOST_DEFLATE_EXPANDS)
-        if math.prod(shape) * max(dtype.itemsize, 1) > room:
-            raise ValueError(f"'{name}' claims the shape {shape}, more than the file holds")
-        file.seek(0)
-        return npy.read_array(file, allow_pickle=False)
+    if (member := archive.member(name)).dtype.hasobject:
+        raise UserError(
+            f"{path}: '{name}' is pickled, and loading a pickle can run code. "
+            "Save ids as numpy.array(ids, dtype=str) and embeddings as one float array."
+        )
+    return archive.load(member, math.inf)
 
 
 @dataclass(frozen=True)
@@ -224,32 +178,20 @@ class Output:
                 np.savez(file, ids=ids, embeddings=np.asarray(embeddings.vectors, np.float32))
             return
         self.check_ids(embeddings.ids)
-        listed = self.files[0] if self.script else None
+        entries = zip(embeddings.ids, np.asarray(embeddings.vectors, np.float32), strict=True)
         with ExitStack() as stack:
             # The archive is closed first, so that a script never points into a missing one.
             script = stack.enter_context(_opened(self.script)) if self.script else None
-            archive, offset, lines = stack.enter_context(_opened(self.place)), 0, []
-            for name, vector in zip(embeddings.ids, embeddings.vectors, strict=True):
-                offset += archive.write(f"{name} ".encode())
-                lines.append(f"{name} {listed}:{offset}\n".encode())
-                offset += archive.write(_as_text(vector) if self.is_text else _as_binary(vector))
+            archive = stack.enter_context(_opened(self.place))
+            offsets = write_entries(archive, self.place, entries, text=self.is_text)
             archive.flush()
             if script:
-                script.writelines(lines)
+                script.write(script_text(self.files[0], offsets).encode())
 
 
 def write_embeddings(path: str | Path, embeddings: Embeddings) -> None:
     """Writes an .npz or a Kaldi .ark, whole or not at all."""
     Output.file(path).write(embeddings)
-
-
-def _as_binary(vector: NDArray) -> bytes:
-    return b"\0BFV \4" + struct.pack("<i", len(vector)) + np.asarray(vector, "<f4").tobytes()
-
-
-def _as_text(vector: NDArray) -> bytes:
-    """Nine digits give back the same float32."""
-    return f" [ {' '.join(f'{value:#.9g}' for value in vector.tolist())} ]\n".encode()
 
 
 def _is_file(place: str) -> bool:

@@ -15,12 +15,17 @@ from numpy.typing import NDArray
 from tfspk.base.errors import UserError
 from tfspk.base.files import replacing
 from tfspk.base.text import read_text
+from tfspk.corpus.kaldi.writing import BINARY_MARK, encode_array
 
-_BINARY_MARK = b"\0B"
 _BINARY_TYPES = {b"FV ": ("<f4", 1), b"DV ": ("<f8", 1), b"FM ": ("<f4", 2), b"DM ": ("<f8", 2)}
 _SIZE = struct.Struct("<bi")  # Kaldi writes an integer's width before the integer.
 _BRACKETS = re.compile(r"\s*\[([^\[\]]*)\]")
 _KINDS = {1: "vector", 2: "matrix"}
+_OTHER_FORMATS = {
+    b"\x89HDF": ("an HDF5 file", "h5py"),
+    b"\x93NUM": ("a NumPy array", "numpy.load"),
+    b"PK\3\4": ("an .npz or PyTorch file", "the library that wrote it"),
+}
 
 
 def read_object(path: Path, layout: Sequence[str | int], what: str) -> list[NDArray[np.float64]]:
@@ -32,7 +37,14 @@ def read_object(path: Path, layout: Sequence[str | int], what: str) -> list[NDAr
         raw = path.read_bytes()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    reader = _Binary(raw[2:]) if raw.startswith(_BINARY_MARK) else _Text(read_text(path))
+    if raw[:4] in _OTHER_FORMATS:
+        kind, tool = _OTHER_FORMATS[raw[:4]]
+        raise UserError(
+            f"{path} is {kind}, and {what} must be in Kaldi's format. Read it with {tool} and "
+            "write each array to a file of its own, as '[ 1 2 ]' with a line for each row of a "
+            "matrix (a transform has a row for each output). Or train one with tfspk-backend."
+        )
+    reader = _Binary(raw[2:]) if raw.startswith(BINARY_MARK) else _Text(read_text(path))
     arrays = []
     try:
         for part in layout:
@@ -51,14 +63,15 @@ def read_object(path: Path, layout: Sequence[str | int], what: str) -> list[NDAr
     return arrays
 
 
+def encode_object(parts: Sequence[str | NDArray], text: bool = False) -> bytes:
+    """Tokens, vectors and matrices. Arrays keep their precision, float32 or float64."""
+    encoded = (f"{p} ".encode() if isinstance(p, str) else encode_array(p, text) for p in parts)
+    return (b"" if text else BINARY_MARK) + b"".join(encoded)
+
+
 def write_object(path: Path, parts: Sequence[str | NDArray], text: bool = False) -> None:
-    """Writes tokens, vectors and matrices. Arrays keep their precision, float32 or float64."""
-    encode = _as_text if text else _as_binary
-    body = b"".join(
-        f"{part} ".encode() if isinstance(part, str) else encode(part) for part in parts
-    )
     with replacing(path) as scratch:
-        scratch.write_bytes(body if text else _BINARY_MARK + body)
+        scratch.write_bytes(encode_object(parts, text))
 
 
 class _Binary:
@@ -109,16 +122,3 @@ class _Text:
             raise ValueError("the rows of its matrix differ in length")
         values = np.array(rows, dtype=np.float64)
         return values.ravel() if rank == 1 else values
-
-
-def _as_binary(array: NDArray) -> bytes:
-    kind = ("<f4" if array.dtype == np.float32 else "<f8", array.ndim)
-    tag = next(tag for tag, described in _BINARY_TYPES.items() if described == kind)
-    sizes = b"".join(_SIZE.pack(4, side) for side in array.shape)
-    return tag + sizes + array.astype(kind[0]).tobytes()
-
-
-def _as_text(array: NDArray) -> bytes:
-    lead = " " if array.ndim == 1 else "\n  "
-    rows = "".join(lead + " ".join(map(str, row)) for row in np.atleast_2d(array))
-    return f" [{rows} ]\n".encode()

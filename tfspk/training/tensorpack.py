@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, some_of
-from tfspk.corpus.originals.npz import Archive, open_archive
+from tfspk.base.npz import Npz, open_npz
 
 _LAYERS = {
     "conv1": "first",
@@ -46,7 +46,7 @@ class TensorpackResnet:
 
     @classmethod
     def open(cls, path: Path) -> "TensorpackResnet":
-        with open_archive(path) as archive:
+        with open_npz(path) as archive:
             names = _new_names(path, archive.names)
             weights = {new: _read(path, archive, old) for new, old in names.items()}
             others = [name for name in archive.names if name not in names.values()]
@@ -78,12 +78,12 @@ def _new_names(path: Path, names: list[str]) -> dict[str, str]:
     return found
 
 
-def _read(path: Path, archive: Archive, name: str) -> NDArray[np.float32]:
+def _read(path: Path, archive: Npz, name: str) -> NDArray[np.float32]:
     member = archive.member(name)
     if member.dtype.kind != "f":
         found = "pickled" if member.dtype.hasobject else f"of {member.dtype}"
         raise UserError(f"{path}: {name} is {found}. Save it as an array of float32.")
-    values = archive.load(member).reshape(member.shape, order="F" if member.fortran_order else "C")
+    values = archive.load(member)
     least = 0 if "variance" in name else np.finfo(np.float32).min
     if (wrong := values[~((values >= least) & (values <= np.finfo(np.float32).max))]).size:
         raise UserError(f"{path}: {name} holds {wrong[0]}, which it cannot be. Use another file.")

@@ -1,25 +1,140 @@
-"""A Kaldi data directory as a Corpus."""
+"""A Kaldi data directory as a Corpus: its audio here, and its features in `features`."""
 
+import logging
+import re
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from tfspk.corpus.kaldi.features import read_features
-from tfspk.corpus.kaldi.recordings import read_recordings
-from tfspk.corpus.kaldi.speakers import in_spklist_order
+import numpy as np
+
+from tfspk.base.errors import UserError, some_of
+from tfspk.corpus.assemble import speaker_name
+from tfspk.corpus.clips import Clip, index_clips
+from tfspk.corpus.kaldi.features import index_features
+from tfspk.corpus.kaldi.tables import (
+    SCRIPT_FORM,
+    SEGMENT_FORM,
+    KaldiTable,
+    is_count,
+    parse_segment,
+    read_table,
+    speakers_beside,
+)
+from tfspk.corpus.listings import SAMPLED, on_their_channels, require_some_file
+from tfspk.corpus.locations import Location
 from tfspk.corpus.options import Options
 from tfspk.corpus.table import Corpus
 
-_READERS = {"feats.scp": read_features, "wav.scp": read_recordings}
+log = logging.getLogger(__name__)
+
+RECORDING_FORM = "<recording> <path>"
+
+_LISTINGS = ("feats.scp", "wav.scp")
+_INSIDE_ARCHIVE = re.compile(r"\.ark:\d+$")
 
 
 def is_kaldi(path: Path) -> bool:
     """A directory with feats.scp or wav.scp, or one of those two files."""
-    return path.name in _READERS or any((path / name).exists() for name in _READERS)
+    return path.name in _LISTINGS or any((path / name).exists() for name in _LISTINGS)
 
 
 def read_kaldi(path: Path, options: Options) -> Corpus:
     if path.is_dir():
-        present = [path / name for name in _READERS if (path / name).exists()] or [path / "wav.scp"]
-        path = present[0 if options.prefer == "features" else -1]
-    corpus = _READERS[path.name](path.parent, options)
+        present = [path / name for name in _LISTINGS if (path / name).exists()]
+        path = present[0 if options.prefer == "features" else -1] if present else path / "wav.scp"
+    if path.name == "feats.scp":
+        corpus = index_features(str(path.parent), read_table(path, SCRIPT_FORM), options)
+    else:
+        corpus = index_recordings(str(path.parent), read_table(path, RECORDING_FORM), options)
     spklist = path.with_name("spklist")
-    return in_spklist_order(corpus, spklist) if corpus.labelled and spklist.exists() else corpus
+    return _in_spklist_order(corpus, spklist) if corpus.labelled and spklist.exists() else corpus
+
+
+def index_recordings(name: str, recordings: KaldiTable, options: Options) -> Corpus:
+    """The audio of wav.scp, cut by `segments` and on the sides of reco2file_and_channel."""
+    locations = _locations(recordings, options.allow_commands)
+    segments = recordings.beside("segments")
+    table = read_table(segments, SEGMENT_FORM) if segments else recordings
+    speakers = speakers_beside(table, options.need_speakers)
+    clips = []
+    for row, key in enumerate(table.keys):
+        speaker, place = speakers[row] if speakers else None, table.place(row)
+        if not segments:
+            clips.append(Clip(key, locations[key], speaker, listed_at=place))
+            continue
+        recording, start, end, channel = parse_segment(table, row)
+        if recording not in locations:
+            raise UserError(
+                f"{place} names the recording '{recording}', which {recordings.name} lacks. "
+                "Add it there, or remove the segment."
+            )
+        clips.append(
+            Clip(key, locations[recording], speaker, recording, start, end, channel, place)
+        )
+    if segments and (uncut := sorted(locations.keys() - {clip.session for clip in clips})):
+        log.warning(
+            "Left out %d recording(s) that %s does not name: %s.",
+            *(len(uncut), segments, some_of(uncut)),
+        )
+    if vad := recordings.beside("vad.scp"):
+        log.info("%s applies to features, so it is not used for the audio.", vad)
+    if not (path := recordings.beside("reco2file_and_channel")):
+        return index_clips(name, clips, options)
+    sides = _read_sides(path)
+    # A segment's own channel is the more exact.
+    written = [sides.get(c.session or c.id, "") if c.channel is None else "" for c in clips]
+    return index_clips(name, clips, options, partial(on_their_channels, str(path), written))
+
+
+def _locations(table: KaldiTable, allow_commands: bool) -> dict[str, Location]:
+    sample = table.values[:: 1 + len(table.values) // SAMPLED]
+    if not any(value.endswith("|") or _INSIDE_ARCHIVE.search(value) for value in sample):
+        require_some_file(table.name, sample, table.resolver(sample))
+    resolve = table.resolver(table.values)
+    locations: dict[str, Location] = {}
+    for row, (key, value) in enumerate(zip(table.keys, table.values, strict=True)):
+        if _INSIDE_ARCHIVE.search(value):
+            raise UserError(
+                f"{table.place(row)} points into an archive ({value}). "
+                "List audio files, or commands that write them."
+            )
+        locations[key] = table.command(row, value, allow_commands) or resolve(value)
+    return locations
+
+
+def _read_sides(path: Path) -> dict[str, str]:
+    """Each recording's channel: a letter, or a number counted from 0."""
+    form = "<recording> <file> <side>, where the side is A or B"
+    table = read_table(path, form)
+    sides = []
+    for row, value in enumerate(table.values):
+        if len(fields := value.split()) < 2:
+            raise table.malformed(row, form)
+        sides.append(fields[-1])
+    # NIST's formats, which this table serves, count from 1.
+    if "0" not in sides:
+        sides = [str(int(side) - 1) if is_count(side) else side for side in sides]
+    return dict(zip(table.keys, sides, strict=True))
+
+
+def _in_spklist_order(corpus: Corpus, path: Path) -> Corpus:
+    """Renumbers the speakers by a spklist's indices, closing the gaps of those who are absent."""
+    form = "<speaker> <index>, with a different index from 0 up for each speaker"
+    table = read_table(path, form)
+    speaker_at: dict[int, str] = {}
+    for row, (speaker, index) in enumerate(zip(table.keys, table.values, strict=True)):
+        if not is_count(index) or int(index) in speaker_at:
+            raise table.malformed(row, form)
+        speaker_at[int(index)] = speaker_name(speaker)
+    present = set(corpus.label_names)
+    if unlisted := sorted(present.difference(speaker_at.values())):
+        raise UserError(
+            f"{path} lacks the speaker(s) {some_of(unlisted)}. Add them, or remove the file."
+        )
+    if absent := [speaker for speaker in speaker_at.values() if speaker not in present]:
+        log.warning("%s: no utterance, and so no class, for %s.", path, some_of(absent))
+    names = [speaker for _, speaker in sorted(speaker_at.items()) if speaker in present]
+    label_of = {speaker: label for label, speaker in enumerate(names)}
+    renumbered = np.array([label_of[speaker] for speaker in corpus.label_names], np.int32)
+    return replace(corpus, label_names=tuple(names), labels=renumbered[corpus.labels])

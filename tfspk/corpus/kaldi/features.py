@@ -1,7 +1,8 @@
-"""The features of a Kaldi directory: feats.scp, with utt2num_frames and vad.scp if present."""
+"""Kaldi's features as a Corpus: feats.scp, with utt2num_frames and vad.scp if present."""
 
 import logging
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,14 +11,26 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, some_of
 from tfspk.corpus.assemble import assemble
-from tfspk.corpus.kaldi.files import Archive, archive_cache
-from tfspk.corpus.kaldi.matrices import read_layout, read_rows
-from tfspk.corpus.kaldi.recordings import recording_of_each
-from tfspk.corpus.kaldi.script import FORM, Script, parse_script
-from tfspk.corpus.kaldi.shapes import Shapes, measure
-from tfspk.corpus.kaldi.speakers import read_speakers
-from tfspk.corpus.kaldi.tables import Table, is_count, read_table
-from tfspk.corpus.kaldi.voiced import select_voiced
+from tfspk.corpus.kaldi.archives import (
+    TEXT,
+    Archive,
+    archive_cache,
+    bytes_a_row,
+    read_entry,
+    read_layout,
+    read_rows,
+)
+from tfspk.corpus.kaldi.tables import (
+    SCRIPT_FORM,
+    SEGMENT_FORM,
+    KaldiTable,
+    Script,
+    is_count,
+    parse_script,
+    parse_segment,
+    read_table,
+    speakers_beside,
+)
 from tfspk.corpus.locations import Location
 from tfspk.corpus.options import Options
 from tfspk.corpus.rejects import BadUtterance, report
@@ -27,12 +40,22 @@ log = logging.getLogger(__name__)
 
 # Segment times are rounded, so Kaldi lets a range of rows end this far past its matrix.
 _RANGE_TOLERANCE = 3
+_VAD_REMEDY = "Compute the VAD again for these features, or remove vad.scp to use every frame."
+
+
+@dataclass(frozen=True)
+class _Shapes:
+    """The stored shape of each entry; 0 x 0 for those in `problems`."""
+
+    rows: NDArray[np.int64]
+    columns: NDArray[np.int64]
+    problems: dict[int, BadUtterance]
 
 
 @dataclass(frozen=True)
 class _MatrixReader:
     script: Script
-    shapes: Shapes
+    shapes: _Shapes
     open_archive: Callable[[Location], Archive]
 
     def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
@@ -55,16 +78,45 @@ class _MatrixReader:
         return Origin(str(self.script.location(item)), None)
 
 
-def read_features(folder: Path, options: Options) -> Corpus:
-    table = read_table(folder / "feats.scp", FORM)
+@dataclass(frozen=True)
+class _VoicedReader:
+    """Reads the decisions again for each crop; keeping them would grow with the corpus."""
+
+    every_frame: Reader
+    script: Script
+    open_archive: Callable[[Location], Archive]
+
+    def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
+        frames = np.flatnonzero(self.decisions(item))[start : start + count]
+        if not len(frames):
+            return self.every_frame.read(item, 0, 0)
+        first, last = int(frames[0]), int(frames[-1])
+        return self.every_frame.read(item, first, last + 1 - first)[frames - first]
+
+    def origin(self, item: int) -> Origin:
+        return self.every_frame.origin(item)  # type: ignore[attr-defined]
+
+    def decisions(self, item: int) -> NDArray[np.floating]:
+        """`[frames]`: 1 where voiced, else 0."""
+        archive = self.open_archive(self.script.location(item))
+        values = read_entry(archive, read_layout(archive, int(self.script.offsets[item]))).ravel()
+        return values[self.script.ranges[item][0]] if item in self.script.ranges else values
+
+
+def index_features(
+    name: str, table: KaldiTable, options: Options, archive: Archive | None = None
+) -> Corpus:
+    """`archive` holds all the entries, if they are not in the files that the table names."""
     if not table.keys:
-        raise UserError(f"{table.path} is empty. Compute the features, or remove it to use audio.")
+        raise UserError(f"{table.name} is empty. Compute the features, or remove it to use audio.")
     script = parse_script(table, range(len(table.keys)), options.allow_commands)
     table.values.clear()  # The largest column, and no longer needed.
-    speakers = read_speakers(table, options.need_speakers)
-    open_archive = archive_cache()
-    listed_rows = _listed_rows(folder / "utt2num_frames", table)
-    shapes = measure(script, table.keys, listed_rows, open_archive)
+    speakers = speakers_beside(table, options.need_speakers)
+    open_archive = archive_cache() if archive is None else lambda _: archive
+    if archive:
+        script.locations[0] = archive.name
+    listed_rows = _listed_rows(table)
+    shapes = _measure(script, table.keys, listed_rows, open_archive)
     lengths, widths = _within_ranges(table, script, shapes)
     _warn_of_stale_lengths(table, listed_rows, lengths)
     problems = dict(shapes.problems)
@@ -74,26 +126,37 @@ def read_features(folder: Path, options: Options) -> Corpus:
     width = _common_width(table, widths, lengths > 0)
 
     reader: Reader = _MatrixReader(script, shapes, open_archive)
-    if (folder / "vad.scp").exists():
-        reader, lengths, unvoiced = select_voiced(table, reader, lengths, open_archive, options)
+    if vad := table.beside("vad.scp"):
+        reader, lengths, unvoiced = _select_voiced(
+            vad, table, reader, lengths, open_archive, options
+        )
         problems.update(unvoiced)
     rejects = [
         problems[row].rejected(table.keys[row], table.place(row)) for row in sorted(problems)
     ]
-    report(str(folder), rejects, options.on_reject)
+    report(name, rejects, options.on_reject)
     return assemble(
-        str(folder),
+        name,
         Features(width),
         reader,
         ids=table.keys,
         lengths=lengths,
         speakers=speakers,
-        sessions=recording_of_each(table),
+        sessions=_recordings(table),
     )
 
 
-def _listed_rows(path: Path, utterances: Table) -> NDArray[np.int64] | None:
-    if not path.exists():
+def _recordings(utterances: KaldiTable) -> list[str | None] | None:
+    """The recording that each key was cut from, if there is a `segments` beside the table."""
+    if not (path := utterances.beside("segments")):
+        return None
+    table = read_table(path, SEGMENT_FORM)
+    rows = table.rows_of(utterances.keys)
+    return [sys.intern(parse_segment(table, row)[0]) if row >= 0 else None for row in rows]
+
+
+def _listed_rows(utterances: KaldiTable) -> NDArray[np.int64] | None:
+    if not (path := utterances.beside("utt2num_frames")):
         return None
     form = "<utterance> <number of frames>"
     table = read_table(path, form)
@@ -104,8 +167,69 @@ def _listed_rows(path: Path, utterances: Table) -> NDArray[np.int64] | None:
     return np.array([int(table.values[row]) if row >= 0 else -1 for row in rows], np.int64)
 
 
+def _measure(
+    script: Script,
+    keys: Sequence[str],
+    listed_rows: NDArray[np.int64] | None,
+    open_archive: Callable[[Location], Archive],
+) -> _Shapes:
+    """Reads as few headers as is safe. `listed_rows` is what utt2num_frames says, or -1."""
+    count = len(keys)
+    shapes = _Shapes(np.zeros(count, np.int64), np.zeros(count, np.int64), {})
+    key_bytes = np.fromiter((len(key.encode()) + 1 for key in keys), np.int64, count)
+    in_file_order = np.lexsort((script.offsets, script.archives))
+    boundaries = np.flatnonzero(np.diff(script.archives[in_file_order])) + 1
+    for entries in np.split(in_file_order, boundaries):
+        try:
+            archive = open_archive(script.location(entries[0]))
+        except BadUtterance as error:
+            shapes.problems.update(dict.fromkeys(entries.tolist(), error))
+            continue
+        if listed_rows is not None:
+            rows = listed_rows[entries]
+            width, fits = _fitting(archive, script.offsets[entries], rows, key_bytes[entries])
+            shapes.rows[entries[fits]], shapes.columns[entries[fits]] = rows[fits], width
+            entries = entries[~fits]
+        for entry, offset in zip(entries.tolist(), script.offsets[entries].tolist(), strict=True):
+            try:
+                layout = read_layout(archive, offset)
+                if layout.is_vector:
+                    detail = f"the entry at byte {offset} is a vector, and features are matrices"
+                    raise BadUtterance(archive.name, "unreadable", detail)
+                shapes.rows[entry], shapes.columns[entry] = layout.rows, layout.columns
+            except BadUtterance as error:
+                # A fresh one, since a raised exception keeps its frames alive.
+                shapes.problems[entry] = BadUtterance(error.source, error.reason, error.detail)
+    return shapes
+
+
+def _fitting(
+    archive: Archive,
+    offsets: NDArray[np.int64],
+    rows: NDArray[np.int64],
+    key_bytes: NDArray[np.int64],
+) -> tuple[int, NDArray[np.bool_]]:
+    """The width of the archive's first matrix, and the entries whose headers need no reading.
+
+    If all are stored like the first, their listed rows give their sizes. An entry fits when it
+    starts just where the one before ends, and the next starts just where it ends. A wrong
+    offset, length or width breaks that chain, and so does a truncated file.
+    """
+    fits = np.zeros(len(offsets), np.bool_)
+    try:
+        first = read_layout(archive, int(offsets[0]))
+    except BadUtterance:
+        return 0, fits
+    if first.kind == TEXT or first.is_vector or not first.rows:
+        return 0, fits
+    ends = offsets + (first.end - offsets[0]) + (rows - first.rows) * bytes_a_row(first)
+    adjoins = ends[:-1] + key_bytes[1:] == offsets[1:]
+    fits[1:-1] = adjoins[:-1] & adjoins[1:]
+    return first.columns, fits & (rows > 0) & (ends <= archive.size)
+
+
 def _within_ranges(
-    table: Table, script: Script, shapes: Shapes
+    table: KaldiTable, script: Script, shapes: _Shapes
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Each entry's frames and width, once its range is applied."""
     lengths, widths = shapes.rows.copy(), shapes.columns.copy()
@@ -130,7 +254,7 @@ def _within_ranges(
 
 
 def _warn_of_stale_lengths(
-    table: Table, listed: NDArray[np.int64] | None, lengths: NDArray[np.int64]
+    table: KaldiTable, listed: NDArray[np.int64] | None, lengths: NDArray[np.int64]
 ) -> None:
     if listed is None:
         return
@@ -139,12 +263,12 @@ def _warn_of_stale_lengths(
         log.warning(
             "%s is wrong for %d utterance(s), such as '%s' (%d frames, not %d); using the "
             "archives' own lengths.",
-            *(table.path.with_name("utt2num_frames"), len(stale), table.keys[stale[0]]),
+            *(table.beside("utt2num_frames"), len(stale), table.keys[stale[0]]),
             *(lengths[stale[0]], listed[stale[0]]),
         )
 
 
-def _common_width(table: Table, widths: NDArray[np.int64], usable: NDArray[np.bool_]) -> int:
+def _common_width(table: KaldiTable, widths: NDArray[np.int64], usable: NDArray[np.bool_]) -> int:
     found, counts = np.unique(widths[usable], return_counts=True)
     width = int(found[counts.argmax()]) if len(found) else 0
     if len(found) > 1:
@@ -155,3 +279,45 @@ def _common_width(table: Table, widths: NDArray[np.int64], usable: NDArray[np.bo
             "Compute all features with one configuration."
         )
     return width
+
+
+def _select_voiced(
+    path: Path,
+    features: KaldiTable,
+    every_frame: Reader,
+    lengths: NDArray[np.int64],
+    open_archive: Callable[[Location], Archive],
+    options: Options,
+) -> tuple[Reader, NDArray[np.int64], dict[int, BadUtterance]]:
+    """A reader of voiced frames, each entry's count of them, and the entries left with none."""
+    table = read_table(path, SCRIPT_FORM)
+    rows = table.rows_of(features.keys)
+    if -1 in rows:
+        entry = rows.index(-1)
+        raise UserError(
+            f"{features.place(entry)}: '{features.keys[entry]}' is not in {path}. {_VAD_REMEDY}"
+        )
+    script = parse_script(table, rows, options.allow_commands)
+    reader = _VoicedReader(every_frame, script, open_archive)
+    voiced, problems = np.zeros_like(lengths), {}
+    for entry in np.flatnonzero(lengths).tolist():
+        place = table.place(rows[entry])
+        try:
+            decisions = reader.decisions(entry)
+        except BadUtterance as error:
+            problems[entry] = BadUtterance(f"{error.source} ({place})", error.reason, error.detail)
+            continue
+        if len(decisions) != lengths[entry]:
+            raise UserError(
+                f"{place} has {len(decisions)} decisions for the {lengths[entry]} frames of "
+                f"'{features.keys[entry]}'. {_VAD_REMEDY}"
+            )
+        voiced[entry] = np.count_nonzero(decisions)
+        if voiced[entry] != np.count_nonzero(decisions == 1):
+            raise UserError(f"{place} holds values other than 0 and 1. {_VAD_REMEDY}")
+        if not voiced[entry]:
+            detail = f"{place} marks no frame as voiced"
+            problems[entry] = BadUtterance(features.keys[entry], "silent", detail)
+    share = 100 * voiced.sum() / max(1, lengths.sum())
+    log.info("%s selects the voiced frames, %.0f%% of all.", table.path, share)
+    return reader, voiced, problems

@@ -1,7 +1,10 @@
-"""Writing Kaldi archives. This is the only module that imports kaldiio; see docs/data.md."""
+"""Writing Kaldi's archives and tables."""
 
+import io
+import struct
 from collections.abc import Iterable
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +12,7 @@ from numpy.typing import NDArray
 from tfspk.base.errors import UserError
 from tfspk.base.files import replacing, write_text
 
+BINARY_MARK = b"\0B"
 # Kaldi's default: CM, or CM2 for a matrix of 8 rows or fewer.
 _AUTOMATIC_COMPRESSION = 1
 
@@ -29,27 +33,73 @@ def write_ark(
         listed_as: The archive's path as `scp` gives it, for an archive that will be moved.
             The default is its absolute path, which Kaldi finds from any directory.
     """
-    import kaldiio
-
-    listed, offsets = listed_as or ark.absolute(), {}
     with replacing(ark) as scratch, scratch.open("wb") as file:
-        for key, entry in entries:
-            if key.split() != [key]:
-                raise UserError(
-                    f"Cannot write '{key}' to {ark}: a Kaldi key must be one word, without white "
-                    "space. Rename the file or utterance, or choose a format other than Kaldi's."
-                )
-            if key in offsets:
-                raise UserError(f"Cannot write '{key}' to {ark} twice. Rename one of them.")
-            values = np.asarray(entry)
-            values = values if values.dtype == np.float64 else values.astype(np.float32)
-            if values.ndim not in (1, 2):
-                raise ValueError(f"'{key}' has shape {values.shape}, not a matrix's or a vector's")
-            file.write(f"{key} ".encode())
-            offsets[key] = file.tell()
-            compressed = compress and values.ndim == 2 and values.size
-            method = _AUTOMATIC_COMPRESSION if compressed else None
-            # kaldiio runs a path that starts or ends with '|', so it only ever gets an open file.
-            kaldiio.save_mat(file, values, compression_method=method)
+        offsets = write_entries(file, str(ark), entries, compress=compress)
     if scp is not None:
-        write_text(scp, "".join(f"{key} {listed}:{offset}\n" for key, offset in offsets.items()))
+        write_text(scp, script_text(listed_as or ark.absolute(), offsets))
+
+
+def write_entries(
+    file: IO[bytes],
+    name: str,
+    entries: Iterable[tuple[str, NDArray]],
+    *,
+    text: bool = False,
+    compress: bool = False,
+) -> dict[str, int]:
+    """Writes an archive to a file or a pipe called `name`, and gives each key's byte offset."""
+    offsets, offset = {}, 0
+    for key, entry in entries:
+        if key.split() != [key]:
+            raise UserError(
+                f"Cannot write '{key}' to {name}: a Kaldi key must be one word, without white "
+                "space. Rename the file or utterance, or choose a format other than Kaldi's."
+            )
+        if key in offsets:
+            raise UserError(f"Cannot write '{key}' to {name} twice. Rename one of them.")
+        values = np.asarray(entry)
+        values = values if values.dtype == np.float64 else values.astype(np.float32)
+        if values.ndim not in (1, 2):
+            raise ValueError(f"'{key}' has shape {values.shape}, not a matrix's or a vector's")
+        offsets[key] = offset = offset + file.write(f"{key} ".encode())
+        if compress and values.ndim == 2 and values.size:
+            offset += file.write(_compressed(values))
+        else:
+            offset += file.write((b"" if text else BINARY_MARK) + encode_array(values, text))
+    return offsets
+
+
+def script_text(ark: Path, offsets: dict[str, int]) -> str:
+    """The .scp file of an archive."""
+    return "".join(f"{key} {ark}:{offset}\n" for key, offset in offsets.items())
+
+
+def write_table(path: Path, rows: Iterable[tuple[object, object]]) -> None:
+    """Lines of a key and a value, sorted as `LC_ALL=C sort` does: UTF-8 keeps that order."""
+    write_text(path, "".join(sorted(f"{key} {value}\n" for key, value in rows)))
+
+
+def encode_array(array: NDArray, text: bool) -> bytes:
+    """A vector or a matrix, in single precision if it is float32 and else in double."""
+    is_single = array.dtype == np.float32
+    if text:
+        # These many digits give back the same number, and kaldiio needs the decimal point.
+        form, lead = "{:#.9g}" if is_single else "{:#.17g}", " " if array.ndim == 1 else "\n  "
+        rows = (lead + " ".join(map(form.format, row)) for row in np.atleast_2d(array).tolist())
+        return f" [{''.join(rows)} ]\n".encode()
+    tag = ("F" if is_single else "D") + ("V " if array.ndim == 1 else "M ")
+    sizes = b"".join(struct.pack("<bi", 4, side) for side in array.shape)
+    return tag.encode() + sizes + array.astype("<f4" if is_single else "<f8").tobytes()
+
+
+def _compressed(matrix: NDArray) -> bytes:
+    """The only use of kaldiio, which is not open source and which a server's install lacks."""
+    try:
+        import kaldiio
+    except ImportError as error:
+        raise UserError(
+            f"Compressing an archive needs kaldiio ({error}). Install it, or pass `compress=False`."
+        ) from error
+    # kaldiio runs a path that starts or ends with '|', so it only ever gets an open file.
+    kaldiio.save_mat(file := io.BytesIO(), matrix, compression_method=_AUTOMATIC_COMPRESSION)
+    return file.getvalue()

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, some_of
+from tfspk.base.npz import Member, Npz, StoredArray, open_npz
 from tfspk.corpus.assemble import assemble
 from tfspk.corpus.options import Options
-from tfspk.corpus.originals.npz import Archive, Member, StoredArray, open_archive
 from tfspk.corpus.rejects import require_finite
 from tfspk.corpus.table import Corpus, Features
 
@@ -57,7 +57,7 @@ def validation_beside(path: Path) -> Path | None:
 def read_senot(path: Path, options: Options) -> Corpus:
     """A clip is `[segments * frames, signals * mels]`: segments in a row, signals side by side."""
     path = _file(path)
-    with open_archive(path) as archive:
+    with open_npz(path) as archive:
         side = _side(path, archive)
         member = archive.member(f"X_{side}")
         _check_segments(path, member)
@@ -79,7 +79,7 @@ def _file(path: Path) -> Path:
     return path / TRAIN_FILE if path.is_dir() else path
 
 
-def _side(path: Path, archive: Archive) -> str:
+def _side(path: Path, archive: Npz) -> str:
     """'train', 'val' or 'test': what the names of the arrays end in."""
     sides = [name.removeprefix("X_") for name in archive.names if name.startswith("X_")]
     if len(sides) != 1 or not {f"y_{sides[0]}", "class_names"} <= set(archive.names):
@@ -109,14 +109,14 @@ def _check_segments(path: Path, member: Member) -> None:
         )
 
 
-def _labels(path: Path, archive: Archive, key: str, clips: int) -> list[str]:
+def _labels(path: Path, archive: Npz, key: str, clips: int) -> list[str]:
     names, member = _names(path, archive, "class_names"), archive.member(key)
     if member.shape not in ((clips,), (clips, 1)) or member.dtype.kind not in "iuf":
         raise UserError(
             f"{path}: {key} is {list(member.shape)} of {member.dtype}. "
             f"It must hold a class number for each of the {clips:,} clips."
         )
-    numbers = archive.load(member)
+    numbers = archive.load(member).ravel()
     if (unknown := np.flatnonzero(~np.isin(numbers, np.arange(len(names))))).size:
         raise UserError(
             f"{path}: {key}[{unknown[0]}] is {numbers[unknown[0]]}, and class_names has "
@@ -125,7 +125,7 @@ def _labels(path: Path, archive: Archive, key: str, clips: int) -> list[str]:
     return [names[int(number)] for number in numbers]
 
 
-def _ids(path: Path, archive: Archive, clips: int) -> list[str]:
+def _ids(path: Path, archive: Npz, clips: int) -> list[str]:
     if "audio_ids" not in archive.names or archive.member("audio_ids").dtype.hasobject:
         log.warning("%s: audio_ids is missing or pickled, so the clips go by number.", path)
         return [f"{path.name}#{number:05d}" for number in range(clips)]
@@ -135,7 +135,7 @@ def _ids(path: Path, archive: Archive, clips: int) -> list[str]:
     return ids
 
 
-def _names(path: Path, archive: Archive, key: str) -> list[str]:
+def _names(path: Path, archive: Npz, key: str) -> list[str]:
     member = archive.member(key)
     if len(member.shape) != 1 or member.dtype.kind not in "USiu" or not member.size:
         found = "pickled" if member.dtype.hasobject else f"{list(member.shape)} of {member.dtype}"

@@ -1,4 +1,4 @@
-"""Arrays in a `.npz` file, too large to load and never unpickled."""
+"""Arrays in an `.npz` file: checked before they are loaded, or read in place. Never unpickled."""
 
 import logging
 import math
@@ -27,7 +27,7 @@ _HEADER_READERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
     (2, 0): np.lib.format.read_array_header_2_0,
 }
-_MAX_LOADED_BYTES = 2**30
+_MOST_DEFLATE_EXPANDS = 1032
 _REMEDY = "Copy it again, or write it again with numpy.savez."
 # What zipfile, its decompressors and NumPy's header parser raise for damaged input.
 _DAMAGE = (
@@ -69,8 +69,8 @@ class StoredArray:
         return np.frombuffer(raw, self._dtype)
 
 
-class Archive:
-    """An open `.npz` file. Get one from `open_archive`."""
+class Npz:
+    """An open `.npz` file. Get one from `open_npz`."""
 
     def __init__(self, path: Path, zipped: zipfile.ZipFile) -> None:
         self._path, self._zipped = path, zipped
@@ -89,13 +89,13 @@ class Archive:
             raise ValueError(f"{name} claims {shape} of {dtype}, and has {stored:,} bytes")
         return member
 
-    def load(self, member: Member) -> NDArray:
-        """A small array of numbers or text, flattened."""
-        if member.size > _MAX_LOADED_BYTES:
-            raise ValueError(f"{member.entry.filename} has {member.size:,} bytes, over 1 GiB")
+    def load(self, member: Member, max_bytes: float = 2**30) -> NDArray:
+        """An array of numbers or text. NumPy allocates what a header claims, hence the limits."""
+        most = min(max_bytes, self._path.stat().st_size * _MOST_DEFLATE_EXPANDS)
+        if max(member.size, math.prod(member.shape)) > most:
+            raise ValueError(f"{member.entry.filename} claims {member.shape}, over {most:,} bytes")
         with self._zipped.open(member.entry) as file:
-            raw = file.read(member.entry.file_size)
-        return np.frombuffer(raw, member.dtype, math.prod(member.shape), member.offset)
+            return np.lib.format.read_array(file, allow_pickle=False)
 
     def on_disk(self, member: Member) -> StoredArray:
         """A large array, read in place unless it is compressed."""
@@ -127,10 +127,10 @@ class Archive:
 
 
 @contextmanager
-def open_archive(path: Path) -> Iterator[Archive]:
+def open_npz(path: Path) -> Iterator[Npz]:
     """Damage that shows inside the block becomes a UserError."""
     with _explained(path), zipfile.ZipFile(path) as zipped:
-        yield Archive(path, zipped)
+        yield Npz(path, zipped)
 
 
 @contextmanager

@@ -1,19 +1,30 @@
-"""Kaldi's matrices and vectors on disk: their headers, and decoding a range of rows.
+"""Reading Kaldi's archives: their entries' headers, and any range of an entry's rows.
 
 kaldiio can only decode a whole matrix, allocates whatever a header claims, and unpickles some
 entries, so nothing is read through it.
 """
 
 import math
+import os
+import re
+import stat
 import struct
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.corpus.kaldi.files import Archive
+from tfspk.base.errors import UserError
+from tfspk.corpus.locations import Command, Location, output_of
 from tfspk.corpus.rejects import BadUtterance
 
+# Several corpora can be open at once, and a process may get as few as 256 descriptors.
+MAX_OPEN_FILES = 96
+_MAX_KEY_BYTES = 4096
+_KEY = re.compile(rb"(?:\xef\xbb\xbf)?\s*([^\s\0]+)[ \t]")
 TEXT = "text"
 # The type of a stored value, by the token that follows the binary mark.
 _VALUES: dict[str, np.dtype] = {
@@ -39,6 +50,64 @@ _QUANTILE_WEIGHTS = np.array(
 )
 
 
+class Archive(Protocol):
+    """`size` bytes that can be read at any offset."""
+
+    name: str
+    size: int
+
+    def read(self, offset: int, count: int) -> bytes:
+        """`count` bytes, or fewer at the end."""
+
+
+class ArchiveFile:
+    """Closes when the last reference goes, so that eviction cannot cut off another thread."""
+
+    _descriptor = -1
+
+    def __init__(self, path: str, name: str = "") -> None:
+        self.name = name or path
+        try:
+            # Without O_NONBLOCK, opening a named pipe would wait for ever.
+            self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError as error:
+            raise BadUtterance(path, "unreadable", str(error.strerror)) from error
+        status = os.fstat(self._descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise BadUtterance(path, "unreadable", "it is not a regular file")
+        self.size = status.st_size
+
+    def read(self, offset: int, count: int) -> bytes:
+        try:
+            return os.pread(self._descriptor, count, offset)
+        except OSError as error:
+            raise BadUtterance(self.name, "unreadable", str(error.strerror)) from error
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        if self._descriptor >= 0:
+            close(self._descriptor)
+
+
+class _CommandOutput:
+    """A command's output. It is fetched for each read, so an open archive holds no data."""
+
+    def __init__(self, command: Command) -> None:
+        self._command = command
+        self.name, self.size = str(command), len(output_of(command))
+
+    def read(self, offset: int, count: int) -> bytes:
+        return output_of(self._command)[offset : offset + count]
+
+
+def open_archive(location: Location) -> Archive:
+    return _CommandOutput(location) if isinstance(location, Command) else ArchiveFile(str(location))
+
+
+def archive_cache() -> Callable[[Location], Archive]:
+    """An `open_archive` that keeps the most recently used archives open."""
+    return lru_cache(maxsize=MAX_OPEN_FILES)(open_archive)
+
+
 class Layout(NamedTuple):
     """Where an entry's data lies: bytes `start` to `end`. A vector has one column."""
 
@@ -50,6 +119,43 @@ class Layout(NamedTuple):
     is_vector: bool = False
     minimum: float = 0.0
     span: float = 0.0
+
+
+def read_ark(path: str | Path) -> Iterator[tuple[str, NDArray[np.floating]]]:
+    """Each key with its matrix `[rows, columns]` or vector `[values]`, binary or text.
+
+    Doubles stay float64; all else is float32. `path` is always a file, never a command.
+    """
+    archive, offset = ArchiveFile(str(path)), 0
+    while found := next_key(archive, offset):
+        key, offset = found
+        try:
+            layout = read_layout(archive, offset)
+            values = read_entry(archive, layout)
+        except BadUtterance as error:
+            raise BadUtterance(f"'{key}' in {path}", error.reason, error.detail) from error
+        yield key, values
+        offset = layout.end
+
+
+def next_key(archive: Archive, offset: int) -> tuple[str, int] | None:
+    """The key at `offset`, and where its entry starts. None at the archive's end."""
+    while (head := archive.read(offset, _MAX_KEY_BYTES)).isspace():
+        offset += len(head)
+    if not head:
+        return None
+    if not (found := _KEY.match(head)):
+        raise UserError(
+            f"{archive.name} is truncated or not a Kaldi archive: at byte {offset} a key should "
+            f"start, and there is {head[:16]!r}. Write it again."
+        )
+    return found[1].decode("utf-8", "backslashreplace"), offset + found.end()
+
+
+def read_entry(archive: Archive, layout: Layout) -> NDArray[np.floating]:
+    """A whole matrix `[rows, columns]` or vector `[values]`."""
+    values = read_rows(archive, layout, 0, layout.rows)
+    return values[:, 0] if layout.is_vector else values
 
 
 def read_layout(archive: Archive, offset: int) -> Layout:

@@ -1,0 +1,92 @@
+"""What holds for every listing of audio files: it finds its files, and its channels count."""
+
+import logging
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from tfspk.base.errors import UserError, some_of
+from tfspk.corpus.audio.header import Header
+from tfspk.corpus.clips import Clip
+from tfspk.corpus.locations import Location
+
+log = logging.getLogger(__name__)
+
+# So many rows, from all over a listing, are tried before the others are parsed.
+SAMPLED = 5000
+
+_FEW = 20
+_SIDES = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
+_EVERY_CHANNEL = {"", "mix", "mixed", "both", "all", "mono", "stereo", "average"}
+_NUMBER = re.compile(r"(\d{1,4})(?:[.,]0+)?", re.ASCII)
+
+
+def require_some_file(listing: str, sample: Sequence[str], resolve: Callable[[str], str]) -> None:
+    """Refuses a listing under a wrong root at once. A short one gets its rows named one by one."""
+    if len(sample) > _FEW and not any(map(os.path.exists, map(resolve, sample))):
+        raise UserError(
+            f"None of the {len(sample):,} files tried from {listing} exists. '{sample[0]}' was "
+            f"looked for as {resolve(sample[0])}. Correct the paths; if they are relative, move "
+            "the listing to the folder that they start from, or run the command there."
+        )
+
+
+def channel_number(written: str) -> int | None:
+    """A number from 0, A or B, or left or right. None for any other word."""
+    number = _NUMBER.fullmatch(written)
+    return int(number[1]) if number else _SIDES.get(written.lower())
+
+
+def named_by_channel(clips: Sequence[Clip], written: Sequence[str]) -> list[Clip]:
+    """Where channels of one file would share an id, they become 'a.wav#0' and 'a.wav#1'."""
+    names = [str(each if (n := channel_number(each)) is None else n) for each in written]
+    first: dict[tuple[str, Location], str] = {}
+    shared = {
+        clip.id
+        for clip, name in zip(clips, names, strict=True)
+        if first.setdefault((clip.id, clip.location), name) != name
+    }
+    return [
+        replace(clip, id=f"{clip.id}#{name}") if name and clip.id in shared else clip
+        for clip, name in zip(clips, names, strict=True)
+    ]
+
+
+def on_their_channels(
+    listing: str, written: Sequence[str], clips: Sequence[Clip], headers: Mapping[Location, Header]
+) -> list[Clip]:
+    """Gives each clip the channel that is `written` for it.
+
+    Beside a mono file a channel only describes it: the side that it was cut from, or a device.
+    """
+    chosen, described = [], []
+    first: dict[tuple[Location, float, float | None], tuple[Clip, int]] = {}
+    for clip, word in zip(clips, written, strict=True):
+        header, number = headers.get(clip.location), channel_number(word)
+        if header is None or word.lower() in _EVERY_CHANNEL:
+            pass
+        elif header.channels > 1:
+            if number is None or number >= header.channels:
+                raise UserError(
+                    f"{listing} gives '{clip.id}' ({clip.listed_at}) the channel '{word}', and "
+                    f"{clip.location} has {header.channels} channels. Count them from 0, or write "
+                    "A or B, left or right. If the field means something else, rename it."
+                )
+            clip = replace(clip, channel=number)
+        elif number is not None:
+            other, its = first.setdefault((clip.location, clip.start, clip.end), (clip, number))
+            if its != number:
+                raise UserError(
+                    f"{other.listed_at} and {clip.listed_at} take two channels from "
+                    f"{clip.location}, which has one. Give the recording with its channels apart."
+                )
+            if number and isinstance(clip.location, str):  # A command picks the side itself.
+                described.append(clip.id)
+        chosen.append(clip)
+    if described:
+        log.warning(
+            "%s gives a channel after the first for %d mono file(s), which are read whole: %s.",
+            *(listing, len(described), some_of(described)),
+        )
+    return chosen
