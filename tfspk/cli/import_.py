@@ -1,31 +1,38 @@
-"""Turn a published PyTorch model into a tfspk model, front end included.
+"""Turn a published PyTorch model into a tfspk model, front end included. It needs no PyTorch.
 
-It reads SpeechBrain's ECAPA-TDNN, WeSpeaker's ResNet18 and ResNet34, and Resemblyzer's LSTM.
+It reads CAM++ from WeSpeaker and 3D-Speaker, WeSpeaker's ResNet18, ResNet34 and ECAPA-TDNN,
+SpeechBrain's ECAPA-TDNN, and Resemblyzer's LSTM.
 
 examples:
-  tfspk-import speechbrain/spkrec-ecapa-voxceleb --output models/ecapa
+  tfspk-import campplus_cn_common.bin --output models/campplus
   tfspk-import exp/models/avg_model.pt --config exp/config.yaml --output models/resnet34
+  tfspk-import downloads/ --name campplus
 """
 
 import logging
 import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import get_args
 
-from tfspk.base.errors import UserError
-from tfspk.base.remote import destination_url, list_files
 from tfspk.cli.command import command
-from tfspk.framework import start_tensorflow
-from tfspk.importing.locating import find_checkpoint
+from tfspk.importing.catalogue import Frontend
 
 log = logging.getLogger(__name__)
 
 
 def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "source", metavar="SOURCE", help="a checkpoint, its folder, or a Hugging Face OWNER/NAME"
+        "source",
+        metavar="SOURCE",
+        help="a checkpoint, its folder, a name from tfspk-models, or a Hugging Face OWNER/NAME",
     )
-    parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="a new folder")
+    parser.add_argument("--output", type=Path, metavar="DIR", help="a new folder")
+    parser.add_argument(
+        "--frontend",
+        choices=get_args(Frontend),
+        help="whose features it was trained on, where its files cannot tell",
+    )
     parser.add_argument(
         "--config",
         type=Path,
@@ -34,31 +41,21 @@ def add_flags(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--revision", help="a branch, tag or commit on Hugging Face")
     parser.add_argument(
-        "--python", metavar="PROGRAM", help="a Python that has PyTorch (default: tfspk's own)"
+        "--name",
+        help="the published model whose files these are; with no --output, that name then works "
+        "without a download",
     )
+    parser.add_argument("--python", metavar="PROGRAM", help="ignored, since PyTorch is not needed")
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.importing.checkpoint import read_checkpoint, require_pytorch
-    from tfspk.importing.recognising import convert
+    from tfspk.importing.importer import import_model
 
-    output, url = flags.output, destination_url(flags.output)
-    is_taken = output.exists() and (not output.is_dir() or any(output.iterdir()))
-    if is_taken or (url and list_files(url)):
-        raise UserError(f"{url or output} exists already. Give --output a new folder.")
-    require_pytorch(flags.python)
-    path = find_checkpoint(flags.source, flags.revision)
-    model = convert(read_checkpoint(path, flags.python), flags.config)
-    start_tensorflow()
-
-    from tfspk.importing.storing import store
-
-    store(model, output)
-    params, count = model.params, f"{sum(each.size for each in model.weights.values()):,}"
-    rate = params.frontend.sample_rate
-    log.info("%s: %s weights, for mono audio at %d Hz.", params.description, count, rate)
-    log.info("Next: tfspk-evaluate %s DATA", shlex.quote(url or str(output)))
-    print(url or output)
+    options = {key: getattr(flags, key) for key in ("frontend", "config", "revision", "name")}
+    imported = import_model(flags.source, flags.output, **options)
+    model = imported.path if flags.output else flags.name
+    log.info("Next: tfspk-evaluate %s DATA", shlex.quote(model))
+    print(imported.path)
 
 
 main = command("import", __doc__, add_flags, run)

@@ -1,1 +1,1 @@
-"""Published PyTorch models as tfspk models. Only `storing` imports TensorFlow."""
+"""Published PyTorch models as tfspk models: by name (`named`), or from a file (`importer`)."""

@@ -1,24 +1,55 @@
-"""A PyTorch checkpoint's tensors as NumPy arrays."""
+"""Reads the tensors in both forms of file that `torch.save` writes, without PyTorch.
 
-import logging
+Such a file is a pickle, which is a program. Python's unpickler never sees it: `_Unpickler` follows
+the few instructions that build plain data, and calls nothing that the file names.
+"""
+
+import io
+import json
+import math
+import mmap
+import pickletools
 import re
-import shutil
-import subprocess
-import sys
-import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
-from tfspk.base.system import require_extra
-from tfspk.importing import torch_reader
-
-log = logging.getLogger(__name__)
 
 _ZIP, _PICKLE = b"PK\x03\x04", b"\x80"
+_OLD_HEADER = [0x1950A86A20F9469CFC6C, 1001]  # A magic number, and the older form's version.
+_MAX_INSTRUCTIONS = 1_000_000  # CAM++, with its 937 tensors, takes 40,000.
+_MAX_GROWTH = 8  # How many times its own size a file may unpack to, and its tensors add up to.
+_MAX_AXES, _MAX_SETTINGS = 8, 1000
+
+_FLOATS = {"Float": "f4", "Double": "f8", "Half": "f2", "BFloat16": "u2"}
+_OTHERS = {"Long": "i8", "Int": "i4", "Short": "i2", "Char": "i1", "Byte": "u1", "Bool": "u1"}
+_STORAGES = {f"torch.{kind}Storage": code for kind, code in (_FLOATS | _OTHERS).items()}
+_TABLES = ("collections.OrderedDict", "collections.Counter")
+_TENSORS = ("torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2")
+_PARAMETERS = ("torch._utils._rebuild_parameter", "torch._utils._rebuild_parameter_with_state")
+# What training leaves beside the weights. None of it is needed.
+_IGNORED = re.compile(
+    r"pyannote\.audio\.core\.task\.(Problem|Resolution|Specifications)"
+    r"|torch\.(torch_version\.TorchVersion|Size|device|bool|(u?int|b?float)\d+)"
+    r"|(builtins|__builtin__)\.(set|complex|bytearray)|_codecs\.encode"
+)
+
+_LITERALS = {
+    *("BININT", "BININT1", "BININT2", "LONG1", "BINFLOAT", "BINUNICODE", "SHORT_BINUNICODE"),
+    *("BINSTRING", "SHORT_BINSTRING", "BINBYTES", "SHORT_BINBYTES"),
+}
+_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
+_DAMAGE = (
+    *(ValueError, TypeError, LookupError, AttributeError, OverflowError, EOFError, RuntimeError),
+    *(zipfile.BadZipFile, zlib.error),
+)
 
 
 @dataclass(frozen=True)
@@ -30,60 +61,250 @@ class Checkpoint:
     hyper_parameters: str = "{}"
 
 
-def require_pytorch(python: str | None) -> None:
-    """`python` is an interpreter that has PyTorch, if this one is not to be used."""
-    if python is not None:
-        if shutil.which(python) is None:
-            raise UserError(f"--python is {python}, and there is no such program.")
-        return
-    try:
-        require_extra("import", "Reading a PyTorch checkpoint", "torch")
-    except UserError as error:
-        raise UserError(f"{error}\nOr name a Python that has PyTorch with --python.") from None
+@dataclass(frozen=True)
+class _Named:
+    """A class or function that the file names, or an object that is ignored."""
+
+    name: str
 
 
-def read_checkpoint(path: Path, python: str | None = None) -> Checkpoint:
-    """PyTorch runs in another process: its native libraries can clash with TensorFlow's."""
-    _require_checkpoint(path)
-    python = python or sys.executable
-    with tempfile.TemporaryDirectory() as scratch:
-        output = Path(scratch) / "tensors.npz"
-        command = [python, torch_reader.__file__, str(path), str(output)]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        log.debug(done.stderr)
-        if done.returncode or not output.exists():
-            raise UserError(_failure(path, python, done))
-        with np.load(output) as stored:
-            arrays = dict(stored)
-    stated = str(arrays.pop(torch_reader.HYPER_PARAMETERS))
-    return Checkpoint(path, arrays, stated)
+@dataclass(frozen=True)
+class _Storage:
+    key: str
+    dtype: np.dtype
+    count: int
 
 
-def _require_checkpoint(path: Path) -> None:
+@dataclass(frozen=True)
+class _Tensor:
+    """A view of a storage. `offset` and `strides` count numbers, not bytes."""
+
+    storage: _Storage
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        _require(isinstance(self.storage, _Storage), "a tensor has no storage")
+        _require(len(self.shape) == len(self.strides) <= _MAX_AXES, "a tensor has too many axes")
+        sizes = (self.offset, *self.shape, *self.strides)
+        _require(all(map(_is_size, sizes)), "a tensor has an impossible size")
+        last = self.offset + sum((n - 1) * k for n, k in zip(self.shape, self.strides, strict=True))
+        _require(0 in self.shape or last < self.storage.count, "a tensor outruns its storage")
+
+    def values(self, stored: bytes) -> NDArray[np.float32]:
+        dtype = self.storage.dtype
+        _require(len(stored) == self.storage.count * dtype.itemsize, "a storage is cut short")
+        strides = [each * dtype.itemsize for each in self.strides]
+        view: NDArray = np.ndarray(self.shape, dtype, stored, self.offset * dtype.itemsize, strides)
+        if dtype == np.uint16:  # bfloat16, which is the upper half of a float32.
+            return np.asarray(view.astype(np.uint32) << np.uint32(16)).view(np.float32)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return view.astype(np.float32)
+
+
+class _NotOnlyWeights(Exception):
+    pass
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """The network's floating-point tensors, as float32."""
     with path.open("rb") as file:
         start = file.read(64)
-    if start.startswith(b"version https://git-lfs"):
-        raise UserError(f"{path} is only a Git LFS pointer. Fetch the weights with: git lfs pull")
-    if not start.startswith((_ZIP, _PICKLE)):
-        raise UserError(
-            f"{path} is {'not a PyTorch checkpoint' if start else 'empty'}. Give the file that "
-            "torch.save wrote (.ckpt, .pt or .bin), or its folder."
-        )
+        if start.startswith(b"version https://git-lfs"):
+            raise UserError(f"{path} is only a Git LFS pointer. Fetch the weights: git lfs pull")
+        if not start.startswith((_ZIP, _PICKLE)):
+            raise UserError(
+                f"{path} is {'not a PyTorch checkpoint' if start else 'empty'}. Give the file that "
+                "torch.save wrote (.ckpt, .pt or .bin), or its folder."
+            )
+        # Unlike a file, a map reads no more than there is, whatever length it is asked for.
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            limit = _MAX_GROWTH * len(data) + 2**20
+            try:
+                is_zip = start.startswith(_ZIP)
+                content, fetch = _open_zip(zipfile.ZipFile(file), limit) if is_zip else _open(data)
+                return Checkpoint(path, _tensors_in(content, fetch, limit), _settings_in(content))
+            except _NotOnlyWeights as error:
+                raise UserError(
+                    f"{path} holds {error} and not only weights, so loading it could run code. If "
+                    "you trust it, save its state_dict() alone and import that."
+                ) from None
+            except (*_DAMAGE, OSError) as error:
+                raise UserError(
+                    f"{path} cannot be read as a PyTorch checkpoint ({str(error)[:100]}). If it is "
+                    "an archive, unpack it; if it was cut short, download it again."
+                ) from error
 
 
-def _failure(path: Path, python: str, done: subprocess.CompletedProcess[str]) -> str:
-    if done.returncode == torch_reader.NO_PYTORCH:
-        return f"{python} lacks PyTorch 2.6 or later, or NumPy. Install them there."
-    if done.returncode == torch_reader.NOT_ONLY_WEIGHTS:
-        named = re.search(r"GLOBAL ([\w.]+)", done.stderr)
-        return (
-            f"{path} holds {named[1] if named else 'objects'} and not only weights, so loading it "
-            "could run code. If you trust it, save its state_dict() alone and import that."
-        )
-    if done.returncode == torch_reader.UNREADABLE:
-        return (
-            f"PyTorch finds no weights in {path}. If it is an archive, unpack it; if it was cut "
-            "short, download it again. --verbose shows PyTorch's message."
-        )
-    last_line = done.stderr.strip().rpartition("\n")[2][:200]
-    return f"{python} failed to read {path}, with status {done.returncode}. {last_line}".strip()
+def _open_zip(archive: zipfile.ZipFile, limit: int) -> tuple[Any, Callable[[str], bytes]]:
+    """The form since PyTorch 1.6: ROOT/data.pkl, and each storage as ROOT/data/KEY."""
+    entries = {each.filename.partition("/")[2]: each for each in archive.infolist()}
+    _require("data.pkl" in entries, "it has no data.pkl")
+    _require(sum(each.file_size for each in entries.values()) <= limit, "it unpacks to too much")
+
+    def read(name: str) -> bytes:
+        entry = entries[name]
+        # Only for these two does zipfile stop unpacking at the size that it is asked for.
+        is_plain = entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+        _require(is_plain, "it is compressed in an unusual way")
+        if entry.CRC == 0:  # PyTorch can be told to write no checksums.
+            del entry.CRC
+        with archive.open(entry) as member:
+            return member.read(entry.file_size)
+
+    _require("byteorder" not in entries or read("byteorder") == b"little", "it is big-endian")
+    return _Unpickler().load(io.BytesIO(read("data.pkl"))), lambda key: read(f"data/{key}")
+
+
+def _open(data: mmap.mmap) -> tuple[Any, Callable[[str], bytes]]:
+    """The older form: five pickles, then for each storage its count and its numbers."""
+    unpickler = _Unpickler()
+    _require(all(unpickler.load(data) == each for each in _OLD_HEADER), "it is another pickle")
+    _system, content, keys = (unpickler.load(data) for _ in range(3))
+    places, start = {}, data.tell()
+    for key in keys:
+        _require(isinstance(key, str), "a storage has no key")
+        storage = unpickler.storages[key]
+        end = start + 8 + storage.count * storage.dtype.itemsize
+        count = int.from_bytes(data[start : start + 8], "little")
+        _require(count == storage.count and end <= len(data), "a storage is cut short")
+        places[key], start = slice(start + 8, end), end
+    return content, lambda key: data[places[key]]
+
+
+def _tensors_in(
+    content: Any, fetch: Callable[[str], bytes], limit: int
+) -> dict[str, NDArray[np.float32]]:
+    for key in ("state_dict", "model_state", "model"):
+        if isinstance(content, dict) and isinstance(content.get(key), dict):
+            content = content[key]
+    tensors = {
+        name.removeprefix("module."): each  # DataParallel's prefix.
+        for name, each in (content.items() if isinstance(content, dict) else ())
+        if isinstance(each, _Tensor)
+        and each.storage.dtype.str[1:] in _FLOATS.values()
+        # Averaging checkpoints turns these counters into floats.
+        and not name.endswith("num_batches_tracked")
+    }
+    size = sum(4 * math.prod(each.shape) for each in tensors.values())
+    _require(size <= limit, "its tensors are far larger than the file")
+    stored = {key: fetch(key) for key in {each.storage.key for each in tensors.values()}}
+    return {name: each.values(stored[each.storage.key]) for name, each in tensors.items()}
+
+
+def _settings_in(content: Any) -> str:
+    """Single values only: a pickle's containers can nest and repeat without bound."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, str):
+            return value[:100]
+        return value if isinstance(value, int | float | None) else "no single value"
+
+    stated = content.get("hyper_parameters") if isinstance(content, dict) else None
+    items = stated.items() if isinstance(stated, dict) else ()
+    _require(len(items) <= _MAX_SETTINGS, "it has too many settings")
+    return json.dumps({key[:100]: plain(value) for key, value in items})
+
+
+class _Unpickler:
+    """Gives dictionaries with their text keys, lists, tuples, single values and `_Tensor`s."""
+
+    def __init__(self) -> None:
+        self.storages: dict[str, _Storage] = {}
+
+    def load(self, stream: Any) -> Any:
+        stack: list[Any] = []
+        marked: list[list[Any]] = []
+        memo: dict[int, Any] = {}
+        for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
+            _require(count < _MAX_INSTRUCTIONS, "it holds too many objects")
+            match name := opcode.name:
+                case "PROTO" | "FRAME" | "STOP":
+                    pass
+                case "MARK":
+                    marked.append(stack)
+                    stack = []
+                case "BINPUT" | "LONG_BINPUT" | "MEMOIZE":
+                    memo[len(memo) if argument is None else argument] = stack[-1]
+                case "BINGET" | "LONG_BINGET":
+                    stack.append(memo[argument])  # type: ignore[index]
+                case "TUPLE":
+                    items, stack = stack, marked.pop()
+                    stack.append(tuple(items))
+                case "APPENDS" | "ADDITEMS" | "SETITEMS":
+                    items, stack = stack, marked.pop()
+                    _fill(stack[-1], items)
+                case "APPEND" | "SETITEM":
+                    items = _pop(stack, 1 if name == "APPEND" else 2)
+                    _fill(stack[-1], items)
+                case "BUILD":  # An object's attributes, such as a state_dict's `_metadata`.
+                    stack.pop()
+                case _:
+                    stack.append(self._value(name, argument, stack))
+        return stack.pop()
+
+    def _value(self, name: str, argument: Any, stack: list[Any]) -> Any:
+        match name:
+            case "EMPTY_DICT":
+                return {}
+            case "EMPTY_LIST" | "EMPTY_SET":
+                return []
+            case "TUPLE1" | "TUPLE2" | "TUPLE3":
+                return tuple(_pop(stack, int(name[-1])))
+            case "GLOBAL":
+                return _allowed(argument.replace(" ", "."))
+            case "STACK_GLOBAL":
+                return _allowed(".".join(_pop(stack, 2)))
+            case "REDUCE" | "NEWOBJ":
+                return _result_of(*_pop(stack, 2))
+            case "BINPERSID":
+                return self._storage(*stack.pop())
+        _require(name in _LITERALS or name in _CONSTANTS, f"it has the instruction {name}")
+        return _CONSTANTS.get(name, argument)
+
+    def _storage(
+        self, _tag: Any, kind: Any, key: Any, _device: Any, count: Any, view: Any = None
+    ) -> _Storage:
+        is_usual = isinstance(key, str) and _is_size(count) and view is None
+        _require(is_usual and kind.name in _STORAGES, "a storage is of an unknown kind")
+        storage = _Storage(key, np.dtype(f"<{_STORAGES[kind.name]}"), count)
+        return self.storages.setdefault(key, storage)
+
+
+def _allowed(name: str) -> _Named:
+    if name in (*_STORAGES, *_TABLES, *_TENSORS, *_PARAMETERS) or _IGNORED.fullmatch(name[:80]):
+        return _Named(name)
+    raise _NotOnlyWeights(ascii(name[:80])[1:-1])
+
+
+def _result_of(function: _Named, arguments: tuple[Any, ...]) -> Any:
+    """What stands for the result of a call."""
+    if function.name in _TENSORS:
+        _require(not any(arguments[6:7]), "a tensor is stored negated")
+        return _Tensor(*arguments[:4])
+    if function.name in _PARAMETERS:
+        return arguments[0]
+    return {} if function.name in _TABLES else function
+
+
+def _fill(container: Any, items: list[Any]) -> None:
+    """Other keys than text are left out: hashing a nested tuple can take any time."""
+    if isinstance(container, dict):
+        pairs = zip(items[::2], items[1::2], strict=True)
+        container.update((key, value) for key, value in pairs if isinstance(key, str))
+    else:
+        container.extend(items)
+
+
+def _pop(stack: list[Any], count: int) -> list[Any]:
+    return [stack.pop() for _ in range(count)][::-1]
+
+
+def _is_size(value: Any) -> bool:
+    return type(value) is int and 0 <= value < 2**48
+
+
+def _require(condition: bool, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)

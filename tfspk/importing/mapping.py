@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,17 @@ from tfspk.importing.checkpoint import Checkpoint
 
 Weights = dict[str, NDArray[np.float32]]
 
-_NORM = {
-    "weight": "gamma",
-    "bias": "beta",
-    "running_mean": "moving_mean",
-    "running_var": "moving_variance",
-}
+_SCALING = {"weight": "gamma", "bias": "beta"}
+_STATISTICS = {"running_mean": "moving_mean", "running_var": "moving_variance"}
 
 
 @dataclass(frozen=True)
 class Converted:
+    """`frontend` says in words whose features the network takes."""
+
     params: Params
     weights: Weights
+    frontend: str
 
 
 class WeightMap:
@@ -38,9 +38,14 @@ class WeightMap:
     def has(self, theirs: str) -> bool:
         return self.prefix + theirs in self.left
 
-    def size(self, theirs: str) -> int:
-        """The length of a tensor's first axis."""
-        return len(np.atleast_1d(self._find(theirs)))
+    def size(self, theirs: str, axis: int = 0) -> int:
+        """0 if the tensor lacks that axis, which taking it will then name as a misfit."""
+        shape = self._find(theirs).shape
+        return shape[axis] if axis < len(shape) else 0
+
+    def count(self, pattern: str, start: int = 0) -> int:
+        """How many tensors `pattern` names, numbered from `start`. At least one is expected."""
+        return next(i for i in count(1) if not self.has(pattern.format(start + i)))
 
     def take(self, theirs: str, *shape: int) -> NDArray[np.float32]:
         name, tensor = self.prefix + theirs, self._find(theirs)
@@ -58,16 +63,29 @@ class WeightMap:
         if bias:
             self.weights[f"{ours}/bias"] = self.take(f"{theirs}.bias", shape[0])
 
-    def norm(self, theirs: str, ours: str, width: int) -> None:
-        for their_part, our_part in _NORM.items():
+    def norm(self, theirs: str, ours: str, width: int, affine: bool = True) -> None:
+        for their_part, our_part in (_STATISTICS | _SCALING if affine else _STATISTICS).items():
             self.weights[f"{ours}/{our_part}"] = self.take(f"{theirs}.{their_part}", width)
+        if (self.weights[f"{ours}/moving_variance"] < 0).any():
+            raise UserError(f"{self.path}: {theirs} has a negative variance, so it is damaged.")
 
-    def finish(self, sections: Mapping[str, Any], ignored: tuple[str, ...] = ()) -> Converted:
+    def attention(self, first: str, second: str, width: int, hidden: int, context: bool) -> None:
+        """Attentive pooling. With `context`, their first layer also reads the clip's statistics."""
+        self.linear(first, "pooling/hidden", hidden, 3 * width if context else width, 1)
+        self.linear(second, "pooling/scores", width, hidden, 1)
+        if context:
+            parts = np.split(self.weights["pooling/hidden/kernel"], [width], axis=1)
+            self.weights["pooling/hidden/kernel"], self.weights["pooling/context/kernel"] = parts
+
+    def finish(
+        self, sections: Mapping[str, Any], frontend: str, ignored: tuple[str, ...] = ()
+    ) -> Converted:
         """`ignored` are the starts of names that only training used."""
         if unused := [name for name in self.left if not name.startswith(ignored)]:
             raise self._misfit(f"it also holds {some_of(unused)}")
         described = {"description": f"{self.network}, imported from {self.path.name}", **sections}
-        return Converted(params_from_dict(described, f"{self.path} in tfspk's terms"), self.weights)
+        params = params_from_dict(described, f"{self.path} in tfspk's terms")
+        return Converted(params, self.weights, frontend)
 
     def _find(self, theirs: str) -> NDArray[np.float32]:
         if not self.has(theirs):

@@ -42,4 +42,4 @@ def convert(checkpoint: Checkpoint) -> Converted:
         layer = {"kernel": inputs.T, "recurrent_kernel": state.T, "bias": biases[0] + biases[1]}
         moved.weights |= {f"encoder/layer{i + 1}/{name}": each for name, each in layer.items()}
     moved.linear("linear", "encoder/projection", Dvector.output_channels, units)
-    return moved.finish(_SECTIONS, ignored=("similarity_",))
+    return moved.finish(_SECTIONS, f"Resemblyzer's ({_BANDS} mel bands)", ignored=("similarity_",))

@@ -1,13 +1,15 @@
 """SpeechBrain's ECAPA-TDNN. Missing settings have the defaults of SpeechBrain's classes."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tfspk.base.errors import UserError
 from tfspk.config.schema import Count, NonNegative, Positive
 from tfspk.importing.checkpoint import Checkpoint
+from tfspk.importing.config_table import ConfigTable, config_beside
 from tfspk.importing.mapping import Converted, WeightMap
-from tfspk.importing.settings import Settings
 
 _FIXED_IN_FBANK = {
     "deltas": False,
@@ -19,7 +21,13 @@ _READ_IN_FBANK = ("sample_rate", "n_fft", "win_length", "hop_length", "n_mels", 
 _IDLE_IN_FBANK = ("left_frames", "right_frames", "param_change_factor", "param_rand_factor")
 
 
-def convert(checkpoint: Checkpoint, settings: Settings) -> Converted:
+def convert(checkpoint: Checkpoint, config: Path | None) -> Converted:
+    if (found := config or config_beside(checkpoint.path, "hyperparams.yaml")) is None:
+        raise UserError(
+            f"There is no hyperparams.yaml beside {checkpoint.path}, and the weights alone do not "
+            "say how the features are made. Name that file with `config`."
+        )
+    settings = ConfigTable.read(found)
     model = _module(settings, "embedding_model", "lobes.models.ECAPA_TDNN.ECAPA_TDNN")
     sections = {
         "frontend": _frontend(settings),
@@ -37,19 +45,22 @@ def convert(checkpoint: Checkpoint, settings: Settings) -> Converted:
     moved = WeightMap(checkpoint, "SpeechBrain's ECAPA-TDNN")
     encoder, size = sections["encoder"], sections["embedding"]["size"]
     channels, wide = encoder["channels"], encoder["output_channels"]
-    _move_unit(moved, "blocks.0", "encoder/stem", channels, sections["frontend"]["n_mels"], 5)
+    bands = sections["frontend"]["n_mels"]
+    _move_unit(moved, "blocks.0", "encoder/stem", channels, bands, 5)
     blocks = len(encoder["dilations"])
     for number in range(1, blocks + 1):
         _move_block(moved, f"blocks.{number}", f"encoder/block{number}", encoder)
     moved.linear("mfa.conv.conv", "encoder/aggregate", wide, blocks * channels, 1)
     moved.norm("mfa.norm.norm", "encoder/bn", wide)
-    _move_pooling(moved, sections["pooling"], wide)
+    hidden, context = sections["pooling"]["bottleneck"], sections["pooling"]["global_context"]
+    moved.attention("asp.tdnn.conv.conv", "asp.conv.conv", wide, hidden, context)
+    moved.norm("asp.tdnn.norm.norm", "pooling/bn", hidden)
     moved.norm("asp_bn.norm", "embedding/bn", 2 * wide)
     moved.linear("fc.conv", "embedding/dense1/linear", size, 2 * wide, 1)
-    return moved.finish(sections)
+    return moved.finish(sections, f"SpeechBrain's ({bands} mel bands, as {found.name} says)")
 
 
-def _module(settings: Settings, key: str, class_path: str) -> Settings:
+def _module(settings: ConfigTable, key: str, class_path: str) -> ConfigTable:
     module, wanted = settings.section(key), f"!new:speechbrain.{class_path}"
     if module.tag != wanted:
         found = module.tag or "missing"
@@ -57,7 +68,7 @@ def _module(settings: Settings, key: str, class_path: str) -> Settings:
     return module
 
 
-def _frontend(settings: Settings) -> dict[str, Any]:
+def _frontend(settings: ConfigTable) -> dict[str, Any]:
     fbank = _module(settings, "compute_features", "lobes.features.Fbank")
     fbank.allow_only(*_FIXED_IN_FBANK, *_READ_IN_FBANK, *_IDLE_IN_FBANK)
     fbank.require(**_FIXED_IN_FBANK)
@@ -82,7 +93,7 @@ def _frontend(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _features(settings: Settings) -> dict[str, Any]:
+def _features(settings: ConfigTable) -> dict[str, Any]:
     norm = _module(settings, "mean_var_norm", "processing.features.InputNormalization")
     norm.allow_only("norm_type", "mean_norm", "std_norm", "update_until_epoch", "device")
     norm.require(norm_type="sentence", mean_norm=True, std_norm=False)
@@ -91,7 +102,7 @@ def _features(settings: Settings) -> dict[str, Any]:
     return {"normalize": "utterance"}
 
 
-def _encoder(model: Settings) -> dict[str, Any]:
+def _encoder(model: ConfigTable) -> dict[str, Any]:
     model.allow_only(
         *("input_size", "channels", "kernel_sizes", "dilations", "groups", "activation"),
         *("res2net_scale", "se_channels", "attention_channels", "global_context", "lin_neurons"),
@@ -140,13 +151,3 @@ def _move_block(moved: WeightMap, theirs: str, ours: str, encoder: dict[str, Any
     axes = {name: -1 for name in moved.weights if name.startswith(f"{ours}/before/")}
     for name, axis in (axes | {f"{ours}/after/conv/kernel": -2}).items():
         moved.weights[name] = np.roll(moved.weights[name], -group, axis)
-
-
-def _move_pooling(moved: WeightMap, pooling: dict[str, Any], wide: int) -> None:
-    hidden, seen = pooling["bottleneck"], 3 * wide if pooling["global_context"] else wide
-    moved.linear("asp.tdnn.conv.conv", "pooling/hidden", hidden, seen, 1)
-    moved.norm("asp.tdnn.norm.norm", "pooling/bn", hidden)
-    moved.linear("asp.conv.conv", "pooling/scores", wide, hidden, 1)
-    if pooling["global_context"]:
-        parts = np.split(moved.weights["pooling/hidden/kernel"], [wide], axis=1)
-        moved.weights["pooling/hidden/kernel"], moved.weights["pooling/context/kernel"] = parts

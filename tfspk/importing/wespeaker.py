@@ -1,92 +1,182 @@
-"""WeSpeaker's ResNets of basic blocks, as WeSpeaker and as pyannote.audio store them."""
+"""WeSpeaker's settings, its ECAPA-TDNN, and its ResNets, which pyannote.audio also packs."""
 
-from itertools import count
+from pathlib import Path
 from typing import Any
 
 from tfspk.base.errors import UserError
 from tfspk.config.schema import Count, Positive
+from tfspk.importing.catalogue import Frontend
 from tfspk.importing.checkpoint import Checkpoint
+from tfspk.importing.config_table import ConfigTable, config_beside
 from tfspk.importing.mapping import Converted, WeightMap
-from tfspk.importing.settings import Settings
 
-_NETWORK = "WeSpeaker's ResNet"
-_STAGES = 4
+_RESNET = "WeSpeaker's ResNet"
+_STAGES, _ECAPA_BLOCKS, _ECAPA_GROUPS = 4, 3, 8
+# Both are Kaldi's filter banks. The scale matters where the logarithm's floor is reached.
+_FRONTENDS = {
+    "wespeaker": ("hamming", 32768.0, "Hamming window, samples times 32768"),
+    "3d-speaker": ("povey", 1.0, "Povey window, samples from -1 to 1"),
+}
 
 
-def convert(checkpoint: Checkpoint, settings: Settings) -> Converted:
-    if "model_args" not in settings.nodes:
+def read_config(checkpoint: Path, config: Path | None, needed: bool) -> ConfigTable:
+    """WeSpeaker's config.yaml. Empty, which means the published settings, if none is `needed`."""
+    found = config or config_beside(checkpoint, "config.yaml")
+    if found is None and needed:
+        raise UserError(
+            f"There is no config.yaml beside {checkpoint}, and the weights alone do not say how "
+            "the features are made. Name that file with `config`, or give `frontend=wespeaker` "
+            "for the features of WeSpeaker's published models."
+        )
+    settings = ConfigTable("", {}) if found is None else ConfigTable.read(found)
+    if "model_args" in settings.nodes:
+        return settings
+    if needed or config:
         raise settings.error("model_args", "is missing. Give WeSpeaker's config.yaml.")
-    settings.section("model_args").require(pooling_func="TSTP", two_emb_layer=False)
+    return ConfigTable("", {})  # FunASR has a file of that name too.
+
+
+def fbank_of(settings: ConfigTable, frontend: Frontend | None) -> tuple[dict[str, Any], str]:
+    """The `frontend` section for WeSpeaker's settings, and words for it."""
     data = settings.section("dataset_args")
     data.require(frontend="fbank", cmvn=True)
     data.section("cmvn_args").require(norm_mean=True, norm_var=False)
-    frontend = _fbank(data.section("fbank_args"), data.get("resample_rate", Count, 16000))
-    return _convert(WeightMap(checkpoint, _NETWORK), frontend)
+    rate = data.get("resample_rate", Count, 16000)
+    return _fbank(data.section("fbank_args"), rate, frontend or "wespeaker")
 
 
-def convert_pyannote(checkpoint: Checkpoint, stated: Settings) -> Converted:
+def convert_resnet(
+    checkpoint: Checkpoint, config: Path | None, frontend: Frontend | None
+) -> Converted:
+    settings = read_config(checkpoint.path, config, needed=frontend is None)
+    settings.section("model_args").require(pooling_func="TSTP", two_emb_layer=False)
+    return _convert_resnet(WeightMap(checkpoint, _RESNET), *fbank_of(settings, frontend))
+
+
+def convert_pyannote(checkpoint: Checkpoint) -> Converted:
+    where = f"{checkpoint.path}'s hyper_parameters"
+    stated = ConfigTable.from_text(checkpoint.hyper_parameters, where)
     stated.require(
         num_channels=1,
-        window_type="hamming",
         use_energy=False,
         round_to_power_of_two=True,
         snip_edges=True,
         fbank_centering_span=None,
     )
-    frontend = _fbank(stated, stated.get("sample_rate", Count, 16000))
-    return _convert(WeightMap(checkpoint, _NETWORK, "resnet."), frontend)
+    fbank = _fbank(stated, stated.get("sample_rate", Count, 16000), "wespeaker")
+    return _convert_resnet(WeightMap(checkpoint, _RESNET, "resnet."), *fbank)
 
 
-def _fbank(stated: Settings, rate: int) -> dict[str, Any]:
-    return {
+def convert_ecapa(
+    checkpoint: Checkpoint, config: Path | None, frontend: Frontend | None
+) -> Converted:
+    settings = read_config(checkpoint.path, config, needed=frontend is None)
+    settings.section("model_args").require(pooling_func="ASTP")
+    fbank, described = fbank_of(settings, frontend)
+    moved = WeightMap(checkpoint, "WeSpeaker's ECAPA-TDNN")
+    channels, wide, size, hidden, squeezed = (
+        moved.size(f"{name}.weight")
+        for name in (
+            "layer1.conv",
+            "conv",
+            "linear",
+            "pool.linear1",
+            "layer2.se_res2block.3.linear1",
+        )
+    )
+    has_context, has_norm = moved.size("pool.linear1.weight", 1) != wide, moved.has("bn2.weight")
+    stem = (channels, fbank["num_mel_bins"], 5)
+    move_unit(moved, "layer1.conv", "layer1.bn", "encoder/stem", *stem, bias=True)
+    for number in range(1, _ECAPA_BLOCKS + 1):
+        theirs = f"layer{number + 1}.se_res2block"
+        _move_ecapa_block(moved, theirs, f"encoder/block{number}", channels, squeezed)
+    moved.linear("conv", "encoder/aggregate", wide, _ECAPA_BLOCKS * channels, 1)
+    moved.attention("pool.linear1", "pool.linear2", wide, hidden, has_context)
+    moved.norm("bn", "embedding/bn", 2 * wide)
+    moved.linear("linear", "embedding/dense1/linear", size, 2 * wide)
+    if has_norm:
+        moved.norm("bn2", "embedding/dense1/bn", size)
+    widths = {"channels": channels, "output_channels": wide, "squeeze_channels": squeezed}
+    attention = {"bottleneck": hidden, "global_context": has_context, "unbiased_context": True}
+    sections = {
+        "frontend": fbank,
+        "encoder": {"type": "ecapa", **widths},
+        "pooling": {"type": "attentive", **attention},
+        "embedding": {"size": size, "input_norm": True, "output_norm": has_norm},
+    }
+    return moved.finish(sections, described, ignored=("projection.",))
+
+
+def move_basic_block(
+    moved: WeightMap, theirs: str, ours: str, width: int, inputs: int, projects: bool
+) -> None:
+    move_unit(moved, f"{theirs}.conv1", f"{theirs}.bn1", f"{ours}/first", width, inputs, 3, 3)
+    move_unit(moved, f"{theirs}.conv2", f"{theirs}.bn2", f"{ours}/second", width, width, 3, 3)
+    if projects:
+        shortcut = f"{theirs}.shortcut"
+        move_unit(moved, f"{shortcut}.0", f"{shortcut}.1", f"{ours}/shortcut", width, inputs, 1, 1)
+
+
+def move_unit(
+    moved: WeightMap, conv: str, norm: str, ours: str, *shape: int, bias: bool = False
+) -> None:
+    moved.linear(conv, f"{ours}/conv", *shape, bias=bias)
+    moved.norm(norm, f"{ours}/bn", shape[0])
+
+
+def _fbank(stated: ConfigTable, rate: int, frontend: Frontend) -> tuple[dict[str, Any], str]:
+    window, scale, words = _FRONTENDS[frontend]
+    stated.require(window_type=window)
+    section = {
         "type": "fbank",
         "sample_rate": rate,
-        "window_type": "hamming",
+        "window_type": window,
+        "sample_scale": scale,
         "num_mel_bins": stated.get("num_mel_bins", Count, 80),
         "frame_length": stated.get("frame_length", Positive, 25),
         "frame_shift": stated.get("frame_shift", Positive, 10),
     }
+    return section, f"{frontend} ({section['num_mel_bins']} Kaldi filter banks, {words})"
 
 
-def _convert(moved: WeightMap, frontend: dict[str, Any]) -> Converted:
+def _convert_resnet(moved: WeightMap, fbank: dict[str, Any], described: str) -> Converted:
     if moved.has("layer1.0.conv3.weight"):
         raise UserError(
             f"{moved.path} has bottleneck blocks, as ResNet50 and deeper do. tfspk imports "
             "ResNet18 and ResNet34."
         )
     channels, size = moved.size("conv1.weight"), moved.size("seg_1.weight")
-    blocks = [
-        next(i for i in count(1) if not moved.has(f"layer{stage + 1}.{i}.conv1.weight"))
-        for stage in range(_STAGES)
-    ]
-    _move_unit(moved, "conv1", "bn1", "encoder/stem", channels, 1, 3)
+    blocks = [moved.count(f"layer{stage + 1}.{{}}.conv1.weight") for stage in range(_STAGES)]
+    move_unit(moved, "conv1", "bn1", "encoder/stem", channels, 1, 3, 3)
+    inputs = channels
     for stage, depth in enumerate(blocks):
         width = channels * 2**stage
         for block in range(depth):
             theirs, ours = f"layer{stage + 1}.{block}", f"encoder/stage{stage + 1}_block{block + 1}"
-            _move_block(moved, theirs, ours, width, widens=stage > 0 and block == 0)
-    bins = -(-frontend["num_mel_bins"] // 2 ** (_STAGES - 1))
+            move_basic_block(moved, theirs, ours, width, inputs, projects=inputs != width)
+            inputs = width
+    bins = -(-fbank["num_mel_bins"] // 2 ** (_STAGES - 1))
     moved.linear("seg_1", "embedding/dense1/linear", size, 2 * bins * width)
     sections = {
-        "frontend": frontend,
+        "frontend": fbank,
         "encoder": {"type": "resnet", "channels": channels, "blocks": blocks},
         "pooling": {"type": "statistics", "unbiased": True},
         "embedding": {"size": size},
     }
-    return moved.finish(sections, ignored=("projection.",))
+    return moved.finish(sections, described, ignored=("projection.",))
 
 
-def _move_block(moved: WeightMap, theirs: str, ours: str, width: int, widens: bool) -> None:
-    inputs = width // 2 if widens else width
-    _move_unit(moved, f"{theirs}.conv1", f"{theirs}.bn1", f"{ours}/first", width, inputs, 3)
-    _move_unit(moved, f"{theirs}.conv2", f"{theirs}.bn2", f"{ours}/second", width, width, 3)
-    if widens:
-        shortcut = f"{theirs}.shortcut"
-        _move_unit(moved, f"{shortcut}.0", f"{shortcut}.1", f"{ours}/shortcut", width, inputs, 1)
-
-
-def _move_unit(
-    moved: WeightMap, conv: str, norm: str, ours: str, width: int, inputs: int, size: int
-) -> None:
-    moved.linear(conv, f"{ours}/conv", width, inputs, size, size, bias=False)
-    moved.norm(norm, f"{ours}/bn", width)
+def _move_ecapa_block(moved: WeightMap, theirs: str, ours: str, width: int, squeezed: int) -> None:
+    group = width // _ECAPA_GROUPS
+    units = {
+        "before": ("0.conv", "0.bn", (width, width, 1)),
+        "after": ("2.conv", "2.bn", (width, width, 1)),
+    }
+    for i in range(_ECAPA_GROUPS - 1):
+        units[f"group{i + 1}"] = (f"1.convs.{i}", f"1.bns.{i}", (group, group, 3))
+    for name, (conv, norm, shape) in units.items():
+        move_unit(
+            moved, f"{theirs}.{conv}", f"{theirs}.{norm}", f"{ours}/{name}", *shape, bias=True
+        )
+    moved.linear(f"{theirs}.3.linear1", f"{ours}/gate/squeeze", squeezed, width)
+    moved.linear(f"{theirs}.3.linear2", f"{ours}/gate/excite", width, squeezed)

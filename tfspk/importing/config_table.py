@@ -18,22 +18,27 @@ from tfspk.config.schema import ParamError, parse
 _REQUIRED: Any = object()
 
 
+def config_beside(checkpoint: Path, usual_name: str) -> Path | None:
+    beside = [checkpoint.with_suffix(".yaml"), checkpoint.with_name(usual_name)]
+    return next((path for path in beside if path.is_file()), None)
+
+
 @dataclass(frozen=True)
-class Settings:
+class ConfigTable:
     """One table of a file. `tag` is as written, such as `!new:speechbrain.lobes.features.Fbank`."""
 
     where: str
     nodes: dict[str, yaml.Node]
     tag: str = ""
     prefix: str = ""
-    top: Settings | None = None
+    top: ConfigTable | None = None
 
     @classmethod
-    def read(cls, path: Path) -> Settings:
+    def read(cls, path: Path) -> ConfigTable:
         return cls.from_text(read_text(path, MAX_BYTES), str(path))
 
     @classmethod
-    def from_text(cls, text: str, where: str) -> Settings:
+    def from_text(cls, text: str, where: str) -> ConfigTable:
         try:
             root = yaml.compose(text, yaml.SafeLoader)
         except (yaml.YAMLError, RecursionError) as error:
@@ -45,7 +50,7 @@ class Settings:
             raise UserError(f"{where} must hold the model's settings, as keys and values.")
         return cls(where, cls(where, {})._table(root, ""))
 
-    def section(self, key: str) -> Settings:
+    def section(self, key: str) -> ConfigTable:
         """Empty if the key is missing, or is a tag without arguments."""
         node, prefix = self._node(key), f"{self.prefix}{key}."
         if isinstance(node, yaml.MappingNode):
@@ -54,7 +59,7 @@ class Settings:
             nodes = {}
         else:
             raise self.error(key, "must be a table of keys and values.")
-        return Settings(self.where, nodes, node.tag if node else "", prefix, self.top or self)
+        return ConfigTable(self.where, nodes, node.tag if node else "", prefix, self.top or self)
 
     def get(self, key: str, kind: Any, default: Any = _REQUIRED) -> Any:
         """The key's value, checked against the annotation `kind`."""

@@ -1,0 +1,268 @@
+"""An import from end to end: find the checkpoint, recognise its network, write an export."""
+
+import logging
+import os
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+from filelock import FileLock
+
+from tfspk.artifacts.card import Card, Provenance
+from tfspk.base.errors import UserError, did_you_mean, some_of
+from tfspk.base.remote import destination_url, list_files
+from tfspk.framework import start_tensorflow
+from tfspk.importing import campplus, resemblyzer, speechbrain, wespeaker
+from tfspk.importing.catalogue import (
+    BY_FILE_NAME,
+    CHECKPOINT_SUFFIXES,
+    HUGGING_FACE,
+    NAMES,
+    Frontend,
+    PublishedModel,
+    hub_id_of,
+    published_as,
+)
+from tfspk.importing.checkpoint import Checkpoint, read_checkpoint
+from tfspk.importing.mapping import Converted
+from tfspk.importing.named import cache_entry, is_cached
+
+if TYPE_CHECKING:
+    from tfspk.tasks.base import Task
+
+log = logging.getLogger(__name__)
+
+# SpeechBrain's, pyannote.audio's, WeSpeaker's two, Resemblyzer's and 3D-Speaker's.
+_CHECKPOINTS = (
+    *("embedding_model.ckpt", "pytorch_model.bin", "avg_model.pt", "avg_model", "pretrained.pt"),
+    *BY_FILE_NAME,
+)
+_SETTINGS = ("hyperparams.yaml", "config.yaml")
+
+_Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class ImportedModel:
+    """Attributes:
+    path: The export: a folder, or a URL.
+    card: Its parameters, and its source and licence as `provenance`.
+    frontend: Whose features it computes, in words.
+    weights: How many numbers the network holds.
+    """
+
+    path: str
+    card: Card
+    frontend: str
+    weights: int
+
+
+def import_model(
+    source: _Path,
+    output: _Path | None = None,
+    *,
+    frontend: Frontend | None = None,
+    config: _Path | None = None,
+    revision: str | None = None,
+    name: str | None = None,
+) -> ImportedModel:
+    """Turns a published PyTorch model into a SavedModel export, as `tfspk-import` does.
+
+    Args:
+        source: A checkpoint, its folder, a name from `tfspk.models()` or a Hugging Face id.
+        output: A new folder. With `name` it may be left out, and the model is then what that name
+            gives from now on.
+        frontend: Whose features the network was trained on, where its files cannot tell.
+        config: Its hyperparams.yaml or config.yaml, if that is not beside the checkpoint.
+        revision: A branch, tag or commit on Hugging Face.
+        name: The published model whose files these are. That settles front end and licence.
+    """
+    source, known = os.fspath(source), None if name is None else published_as(name)
+    if name is not None and known is None:
+        raise UserError(f"`name` is '{name}', no published model. {did_you_mean(name, NAMES)}")
+    if frontend not in (None, *get_args(Frontend)):
+        raise UserError(f"`frontend` is '{frontend}'. Choose wespeaker or 3d-speaker.")
+    settings = None if config is None else Path(config)
+    if output is not None:
+        _require_new(Path(output))
+        return _import(source, Path(output), known, frontend, settings, revision)
+    if known is None:
+        raise UserError("Give `output`, a new folder for the model.")
+    with _lock(entry := cache_entry(known.hub_id)):
+        return _import(source, entry, known, frontend, settings, revision, light_twin=True)
+
+
+def import_once(hub_id: str) -> None:
+    """Puts a model into the cache. Of several processes, one does the work and the others wait."""
+    with _lock(entry := cache_entry(hub_id)):
+        if not is_cached(hub_id):
+            _import(f"hf://{hub_id}", entry, light_twin=True)
+
+
+def convert(
+    checkpoint: Checkpoint, config: Path | None = None, frontend: Frontend | None = None
+) -> Converted:
+    """Tells the networks apart by their tensors' names."""
+    path, names = checkpoint.path, checkpoint.tensors.keys()
+    if "xvector.block1.tdnnd1.cam_layer.linear_local.weight" in names:
+        return campplus.convert(checkpoint, config, frontend)
+    if names >= {"layer1.0.conv1.weight", "seg_1.weight"}:
+        return wespeaker.convert_resnet(checkpoint, config, frontend)
+    if "layer2.se_res2block.0.conv.weight" in names:
+        return wespeaker.convert_ecapa(checkpoint, config, frontend)
+    if names >= {"resnet.layer1.0.conv1.weight", "resnet.seg_1.weight"}:
+        _refuse(path, config=config, frontend=None if frontend == "wespeaker" else frontend)
+        return wespeaker.convert_pyannote(checkpoint)
+    if "mfa.conv.conv.weight" in names:
+        _refuse(path, frontend=frontend)
+        return speechbrain.convert(checkpoint, config)
+    if names >= {"lstm.weight_ih_l0", "linear.weight"}:
+        _refuse(path, config=config, frontend=frontend)
+        return resemblyzer.convert(checkpoint)
+    held = some_of([each[:80] for each in names]) if names else "no named tensors"
+    raise UserError(
+        f"{path} holds {held}: not a network that tfspk imports. Those are CAM++, WeSpeaker's "
+        "ResNet18, ResNet34 and ECAPA-TDNN, SpeechBrain's ECAPA-TDNN (embedding_model.ckpt) and "
+        "Resemblyzer's LSTM."
+    )
+
+
+def as_task(model: Converted, provenance: Provenance | None = None) -> "Task":
+    """It has no labels: the published classifier is left behind."""
+    start_tensorflow()
+    from tfspk.exporting.networks import restore_task
+
+    card = Card(model.params, labels=(), provenance=provenance)
+    return restore_task(card, model.weights, model.params.description)
+
+
+def _import(
+    source: str,
+    output: Path,
+    known: PublishedModel | None = None,
+    frontend: Frontend | None = None,
+    config: Path | None = None,
+    revision: str | None = None,
+    light_twin: bool = False,
+) -> ImportedModel:
+    hub_id = hub_id_of(source)
+    known = known or published_as(hub_id or "")
+    _require_tensorflow(known.name if known else source)
+    path = _find_here(source, revision) if hub_id is None else _download(hub_id, revision)
+    known = known or BY_FILE_NAME.get(path.name)
+    model = convert(read_checkpoint(path), config, frontend or (known.frontend if known else None))
+    if known is None:
+        origin = f"{HUGGING_FACE}/{hub_id}" if hub_id else path.name
+        provenance = Provenance(origin, "not known to tfspk: see the publisher's terms")
+    else:
+        _require_same_network(path, model, known)
+        provenance = known.provenance
+    count = sum(each.size for each in model.weights.values())
+    log.info("%s: %s weights.", model.params.description, f"{count:,}")
+    log.info("Front end: %s, at %d Hz.", model.frontend, model.params.frontend.sample_rate)
+    log.info("Licence: %s.%s", provenance.licence, f" Credit: {known.credit}." if known else "")
+    log.info("Converting and checking it%s.", ", this once" if light_twin else "")
+    task = as_task(model, provenance)
+    from tfspk.exporting.export import write_checked
+
+    write_checked(task, output, **({"light_twin": True} if light_twin else {}))
+    return ImportedModel(destination_url(output) or str(output), task.card, model.frontend, count)
+
+
+def _find_here(source: str, revision: str | None) -> Path:
+    path = Path(source)
+    if not path.exists():
+        raise UserError(
+            f"There is no file or folder {source}. For a model on Hugging Face, write "
+            "hf://OWNER/NAME, or a name that tfspk-models lists."
+        )
+    if revision is not None:
+        raise UserError(f"{source} is on this machine, and has no revisions. Drop `revision`.")
+    return _in_folder(path, source) if path.is_dir() else path
+
+
+def _download(hub_id: str, revision: str | None) -> Path:
+    """Weights and settings only: a repository's Python files are never fetched."""
+    from huggingface_hub import snapshot_download
+
+    known = published_as(hub_id)
+    if known is None:
+        fault = f"There is no file or folder {hub_id}, and it cannot be fetched from Hugging Face"
+        remedy = (
+            "Check the name, log in if the model is gated, or download its checkpoint and YAML "
+            "file into a folder and run: tfspk-import FOLDER --output DIR"
+        )
+    else:
+        fault = f"Cannot fetch {known.name} from Hugging Face"
+        remedy = (
+            f"Download {' and '.join(known.files)} from {known.url} into a folder, and run: "
+            f"tfspk-import FOLDER --name {known.name}"
+        )
+        if known.hub != HUGGING_FACE:
+            raise UserError(f"{known.name} is not published on Hugging Face. {remedy}")
+    log.info("Fetching %s from Hugging Face.", hub_id)
+    wanted = [*_CHECKPOINTS, *_SETTINGS]
+    try:
+        folder = Path(snapshot_download(hub_id, revision=revision, allow_patterns=wanted))
+        return _in_folder(folder, "it")
+    except Exception as error:  # Their classes change with the HTTP client that it uses.
+        cause = str(error).strip().partition("\n")[0][:200].rstrip(".")
+        raise UserError(f"{fault} ({cause}). {remedy}") from error
+
+
+def _in_folder(folder: Path, shown: str) -> Path:
+    for name in _CHECKPOINTS:
+        if (folder / name).is_file():
+            return folder / name
+    others = sorted(each for each in folder.glob("*") if each.suffix in CHECKPOINT_SUFFIXES)
+    if len(others) == 1:
+        return others[0]
+    if others:
+        names = some_of([each.name for each in others])
+        raise UserError(f"{shown} holds several checkpoints ({names}). Give one of them.")
+    raise UserError(f"{shown} holds no PyTorch checkpoint, such as {some_of(_CHECKPOINTS)}.")
+
+
+def _lock(entry: Path) -> FileLock:
+    try:
+        entry.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"Cannot keep models in {entry.parent}: {error.strerror}. Set TFSPK_CACHE to a folder "
+            "that you can write to."
+        ) from error
+    return FileLock(entry.with_name(f".{entry.name}.lock"))
+
+
+def _refuse(checkpoint: Path, **arguments: object) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise UserError(f"The front end of {checkpoint} is settled without `{name}`. Drop it.")
+
+
+def _require_new(output: Path) -> None:
+    url = destination_url(output)
+    is_taken = output.exists() and (not output.is_dir() or any(output.iterdir()))
+    if is_taken or (url and list_files(url)):
+        raise UserError(f"{url or output} exists already. Give `output` a new folder.")
+
+
+def _require_tensorflow(model: str) -> None:
+    if find_spec("tensorflow") is None:
+        raise UserError(
+            f"{model} has to be converted first, which needs TensorFlow, and this install has "
+            f"none. Where tfspk is installed in full, run: tfspk-export {model} --output "
+            "model.onnx\nThen give that file here."
+        )
+
+
+def _require_same_network(path: Path, model: Converted, known: PublishedModel) -> None:
+    """Another model must not get this one's name, front end and licence."""
+    encoder, size = model.params.encoder.type, model.params.embedding.size
+    if (encoder, size) != (known.encoder, known.embedding_size):
+        raise UserError(
+            f"{path} is taken for {known.name} ({known.encoder}, embeddings of "
+            f"{known.embedding_size}), but holds another network ({encoder}, {size}). Import it "
+            "under another file name, and without `name`."
+        )
