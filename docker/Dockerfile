@@ -1,16 +1,25 @@
 # From the project's root:
 #   docker build -f docker/Dockerfile --target cpu -t tfspk:cpu .
 #   docker build -f docker/Dockerfile --target gpu -t tfspk:gpu .
+#   docker build -f docker/Dockerfile --target runtime -t tfspk:runtime .
 
-FROM python:3.11.14-slim-bookworm AS base
+FROM python:3.11.14-slim-bookworm AS system
 COPY docker/requirements.txt /opt/tfspk/
-RUN pip install --no-cache-dir --no-deps --requirement /opt/tfspk/requirements.txt \
-    && useradd --uid 1000 --no-create-home --home-dir /tmp tfspk \
+RUN useradd --uid 1000 --no-create-home --home-dir /tmp tfspk \
     && install -d -o tfspk -g tfspk /workspace
 # Keras and matplotlib write under HOME, and --user may name someone who has none.
 ENV HOME=/tmp PYTHONUNBUFFERED=1
 WORKDIR /workspace
 CMD ["python", "-m", "tfspk", "--help"]
+
+# For servers: it runs ONNX models, and has no TensorFlow.
+FROM system AS runtime
+COPY . /source
+RUN pip install --no-cache-dir --constraint /opt/tfspk/requirements.txt /source/deploy/runtime
+USER 1000:1000
+
+FROM system AS base
+RUN pip install --no-cache-dir --no-deps --requirement /opt/tfspk/requirements.txt
 
 FROM base AS wheel
 COPY . /source
