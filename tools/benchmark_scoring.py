@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfspk.scoring.backend_training import train_backend, write_backend
+from tfspk.scoring.backend_training import fit_backend, write_backend
 from tfspk.scoring.embeddings import Embeddings, write_embeddings
 from tfspk.scoring.ids import id_array
 from tfspk.scoring.trials import Trials, write_trials
@@ -44,7 +44,7 @@ def generate(folder: Path, flags: argparse.Namespace) -> None:
     test = np.where((random.random(flags.trials) < 0.5) & (same < flags.embeddings), same, anyone)
     write_trials(folder / "trials.txt", Trials(ids, enrol, test, speakers[enrol] == speakers[test]))
     if flags.plda:
-        backend = train_backend(vectors[:CLIPS_TO_TRAIN_ON], speakers[:CLIPS_TO_TRAIN_ON])
+        backend = fit_backend(vectors[:CLIPS_TO_TRAIN_ON], speakers[:CLIPS_TO_TRAIN_ON])
         write_backend(folder, backend)
 
 

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 from tfspk.base.errors import UserError
 from tfspk.scoring.backend import (
+    Backend,
     Plda,
     read_mean,
     read_plda,
     read_transform,
-    write_array,
-    write_plda,
 )
+from tfspk.scoring.backend_training import write_backend
 from tfspk.scoring.embeddings import Embeddings, read_embeddings, write_embeddings
 from tfspk.scoring.ids import id_array
 
@@ -67,22 +67,23 @@ def test_a_script_runs_no_command(written, tmp_path):
 
 @pytest.mark.parametrize("text", [False, True])
 def test_kaldi_objects_round_trip(tmp_path, text):
-    write_plda(tmp_path / "plda", MODEL, text)
+    write_backend(tmp_path, Backend(transform=MODEL.transform, plda=MODEL), text)
     np.testing.assert_equal(vars(read_plda(tmp_path / "plda")), vars(MODEL))
-    write_array(tmp_path / "matrix", MODEL.transform, text)
-    np.testing.assert_allclose(read_transform(tmp_path / "matrix"), MODEL.transform, rtol=1e-7)
+    np.testing.assert_allclose(
+        read_transform(tmp_path / "transform.mat"), MODEL.transform, rtol=1e-7
+    )
     with pytest.raises(UserError, match=r"not a mean vector.*expected a vector"):
-        read_mean(tmp_path / "matrix")
+        read_mean(tmp_path / "transform.mat")
     with pytest.raises(UserError, match="expected <Plda>"):
-        read_plda(tmp_path / "matrix")
+        read_plda(tmp_path / "transform.mat")
 
 
 @pytest.mark.parametrize(
     ("name", "write", "read"),
     [
         ("e.npz", lambda path: write_embeddings(path, SMALL), read_embeddings),
-        ("plda", lambda path: write_plda(path, MODEL), read_plda),
-        ("plda.txt", lambda path: write_plda(path, MODEL, text=True), read_plda),
+        ("plda", lambda path: write_backend(path.parent, Backend(plda=MODEL)), read_plda),
+        ("plda", lambda path: write_backend(path.parent, Backend(plda=MODEL), True), read_plda),
     ],
 )
 @given(damage=DAMAGE)
@@ -98,8 +99,8 @@ def test_damaged_files_are_read_or_refused(tmp_path, name, write, read, damage):
 
 
 def test_kaldis_own_files_are_rewritten_byte_for_byte(kaldi, tmp_path):
-    write_plda(tmp_path / "plda", read_plda(kaldi / "plda"))
-    write_array(tmp_path / "transform.mat", read_transform(kaldi / "transform.mat"))
+    transform, plda = read_transform(kaldi / "transform.mat"), read_plda(kaldi / "plda")
+    write_backend(tmp_path, Backend(transform=transform, plda=plda))
     for name in ("plda", "transform.mat"):
         assert (tmp_path / name).read_bytes() == (kaldi / name).read_bytes()
     text, binary = read_plda(kaldi / "plda.txt"), read_plda(kaldi / "plda")

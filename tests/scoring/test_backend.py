@@ -8,12 +8,16 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 from tfspk.base.errors import UserError
 from tfspk.scoring.backend import Backend, Plda, cosine_scores, read_mean, read_plda, read_transform
-from tfspk.scoring.backend_training import adapt_backend, train_backend, train_lda, train_plda
-from tfspk.scoring.clip_facts import read_speakers
+from tfspk.scoring.backend_training import (
+    adapt_backend,
+    fit_backend,
+    train_backend,
+    train_lda,
+    train_plda,
+)
 from tfspk.scoring.embeddings import Embeddings, read_embeddings
 from tfspk.scoring.evaluation import ScoringOptions, evaluate
 from tfspk.scoring.ids import id_array
-from tfspk.scoring.speakers import speakers_of
 from tfspk.scoring.trials import Trials, read_trials
 
 
@@ -39,7 +43,7 @@ def test_cosine_over_several_chunks_and_reordered_rows(voices):
 def test_adaptive_s_norm_follows_its_definition(voices, with_plda):
     embeddings, trials = voices(speakers=3, clips=2)
     cohort = voices(seed=1)[0].vectors
-    backend = train_backend(cohort, np.arange(72) // 6) if with_plda else Backend(cohort.mean(0))
+    backend = fit_backend(cohort, np.arange(72) // 6) if with_plda else Backend(cohort.mean(0))
     both = np.vstack([embeddings.vectors, cohort])
     everything = Trials(np.arange(78), *np.indices((78, 78)).reshape(2, -1))
     raw = backend.scores(both, np.ones(78), everything).reshape(78, 78)
@@ -85,27 +89,26 @@ def test_enrolment_averages_clips(voices):
     system = scored(embeddings, trials, Backend(), enrolment={"ann": embeddings.ids[:3].tolist()})
     expected = cosine_similarity([embeddings.vectors[:3].mean(0)], embeddings.vectors[6:7])
     np.testing.assert_allclose(system.scores, expected[0], atol=1e-6)
-    with pytest.raises(UserError, match=r"--enrol lacks 1 of the 1 ids.*ann"):
+    with pytest.raises(UserError, match=r"`enrol` lacks 1 of the 1 ids.*ann"):
         scored(embeddings, trials, Backend(), enrolment={"bob": ["s0/0.wav"]})
 
 
 def test_training_refuses_what_cannot_work(voices):
     vectors = voices()[0].vectors
     with pytest.raises(UserError, match="72 embeddings of 72 speakers"):
-        train_backend(vectors, np.arange(72))
+        fit_backend(vectors, np.arange(72))
     with pytest.raises(UserError, match="from 1 to 3"):
-        train_backend(vectors, np.arange(72) // 18, lda_size=5)
+        fit_backend(vectors, np.arange(72) // 18, lda_size=5)
     with pytest.raises(UserError, match="all the same"):
-        train_backend(np.repeat(vectors, 2, axis=0), np.arange(144) // 2)
+        fit_backend(np.repeat(vectors, 2, axis=0), np.arange(144) // 2)
 
 
 @pytest.mark.parametrize("retrain", [False, True])
 def test_scores_and_eer_are_kaldis(kaldi, kaldi_backend, retrain):
     backend = kaldi_backend
     if retrain:
-        train = read_embeddings(kaldi / "train.ark")
-        speakers = speakers_of(train.ids, read_speakers(kaldi / "train.utt2spk"))
-        backend = train_backend(train.vectors, speakers, lda_size=10)
+        speakers = kaldi / "train.utt2spk"
+        backend = train_backend(kaldi / "train.ark", speakers=speakers, lda_size=10).backend
     system = scored(read_embeddings(kaldi / "test.ark"), read_trials(kaldi / "trials"), backend)
     np.testing.assert_allclose(system.scores, np.loadtxt(kaldi / "scores", usecols=2), atol=1e-3)
     assert f"{100 * system.metrics['eer']:.2f}" == (kaldi / "eer.txt").read_text() == "16.43"
@@ -114,7 +117,9 @@ def test_scores_and_eer_are_kaldis(kaldi, kaldi_backend, retrain):
 def test_adaptation_is_kaldis(kaldi, kaldi_backend):
     """The values are from ivector-adapt-plda and ivector-plda-scoring 5.5.1172, at defaults."""
     test = read_embeddings(kaldi / "test.ark")
-    system = scored(test, read_trials(kaldi / "trials"), adapt_backend(kaldi_backend, test.vectors))
+    system = scored(
+        test, read_trials(kaldi / "trials"), adapt_backend(test, backend=kaldi_backend).backend
+    )
     np.testing.assert_allclose(system.scores[:3], [-2.297642, -3.806612, -2.216596], atol=1e-3)
 
 

@@ -9,8 +9,13 @@ from sklearn.linear_model import LogisticRegression
 
 from tfspk.base.errors import UserError
 from tfspk.scoring.backend import Backend
-from tfspk.scoring.calibration import Calibration, QualityTerm, read_calibration, write_calibration
-from tfspk.scoring.calibration_fitting import fit_calibration
+from tfspk.scoring.calibration import (
+    Calibration,
+    QualityTerm,
+    fit_calibration,
+    read_calibration,
+    write_calibration,
+)
 from tfspk.scoring.clip_facts import ClipFacts
 from tfspk.scoring.evaluation import ScoringOptions, evaluate
 
@@ -67,7 +72,7 @@ def test_durations_help_where_short_clips_are_noisy(voices):
         embeddings.vectors[1:], embeddings.vectors[0], (seconds[1:], seconds[0])
     )
     np.testing.assert_allclose(ratios, after.scores[:199], atol=1e-4)
-    with pytest.raises(UserError, match="--durations"):
+    with pytest.raises(UserError, match="`durations`"):
         measured(embeddings, trials, calibration=aware)
 
 

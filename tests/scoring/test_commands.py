@@ -1,4 +1,5 @@
 import json
+import resource
 import subprocess
 import sys
 from dataclasses import replace
@@ -7,9 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.commands import refusal
+from tfspk.base.errors import UserError
 from tfspk.cli import backend, score
-from tfspk.scoring.embeddings import write_embeddings
-from tfspk.scoring.trials import write_trials
+from tfspk.scoring import score as library
+from tfspk.scoring.backend_training import train_backend
+from tfspk.scoring.embeddings import read_embeddings, write_embeddings
+from tfspk.scoring.trials import read_trials, write_trials
 
 MODELS = "--mean b/mean.vec --transform b/transform.mat --plda b/plda"
 
@@ -69,6 +74,8 @@ def test_unlabelled_trials_print_scores(capsys):
     [
         ("test.npz trials --backend plda", "needs --plda"),
         ("test.npz trials --output trials", "would overwrite"),
+        ("test.npz trials --output .", "--output . is a folder"),
+        ("test.npz trials --enrol-by scores", "List them in --enrol"),
         ("test.npz pairs --report r.html", "need labelled trials"),
         ("test.npz trials --p-target 5", "between 0 and 1"),
         ("test.npz trials --plda trials", "not a PLDA model"),
@@ -81,10 +88,48 @@ def test_mistakes_exit_with_2(capsys, flags, message):
     assert message in capsys.readouterr().err
 
 
+def test_python_gives_what_the_commands_do_from_files_or_from_memory(capsys):
+    trained = train_backend("train.npz", "b")
+    assert (trained.embeddings, trained.speakers) == (360, 60)
+    from_files = library.score("test.npz", Path("trials"), bootstrap=50, **trained.files)
+    assert from_files.summary() == result(capsys, MODELS)
+    test, trials = read_embeddings("test.npz"), read_trials("trials")
+    from_memory = library.score(test, trials, backend=trained.backend, bootstrap=0)
+    np.testing.assert_allclose(from_memory.scores, from_files.scores, atol=1e-3)
+    assert from_memory.eer == pytest.approx(from_files.eer)
+    with pytest.raises(TypeError, match="Did you mean 'enrol'"):
+        library.score(test, trials, enroll="list")
+    with pytest.raises(UserError, match="`backend=plda` needs `plda`"):
+        library.score(test, trials, backend="plda")
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        ("score test.npz trials --bootstrap 0 --output b/scores.csv", "b/scores.csv"),
+        ("score test.npz trials --bootstrap 0 --report b/report.html", "b/report.html"),
+        ("backend calibrate test.npz trials --far 0.1 --output b/c.json", "b/c.json"),
+        ("backend train test.npz --output b", "b"),
+    ],
+)
+def test_a_full_disk_is_named_and_nothing_is_lost(capsys, words, name):
+    train_backend("train.npz", "b")
+    before = {path: path.read_bytes() for path in Path("b").iterdir()}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300, limits[1]))  # Room for a mean and a transform.
+    try:
+        message = refusal(capsys, *words.split())
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert f"Cannot write {name}: File too large" in message
+    assert {path: path.read_bytes() for path in Path("b").iterdir()} == before
+
+
 def test_help_imports_no_numpy_and_scoring_no_tensorflow():
     program = (
         "import sys; from tfspk.cli import backend, score; assert 'numpy' not in sys.modules;"
-        "assert score.main(['test.npz', 'trials']) == 0; assert 'tensorflow' not in sys.modules"
+        "assert score.main(['test.npz', 'trials']) == 0; "
+        "assert not {'tensorflow', 'scipy', 'sklearn', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
 

@@ -3,11 +3,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import brentq
-from sklearn.metrics import log_loss, roc_curve
+from sklearn.metrics import average_precision_score, log_loss, roc_auc_score, roc_curve
 
 from tfspk.base.errors import UserError
-from tfspk.scoring.bootstrap import confidence_intervals
-from tfspk.scoring.metrics import Costs, ErrorCurve, cllr, equal_error_rate, min_dcf
+from tfspk.scoring.metrics import (
+    Costs,
+    ErrorCurve,
+    average_precision,
+    cllr,
+    confidence_intervals,
+    equal_error_rate,
+    min_dcf,
+)
 
 TIED_SCORES = st.lists(st.integers(-3, 3), min_size=1, max_size=30)
 
@@ -24,6 +31,17 @@ def test_metrics_agree_with_scikit_learn_under_ties(targets, impostors):
     accepts, hits, _ = roc_curve(labels, scores)
     cost = (10 * 0.05 * (1 - hits) + 0.95 * accepts).min() / 0.5
     assert min_dcf(scores, labels, p_target=0.05, c_miss=10) == pytest.approx(cost)
+
+
+@given(TIED_SCORES, TIED_SCORES, st.sampled_from([0.1, 0.25, 0.5, 1]))
+def test_areas_agree_with_scikit_learn_under_ties(targets, impostors, most):
+    scores = np.array(targets + impostors)
+    labels = np.arange(len(scores)) < len(targets)
+    area = ErrorCurve.of(scores, labels).area(most)
+    assert area == pytest.approx(roc_auc_score(labels, scores, max_fpr=most))
+    assert average_precision(scores, labels) == pytest.approx(
+        average_precision_score(labels, scores)
+    )
 
 
 @pytest.mark.parametrize(("scores", "eer"), [([1, 0], 0), ([0, 1], 1), ([1, 1], 0.5)])

@@ -4,12 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tfspk.scoring import breakdown
 from tfspk.scoring.clip_facts import ClipFacts
 from tfspk.scoring.evaluation import ScoringOptions, evaluate
 from tfspk.scoring.ids import id_array
 from tfspk.scoring.metrics import equal_error_rate
-from tfspk.scoring.report import render_report
+from tfspk.scoring.report import by_duration, measure_parts, render_report
 from tfspk.scoring.trials import Trials
 
 MARKUP = '<script>"$x^$"'
@@ -35,9 +34,9 @@ def test_the_page_holds_the_figures_and_keeps_text_as_text(voices):
 
 def test_parts_by_the_shorter_side():
     trials = Trials(id_array("abcd"), np.array([0, 0, 2, 2]), np.array([2, 3, 3, 1]))
-    names, parts = breakdown.by_duration(trials, np.array([1, 9, 9, 9.0]))
+    names, parts = by_duration(trials, np.array([1, 9, 9, 9.0]))
     scores, labels = np.array([0.1, 0.2, 0.9, 0.8]), np.array([True, False, True, True])
-    short, long = breakdown.measure_parts(names, parts, scores, labels, threshold=0.85)
+    short, long = measure_parts(names, parts, scores, labels, threshold=0.85)
     assert short.name.startswith("1.0 to ")
     assert (short.eer, short.miss, short.false_accept) == (1, 1, 0)
     assert (long.targets, long.eer, long.miss, long.false_accept) == (2, None, 0.5, None)

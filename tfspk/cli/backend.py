@@ -18,7 +18,8 @@ from tfspk.cli import score
 from tfspk.cli.command import command
 
 if TYPE_CHECKING:
-    from tfspk.scoring.backend import Backend
+    from tfspk.scoring.backend_training import FittedBackend
+    from tfspk.scoring.calibration import Calibration
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -40,7 +41,6 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def add_calibration_flags(parser: ArgumentParser) -> None:
-    """--far and --quality, the arguments of `fit_calibration`."""
     parser.add_argument(
         "--far",
         type=float,
@@ -54,6 +54,15 @@ def add_calibration_flags(parser: ArgumentParser) -> None:
         default=[],
         choices=["duration", "magnitude"],
         help="let the ratio depend on the clips' duration or the embeddings' length; may repeat",
+    )
+
+
+def describe_calibration(calibration: Calibration) -> str:
+    return (
+        f"The threshold is a log-likelihood ratio of {calibration.threshold:.4g}.\n"
+        "On other speakers recorded like these, expect about "
+        f"{100 * calibration.false_accept_rate:g}% false accepts "
+        f"and {calibration.miss_rate:.1%} misses."
     )
 
 
@@ -109,68 +118,36 @@ def _calibrate_flags(parser: ArgumentParser) -> None:
 
 def _train(flags: Namespace) -> None:
     from tfspk.scoring.backend_training import train_backend
-    from tfspk.scoring.clip_facts import read_speakers
-    from tfspk.scoring.embeddings import read_embeddings
-    from tfspk.scoring.speakers import numbered, speakers_of
 
-    embeddings = read_embeddings(flags.embeddings)
-    speakers = speakers_of(embeddings.ids, flags.speakers and read_speakers(flags.speakers))
-    backend = train_backend(embeddings.vectors, numbered(speakers), flags.lda_size)
-    print(f"Trained on {len(embeddings):,} embeddings of {len(set(speakers)):,} speakers.")
-    _save(backend, flags)
+    given = {name: getattr(flags, name) for name in ("speakers", "lda_size", "text")}
+    fitted = train_backend(flags.embeddings, flags.output, **given)
+    print(f"Trained on {fitted.embeddings:,} embeddings of {fitted.speakers:,} speakers.")
+    print(_usage(fitted))
 
 
 def _adapt(flags: Namespace) -> None:
-    from tfspk.scoring.backend import Backend, read_plda, read_transform
     from tfspk.scoring.backend_training import adapt_backend
-    from tfspk.scoring.embeddings import read_embeddings
 
-    original = Backend(
-        transform=flags.transform and read_transform(flags.transform),
-        plda=flags.plda and read_plda(flags.plda),
-    )
-    vectors = read_embeddings(flags.embeddings).vectors
-    backend = adapt_backend(original, vectors, flags.within_share, flags.between_share)
-    print(f"Adapted to {len(vectors):,} embeddings.")
-    _save(backend, flags)
-
-
-def _save(backend: Backend, flags: Namespace) -> None:
-    from tfspk.scoring.backend_training import write_backend
-
-    written = write_backend(flags.output, backend, flags.text)
-    usage = " ".join(f"--{part} {shlex.quote(str(path))}" for part, path in written.items())
-    print(f"Score with: tfspk-score EMBEDDINGS TRIALS {usage}")
+    names = ("transform", "plda", "within_share", "between_share", "text")
+    given = {name: getattr(flags, name) for name in names}
+    fitted = adapt_backend(flags.embeddings, flags.output, **given)
+    print(f"Adapted to {fitted.embeddings:,} embeddings.")
+    print(_usage(fitted))
 
 
 def _calibrate(flags: Namespace) -> None:
-    from tfspk.scoring.calibration import write_calibration
-    from tfspk.scoring.calibration_fitting import fit_calibration
-    from tfspk.scoring.clip_facts import ClipFacts, read_seconds, read_speakers
-    from tfspk.scoring.embeddings import read_embeddings
-    from tfspk.scoring.enrolment import read_enrolment
-    from tfspk.scoring.trials import read_trials
+    from tfspk.scoring.backend_training import calibrate_backend
+    from tfspk.scoring.score import BackendArguments
 
-    score.check_outputs(flags, "output")
-    calibration = fit_calibration(
-        read_embeddings(flags.embeddings),
-        read_trials(flags.trials),
-        flags.far,
-        quality=flags.quality,
-        facts=ClipFacts(
-            speakers=flags.speakers and read_speakers(flags.speakers),
-            seconds=flags.durations and read_seconds(flags.durations),
-        ),
-        backend=score.backend_from(flags),
-        enrolment=flags.enrol and read_enrolment(flags.enrol),
-        where=str(flags.embeddings),
-    )
-    write_calibration(flags.output, calibration)
-    print(
-        f"Wrote {flags.output}. The threshold is a log-likelihood ratio of "
-        f"{calibration.threshold:.4g}.\nOn other speakers recorded like these, expect about "
-        f"{100 * flags.far:g}% false accepts and {calibration.miss_rate:.1%} misses."
-    )
+    names = ("far", "quality", *BackendArguments.__annotations__)
+    given = {name: getattr(flags, name) for name in names}
+    calibration = calibrate_backend(flags.embeddings, flags.trials, flags.output, **given)
+    print(f"Wrote {flags.output}. {describe_calibration(calibration)}")
+
+
+def _usage(fitted: FittedBackend) -> str:
+    words = [word for part, path in fitted.files.items() for word in (f"--{part}", str(path))]
+    return f"Score with: tfspk-score EMBEDDINGS TRIALS {shlex.join(words)}"
 
 
 def run(flags: Namespace) -> None:

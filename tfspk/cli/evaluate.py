@@ -23,7 +23,7 @@ from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError
 from tfspk.base.spreadsheets import write_csv
 from tfspk.cli.command import command
-from tfspk.cli.score import add_scoring_flags, check_labels, check_outputs, deliver, options_from
+from tfspk.cli.score import add_scoring_flags, scoring_arguments, show
 from tfspk.cli.using import add_model_and_data, open_embedder, open_verifier
 from tfspk.config import encoders, tasks
 
@@ -59,7 +59,9 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def run(flags: Namespace) -> None:
     from tfspk.runtime.inputs import open_inputs
+    from tfspk.scoring.score import check_outputs
 
+    check_outputs(vars(flags), "output", "report", "confusion")
     stored = StoredModel.open(flags.model, flags.checkpoint)
     task = stored.card.params.task
     verifies = task.open_set or flags.trials is not None
@@ -87,11 +89,13 @@ def _check_views(stored: StoredModel, views: int) -> None:
 def _verify(stored: StoredModel, corpus: Corpus, flags: Namespace) -> None:
     from tfspk.evaluation.verification import CorpusTrials
     from tfspk.scoring.evaluation import evaluate
+    from tfspk.scoring.score import check_labels, read_options, write_results
     from tfspk.scoring.trials import read_trials
 
-    options, listed = options_from(flags), flags.trials and read_trials(flags.trials)
+    arguments = scoring_arguments(flags)
+    options, listed = read_options(arguments), flags.trials and read_trials(flags.trials)
     chosen = CorpusTrials.choose(corpus, stored.card, listed, options.enrolment)
-    check_labels(flags, chosen.trials)
+    check_labels(arguments, chosen.trials)
     verifier = open_verifier(stored, flags)
     if stored.card.calibration and not (flags.calibration or flags.no_calibration):
         if given := [name for name in _BACK_END if getattr(flags, name)]:
@@ -100,11 +104,11 @@ def _verify(stored: StoredModel, corpus: Corpus, flags: Namespace) -> None:
             options = replace(options, calibration=verifier.calibration)
     embeddings, trials, facts = chosen.embed(verifier.embedder, options.facts)
     evaluation = evaluate(embeddings, trials, replace(options, facts=facts), chosen.embedded_name)
-    deliver(evaluation, flags, f"{flags.model} on {flags.data}")
+    write_results(evaluation, arguments, f"{flags.model} on {flags.data}")
+    show(evaluation, flags)
 
 
 def _measure(stored: StoredModel, corpus: Corpus, flags: Namespace) -> None:
-    check_outputs(flags, "output", "confusion")
     embedder = open_embedder(stored, flags)
 
     from tfspk.evaluation.table import measure

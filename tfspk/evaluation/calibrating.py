@@ -15,7 +15,7 @@ from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError
 from tfspk.evaluation.verification import CorpusTrials
 from tfspk.runtime.inputs import open_inputs
-from tfspk.scoring.calibration_fitting import fit_calibration
+from tfspk.scoring.calibration import fit_calibration
 from tfspk.scoring.trials import read_trials
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.scoring.embeddings import Embeddings, read_embeddings
-from tfspk.scoring.kaldi_objects import read_object, write_object
+from tfspk.scoring.kaldi_objects import read_object
 from tfspk.scoring.trials import Trials
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ class Plda:
         if size != len(self.psi):
             raise UserError(
                 f"The PLDA model takes {len(self.psi)} values and is given {size}. "
-                "Pass the --mean and --transform that it was trained with."
+                "Pass the `mean` and `transform` that it was trained with."
             )
 
     def _whitened(self, unit: NDArray, count: int) -> NDArray[np.float32]:
@@ -111,7 +111,7 @@ class Backend:
         if self.cohort is not None and min(len(self.cohort), self.cohort_top) < 2:
             raise UserError(
                 f"S-norm needs at least 2 cohort scores, and has the top {self.cohort_top} of "
-                f"{len(self.cohort)}. Give a larger --cohort or --cohort-top."
+                f"{len(self.cohort)}. Give a larger `cohort` or `cohort_top`."
             )
 
     @property
@@ -185,7 +185,7 @@ class Backend:
             return
         expected = self.plda.mean / np.sqrt(unit.shape[1])
         if np.linalg.norm(unit.mean(axis=0) - expected) > _UNCENTRED_LENGTH:
-            log.warning("The embeddings lie far from the PLDA model's mean. Is --mean missing?")
+            log.warning("The embeddings lie far from the PLDA model's mean. Is `mean` missing?")
 
 
 def project(vectors: NDArray, mean: NDArray | None, transform: NDArray | None) -> NDArray:
@@ -250,13 +250,8 @@ def read_transform(path: Path) -> NDArray[np.float64]:
     return read_object(path, [2], "a transform")[0]
 
 
-def write_array(path: Path, array: NDArray, text: bool = False) -> None:
-    """Writes a mean or a transform as Kaldi does, in single precision."""
-    write_object(path, [array.astype(np.float32)], text)
-
-
 def read_plda(path: Path) -> Plda:
-    """Reads what `ivector-compute-plda` or `write_plda` wrote, binary or text."""
+    """Reads what `ivector-compute-plda` or `train_backend` wrote, binary or text."""
     mean, transform, psi = read_object(path, ["<Plda>", 1, 2, 1, "</Plda>"], "a PLDA model")
     if transform.shape != (len(mean), len(mean)) or psi.shape != mean.shape or psi.min() < 0:
         raise UserError(
@@ -264,7 +259,3 @@ def read_plda(path: Path) -> Plda:
             f"transform and {len(psi)} variances, the least {psi.min():g}. Train it again."
         )
     return Plda(mean, transform, psi)
-
-
-def write_plda(path: Path, plda: Plda, text: bool = False) -> None:
-    write_object(path, ["<Plda>", plda.mean, plda.transform, plda.psi, "</Plda>"], text)

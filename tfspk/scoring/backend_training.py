@@ -1,15 +1,34 @@
-"""Training LDA and PLDA, and adapting PLDA to a new domain, with the estimates Kaldi uses."""
+"""Training, adapting and calibrating a back end. LDA and PLDA take the estimates Kaldi uses."""
 
 import math
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy import linalg
 from numpy.typing import NDArray
-from scipy import linalg
+from typing_extensions import Unpack
 
 from tfspk.base.errors import UserError
-from tfspk.scoring.backend import Backend, Plda, mean_of, project, write_array, write_plda
-from tfspk.scoring.speakers import group_means
+from tfspk.base.files import replacing, write_failures_named
+from tfspk.scoring.backend import Backend, Plda, mean_of, project
+from tfspk.scoring.calibration import Calibration, check_fit, fit_calibration, write_calibration
+from tfspk.scoring.clip_facts import read_speakers
+from tfspk.scoring.embeddings import Embeddings, read_embeddings
+from tfspk.scoring.kaldi_objects import encode_object
+from tfspk.scoring.score import (
+    BackendArguments,
+    File,
+    check_keywords,
+    check_outputs,
+    name_of,
+    opened,
+    read_options,
+)
+from tfspk.scoring.speakers import group_means, numbered, speakers_of
+from tfspk.scoring.trials import Trials, read_trials
 
 _LARGEST_DEFAULT_LDA = 200
 _EM_ITERATIONS = 10
@@ -17,28 +36,123 @@ _EM_ITERATIONS = 10
 _COVARIANCE_FLOOR = 1e-6
 
 
-def train_backend(vectors: NDArray, speakers: NDArray, lda_size: int | None = None) -> Backend:
-    """A mean, an LDA transform and a PLDA model.
+@dataclass(frozen=True, eq=False)
+class FittedBackend:
+    """Attributes:
+    backend: For the argument `backend` of `score` and `evaluate`.
+    embeddings: How many it was fitted to.
+    speakers: Of how many speakers. None after adapting, which uses no labels.
+    files: What was written, by the name of the argument that takes it.
+    """
+
+    backend: Backend
+    embeddings: int
+    speakers: int | None
+    files: Mapping[str, Path]
+
+
+def train_backend(
+    embeddings: File | Embeddings,
+    output: File | None = None,
+    *,
+    speakers: File | Mapping[str, str] | None = None,
+    lda_size: int | None = None,
+    text: bool = False,
+) -> FittedBackend:
+    """Trains a mean, an LDA and a PLDA model, as `tfspk-backend train` does.
 
     Args:
-        vectors: `[count, size]` raw embeddings.
-        speakers: `[count]` names or numbers.
+        output: The folder for mean.vec, transform.mat and plda.
+        speakers: Each clip's speaker. By default, the first folder of its id.
         lda_size: The dimensions kept; by default as many as the data supports, up to 200.
             0 makes the transform an identity.
+        text: Whether to write Kaldi's text form, not its binary one.
     """
+    table = opened(embeddings, read_embeddings)
+    names = speakers_of(table.ids, opened(speakers, read_speakers))
+    backend = fit_backend(table.vectors, numbered(names), lda_size)
+    return FittedBackend(backend, len(table), len(set(names)), write_backend(output, backend, text))
+
+
+def adapt_backend(
+    embeddings: File | Embeddings,
+    output: File | None = None,
+    *,
+    backend: Backend | None = None,
+    transform: File | None = None,
+    plda: File | None = None,
+    within_share: float = 0.3,
+    between_share: float = 0.7,
+    text: bool = False,
+) -> FittedBackend:
+    """Moves a back end to the domain of unlabelled embeddings, as `tfspk-backend adapt` does.
+
+    The mean becomes theirs. Where they vary more than the PLDA model expects, the two shares of
+    the excess go to its within-speaker and between-speaker covariances, as in `ivector-adapt-plda`.
+
+    Args:
+        output, text: As in `train_backend`.
+        backend: What `train_backend` made; or give its files as `transform` and `plda`.
+    """
+    original = read_options({"backend": backend, "transform": transform, "plda": plda}).backend
+    vectors = opened(embeddings, read_embeddings).vectors
+    adapted = _adapted(original, vectors, within_share, between_share)
+    return FittedBackend(adapted, len(vectors), None, write_backend(output, adapted, text))
+
+
+def calibrate_backend(
+    embeddings: File | Embeddings,
+    trials: File | Trials,
+    output: File | None = None,
+    *,
+    far: float = 0.01,
+    quality: str | Sequence[str] = (),
+    **arguments: Unpack[BackendArguments],
+) -> Calibration:
+    """Fits likelihood ratios and a threshold, as `tfspk-backend calibrate` does.
+
+    Args:
+        output: The JSON file to write, for the argument `calibration` of `score`.
+        far: The false-accept rate to set the threshold for.
+        quality: "duration", "magnitude" or both, as further terms of the ratio.
+        arguments: The back end, the enrolment and the clips' facts, as `score` takes them.
+    """
+    check_keywords("calibrate_backend", arguments, BackendArguments)
+    files = {"embeddings": embeddings, "trials": trials, "output": output, **arguments}
+    check_outputs(files, "output")
+    measures = check_fit(far, quality)
+    options = read_options(arguments)
+    calibration = fit_calibration(
+        opened(embeddings, read_embeddings),
+        opened(trials, read_trials),
+        far,
+        quality=measures,
+        facts=options.facts,
+        backend=options.backend,
+        enrolment=options.enrolment,
+        enrol_by=options.enrol_by,
+        where=name_of(embeddings, "The embedding table"),
+    )
+    if output is not None:
+        write_calibration(Path(output).expanduser(), calibration)
+    return calibration
+
+
+def fit_backend(vectors: NDArray, speakers: NDArray, lda_size: int | None = None) -> Backend:
+    """From `[count, size]` raw embeddings, and their speakers' `[count]` names or numbers."""
     names, labels = np.unique(speakers, return_inverse=True)
     size, repeats = vectors.shape[1], len(vectors) - len(names)
     if len(names) < 3 or repeats < size:
         raise UserError(
             f"Found {len(vectors):,} embeddings of {len(names):,} speakers. LDA and PLDA in "
             f"{size} dimensions need 3 speakers, and {size} clips beyond each speaker's first. "
-            "Add data, or score by cosine with --mean alone."
+            "Add data, or score by cosine with `mean` alone."
         )
     most = min(size, len(names) - 1)
     lda_size = min(most, _LARGEST_DEFAULT_LDA) if lda_size is None else lda_size
     if not 0 <= lda_size <= most:
         raise UserError(
-            f"--lda-size is {lda_size}. With {len(names):,} speakers and {size} values an "
+            f"`lda_size` is {lda_size}. With {len(names):,} speakers and {size} values an "
             f"embedding, choose from 1 to {most}, or 0 for no LDA."
         )
     mean = mean_of(vectors)
@@ -46,14 +160,9 @@ def train_backend(vectors: NDArray, speakers: NDArray, lda_size: int | None = No
     return Backend(mean, transform, train_plda(_plda_input(vectors, mean, transform), labels))
 
 
-def adapt_backend(
-    backend: Backend, vectors: NDArray, within_share: float = 0.3, between_share: float = 0.7
+def _adapted(
+    backend: Backend, vectors: NDArray, within_share: float, between_share: float
 ) -> Backend:
-    """Moves a back end to the domain of unlabelled `[count, size]` embeddings.
-
-    The mean becomes theirs. Where they vary more than the PLDA model expects, these shares of the
-    excess go to its within-speaker and between-speaker covariances, as in `ivector-adapt-plda`.
-    """
     if not all(0 <= share < math.inf for share in (within_share, between_share)):
         raise UserError(f"The shares are {within_share} and {between_share}. Give 0 or more.")
     mean, plda = mean_of(vectors), backend.plda
@@ -64,30 +173,34 @@ def adapt_backend(
     if len(points) <= points.shape[1]:
         raise UserError(
             f"Adapting PLDA in {points.shape[1]} dimensions needs more embeddings than that, "
-            f"and there are {len(points)}. Add data, or adapt --mean alone."
+            f"and there are {len(points)}. Add data, or leave out `plda` to adapt the mean alone."
         )
     back = linalg.inv(plda.transform)
     within, between = back @ back.T, (back * plda.psi) @ back.T
     # Measured around the old mean, so that a shift of the domain counts as variance too.
-    ratios, axes = linalg.eigh(_scatter(points - plda.mean) / len(points), within + between)
+    ratios, axes = _joint_axes(_scatter(points - plda.mean) / len(points), within + between)
     directions = (within + between) @ axes
     excess = (directions * np.maximum(ratios - 1, 0)) @ directions.T
     within, between = within + within_share * excess, between + between_share * excess
     return Backend(mean, backend.transform, _diagonalised(mean_of(points), within, between))
 
 
-def write_backend(folder: Path, backend: Backend, text: bool = False) -> dict[str, Path]:
-    """Writes the parts under Kaldi's usual names, and returns each part's path."""
-    written = {}
+def write_backend(folder: File | None, backend: Backend, text: bool = False) -> dict[str, Path]:
+    """Writes all of the parts or none, as Kaldi names and stores them. Returns each one's path."""
+    if folder is None:
+        return {}
+    parts: dict[str, tuple[str, list[str | NDArray]]] = {}
     if backend.mean is not None:
-        written["mean"] = folder / "mean.vec"
-        write_array(written["mean"], backend.mean, text)
+        parts["mean"] = "mean.vec", [backend.mean.astype(np.float32)]
     if backend.transform is not None:
-        written["transform"] = folder / "transform.mat"
-        write_array(written["transform"], backend.transform, text)
-    if backend.plda is not None:
-        written["plda"] = folder / "plda"
-        write_plda(written["plda"], backend.plda, text)
+        parts["transform"] = "transform.mat", [backend.transform.astype(np.float32)]
+    if (plda := backend.plda) is not None:
+        parts["plda"] = "plda", ["<Plda>", plda.mean, plda.transform, plda.psi, "</Plda>"]
+    folder = Path(folder).expanduser()
+    written = {part: folder / name for part, (name, _) in parts.items()}
+    with write_failures_named(folder, folder), ExitStack() as stack:
+        for part, (_, content) in parts.items():
+            stack.enter_context(replacing(written[part])).write_bytes(encode_object(content, text))
     return written
 
 
@@ -129,13 +242,20 @@ def _plda_input(vectors: NDArray, mean: NDArray, transform: NDArray | None) -> N
 
 def _diagonalised(mean: NDArray, within: NDArray, between: NDArray) -> Plda:
     try:
-        psi, axes = linalg.eigh(between, within)
+        psi, axes = _joint_axes(between, within)
     except linalg.LinAlgError as error:
         raise UserError(
             "The embeddings do not vary in every direction, so PLDA has no solution. "
-            "Choose a smaller --lda-size."
+            "Choose a smaller `lda_size`."
         ) from error
     return Plda(mean, axes.T[::-1].copy(), np.maximum(psi[::-1], 0))
+
+
+def _joint_axes(spread: NDArray, unit: NDArray) -> tuple[NDArray, NDArray]:
+    """The rising variances of `spread` along the axes (columns) that make `unit` an identity."""
+    whiten = linalg.inv(linalg.cholesky(unit))
+    variances, rotation = linalg.eigh(whiten @ spread @ whiten.T)
+    return variances, whiten.T @ rotation
 
 
 def _within_scatter(points: NDArray, means: NDArray, counts: NDArray) -> NDArray:

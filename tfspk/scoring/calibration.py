@@ -1,7 +1,8 @@
-"""A fitted calibration: from scores to log-likelihood ratios, and from those to decisions."""
+"""Calibration: from scores to log-likelihood ratios and decisions, and how that map is fitted."""
 
+import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,34 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfspk.base.errors import UserError
+from tfspk.base.errors import UserError, did_you_mean
 from tfspk.base.files import read_versioned, write_versioned
-from tfspk.scoring.backend import Backend, project
+from tfspk.scoring.backend import Backend, project, unit_length
+from tfspk.scoring.clip_facts import ClipFacts
+from tfspk.scoring.embeddings import Embeddings
+from tfspk.scoring.metrics import ErrorCurve, checked
+from tfspk.scoring.speakers import (
+    EnrolBy,
+    Enrolment,
+    TrialClips,
+    Voices,
+    group_means,
+    numbered,
+    pooled,
+    trial_speakers,
+)
+from tfspk.scoring.trials import Trials
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 QUALITY_MEASURES = ("duration", "magnitude")
+
+_FEWEST_SPEAKERS_FOR_A_MEAN = 8
+# Doddington's rule of 30: with 30 errors, a measured rate is within 30% at 90% confidence.
+_ERRORS_FOR_A_FIRM_RATE = 30
+_TRIALS_IN_A_CHUNK = 1024
+_MOST_NEWTON_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -94,7 +117,7 @@ class Calibration:
         ratios = self.scale * np.asarray(scores, dtype=np.float64) + self.offset
         for term in self.quality:
             if term.measure not in measures:
-                raise UserError("This calibration uses the clips' durations. Give --durations.")
+                raise UserError("This calibration uses the clips' durations. Give `durations`.")
             ratios = ratios + term.features(*measures[term.measure]) @ term.weights
         return ratios
 
@@ -106,10 +129,10 @@ class Calibration:
         if backend.fingerprint() != self.backend:
             raise UserError(
                 "The calibration was fitted to scores from another back end. Give the "
-                "--transform, --plda and --cohort that it was fitted with, or calibrate again."
+                "`transform`, `plda` and `cohort` that it was fitted with, or calibrate again."
             )
         if backend.mean is not None and not self._has_mean(backend.mean):
-            raise UserError("The calibration was fitted with another mean. Leave out --mean.")
+            raise UserError("The calibration was fitted with another mean. Leave out `mean`.")
         return replace(backend, mean=None if self.mean is None else np.array(self.mean))
 
     def to_json(self) -> dict[str, Any]:
@@ -141,6 +164,29 @@ class Calibration:
         return np.allclose(self.mean, mean, rtol=1e-5)
 
 
+class Lineup:
+    """Enrolled speakers, centred and scaled once, to be compared with one clip after another."""
+
+    def __init__(self, voices: Voices, calibration: Calibration | None) -> None:
+        self._owners, self._calibration = voices.owners, calibration
+        self._mean = None if calibration is None else calibration.applied_to(Backend()).mean
+        self._unit = project(voices.vectors, self._mean, None)
+        self._measures = _row_measures(voices.vectors, voices.seconds)
+
+    def compare(
+        self, vector: NDArray, seconds: float | None = None
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64] | None]:
+        """`[speakers]` cosines with a raw embedding `[size]`, and the ratios if calibrated."""
+        row = np.asarray(vector, self._unit.dtype)[np.newaxis]
+        scores = np.clip(self._unit @ project(row, self._mean, None)[0], -1, 1)
+        if self._calibration is None:
+            return pooled(scores, self._owners), None
+        own = _row_measures(row, None if seconds is None else np.array([seconds]))
+        measures = {name: (self._measures[name], own[name]) for name in own.keys() & self._measures}
+        ratios = self._calibration.ratios(scores, measures)
+        return pooled(scores, self._owners), pooled(ratios, self._owners)
+
+
 def read_calibration(path: Path) -> Calibration:
     return Calibration.from_json(read_versioned(path, FORMAT_VERSION), str(path))
 
@@ -149,12 +195,171 @@ def write_calibration(path: Path, calibration: Calibration) -> None:
     write_versioned(path, FORMAT_VERSION, calibration.to_json())
 
 
-def quality_measures(
-    vectors: NDArray, seconds: NDArray | None, enrol: NDArray, test: NDArray
-) -> dict[str, tuple[NDArray, NDArray]]:
-    """The measures at hand for both sides of each trial; `enrol` and `test` index the rows."""
-    per_row = {"magnitude": np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), "duration": seconds}
-    return {name: (row[enrol], row[test]) for name, row in per_row.items() if row is not None}
+def quality_measures(voices: Voices, pairs: Trials) -> dict[str, tuple[NDArray, NDArray]]:
+    """The measures at hand, for both sides of each pair of rows."""
+    measures = _row_measures(voices.vectors, voices.seconds)
+    return {name: (rows[pairs.enrol], rows[pairs.test]) for name, rows in measures.items()}
+
+
+def fit_calibration(
+    embeddings: Embeddings,
+    trials: Trials,
+    false_accept_rate: float = 0.01,
+    *,
+    quality: Sequence[str] = (),
+    facts: ClipFacts | None = None,
+    backend: Backend | None = None,
+    enrolment: Enrolment | None = None,
+    enrol_by: EnrolBy = "embeddings",
+    where: str = "The embedding table",
+) -> Calibration:
+    """Fits the map to log-likelihood ratios, and the threshold for a false-accept rate.
+
+    Args:
+        quality: Which of `QUALITY_MEASURES` to use; "duration" needs `facts.seconds`.
+        backend: By default a cosine, centred on the mean of the trials' embeddings.
+        where: Names `embeddings` in messages.
+    """
+    quality = check_fit(false_accept_rate, quality)
+    facts, backend = facts or ClipFacts(), backend or Backend()
+    is_target = require_enough(trials, false_accept_rate)
+    _warn_if_loose(is_target, false_accept_rate)
+    clips = TrialClips.of(trials, enrolment)
+    voices = clips.voices(embeddings, facts.seconds, enrol_by, where)
+    pairs, parts = voices.pairs(trials)
+    measures = quality_measures(voices, pairs)
+    terms = [_unweighted_term(name, measures) for name in quality]
+
+    mean, scores = backend.mean, None
+    if mean is None and backend.fingerprint() is None:
+        speakers = numbered(trial_speakers(trials, clips, facts.speakers))
+        if speakers.max() + 1 >= _FEWEST_SPEAKERS_FOR_A_MEAN:
+            mean, scores = _centre_and_score(voices.vectors, speakers[voices.owners], pairs)
+        else:
+            log.warning("%d speakers are too few for a mean: not centring.", speakers.max() + 1)
+    if scores is None:
+        scores = backend.scores(voices.vectors, voices.counts, pairs)
+
+    columns = [scores, *(row for term in terms for row in term.features(*measures[term.measure]).T)]
+    features = np.column_stack([pooled(column, parts) for column in columns])
+    weights, offset = _logistic_fit(features, is_target)
+    if weights[0] <= 0:
+        raise UserError(
+            "Target trials score no higher than impostors, so there is nothing to calibrate. "
+            "Check that the label 1 or 'target' means one speaker."
+        )
+    curve = ErrorCurve.of(features @ weights + offset, is_target)
+    threshold = curve.threshold_for(false_accept_rate)
+    return Calibration(
+        mean=None if mean is None else tuple(mean.tolist()),
+        scale=float(weights[0]),
+        offset=offset,
+        threshold=threshold,
+        false_accept_rate=false_accept_rate,
+        miss_rate=curve.rates_at(threshold)[0],
+        quality=tuple(
+            replace(term, weights=(float(lower), float(higher)))
+            for term, (lower, higher) in zip(terms, weights[1:].reshape(-1, 2), strict=True)
+        ),
+        backend=backend.fingerprint(),
+    )
+
+
+def check_fit(rate: float, quality: str | Sequence[str]) -> list[str]:
+    """Refuses an impossible false-accept rate, and returns the distinct quality measures."""
+    names = [quality] if isinstance(quality, str) else list(dict.fromkeys(quality))
+    if not 0 < rate < 1:
+        raise UserError(f"`far` is {rate:g}. Give a fraction, such as 0.01 for 1%.")
+    for name in names:
+        if name not in QUALITY_MEASURES:
+            advice = did_you_mean(name, QUALITY_MEASURES)
+            raise UserError(f"'{name}' is no quality measure. {advice}")
+    return names
+
+
+def require_enough(trials: Trials, rate: float) -> NDArray[np.bool_]:
+    """The labels, once it is clear that the trials can measure this false-accept rate."""
+    if trials.is_target is None:
+        raise UserError("Calibration needs labelled trials, such as '1 enrol test'.")
+    _, is_target = checked(np.zeros(len(trials)), trials.is_target)
+    impostors = int(np.count_nonzero(~is_target))
+    if impostors * rate < 1:
+        raise UserError(
+            f"{impostors:,} impostor trials cannot measure a false-accept rate of {rate:g}. "
+            f"Give at least {math.ceil(1 / rate):,}, or choose a higher `far`."
+        )
+    return is_target
+
+
+def _warn_if_loose(is_target: NDArray[np.bool_], rate: float) -> None:
+    if (errors := np.count_nonzero(~is_target) * rate) < _ERRORS_FOR_A_FIRM_RATE:
+        log.warning(
+            "The threshold rests on %d false accepts. %s impostor trials would make it firm.",
+            errors,
+            f"{math.ceil(_ERRORS_FOR_A_FIRM_RATE / rate):,}",
+        )
+
+
+def _unweighted_term(name: str, measures: Mapping[str, tuple[NDArray, NDArray]]) -> QualityTerm:
+    if name not in measures:
+        raise UserError("The quality measure 'duration' needs `durations`.")
+    values = np.maximum(np.concatenate(measures[name]), np.finfo(np.float32).tiny)
+    return QualityTerm(name, (0, 0), (float(values.min()), float(values.max())))
+
+
+def _centre_and_score(
+    vectors: NDArray, speakers: NDArray, trials: Trials
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The mean of all speakers, and cosines centred on the mean of all but each trial's own.
+
+    A mean that includes a trial's speakers pushes them apart. Impostors would then score lower
+    here than strangers do later, and the threshold would let in several times too many.
+    """
+    voices, _ = group_means(vectors, speakers)
+    total, scores = voices.sum(axis=0), np.empty(len(trials))
+    for start in range(0, len(trials), _TRIALS_IN_A_CHUNK):
+        chunk = slice(start, start + _TRIALS_IN_A_CHUNK)
+        enrol, test = trials.enrol[chunk], trials.test[chunk]
+        differ = (speakers[enrol] != speakers[test])[:, None]
+        others = total - voices[speakers[enrol]] - differ * voices[speakers[test]]
+        others /= len(voices) - 1 - differ
+        left, right = unit_length(vectors[enrol] - others), unit_length(vectors[test] - others)
+        scores[chunk] = np.einsum("ij,ij->i", left, right)
+    return total / len(voices), scores
+
+
+def _logistic_fit(features: NDArray, is_target: NDArray) -> tuple[NDArray[np.float64], float]:
+    """The weights and offset that minimise Cllr over `[trials, features]`."""
+    centre, spread = features.mean(axis=0), features.std(axis=0)
+    spread[spread < 1e-6] = np.inf  # A constant, such as one duration for all, gets no weight.
+    design = np.column_stack([(features - centre) / spread, np.ones(len(features))])
+    targets, impostors = np.count_nonzero(is_target), np.count_nonzero(~is_target)
+    shares = np.where(is_target, 0.5 / targets, 0.5 / impostors)
+    # Platt's softened labels keep the ratios finite when no trial is an error.
+    labels = np.where(is_target, (targets + 1) / (targets + 2), 1 / (impostors + 2))
+
+    def cost(weights: NDArray) -> float:
+        ratios = design @ weights
+        return float(shares @ (np.logaddexp(0, ratios) - labels * ratios))
+
+    best = np.zeros(design.shape[1])
+    for _ in range(_MOST_NEWTON_STEPS):
+        chances = (1 + np.tanh(design @ best / 2)) / 2
+        gradient = (shares * (chances - labels)) @ design
+        curvature = (design.T * (shares * chances * (1 - chances))) @ design
+        step, before = np.linalg.lstsq(curvature, gradient, rcond=1e-12)[0], cost(best)
+        if step @ gradient < 1e-15:
+            break
+        while cost(best - step) > before:
+            step /= 2
+        best -= step
+    weights = best[:-1] / spread
+    return weights, float(best[-1] - weights @ centre)
+
+
+def _row_measures(vectors: NDArray, seconds: NDArray | None) -> dict[str, NDArray]:
+    magnitudes = {"magnitude": np.sqrt(np.einsum("ij,ij->i", vectors, vectors))}
+    return magnitudes if seconds is None else magnitudes | {"duration": seconds}
 
 
 def _quality_term(content: Any) -> QualityTerm:

@@ -10,14 +10,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.scoring.backend import Backend
-from tfspk.scoring.bootstrap import FEWEST_SPEAKERS, confidence_intervals, default_resamples
 from tfspk.scoring.calibration import Calibration, quality_measures
 from tfspk.scoring.clip_facts import ClipFacts
 from tfspk.scoring.embeddings import Embeddings
 from tfspk.scoring.ids import find_rows, id_array
-from tfspk.scoring.metrics import Costs, ErrorCurve, cllr
+from tfspk.scoring.metrics import (
+    FEWEST_SPEAKERS,
+    Costs,
+    ErrorCurve,
+    cllr,
+    confidence_intervals,
+    default_resamples,
+)
 from tfspk.scoring.score_files import read_scores
-from tfspk.scoring.speakers import Enrolment, TrialClips, numbered, trial_speakers
+from tfspk.scoring.speakers import (
+    EnrolBy,
+    Enrolment,
+    TrialClips,
+    Voices,
+    numbered,
+    pooled,
+    trial_speakers,
+)
 from tfspk.scoring.trials import Trials
 
 log = logging.getLogger(__name__)
@@ -33,6 +47,7 @@ class ScoringOptions:
         enrolment: The clips of each speaker named on the trials' first side.
         resamples: For the intervals; 0 leaves them out, None chooses by the list's length.
         compare: Score files of other systems, to measure on the same trials.
+        enrol_by: Whether an enrolled speaker's "embeddings" or "scores" are averaged.
     """
 
     backend: Backend = field(default_factory=Backend)
@@ -42,6 +57,7 @@ class ScoringOptions:
     costs: Costs = field(default_factory=Costs)
     resamples: int | None = None
     compare: tuple[Path, ...] = ()
+    enrol_by: EnrolBy = "embeddings"
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +86,7 @@ class System:
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """What `evaluate` found.
+    """Scores for a trial list and, if it is labelled, their error rates.
 
     Attributes:
         system: The embeddings' own result.
@@ -88,8 +104,22 @@ class Evaluation:
     seconds: NDArray[np.float64] | None = None
     groups: NDArray[np.object_] | None = None
 
+    @property
+    def scores(self) -> NDArray[np.float64]:
+        """`[trials]`, in the list's order: log-likelihood ratios, if calibrated."""
+        return self.system.scores
+
+    @property
+    def eer(self) -> float | None:
+        """A fraction. None without both target and impostor trials, as is `min_dcf`."""
+        return self.system.metrics.get("eer")
+
+    @property
+    def min_dcf(self) -> float | None:
+        return self.system.metrics.get("min_dcf")
+
     def summary(self) -> dict[str, Any]:
-        """The object that `--json` prints. Rates are fractions."""
+        """Every figure, ready for JSON. Rates are fractions."""
         summary = {**self.system.summary(), "backend": self.system.name, "trials": len(self.trials)}
         if self.system.metrics and self.trials.is_target is not None:
             summary["targets"] = int(self.trials.is_target.sum())
@@ -149,10 +179,9 @@ def evaluate(
     """
     options = options or ScoringOptions()
     facts, clips = options.facts, TrialClips.of(trials, options.enrolment)
-    vectors = clips.vectors(embeddings, where)
-    seconds = None if facts.seconds is None else clips.totals(facts.seconds, "--durations")
+    voices = clips.voices(embeddings, facts.seconds, options.enrol_by, where)
     others = [System(str(path), read_scores(path, trials)) for path in options.compare]
-    system = _scored(vectors, clips, seconds, trials, options)
+    system = _scored(voices, trials, options)
     is_target = trials.is_target
     if is_target is None or is_target.all() or not is_target.any():
         if is_target is not None:
@@ -176,23 +205,18 @@ def evaluate(
         miss, accept = system.curve.rates_at(threshold)
         decisions = {"threshold": threshold, "false_accept_rate": accept, "miss_rate": miss}
         system = replace(system, metrics={**system.metrics, **decisions})
+    seconds = None if voices.seconds is None else np.bincount(voices.owners, voices.seconds)
     return Evaluation(trials, options, system, tuple(others), count, seconds, groups)
 
 
-def _scored(
-    vectors: NDArray,
-    clips: TrialClips,
-    seconds: NDArray | None,
-    trials: Trials,
-    options: ScoringOptions,
-) -> System:
-    calibration = options.calibration
+def _scored(voices: Voices, trials: Trials, options: ScoringOptions) -> System:
+    calibration, (pairs, parts) = options.calibration, voices.pairs(trials)
     backend = options.backend if calibration is None else calibration.applied_to(options.backend)
-    scores = backend.scores(vectors, clips.counts, trials)
+    scores = backend.scores(voices.vectors, voices.counts, pairs)
     if calibration is None:
-        return System(backend.name, scores, backend.gives_ratios)
-    measures = quality_measures(vectors, seconds, trials.enrol, trials.test)
-    return System(f"{backend.name}, calibrated", calibration.ratios(scores, measures), True)
+        return System(backend.name, pooled(scores, parts), backend.gives_ratios)
+    ratios = calibration.ratios(scores, quality_measures(voices, pairs))
+    return System(f"{backend.name}, calibrated", pooled(ratios, parts), True)
 
 
 def _measured(
@@ -223,7 +247,7 @@ def _measured(
 def _groups(clips: TrialClips, speakers: NDArray, groups: Mapping[str, str]) -> NDArray[np.object_]:
     """Each trial id's value, from a table keyed by clip or else by speaker."""
     if any(name in groups for name in clips.ids) or not any(name in groups for name in speakers):
-        return clips.first_values(groups, "--metadata")
+        return clips.first_values(groups, "`metadata`")
     distinct = sorted(set(speakers))
-    rows = find_rows(distinct, groups, "the trials' speakers", "--metadata")
+    rows = find_rows(distinct, groups, "the trials' speakers", "`metadata`")
     return id_array(groups.values())[rows][numbered(speakers)]

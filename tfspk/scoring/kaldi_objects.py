@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
-from tfspk.base.files import replacing
 from tfspk.base.text import read_text
 from tfspk.corpus.kaldi.writing import BINARY_MARK, encode_array
 
@@ -67,11 +66,6 @@ def encode_object(parts: Sequence[str | NDArray], text: bool = False) -> bytes:
     """Tokens, vectors and matrices. Arrays keep their precision, float32 or float64."""
     encoded = (f"{p} ".encode() if isinstance(p, str) else encode_array(p, text) for p in parts)
     return (b"" if text else BINARY_MARK) + b"".join(encoded)
-
-
-def write_object(path: Path, parts: Sequence[str | NDArray], text: bool = False) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(encode_object(parts, text))
 
 
 class _Binary:

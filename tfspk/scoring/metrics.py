@@ -1,4 +1,4 @@
-"""Detection metrics, from one sort of the scores. Rates are fractions.
+"""Detection metrics, from one sort of the scores, and their intervals. Rates are fractions.
 
 A trial is accepted when its score is at or above the threshold, so equal scores are never split.
 """
@@ -10,6 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfspk.base.errors import UserError
+
+FEWEST_SPEAKERS = 5  # For an interval.
+_MOST_THRESHOLDS = 4000
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,15 @@ class ErrorCurve:
         halfway = (rejected + accepted) / 2 if np.isfinite(accepted) else rejected
         return float(max(halfway, np.nextafter(rejected, np.inf)))
 
+    def area(self, most_false_accepts: float = 1) -> float:
+        """The AUC. A partial one is standardised so that chance is 0.5, as in DCASE's baseline."""
+        accepts, hits = self.false_accept[::-1], 1 - self.miss[::-1]
+        stop = np.searchsorted(accepts, most_false_accepts, side="right")
+        edge = np.interp(most_false_accepts, accepts[stop - 1 :], hits[stop - 1 :])
+        accepts, hits = np.append(accepts[:stop], most_false_accepts), np.append(hits[:stop], edge)
+        area, chance = np.diff(accepts) @ (hits[1:] + hits[:-1]) / 2, most_false_accepts**2 / 2
+        return float(1 + (area - chance) / (most_false_accepts - chance)) / 2
+
     def _crossing(self) -> int:
         return int(np.argmax(self.miss >= self.false_accept))
 
@@ -107,6 +119,13 @@ def min_dcf(
 ) -> float:
     """The normalised detection cost at the best threshold: 0 is perfect, 1 is useless."""
     return ErrorCurve.of(scores, is_target).min_dcf(Costs(p_target, c_miss, c_fa))
+
+
+def average_precision(scores: NDArray, is_target: NDArray[np.bool_]) -> float:
+    """The share of targets among the accepted, averaged over a threshold at each target."""
+    everything, targets = np.sort(scores), np.sort(scores[is_target])
+    hits, accepted = (len(each) - np.searchsorted(each, targets) for each in (targets, everything))
+    return float(np.mean(hits / accepted))
 
 
 def cllr(ratios: ArrayLike, is_target: ArrayLike) -> float:
@@ -136,3 +155,82 @@ def checked(
             "Error rates need some of each."
         )
     return values, labels
+
+
+def default_resamples(trial_count: int) -> int:
+    """1,000, falling to 100 for the lists of millions where each one costs the most."""
+    return int(np.clip(100_000_000 // trial_count, 100, 1000))
+
+
+def confidence_intervals(
+    scores: NDArray[np.float64],
+    is_target: NDArray[np.bool_],
+    speakers: tuple[NDArray[np.int32], NDArray[np.int32]],
+    costs: Costs,
+    are_ratios: bool,
+    resamples: int,
+) -> dict[str, tuple[float, float]]:
+    """The 95% percentile interval of each metric; the same for the same input.
+
+    Trials that share a speaker are not independent, so speakers are resampled, not trials. A draw
+    weights a target trial by how often its speaker was drawn, and an impostor trial by the product
+    for its two speakers.
+
+    Args:
+        speakers: `[trials]` speaker numbers from 0, for the enrolment and the test side.
+        are_ratios: Whether to include `act_dcf` and `cllr`.
+    """
+    speaker_count = int(max(side.max() for side in speakers)) + 1
+    edges = _thresholds(scores[is_target], costs)
+    targets, impostors = (
+        _TrialsOfAKind(scores[rows], sign, speakers[0][rows], speakers[1][rows], edges)
+        for rows, sign in ((is_target, 1), (~is_target, -1))
+    )
+    random = np.random.default_rng(0)
+    samples: dict[str, list[float]] = {}
+    for _ in range(resamples):
+        drawn = np.bincount(
+            random.integers(speaker_count, size=speaker_count), minlength=speaker_count
+        )
+        (hits, target_bits), (others, impostor_bits) = targets.weigh(drawn), impostors.weigh(drawn)
+        if not (hits.any() and others.any()):
+            continue
+        curve = ErrorCurve.of_counts(edges, hits, others)
+        figures = {"eer": curve.equal_error_rate(), "min_dcf": curve.min_dcf(costs)}
+        if are_ratios:
+            figures["act_dcf"] = curve.actual_dcf(costs)
+            figures["cllr"] = (target_bits / hits.sum() + impostor_bits / others.sum()) / 2
+        for name, value in figures.items():
+            samples.setdefault(name, []).append(value)
+    return {
+        name: (float(np.quantile(values, 0.025)), float(np.quantile(values, 0.975)))
+        for name, values in samples.items()
+    }
+
+
+def _thresholds(target_scores: NDArray[np.float64], costs: Costs) -> NDArray[np.float64]:
+    """The error curve turns only at target scores; of a long list, evenly spaced ranks will do."""
+    turns = np.sort(target_scores)[:: -(-len(target_scores) // _MOST_THRESHOLDS)]
+    fixed = [-np.inf, costs.bayes_threshold]
+    return np.unique(np.concatenate([turns, np.nextafter(turns, np.inf), fixed]))
+
+
+class _TrialsOfAKind:
+    """The target (`sign` 1) or impostor (-1) trials, each placed between two thresholds."""
+
+    def __init__(
+        self, scores: NDArray, sign: int, enrol: NDArray, test: NDArray, edges: NDArray
+    ) -> None:
+        self._bins = np.searchsorted(edges, scores, side="right") - 1
+        self._bin_count = len(edges)
+        self._bits = surprise(sign * scores)
+        self._enrol = enrol.astype(np.intp)
+        # -1 finds the 1 that `weigh` appends: one speaker on both sides is counted once.
+        self._test = np.where(test == enrol, -1, test).astype(np.intp)
+
+    def weigh(self, drawn: NDArray) -> tuple[NDArray, float]:
+        """The weight in each bin, and the weighted sum of the trials' surprise."""
+        times = np.append(drawn, 1.0)
+        weights = times[self._enrol] * times[self._test]
+        bits = float(np.einsum("i,i->", weights, self._bits))
+        return np.bincount(self._bins, weights, self._bin_count), bits

@@ -2,19 +2,29 @@
 
 import base64
 import html
+import io
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
 from tfspk.base.errors import UserError
 from tfspk.base.files import write_text
-from tfspk.scoring import breakdown, charts
 from tfspk.scoring.evaluation import METRIC_TITLES, Evaluation
+from tfspk.scoring.metrics import ErrorCurve, equal_error_rate
+from tfspk.scoring.speakers import numbered
 from tfspk.scoring.trials import Trials
 
-_WORST_TRIALS = 15
+_WORST_TRIALS, _DURATION_BANDS, _MOST_GROUPS = 15, 5, 30
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_DET_PERCENTS = (0.001, 0.01, 0.1, 0.5, 2, 5, 10, 20, 40, 60, 80)
+_DET_STEP = 0.005  # In standard deviations: finer than a pixel.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1b1b1b; background: #fff;
@@ -35,6 +45,21 @@ figure { flex: 1 1 20rem; margin: 0 } img { width: 100% }
 
 class _Markup(str):
     """HTML made here. Any other string is the user's, and is escaped."""
+
+
+@dataclass(frozen=True)
+class Subset:
+    """Some of the trials. A rate is None where they lack the kind of trial that it needs.
+
+    `miss` and `false_accept` are at the whole list's threshold, which a part's own EER hides.
+    """
+
+    name: str
+    targets: int
+    impostors: int
+    eer: float | None
+    miss: float | None
+    false_accept: float | None
 
 
 def write_report(path: Path, evaluation: Evaluation, title: str) -> None:
@@ -60,14 +85,12 @@ def render_report(evaluation: Evaluation, title: str) -> str:
     ]
     splits = []
     if evaluation.seconds is not None:
-        splits.append(
-            ("shorter side's duration", breakdown.by_duration(trials, evaluation.seconds))
-        )
+        splits.append(("shorter side's duration", by_duration(trials, evaluation.seconds)))
     if evaluation.groups is not None:
         column = evaluation.options.facts.group_title
-        splits.append((column, breakdown.by_group(trials, evaluation.groups)))
+        splits.append((column, by_group(trials, evaluation.groups)))
     for heading, (names, parts) in splits:
-        measured = breakdown.measure_parts(names, parts, system.scores, is_target, threshold)
+        measured = measure_parts(names, parts, system.scores, is_target, threshold)
         body += [
             _tag("h2", f"By {heading}"),
             _tag("p", f"Misses and false accepts are at the {threshold_name}, {threshold:.4g}."),
@@ -91,11 +114,51 @@ def render_report(evaluation: Evaluation, title: str) -> str:
     return "\n".join([*head, *body, "</html>\n"])
 
 
+def by_duration(trials: Trials, seconds: NDArray) -> tuple[list[str], NDArray]:
+    """Bands of about equal size by each trial's shorter side: names, and each trial's band."""
+    shorter = np.minimum(seconds[trials.enrol], seconds[trials.test])
+    cuts = np.unique(np.quantile(shorter, np.arange(1, _DURATION_BANDS) / _DURATION_BANDS).round(1))
+    cuts = cuts[(cuts > shorter.min()) & (cuts <= shorter.max())]
+    ends = [shorter.min(), *cuts, shorter.max()]
+    names = [f"{ends[band]:.1f} to {ends[band + 1]:.1f} s" for band in range(len(cuts) + 1)]
+    return names, np.searchsorted(cuts, shorter, side="right")
+
+
+def by_group(trials: Trials, groups: NDArray) -> tuple[list[str], NDArray]:
+    """Trials whose sides share a value, then the rest: names, and each trial's part."""
+    values, numbers = sorted(set(groups)), numbered(groups)
+    enrol, test = numbers[trials.enrol], numbers[trials.test]
+    sizes = np.bincount(enrol[enrol == test], minlength=len(values))
+    kept = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_GROUPS])
+    part_of = np.full(len(values), len(kept))
+    part_of[kept] = np.arange(len(kept))
+    names = [values[number] or "(blank)" for number in kept]
+    parts = np.where(enrol == test, part_of[enrol], len(kept) + 1)
+    return [*names, "(rarer values)", "(sides differ)"], parts
+
+
+def measure_parts(
+    names: Sequence[str], parts: NDArray, scores: NDArray, is_target: NDArray, threshold: float
+) -> list[Subset]:
+    """The figures of each part that has trials."""
+    measured = []
+    for number, name in enumerate(names):
+        rows = parts == number
+        values, labels = scores[rows], is_target[rows]
+        targets, impostors = values[labels], values[~labels]
+        if len(values):
+            eer = equal_error_rate(values, labels) if len(targets) and len(impostors) else None
+            miss = float(np.mean(targets < threshold)) if len(targets) else None
+            accept = float(np.mean(impostors >= threshold)) if len(impostors) else None
+            measured.append(Subset(name, len(targets), len(impostors), eer, miss, accept))
+    return measured
+
+
 def _metrics_table(evaluation: Evaluation) -> _Markup:
     metrics = [metric for metric in METRIC_TITLES if metric in evaluation.system.metrics]
     rows: list[list[str]] = []
     for number, system in enumerate((evaluation.system, *evaluation.others)):
-        key = _tag("span", class_="key", style=f"background: {charts.colour(number)}")
+        key = _tag("span", class_="key", style=f"background: {_colour(number)}")
         figures = [system.figure(name) if name in system.metrics else "" for name in metrics]
         rows.append([_joined(key, system.name), *figures])
     return _table(["System", *(METRIC_TITLES[metric] for metric in metrics)], rows)
@@ -105,13 +168,70 @@ def _charts(evaluation: Evaluation, is_target: NDArray, threshold: float, name: 
     system = evaluation.system
     curves = [each.curve for each in (system, *evaluation.others) if each.curve is not None]
     axis = "Log-likelihood ratio" if system.are_ratios else "Score"
-    det = charts.det_chart(curves, len(is_target))
-    histogram = charts.score_histogram(system.scores, is_target, threshold, name, axis)
+    det = _det_chart(curves, len(is_target))
+    histogram = _histogram(system.scores, is_target, threshold, name, axis)
     figures = [
         _figure(det, "DET curves. Lower left is better; a dot marks the EER."),
         _figure(histogram, f"Scores: {system.name}."),
     ]
     return _tag("div", *figures, class_="charts")
+
+
+def _colour(number: int) -> str:
+    return _COLOURS[number % len(_COLOURS)]
+
+
+def _det_chart(curves: Sequence[ErrorCurve], trial_count: int) -> str:
+    """Misses against false accepts on normal-deviate axes, with a dot at each EER."""
+    figure, axes = _chart("False accepts (%)", "Misses (%)")
+    least = min(max(10 / trial_count, 1e-5), 1e-3)
+    limits = ndtri([least, 0.85])
+    axes.plot(limits, limits, color="#999999", linewidth=0.8, linestyle=":")
+    for number, curve in enumerate(curves):
+        points = ndtri(np.clip([curve.false_accept, curve.miss], least / 10, 0.999))
+        moved = np.diff(np.round(points / _DET_STEP), prepend=np.inf).any(axis=0)
+        axes.plot(*points[:, moved], color=_colour(number), linewidth=1.6)
+        equal = ndtri(np.clip(curve.equal_error_rate(), least, 0.85))
+        axes.plot(equal, equal, "o", color=_colour(number), markersize=5, clip_on=False)
+    ticks = np.array([percent for percent in _DET_PERCENTS if percent / 100 >= least])
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_ticks(ndtri(ticks / 100), [f"{percent:g}" for percent in ticks])
+    axes.set(xlim=limits, ylim=limits)
+    return _svg(figure)
+
+
+def _histogram(
+    scores: NDArray, is_target: NDArray, threshold: float, threshold_title: str, axis_title: str
+) -> str:
+    """Both kinds of trial, each as shares of its own total."""
+    figure, axes = _chart(axis_title, "Share of trials (%)")
+    edges = np.histogram_bin_edges(scores, bins=60)
+    for rows, title, shade in (
+        (~is_target, "Impostors", "#777777"),
+        (is_target, "Targets", _colour(0)),
+    ):
+        counts, _ = np.histogram(scores[rows], edges)
+        axes.stairs(
+            100 * counts / counts.sum(), edges, fill=True, alpha=0.6, color=shade, label=title
+        )
+    axes.axvline(threshold, color="black", linewidth=1, linestyle="--", label=threshold_title)
+    figure.legend(loc="outside upper center", ncols=3, fontsize="small", frameon=False)
+    return _svg(figure)
+
+
+def _chart(x_title: str, y_title: str) -> tuple[Figure, Axes]:
+    """A chart holds none of the user's text: the page's legends do."""
+    figure = Figure(figsize=(5, 4.4), layout="constrained")
+    axes = figure.add_subplot(xlabel=x_title, ylabel=y_title, axisbelow=True)
+    axes.grid(color="#e5e5e5")
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def _svg(figure: Figure) -> str:
+    text = io.StringIO()
+    figure.savefig(text, format="svg", metadata={"Date": None})
+    return text.getvalue()
 
 
 def _figure(svg: str, caption: str) -> _Markup:
@@ -120,7 +240,7 @@ def _figure(svg: str, caption: str) -> _Markup:
     return _tag("figure", image, _tag("figcaption", caption))
 
 
-def _parts_table(parts: Sequence[breakdown.Part]) -> _Markup:
+def _parts_table(parts: Sequence[Subset]) -> _Markup:
     highest = max(part.eer or 0 for part in parts) or 1
     rows: list[list[str]] = []
     for part in parts:

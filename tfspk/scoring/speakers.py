@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError, some_of
+from tfspk.base.errors import UserError, did_you_mean, some_of
 from tfspk.scoring.embeddings import Embeddings
 from tfspk.scoring.ids import find_rows, id_array
 from tfspk.scoring.trials import Trials
@@ -16,7 +16,67 @@ from tfspk.scoring.trials import Trials
 log = logging.getLogger(__name__)
 
 Enrolment = Mapping[str, Sequence[str]]
+EnrolBy = Literal["embeddings", "scores"]
 Value = TypeVar("Value")
+
+ENROL_BY: tuple[str, ...] = get_args(EnrolBy)
+
+
+@dataclass(frozen=True, eq=False)
+class Voices:
+    """Enrolled speakers as the rows to score. A speaker's score is the mean over their rows.
+
+    Attributes:
+        vectors: `[rows, size]` raw embeddings.
+        counts: `[rows]`, how many clips each is the average of.
+        seconds: `[rows]`, those clips' total duration, if known.
+        owners: `[rows]`, speaker numbers that use every number from 0 up.
+    """
+
+    vectors: NDArray
+    counts: NDArray[np.intp]
+    seconds: NDArray | None
+    owners: NDArray[np.intp]
+
+    @classmethod
+    def enrol(
+        cls, vectors: NDArray, seconds: NDArray | None, owners: NDArray, enrol_by: EnrolBy
+    ) -> "Voices":
+        """From a row for each clip.
+
+        By "embeddings", a speaker is the mean of their raw embeddings, as with Kaldi's
+        `ivector-mean`. That stretches impostors' scores too, so a threshold that was fitted on
+        pairs of clips lets more of them in. By "scores", each clip stays a row, and it holds.
+        """
+        check_enrol_by(enrol_by)
+        if enrol_by == "scores" or np.array_equal(owners, np.arange(len(owners))):
+            return cls(vectors, np.ones(len(owners), np.intp), seconds, owners)
+        means, counts = group_means(vectors, owners)
+        totals = None if seconds is None else np.bincount(owners, seconds)
+        return cls(means.astype(vectors.dtype), counts, totals, np.arange(len(counts)))
+
+    def pairs(self, trials: Trials) -> tuple[Trials, NDArray[np.intp]]:
+        """The trials between rows, and the number of the trial that each is part of.
+
+        The owners are `trials.ids`, in order, and a test side has one row.
+        """
+        if len(self.owners) == len(trials.ids):
+            return trials, np.arange(len(trials))
+        first_rows = np.searchsorted(self.owners, np.arange(len(trials.ids)))
+        parts = np.repeat(np.arange(len(trials)), np.bincount(self.owners)[trials.enrol])
+        enrol = first_rows[trials.enrol][parts] + np.arange(len(parts))
+        enrol -= np.searchsorted(parts, parts)
+        return Trials(trials.ids[self.owners], enrol, first_rows[trials.test][parts]), parts
+
+
+def check_enrol_by(enrol_by: str) -> None:
+    if enrol_by not in ENROL_BY:
+        raise UserError(f"`enrol_by` is '{enrol_by}'. {did_you_mean(str(enrol_by), ENROL_BY)}")
+
+
+def pooled(values: NDArray, groups: NDArray[np.intp]) -> NDArray[np.float64]:
+    """`[groups]`, the mean of each one's `[rows]` values. Groups use every number from 0 up."""
+    return np.bincount(groups, values) / np.bincount(groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +96,7 @@ class TrialClips:
         if not enrolment:
             return cls(trials.ids, np.ones(len(trials.ids), dtype=np.intp))
         enrolled, tested = np.unique(trials.enrol), np.unique(trials.test)
-        rows = find_rows(trials.ids[enrolled], enrolment, "the trials' first side", "--enrol")
+        rows = find_rows(trials.ids[enrolled], enrolment, "the trials' first side", "`enrol`")
         groups, listed = [[name] for name in trials.ids], list(enrolment.values())
         for position, row in zip(enrolled, rows, strict=True):
             groups[position] = list(listed[row])
@@ -52,17 +112,20 @@ class TrialClips:
         """The row in `ids` of each clip. `where` names `ids` if some are missing."""
         return find_rows(self.ids, ids, "the trials", where)
 
-    def vectors(self, embeddings: Embeddings, where: str) -> NDArray[np.float32]:
-        """`[trial ids, size]`: raw embeddings averaged, as Kaldi's `ivector-mean` does."""
-        vectors = embeddings.vectors[self.rows_in(embeddings.ids, where)]
-        if len(vectors) == len(self.counts):
-            return vectors
-        owners = np.repeat(np.arange(len(self.counts)), self.counts)
-        return group_means(vectors, owners)[0].astype(np.float32)
-
-    def totals(self, values: Mapping[str, float], where: str) -> NDArray[np.float64]:
-        """`[trial ids]`: the sum of a number, such as seconds, over each one's clips."""
-        return np.add.reduceat(self._look_up(values, where).astype(np.float64), self._starts())
+    def voices(
+        self,
+        embeddings: Embeddings,
+        seconds: Mapping[str, float] | None,
+        enrol_by: EnrolBy,
+        where: str,
+    ) -> Voices:
+        """The rows to score, owned by the list's ids. `where` names `embeddings` in messages."""
+        return Voices.enrol(
+            embeddings.vectors[self.rows_in(embeddings.ids, where)],
+            None if seconds is None else self._look_up(seconds, "`durations`").astype(np.float64),
+            np.repeat(np.arange(len(self.counts)), self.counts),
+            enrol_by,
+        )
 
     def first_values(self, values: Mapping[str, str], where: str) -> NDArray[np.object_]:
         """`[trial ids]`: what `values` says of each one's first clip."""
@@ -80,10 +143,9 @@ class TrialClips:
 
 def group_means(vectors: NDArray, labels: NDArray) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
     """`[groups, size]` means and `[groups]` counts. Labels use every number from 0 up."""
-    from scipy.sparse import csr_array
-
-    counts = np.bincount(labels)
-    return csr_array((1 / counts[labels], (labels, np.arange(len(labels))))) @ vectors, counts
+    counts, grouped = np.bincount(labels), vectors[np.argsort(labels, kind="stable")]
+    sums = np.add.reduceat(grouped, np.cumsum(counts) - counts, dtype=np.float64)
+    return sums / counts[:, None], counts
 
 
 def speakers_of(
@@ -91,13 +153,13 @@ def speakers_of(
 ) -> NDArray[np.object_]:
     """Each clip's speaker: from `speakers`, or else the first folder of its id."""
     if speakers is not None:
-        rows = find_rows(ids, speakers, "the embeddings", "--speakers")
+        rows = find_rows(ids, speakers, "the embeddings", "`speakers`")
         return id_array(speakers.values())[rows]
     folders = _first_folders(ids)
     if folders is None:
         raise UserError(
             f"Ids such as '{next(name for name in ids if not _first_folder(name))}' do not begin "
-            "with a speaker's folder. Give --speakers FILE, with lines of 'clip speaker'."
+            "with a speaker's folder. Give `speakers`, a file with lines of 'clip speaker'."
         )
     return folders
 
@@ -111,7 +173,7 @@ def trial_speakers(
     else ids linked by target trials are one speaker.
     """
     if speakers is not None:
-        names = clips.first_values(speakers, "--speakers")
+        names = clips.first_values(speakers, "`speakers`")
         if wrong := _contradictions(trials, names):
             log.warning("The labels of %s trials disagree with the clips' speakers.", f"{wrong:,}")
         return names
@@ -119,19 +181,26 @@ def trial_speakers(
     # A few wrong labels must not hide the speakers: they would link several into one below.
     if folders is not None and _contradictions(trials, folders) <= len(trials) // 100:
         return folders
-
-    from scipy.sparse import coo_array, csgraph
-
-    pairs = trials.enrol[trials.is_target], trials.test[trials.is_target]
-    links = coo_array((np.ones(len(pairs[0]), dtype=bool), pairs), shape=(len(trials.ids),) * 2)
-    components = csgraph.connected_components(links, directed=False)[1]
-    return trials.ids[np.unique(components, return_index=True)[1]][components]
+    links = np.array([trials.enrol[trials.is_target], trials.test[trials.is_target]])
+    return trials.ids[_lowest_linked(links, len(trials.ids))]
 
 
 def numbered(names: NDArray[np.object_]) -> NDArray[np.int32]:
     """Each name's rank among the distinct names."""
     number_of = {name: number for number, name in enumerate(sorted(set(names)))}
     return np.array([number_of[name] for name in names], dtype=np.int32)
+
+
+def _lowest_linked(links: NDArray, count: int) -> NDArray[np.intp]:
+    """`[count]`, the lowest number that a chain of the `[2, links]` pairs leads to from each."""
+    lowest = np.arange(count)
+    while links.size:
+        np.minimum.at(lowest, links.max(axis=0), links.min(axis=0))
+        while not np.array_equal(lowest[lowest], lowest):
+            lowest = lowest[lowest]
+        links = lowest[links]
+        links = links[:, links[0] != links[1]]
+    return lowest
 
 
 def _contradictions(trials: Trials, names: NDArray[np.object_]) -> int:
