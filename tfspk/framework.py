@@ -8,7 +8,7 @@ from threading import Lock
 
 from tfspk.base import remote
 from tfspk.base.errors import UserError
-from tfspk.base.system import leave_abruptly, require_extra
+from tfspk.base.system import leave_abruptly, require_extra, require_full_install
 from tfspk.base.terminal import quiet
 
 # What a command does to its process first. A program that imports tfspk leaves this empty.
@@ -23,6 +23,7 @@ def start_tensorflow() -> None:
             return
         for action in before_start:
             action()
+        require_full_install("This", "tensorflow")
         with quiet():
             import tensorflow
 

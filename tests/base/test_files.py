@@ -59,6 +59,14 @@ def test_a_full_disk_names_the_users_path_and_loses_nothing(tmp_path, monkeypatc
     assert [each.read_text() for each in path.parent.iterdir()] == ["old"]
 
 
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    write_text(pipe, "scores")
+    assert (os.read(reader, 99), pipe.is_fifo()) == (b"scores", True)
+    os.close(reader)
+
+
 def test_only_a_failure_of_the_output_is_blamed_on_it(tmp_path):
     write_text(tmp_path / "file", "")
     with pytest.raises(UserError, match=r"Cannot write .*/file/a/b: Not a directory"):

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from tfspk.base.errors import UserError
-from tfspk.base.system import require_supported_system
+from tfspk.base.system import require_full_install, require_supported_system
 
 
 @pytest.mark.parametrize(
@@ -27,3 +27,9 @@ def test_other_systems_are_refused_by_name(monkeypatch, system, release, refused
         else:
             with pytest.raises(UserError, match=f"Linux, macOS or WSL2, and this is {refused_as}"):
                 require_supported_system()
+
+
+def test_a_missing_package_comes_with_the_install_command():
+    require_full_install("Reading", "json")
+    with pytest.raises(UserError, match=r"^Packing needs absent, which .* -m pip install "):
+        require_full_install("Packing", "json", "absent")

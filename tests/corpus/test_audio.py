@@ -1,4 +1,10 @@
+import gc
+import io
 import struct
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 
 import av
 import numpy as np
@@ -10,10 +16,15 @@ from scipy.io import wavfile
 
 from tfspk.base.errors import UserError
 from tfspk.corpus import BadUtterance
-from tfspk.corpus.audio import convert, ogg, probe, read_audio
+from tfspk.corpus.audio import convert, probe, read_audio, tape
+from tfspk.corpus.audio.containers import ogg_ending
 from tfspk.corpus.audio.resampling import resample_part
+from tfspk.corpus.clips import Clip, index_clips
+from tfspk.corpus.locations import Buffer
+from tfspk.corpus.options import Options
 
 RATE = 16000
+UNLABELLED = Options(need_speakers=False)
 
 
 def sweep(seconds, rate=RATE):
@@ -191,7 +202,7 @@ def test_resampling_a_part_equals_that_part_of_the_whole(rate, start, count):
 
 @given(pieces=st.lists(st.just(b"OggS\0") | st.binary(max_size=40)))
 def test_any_ending_of_an_ogg_file_parses(pieces):
-    ending = ogg.read_ending(b"OggS\0" + bytes(22) + b"".join(pieces))
+    ending = ogg_ending(b"OggS\0" + bytes(22) + b"".join(pieces))
     assert ending.last_page_samples is None or ending.last_page_samples >= 0
 
 
@@ -206,3 +217,139 @@ def test_a_damaged_header_is_read_or_refused(tmp_path, name, place, damage):
         assert len(read_audio(path, RATE)) == probe(str(path)).length(RATE)
     except BadUtterance as error:
         assert name in str(error)
+
+
+def waveform_of(location):
+    recording = probe(location)
+    return recording.read(RATE, 0, recording.length(RATE))
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [
+        *[("a.wav", "pcm_s16le"), ("a.flac", "flac"), ("a.opus", "libopus"), ("a.aac", "aac")],
+        *[("a.mp3", "libmp3lame"), ("a.m4a", "aac"), ("a.webm", "libopus"), ("a.wv", "wavpack")],
+    ],
+)
+def test_a_file_in_memory_reads_as_it_does_from_the_disk(tmp_path, name, codec):
+    encode(path := tmp_path / name, sweep(3), RATE, codec)
+    in_memory = index_clips("upload", [Clip("a", Buffer("upload", path.read_bytes()))], UNLABELLED)
+    np.testing.assert_array_equal(in_memory.read(0), read_audio(path, RATE))
+    np.testing.assert_allclose(in_memory.read(0, 40000), in_memory.read(0)[40000:], atol=1e-6)
+
+
+def wav_bytes(samples, subtype="PCM_16", **options):
+    soundfile.write(file := io.BytesIO(), samples, RATE, subtype, **{"format": "WAV", **options})
+    return file.getvalue()
+
+
+def with_sizes(raw, whole, data):
+    order, at = "big" if raw.startswith(b"RIFX") else "little", raw.index(b"data") + 4
+    return raw[:4] + whole.to_bytes(4, order) + raw[8:at] + data.to_bytes(4, order) + raw[at + 4 :]
+
+
+@given(
+    subtype=st.sampled_from(["PCM_16", "PCM_24", "PCM_U8", "FLOAT", "ULAW", "IMA_ADPCM", "GSM610"]),
+    whole=st.sampled_from([0, 8, 36, 1036, 2**31 - 1, 2**32 - 1]),
+    data=st.sampled_from([0, 1, 1000, 10**7, 2**31 - 1, 2**32 - 1]),
+    endian=st.sampled_from(["LITTLE", "BIG"]),
+)
+def test_a_wav_is_read_whole_whatever_its_sizes_say(subtype, whole, data, endian):
+    raw = wav_bytes(sweep(2), subtype, endian=endian if subtype == "PCM_16" else "FILE")
+    expected = soundfile.read(io.BytesIO(raw), 2 * RATE, dtype="float32")[0]
+    found = waveform_of(Buffer("a", with_sizes(raw, whole, data)))
+    np.testing.assert_array_equal(found[: 2 * RATE], expected)
+
+
+def test_only_a_size_that_is_out_of_date_gets_a_warning(tmp_path, caplog):
+    path, raw, rf64 = tmp_path / "a.wav", wav_bytes(sweep(1)), wav_bytes(sweep(1), format="RF64")
+    for streamed in (with_sizes(raw, 0, 0), rf64[:20] + bytes(24) + rf64[44:]):
+        path.write_bytes(streamed)
+        np.testing.assert_allclose(assert_crops_match(path, [0, 9000]), sweep(1), atol=1e-4)
+    assert not caplog.text
+    path.write_bytes(with_sizes(raw, 1036, 1000))
+    assert len(index_clips("calls", [Clip("a", str(path))], UNLABELLED).read(0)) == RATE
+    assert "longer than their headers say" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "trailer",
+    [b"iXML" + struct.pack("<I", 9000) + b"<a>" * 3000, b"ID3" + b"x" * 9000, bytes(9000), b"junk"],
+    ids=["chunk", "tag", "padding", "junk"],
+)
+def test_what_follows_a_wavs_audio_is_not_played(trailer):
+    assert probe(Buffer("a", wav_bytes(sweep(1)) + trailer)).header.samples == RATE
+
+
+def test_a_wav_with_only_tags_is_empty():
+    with pytest.raises(BadUtterance, match="a is empty"):
+        probe(Buffer("a", wav_bytes(sweep(0)) + b"LIST\4\0\0\0INFO"))
+
+
+@pytest.mark.parametrize("coding", ["ulaw,embedded-shorten-v2.00", "pcm,embedded-wavpack-v1.0"])
+def test_packed_sphere_names_its_coding_and_a_remedy(coding):
+    fields = "channel_count -i 2\nsample_count -i 16000\nsample_rate -i 8000\nsample_n_bytes -i 1"
+    header = f"NIST_1A\n   1024\n{fields}\nsample_coding -s{len(coding)} {coding}\nend_head\n"
+    with pytest.raises(BadUtterance, match=f"{coding}.*sph2pipe"):
+        probe(Buffer("call.sph", header.encode().ljust(1024) + b"ajkg\x02" + bytes(4000)))
+
+
+@pytest.fixture(scope="module", params=["a.webm", "a.aac", "gsm.wav"])
+def unseekable(request, tmp_path_factory):
+    """A path, and its samples at its own rate."""
+    path = tmp_path_factory.mktemp("unseekable") / request.param
+    if path.suffix == ".wav":
+        soundfile.write(path, sweep(12, 8000), 8000, "GSM610")
+    else:
+        encode(path, sweep(12, 8000), 8000, "aac" if path.suffix == ".aac" else "libopus")
+    return str(path), read_audio(path, probe(str(path)).header.sample_rate)
+
+
+def passes_to_read(path, whole, order, monkeypatch):
+    """How often a decoder starts, to read 20 overlapping chunks in this order in two threads."""
+    recording, hop, passes = probe(path), len(whole) // 21, []
+    opened = recording.decoder._opened
+    monkeypatch.setattr(recording.decoder, "_opened", lambda *a: passes.append(a) or opened(*a))
+
+    def check(number):
+        found = recording.read(recording.header.sample_rate, number * hop, 2 * hop)
+        np.testing.assert_array_equal(found, whole[number * hop :][: 2 * hop])
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(check, order))
+    return len(passes)
+
+
+def test_a_file_that_cannot_seek_is_decoded_once_in_any_order(unseekable, monkeypatch):
+    order = np.random.default_rng(0).permutation(20).tolist()
+    assert passes_to_read(*unseekable, order, monkeypatch) == 1
+    gc.collect()
+    assert not tape._tapes
+
+
+def test_a_short_tape_wraps_around_and_rewinds(unseekable, monkeypatch):
+    monkeypatch.setattr(tape, "_LARGEST_TAPE_BYTES", 4 * (len(unseekable[1]) // 2))
+    monkeypatch.setattr("tfspk.corpus.audio.recording._LONGEST_BLOCK", 4096)
+    assert passes_to_read(*unseekable, [0, 1, 2, 7, 8, 9, 10], monkeypatch) == 1
+    recording = probe(unseekable[0])
+    for start in (len(unseekable[1]) - 100, 50):
+        found = recording.read(recording.header.sample_rate, start, 100)
+        np.testing.assert_array_equal(found, unseekable[1][start : start + 100])
+
+
+def test_with_no_room_for_a_tape_the_file_is_still_read(unseekable, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    assert passes_to_read(*unseekable, [3, 1], monkeypatch) == 2
+
+
+def test_reading_common_formats_imports_nothing_heavy(tmp_path):
+    paths = [tmp_path / f"a.{suffix}" for suffix in ("wav", "flac", "ogg")]
+    for path in paths:
+        soundfile.write(path, np.tile(sweep(1)[:, None], 2), 8000)
+    script = (
+        "import sys; from tfspk.corpus import open_corpus\n"
+        "for path in sys.argv[1:]: open_corpus(path, need_speakers=False).read(0)\n"
+        "heavy = {'av', 'scipy', 'kaldiio', 'rich', 'tensorflow', 'pooch'} & {*sys.modules}\n"
+        "assert not heavy, heavy"
+    )
+    subprocess.run([sys.executable, "-c", script, *paths], check=True)

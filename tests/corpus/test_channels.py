@@ -1,11 +1,18 @@
+import io
+import itertools
+
 import numpy as np
 import pytest
 import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tfspk.base.errors import UserError
 from tfspk.corpus import Audio, open_corpus
-from tfspk.corpus.audio import convert
+from tfspk.corpus.audio import convert, probe
+from tfspk.corpus.locations import Buffer
+from tfspk.preparation.demo import demo_corpus
 
 
 @pytest.mark.parametrize("channels", [None, 2])
@@ -60,3 +67,53 @@ def test_real_files_keep_their_channels(real_data):
             assert_array_equal(corpus.read(0), expected)
             checked += 1
     assert checked
+
+
+@pytest.fixture(scope="module")
+def voice():
+    return demo_corpus(voices=1, sessions=1, clips=1).read(0)[:32000]
+
+
+def read_as_file(samples, rate=16000):
+    soundfile.write(file := io.BytesIO(), samples, rate, "FLOAT", format="WAV")
+    return probe(Buffer("a", file.getvalue()))
+
+
+@given(gains=st.lists(st.sampled_from([-1, -0.5, -0.1, 0, 0.3, 1]), min_size=2, max_size=6))
+def test_any_order_and_polarity_of_channels_gives_the_voice_up_to_sign(voice, gains):
+    channels = voice[:, None] * np.float32(gains)
+    expected = voice * np.abs(gains).mean() * next((np.sign(g) for g in gains if g), 1)
+    assert_allclose(convert(channels, 16000, 16000), expected, atol=1e-6)
+    assert_allclose(read_as_file(channels).read(16000, 0, len(voice)), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("flaw", ["hiss", "hum", "offset", "delay", "second half"])
+def test_an_inverted_channel_is_found_in_a_flawed_recording(voice, flaw):
+    time = np.arange(len(voice))[:, None] / 16000
+    stereo = np.column_stack([voice, -np.roll(voice, flaw == "delay")]) + {
+        "hiss": np.random.default_rng(0).normal(0, voice.std() / 3, (len(voice), 2)),
+        "hum": 2 * voice.std() * np.sin(2 * np.pi * 120 * time),
+        "offset": 0.5,
+    }.get(flaw, 0)
+    stereo[:16000, 1] *= -1 if flaw == "second half" else 1
+    assert convert(stereo, 16000, 16000) @ voice / (voice @ voice) > 0.9
+
+
+@given(start=st.integers(0, 55000), count=st.integers(1, 30000))
+def test_a_crop_is_mixed_as_it_is_in_the_whole(voice, start, count):
+    left = np.resize(voice, 28000)  # 3.5 s, in which the polarity changes within seconds.
+    stereo = np.column_stack([left, left * np.sign(np.sin(np.arange(28000) / 2100))])
+    expected = convert(stereo, 8000, 16000)[start : start + count]
+    found = read_as_file(stereo, 8000).read(16000, start, len(expected))
+    assert_allclose(found, expected, atol=1e-5)
+
+
+def test_ordinary_stereo_is_exactly_the_mean(voice):
+    random, time = np.random.default_rng(0), np.arange(len(voice)) / 16000
+    tones = [np.sin(2 * np.pi * hertz * time) for hertz in (250, 500, 1000, 440)]
+    pairs = [(voice, np.roll(voice, delay)) for delay in (0, 3, 8, 16, 40, 9000)]
+    pairs += [(voice, 0 * voice), random.normal(size=(2, 600)), *itertools.combinations(tones, 2)]
+    for left, right in map(np.float32, pairs):
+        assert_array_equal(
+            convert(np.column_stack([left, right]), 16000, 16000), (left + right) / 2
+        )

@@ -77,7 +77,7 @@ def with_source(**changes):
 def test_lhotse_commands_need_permission(tmp_path, call):
     cut = with_source(type="command", source=f"cat '{tmp_path}/call.wav'")
     path = write_lines(tmp_path / "cuts.jsonl", cut)
-    with pytest.raises(UserError, match=r"line 1 is a shell command.*--allow-commands"):
+    with pytest.raises(UserError, match=r"line 1 is a shell command.*allow_commands"):
         open_corpus(path)
     corpus = open_corpus(path, allow_commands=True)
     np.testing.assert_array_equal(corpus.read(0), call[6000:10000, 1])

@@ -36,7 +36,7 @@ def test_commands_run_only_when_allowed(tmp_path, monkeypatch, write_wav, write_
     monkeypatch.chdir(tmp_path)
     samples = write_wav("a.wav")
     write_files(wav_scp=f"a touch ran; cat '{tmp_path}/a.wav' |", utt2spk="a s")
-    with pytest.raises(UserError, match=r"wav\.scp, line 1 is a shell command.*--allow-commands"):
+    with pytest.raises(UserError, match=r"wav\.scp, line 1 is a shell command.*allow_commands"):
         open_corpus(tmp_path)
     assert not (tmp_path / "ran").exists()
     np.testing.assert_array_equal(open_corpus(tmp_path, allow_commands=True).read(0), samples)
@@ -49,7 +49,7 @@ def test_a_directory_with_both_gives_features_unless_audio_is_preferred(real_dat
     folder = real_data / "kaldi/data-dirs/mini_librispeech2"
     corpus = open_corpus(folder)
     assert (corpus.content, corpus.lengths.tolist()) == (Features(13), [1987, 693, 969])
-    with pytest.raises(UserError, match="--allow-commands"):
+    with pytest.raises(UserError, match="allow_commands"):
         open_corpus(folder, prefer="audio")
     assert open_corpus(real_data / "kaldi/wav.scp").content == Audio(16000)
 

@@ -104,6 +104,10 @@ def replacing(path: Path) -> Iterator[Path]:
             yield mirror.path
         mirror.replace_in_store()
         return
+    if os.path.exists(path) and not (path.is_file() or path.is_dir()):  # noqa: PTH110
+        with write_failures_named(path, path):
+            yield path  # A device or a pipe, such as /dev/stdout.
+        return
     target = path.resolve()  # A link stays a link.
     writer = _Writer(target, threading.get_native_id())  # On Linux, the main thread's is the PID.
     with write_failures_named(path, writer.scratch), write_failures_named(path, writer.lock):

@@ -37,14 +37,34 @@ def usable_cores() -> int:
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     """Raises a UserError with the install command, unless all of `modules` are installed."""
     if missing := [name for name in modules if find_spec(name) is None]:
-        checkout = Path(__file__).parents[2]
-        project = [f"PATH_TO_TFSPK[{extra}]"]
-        if (checkout / "setup.cfg").is_file():
-            project = ["--editable", f"{checkout}[{extra}]"]
         raise UserError(
             f"{purpose} needs {' and '.join(missing)}. Install tfspk's extra '{extra}': "
-            + shlex.join([sys.executable, "-m", "pip", "install", *project])
+            + _install_command(f"[{extra}]")
         )
+
+
+def require_full_install(purpose: str, *modules: str) -> None:
+    """As `require_extra`, for the packages that only the install for servers leaves out."""
+    if missing := [name for name in modules if find_spec(name) is None]:
+        raise _lacking(purpose, " and ".join(missing))
+
+
+def missing_package(error: ModuleNotFoundError) -> UserError:
+    return _lacking("This", str(error.name).partition(".")[0])
+
+
+def _lacking(purpose: str, packages: str) -> UserError:
+    return UserError(
+        f"{purpose} needs {packages}, which this installation lacks. "
+        f"Install all of tfspk: {_install_command()}"
+    )
+
+
+def _install_command(extras: str = "") -> str:
+    checkout, project = Path(__file__).parents[2], [f"PATH_TO_TFSPK{extras}"]
+    if (checkout / "setup.cfg").is_file():
+        project = ["--editable", f"{checkout}{extras}"]
+    return shlex.join([sys.executable, "-m", "pip", "install", *project])
 
 
 def leave_abruptly() -> None:

@@ -1,7 +1,6 @@
 """From a list of audio files or parts of them to a Corpus. Every audio format ends here."""
 
 import logging
-import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, some_of
+from tfspk.base.system import usable_cores
 from tfspk.corpus.assemble import assemble
 from tfspk.corpus.audio import Recording, probe
+from tfspk.corpus.audio.channels import common_channels, doubled
 from tfspk.corpus.audio.header import Header
-from tfspk.corpus.channels import common_channels, doubled
 from tfspk.corpus.locations import Location
 from tfspk.corpus.options import Options
 from tfspk.corpus.rejects import BadUtterance, report
@@ -72,7 +72,8 @@ class _ClipReader:
     def origin(self, item: int) -> Origin:
         recording = self.recordings[item]
         channels = _channel_count(recording, self.channels[item])
-        return Origin(str(recording.location), recording.header.sample_rate, channels)
+        rate = recording.header.sample_rate
+        return Origin(str(recording.location), rate, channels, recording.is_sequential)
 
 
 def _channel_count(recording: Recording, chosen: int | None) -> int:
@@ -174,7 +175,7 @@ def _probe_all(name: str, locations: list[Location]) -> dict[Location, Recording
 
     if len(locations) >= _MANY_FILES:
         log.info("Reading the headers of %s files in %s.", f"{len(locations):,}", name)
-    threads = min(8, os.cpu_count() or 1)
+    threads = min(8, usable_cores())
     size = min(_MAX_FILES_A_TASK, 1 + len(locations) // threads)
     tasks = [locations[first : first + size] for first in range(0, len(locations), size)]
     with ThreadPoolExecutor(threads) as pool:
@@ -206,8 +207,11 @@ def _warn_of_quality(name: str, recordings: Sequence[Recording], rate: int) -> N
             *(name, len(narrow), ", ".join(map(str, rates)), rate),
             some_of([str(each.location) for each in narrow]),
         )
-    if short := [str(each.location) for each in recordings if each.header.cut_short]:
-        log.warning(
-            "%s: %d recording(s) are cut short; reading what is there: %s.",
-            *(name, len(short), some_of(short)),
-        )
+    for problem, found in {
+        "cut short; reading what is there": [r for r in recordings if r.header.cut_short],
+        "longer than their headers say; reading all": [r for r in recordings if r.header.unclaimed],
+    }.items():
+        if names := [str(each.location) for each in found]:
+            log.warning(
+                "%s: %d recording(s) are %s: %s.", name, len(names), problem, some_of(names)
+            )

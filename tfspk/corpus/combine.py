@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, some_of
 from tfspk.corpus.assemble import UNKNOWN_SPEAKER
-from tfspk.corpus.channels import common_channels, doubled
+from tfspk.corpus.audio.channels import common_channels, doubled
 from tfspk.corpus.table import NO_SESSION, Audio, Corpus, Features, Origin
 
 log = logging.getLogger(__name__)
@@ -143,8 +143,8 @@ def _speaker_names(
         holders = [part.name for part in parts if not shared.isdisjoint(part.label_names)]
         raise UserError(
             f"{' and '.join(holders)} share {len(shared):,} speaker name(s): "
-            f"{some_of(sorted(shared))}. Pass --same-names merge if they are the same people, "
-            "or --same-names separate if they are not."
+            f'{some_of(sorted(shared))}. Pass `same_names="merge"` if they are the same people, '
+            'or `same_names="separate"` if they are not.'
         )
     return _prefixed(names, prefixes) if same_names == "separate" else names
 

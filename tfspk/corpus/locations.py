@@ -24,7 +24,6 @@ class Command:
         return f"`{self.text}`"
 
 
-# A path is a plain string, which takes far less memory than a Path. It is never run.
 @dataclass(frozen=True, eq=False)
 class Buffer:
     """An encoded file that a program holds in memory, and what messages call it."""
@@ -36,6 +35,7 @@ class Buffer:
         return self.name
 
 
+# A path is a plain string, which takes far less memory than a Path. It is never run.
 Location = str | Command | Buffer
 
 
@@ -43,7 +43,7 @@ def allowed_command(text: str, listed_at: str, allow_commands: bool) -> Command:
     if not allow_commands:
         raise UserError(
             f"{listed_at} is a shell command: `{text}`. "
-            "If you trust this file, pass --allow-commands to run its commands."
+            "If you trust this file, pass `allow_commands=True` to run its commands."
         )
     return Command(text)
 

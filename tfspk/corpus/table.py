@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -42,12 +42,14 @@ class Features:
 class Origin:
     """An utterance's file (or command), and its rate in Hz and its channel count there.
 
-    The rate is None for features.
+    The rate is None for features. `sequential` says that the utterances of this file are best
+    read one after another.
     """
 
     path: str
     sample_rate: int | None
     channels: int = 1
+    sequential: bool = field(default=False, compare=False)
 
 
 class Reader(Protocol):

@@ -34,6 +34,9 @@ _EXACTLY_TIMED = ("mp3", "mov")
 _EDGE_PACKETS = 16
 # A tag or padding after the audio arrives as a packet or two that do not decode.
 _MAX_TRAILING_JUNK = 4
+_CONVERT = "convert it to WAV or FLAC, for example with ffmpeg"
+_CHANGING = f"its rate or channels change midway; {_CONVERT}"
+_UNKNOWN = f"it is damaged, or in no audio format that tfspk reads; if it plays, {_CONVERT}"
 
 
 def read_header(source: str | bytes) -> Header:
@@ -52,10 +55,8 @@ def read_header(source: str | bytes) -> Header:
             shapes.add((frame.sample_rate, len(frame.layout.channels)))
             samples += frame.samples
     if len(shapes) != 1:
-        raise Undecodable(
-            "its rate or channels change midway" if shapes else "it is damaged or not audio"
-        )
-    return Header(*shapes.pop(), samples=samples, seek_limit=0)
+        raise Undecodable(_CHANGING if shapes else _UNKNOWN)
+    return Header(*shapes.pop(), samples=samples, seek_limit=None)
 
 
 def decode(source: str | bytes, header: Header, start: int, stop: int) -> NDArray[np.float32]:
@@ -70,6 +71,13 @@ def decode(source: str | bytes, header: Header, start: int, stop: int) -> NDArra
     return np.concatenate(pieces)
 
 
+def play(source: str | bytes, header: Header) -> Iterator[NDArray[np.float32]]:
+    """The whole file in consecutive pieces, each `[samples, channels]`."""
+    with _opened(source) as (container, stream):
+        for frame in _decoded(stream, container.demux(stream)):
+            yield _samples(frame, header)
+
+
 @contextmanager
 def _opened(source: str | bytes) -> Iterator[tuple[Any, Any]]:
     import av
@@ -82,10 +90,12 @@ def _opened(source: str | bytes) -> Iterator[tuple[Any, Any]]:
             if not container.streams.audio:
                 raise Undecodable("it has no audio stream")
             if container.streams.audio[0].codec_context is None:
-                raise Undecodable("its codec is unknown")
+                raise Undecodable(f"tfspk has no decoder for its codec; {_CONVERT}")
             yield container, container.streams.audio[0]
     except av.FFmpegError as error:
-        raise Undecodable(f"it is damaged or not audio ({error.strerror})") from error
+        if isinstance(error, FileNotFoundError | PermissionError):
+            raise Undecodable(str(error.strerror)) from error
+        raise Undecodable(_UNKNOWN) from error
 
 
 def _decoded(stream: Any, packets: Iterable[Any]) -> Iterator[AudioFrame]:
@@ -161,6 +171,6 @@ def _distance(first: Any, later: Any, time_base: Fraction) -> int:
 
 def _samples(frame: AudioFrame, header: Header) -> NDArray[np.float32]:
     if (frame.sample_rate, len(frame.layout.channels)) != (header.sample_rate, header.channels):
-        raise Undecodable("its rate or channels change midway")
+        raise Undecodable(_CHANGING)
     raw = frame.to_ndarray()
     return to_float(raw.T if frame.format.is_planar else raw.reshape(-1, header.channels))

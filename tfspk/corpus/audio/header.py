@@ -10,6 +10,8 @@ LEAD_IN_SECONDS = 1
 # Opus and AAC never quite settle after a seek, so earlier parts are decoded from the start.
 INEXACT_SEEK_AFTER_SECONDS = 30
 
+Repairs = tuple[tuple[int, bytes], ...]
+
 
 class Undecodable(Exception):
     """A decoder's own account of why it gave up."""
@@ -26,15 +28,19 @@ class Header:
     Attributes:
         sample_rate: In Hz.
         samples: The length of one channel.
-        seek_limit: The last sample that a seek reaches exactly; 0 if the file cannot seek.
+        seek_limit: The last sample that a seek reaches exactly; None if the file cannot seek.
         cut_short: Whether the file ends before it claims to. `samples` is what is there.
+        unclaimed: Whether it goes on after the end that it claims. `samples` includes that.
+        repairs: The bytes to read in place of the file's own, by their offset.
     """
 
     sample_rate: int
     channels: int
     samples: int
-    seek_limit: int
+    seek_limit: int | None
     cut_short: bool = False
+    unclaimed: bool = False
+    repairs: Repairs = ()
 
 
 def open_source(source: str | bytes) -> BinaryIO:

@@ -8,6 +8,7 @@ import soxr
 from numpy.typing import ArrayLike, NDArray
 
 from tfspk.base.errors import UserError
+from tfspk.corpus.audio.channels import to_mono
 
 # How far the resampler's filter reaches, with room to spare, in samples at the lower rate.
 _FILTER_REACH = 256
@@ -21,8 +22,8 @@ def convert(
     Integer PCM of 8, 16 or 32 bits is scaled to -1..1.
 
     Args:
-        channels: 1 averages the channels, None keeps them, and another number requires that
-            many. Mono always comes out as `[samples]`.
+        channels: 1 mixes the channels as `to_mono` does, None keeps them, and another number
+            requires that many. Mono always comes out as `[samples]`.
     """
     waveform = np.asarray(samples)
     if waveform.ndim not in (1, 2) or 0 < len(waveform) < waveform[:1].size:
@@ -34,7 +35,7 @@ def convert(
         raise UserError(f"Cannot resample from {from_rate} Hz to {to_rate} Hz: give rates above 0.")
     own = 1 if waveform.ndim == 1 else waveform.shape[1]
     if 1 in (own, channels):
-        return _resample(to_mono(to_float(waveform)), from_rate, to_rate)
+        return _resample(to_mono(to_float(waveform), from_rate), from_rate, to_rate)
     if channels not in (None, own):
         raise UserError(f"The audio has {own} channels. Give {channels} channels, or mono.")
     return _resample(to_float(waveform), from_rate, to_rate)
@@ -48,15 +49,6 @@ def to_float(samples: NDArray) -> NDArray[np.float32]:
     if samples.dtype.kind == "i" and samples.itemsize <= 4:
         return samples.astype(np.float32) / 2 ** (8 * samples.itemsize - 1)
     raise UserError(f"Audio of type {samples.dtype} has no known scale. Give floats in -1..1.")
-
-
-def to_mono(samples: NDArray[np.float32]) -> NDArray[np.float32]:
-    if samples.ndim == 1:
-        return samples
-    # Adding columns is many times quicker than a mean over a short last axis.
-    channels = samples.shape[1]
-    total = sum(samples.T[1:], samples[:, 0])
-    return total if channels == 1 else total / channels
 
 
 def resampled_length(samples: int, from_rate: int, to_rate: int) -> int:

@@ -4,17 +4,19 @@ import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from tfspk.corpus.audio import ogg
+from tfspk.corpus.audio.containers import OggEnding, Repaired, ogg_ending, wav_repairs
 from tfspk.corpus.audio.header import (
     INEXACT_SEEK_AFTER_SECONDS,
     LEAD_IN_SECONDS,
     Header,
+    Repairs,
     Truncated,
     Undecodable,
     open_source,
@@ -22,31 +24,39 @@ from tfspk.corpus.audio.header import (
 
 _UNKNOWN_LENGTH = 2**62
 _LARGEST_VORBIS_BLOCK = 8192
+_BLOCK_SAMPLES = 4096
+_WAV_MARKS = (b"RIFF", b"RIFX", b"RF64")
 # Programs that write to a pipe cannot know the size, and claim 2 GB or 4 GB instead.
 _PLACEHOLDER_SIZE = 0x7F000000
 _SPHERE_COUNT = re.compile(rb"sample_count -i (\d+)")
 _SHORT_DATA_CHUNK = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)")
 
 
-def read_header(source: str | bytes) -> Header:
-    """`source` is a path, or a file's content."""
-    with _opened(source) as file:
+def read_header(source: str | bytes, magic: bytes) -> Header:
+    """`source` is a path, or a file's content, and `magic` its first bytes."""
+    repairs, claimed = wav_repairs(source) if magic.startswith(_WAV_MARKS) else ((), 0)
+    with _opened(source, repairs) as file:
+        if file.format == "MP3":
+            raise Undecodable("libsndfile would guess its length")
         if file.frames >= _UNKNOWN_LENGTH:
             raise Undecodable("its header gives no length")
         if file.format == "OGG":
-            return _ogg_header(file, ogg.read_ending(source))
+            return _ogg_header(file, ogg_ending(source))
         if file.format == "FLAC" and file.frames:
             _check_last_sample(file)
-        seek_limit = file.frames if file.seekable() else 0
         return Header(
-            file.samplerate, file.channels, file.frames, seek_limit, _is_cut_short(file, source)
+            *(file.samplerate, file.channels, file.frames),
+            seek_limit=file.frames if file.seekable() else None,
+            cut_short=_is_cut_short(file, source),
+            unclaimed=bool(repairs) and 0 < claimed < _PLACEHOLDER_SIZE,
+            repairs=repairs,
         )
 
 
 def decode(source: str | bytes, header: Header, start: int, stop: int) -> NDArray[np.float32]:
     """Samples `start` to `stop`, as `[samples, channels]`."""
-    with _opened(source) as file:
-        first = min(start, header.seek_limit)
+    with _opened(source, header.repairs) as file:
+        first = min(start, header.seek_limit or 0)
         if file.subtype == "OPUS":
             far = start > INEXACT_SEEK_AFTER_SECONDS * header.sample_rate
             first = start - LEAD_IN_SECONDS * header.sample_rate if far else 0
@@ -55,12 +65,21 @@ def decode(source: str | bytes, header: Header, start: int, stop: int) -> NDArra
         return file.read(stop - first, dtype="float32", always_2d=True)[start - first :]
 
 
+def play(source: str | bytes, header: Header) -> Iterator[NDArray[np.float32]]:
+    """The whole file in consecutive pieces, each `[samples, channels]`."""
+    with _opened(source, header.repairs) as file:
+        while len(block := file.read(_BLOCK_SAMPLES, dtype="float32", always_2d=True)):
+            yield block
+
+
 @contextmanager
-def _opened(source: str | bytes) -> Iterator[soundfile.SoundFile]:
+def _opened(source: str | bytes, repairs: Repairs) -> Iterator[soundfile.SoundFile]:
     try:
-        readable = io.BytesIO(source) if isinstance(source, bytes) else os.fsencode(source)
-        with soundfile.SoundFile(readable) as file:
-            yield file
+        with ExitStack() as stack:
+            readable: Any = io.BytesIO(source) if isinstance(source, bytes) else os.fsencode(source)
+            if repairs:
+                readable = Repaired(stack.enter_context(open_source(source)), repairs)
+            yield stack.enter_context(soundfile.SoundFile(readable))
     except soundfile.LibsndfileError as error:
         raise Undecodable(error.error_string.rstrip(".")) from error
     except TypeError as error:
@@ -68,7 +87,7 @@ def _opened(source: str | bytes) -> Iterator[soundfile.SoundFile]:
         raise Undecodable("it has no header") from error
 
 
-def _ogg_header(file: soundfile.SoundFile, ending: ogg.Ending) -> Header:
+def _ogg_header(file: soundfile.SoundFile, ending: OggEnding) -> Header:
     if ending.is_chained:
         raise Undecodable("it holds several streams, and libsndfile would read only the first")
     seek_limit = file.frames
