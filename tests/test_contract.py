@@ -12,12 +12,10 @@ from tfspk.config import encoders, frontends, load_params, objectives, poolings
 from tfspk.exporting.export import write_checked
 from tfspk.exporting.networks import KerasNetwork
 from tfspk.runtime.batching import pad_together
-from tfspk.training.assembly import assemble
-from tfspk.training.data import open_data
+from tfspk.training.data import DataSources, open_data
 from tfspk.training.distributed.cluster import Devices
 from tfspk.training.distributed.strategy import make_strategy
-from tfspk.training.sources import DataSources
-from tfspk.training.step import Settings
+from tfspk.training.step import StepSettings, assemble
 
 # Parts that work only with certain others.
 ANOMALY = {
@@ -53,12 +51,13 @@ def every_part():
 @pytest.mark.parametrize("sections", list(every_part()))
 def test_a_part_has_its_shapes_learns_ignores_padding_and_exports(sections, voices, tmp_path):
     params = load_params(TINY | sections, {"data.segments_per_speaker": 2, "valid.speakers": 0})
-    parts = assemble(open_data(params, DataSources([voices])), None, make_strategy(Devices()))
-    task, corpus = parts.task, parts.data.train
+    data = open_data(params, DataSources.of(voices))
+    parts = assemble(data, None, make_strategy(Devices()))
+    task, corpus = parts.task, data.train
     one_batch = tf.data.Dataset.from_tensors(next(iter(parts.batches.dataset()))).repeat()
     parts.batches.feed = lambda *_: one_batch
-    parts.step.start_at(0)
-    losses = [parts.step(Settings(0, 1.0, 0.003, 0.5)).figures["loss"] for _ in range(12)]
+    parts.start_at(0)
+    losses = [parts(StepSettings(0, 1.0, 0.003, 0.5)).figures["loss"] for _ in range(12)]
     assert losses[-1] < losses[0]
 
     network = KerasNetwork.of(task)

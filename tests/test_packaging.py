@@ -137,5 +137,5 @@ def test_training_works_from_the_wheel(wheel, tmp_path):
 @pytest.mark.slow
 def test_recipes_are_found_after_installing_from_a_git_url(repository, tmp_path):
     train = install(f"git+{repository.as_uri()}", tmp_path / "venv") / "tfspk-train"
-    printed = run(train, "--params", "lstm", "--dry-run", cwd=tmp_path)
+    printed = run(train, "--params", "lstm", "--data", "speech", "--dry-run", cwd=tmp_path)
     assert json.loads(printed) == to_dict(load_params(ROOT / "params" / "lstm.json"))

@@ -18,7 +18,7 @@ from tests.processes import free_addresses
 from tests.tiny import TINY
 from tfspk import UserError
 from tfspk.base import remote
-from tfspk.training import remote_run
+from tfspk.training import run_folder
 
 SMALL_BUFFER = "--set=data.shuffle_buffer=32"
 
@@ -65,15 +65,15 @@ def test_from_preparing_to_verifying_with_nothing_on_the_disk(
     embeddings = [tfspk.load(each).embed(clip) for each in (folder, f"{folder}/export")]
     np.testing.assert_allclose(*embeddings, atol=1e-5)
 
-    remote_run.open_run(folder).move_aside()
+    run_folder.open_run(folder).move_aside()
     assert not remote.list_files(folder)
     assert read(f"{folder}.old-1/history.jsonl").count("\n") == 2
     assert [each.name for each in tmp_path.iterdir()] == ["tiny.json"]
 
 
 def test_a_live_lease_refuses_and_a_dead_one_lapses(monkeypatch, store):
-    monkeypatch.setattr(remote_run, "RENEWAL_SECONDS", 0.4)
-    first, second = remote_run.open_run(store), remote_run.open_run(store)
+    monkeypatch.setattr(run_folder, "RENEWAL_SECONDS", 0.4)
+    first, second = run_folder.open_run(store), run_folder.open_run(store)
     with first.locked():
         with pytest.raises(UserError, match="Another process is training"), second.locked():
             pass

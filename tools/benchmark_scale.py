@@ -55,11 +55,10 @@ def first_batch(folder: Path) -> tuple[float, float]:
     start_tensorflow()
 
     from tfspk.pipeline.batches import TrainingBatches
-    from tfspk.training.data import open_data
-    from tfspk.training.sources import DataSources
+    from tfspk.training.data import DataSources, open_data
 
     start, before = time.perf_counter(), megabytes()
-    data = open_data(params := load_params("ecapa"), DataSources([folder]))
+    data = open_data(params := load_params("ecapa"), DataSources.of(folder))
     next(iter(TrainingBatches(data.train, params, params.frontend.width).dataset()))
     return time.perf_counter() - start, megabytes(peak=True) - before
 
@@ -78,7 +77,7 @@ def memory_by_epoch(run: Path) -> list[float]:
             used.append(megabytes())
         return False
 
-    logging.getLogger("tfspk.training.watching").addFilter(note)
+    logging.getLogger("tfspk.training.progress").addFilter(note)
     small = {"encoder.channels": 32, "encoder.output_channels": 64, "valid.max_batches": 2}
     small |= {"train.max_epochs": EPOCHS, "train.steps_per_epoch": 10}
     tfspk.train("xvector-small", run=run, overrides=small)

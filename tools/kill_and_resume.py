@@ -85,7 +85,7 @@ def record_of(run: Path) -> dict[str, Any]:
     from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
     from tfspk.exporting.weights import checkpoints_in, read_arrays
-    from tfspk.training.run import RunFolder
+    from tfspk.training.run_folder import RunFolder
 
     record: dict[str, Any] = {
         "history": [line | {"segments_per_second": 0} for line in RunFolder(run).read_history()]

@@ -8,12 +8,11 @@ import tfspk
 from tests.commands import refusal, result, run
 from tests.tiny import cosine
 from tests.training.harness import flags_for, history_of
-from tfspk.analysis.curves import plot_runs
+from tfspk.analysis.pictures import plot
 from tfspk.analysis.rate_finder import sweep
 from tfspk.artifacts.stored import StoredModel
 from tfspk.exporting.weights import read_weights
-from tfspk.training.run import RunFolder
-from tfspk.training.step import StepResult
+from tfspk.training.step import TrainStep
 
 # ECAPA's attention reads the global context once here, and once a frame as published.
 CONTEXT_SAVING = 199 * 3072 * 128 / 1e9
@@ -26,25 +25,29 @@ def is_a_drawing(path):
 def test_the_sweep_stops_at_divergence_and_suggests_a_rate_below_the_best():
     asked = []
 
-    def step(settings):
-        asked.append(settings)
-        return StepResult({"loss": 1 + abs(np.log10(settings.learning_rate / 0.01))}, True, 0)
+    def loss_at(number, rate):
+        asked.append(rate)
+        return 1 + abs(np.log10(rate / 0.01))
 
-    found = sweep(step, list(np.logspace(-5, 5, 101)), 1, 0.9)
+    found = sweep(loss_at, list(np.logspace(-5, 5, 101)), 1)
     assert found.diverged
-    assert 10 < asked[-1].learning_rate < 100
+    assert 10 < asked[-1] < 100
     assert 0.001 <= found.suggestion < 0.003
-    assert {each.share for each in asked} == {1}  # The margin is fully on.
 
 
 def test_find_lr_writes_a_table_and_a_plot_and_leaves_the_model_alone(
-    capsys, tmp_path, voices, tiny_run
+    capsys, tmp_path, voices, tiny_run, monkeypatch
 ):
+    shares, take = set(), TrainStep.__call__
+    monkeypatch.setattr(
+        TrainStep, "__call__", lambda step, at: shares.add(at.share) or take(step, at)
+    )
     before = {path: path.stat().st_mtime_ns for path in tiny_run.rglob("*")}
     flags = [*flags_for(tmp_path, voices)[:4], "--init-from", tiny_run, "--factor", 1.5]
     found = result(capsys, "find-lr", *flags, "--output", tmp_path / "rates")
     table = np.loadtxt(tmp_path / "rates.tsv", skiprows=1)
     assert found["diverged"]
+    assert shares == {1}  # The margin is fully on.
     assert table[:3, 1] == pytest.approx([1e-5, 1.5e-5, 2.25e-5])
     assert table[-1, 3] > 1.5 * table[:, 3].min()
     assert is_a_drawing(tmp_path / "rates.png")
@@ -91,7 +94,7 @@ def test_inspect_gives_each_clips_angle_to_its_class_and_a_picture(
 
 
 def test_plot_draws_the_history(capsys, tmp_path, tiny_run):
-    figure = plot_runs([RunFolder(tiny_run)], tmp_path / "curves.png")
+    figure = plot(tiny_run, tmp_path / "curves.png").figure
     drawn = figure.axes[0].lines[0].get_ydata()
     assert list(drawn) == [line["train_loss"] for line in history_of(tiny_run)]
     run(capsys, "plot", tiny_run, "--output", tmp_path / "again.png")

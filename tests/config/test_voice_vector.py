@@ -12,8 +12,9 @@ from tests.config.translated import holds, logged
 from tfspk import UserError
 from tfspk.cli import train
 from tfspk.config import load_params, recipe_name
-from tfspk.training.request import make_request
-from tfspk.training.sources import DataSources
+from tfspk.training.data import DataSources
+from tfspk.training.distributed.cluster import Devices
+from tfspk.training.job import plan
 
 DEFAULT = """\
 signal: {sr: 8000, duration: 3, n_mels: 40}
@@ -162,8 +163,8 @@ def test_a_dry_run_prints_the_case_with_set_applied(capsys):
 
 
 def test_each_case_has_its_own_run_folder():
-    request = make_request("hparams.yaml", (), DataSources(["speech"]), case="slow")
-    assert request.folder.path == Path("runs/hparams-slow")
+    job = plan("hparams.yaml", (), "slow", DataSources(["speech"]), None, Devices())
+    assert job.folder.path == Path("runs/hparams-slow")
 
 
 @given(st.text(), st.text())

@@ -18,7 +18,7 @@ from tfspk.models.encoders.segments import choose_views, segment_starts
 from tfspk.models.layers import context
 from tfspk.models.speaker import build_model
 from tfspk.models.weights import named_weights
-from tfspk.training.start import open_start
+from tfspk.training.initial_model import open_initial_model
 
 SEGMENTS, NEIGHBOURS, CHANNELS = 3, 2, 8
 
@@ -98,7 +98,7 @@ def test_a_warm_started_network_is_the_2d_resnet_on_each_segment(pre_activation,
     stored = np.random.default_rng(1).normal(size=(segments, mels, frames, signals))
     features = stored.transpose(0, 2, 3, 1).reshape(1, segments * frames, -1).astype(np.float32)
     encoder(features)
-    own, (given, _) = named_weights(encoder), open_start(tmp_path / "resnet.npz").read_weights()
+    own, given = named_weights(encoder), open_initial_model(tmp_path / "resnet.npz").arrays
     assert given.keys() - own.keys() == {"linear/W", "linear/b"}
     assert all("/neighbours/" in name or name.endswith("bias") for name in own.keys() - given)
     for name in own.keys() & given:

@@ -16,7 +16,7 @@ from tfspk.config.inputs import Inputs
 from tfspk.models.layers import context
 from tfspk.objectives import Progress
 from tfspk.tasks import build_task
-from tfspk.training.run import RunFolder
+from tfspk.training.run_folder import RunFolder
 
 BRIEF = {
     "optimizer.learning_rate": 0.01,

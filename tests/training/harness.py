@@ -10,13 +10,11 @@ import tfspk
 from tests.tiny import TINY
 from tfspk.config import load_params
 from tfspk.exporting.weights import checkpoints_in, read_arrays
-from tfspk.training.assembly import assemble
-from tfspk.training.data import open_data
+from tfspk.training.data import DataSources, open_data
 from tfspk.training.distributed.cluster import Devices
 from tfspk.training.distributed.strategy import make_strategy
-from tfspk.training.sources import DataSources
-from tfspk.training.start import open_start
-from tfspk.training.step import Settings
+from tfspk.training.initial_model import open_initial_model
+from tfspk.training.step import StepSettings, assemble
 
 # Everything random or stateful that a resumed run has to pick up again.
 RESTLESS = {
@@ -34,16 +32,15 @@ def train(run, data, overrides=(), **options):
 
 def assembled(data, overrides=(), replicas=1, init_from=None):
     params = load_params(TINY, overrides)
-    opened = open_data(params, DataSources([data]))
-    start = init_from and open_start(init_from)
-    parts = assemble(opened, start, make_strategy(Devices(replicas)))
-    parts.step.start_at(0)
-    return parts
+    opened = open_data(params, DataSources.of(data))
+    step = assemble(opened, open_initial_model(init_from), make_strategy(Devices(replicas)))
+    step.start_at(0)
+    return step
 
 
 def take_steps(parts, count, rate=0.01, loss_scale=1.0):
     """The figures of each step."""
-    results = [parts.step(Settings(step, 1.0, rate, 0.9, loss_scale)) for step in range(count)]
+    results = [parts(StepSettings(step, 1.0, rate, 0.9, loss_scale)) for step in range(count)]
     assert all(each.applied for each in results)
     return [each.figures for each in results]
 

@@ -67,7 +67,7 @@ def test_the_fine_tuning_recipes_take_over_any_network(
     tmp_path, strangers, tiny_run, trained, recipe
 ):
     brief = {"train.max_epochs": 1, "train.steps_per_epoch": 2, "train.batch_size": 4}
-    with pytest.raises(UserError, match="Add --init-from"):
+    with pytest.raises(UserError, match="Name it in `init_from`"):
         tfspk.train(recipe, strangers, run=tmp_path)
     brief |= {"train.xla": False}
     tfspk.train(recipe, strangers, run=tmp_path, init_from=tiny_run, overrides=brief)

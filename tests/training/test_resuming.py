@@ -102,7 +102,7 @@ def test_another_network_or_other_speakers_are_refused_and_the_run_is_untouched(
     run, voices, tmp_path
 ):
     before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
-    with pytest.raises(UserError, match=r"encoder.channels \(16 -> 24\).*--restart"):
+    with pytest.raises(UserError, match=r"encoder.channels \(16 -> 24\).*`restart=True`"):
         train(run, voices, {"encoder.channels": 24})
     with pytest.raises(UserError, match=r"other speakers \(new: "):
         train(run, write_voices(tmp_path / "more", voices=10))

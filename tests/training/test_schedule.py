@@ -7,9 +7,15 @@ from hypothesis import strategies as st
 
 from tfspk import UserError
 from tfspk.config import load_params
-from tfspk.training.budget import Budget
-from tfspk.training.schedule import Schedule, ScheduleState, read_rates
-from tfspk.training.state import EpochTotals, LossScale, TrainerState
+from tfspk.training.schedule import (
+    Budget,
+    EpochTotals,
+    LossScale,
+    Schedule,
+    ScheduleState,
+    TrainerState,
+    read_rates,
+)
 
 
 def schedule(train=None, **options):

@@ -10,7 +10,7 @@ from tests.training.harness import (
     take_steps,
     weights_of,
 )
-from tfspk.training.step import Settings
+from tfspk.training.step import StepSettings
 
 SGD = {"optimizer.type": "sgd", "optimizer.momentum": 0}
 
@@ -109,10 +109,10 @@ def test_xla_gives_the_same_steps(voices, plain_figures):
 def test_a_step_that_overflows_changes_nothing_and_lengths_do_not_retrace(voices):
     parts = assembled(voices, {"data.min_frames": 20, "data.max_frames": 40}, replicas=2)
     take_steps(parts, 8)
-    before = dict(enumerate(each.numpy() for each in parts.step.variables))
-    assert not parts.step(Settings(8, 1.0, 0.01, 0.9, np.inf)).applied
-    assert_identical(dict(enumerate(each.numpy() for each in parts.step.variables)), before)
-    assert parts.step._pass.experimental_get_tracing_count() == 1
+    before = dict(enumerate(each.numpy() for each in parts.variables))
+    assert not parts(StepSettings(8, 1.0, 0.01, 0.9, np.inf)).applied
+    assert_identical(dict(enumerate(each.numpy() for each in parts.variables)), before)
+    assert parts._pass.experimental_get_tracing_count() == 1
 
 
 @pytest.mark.parametrize(("normalize", "share_left"), [("level", 1), ("utterance", 0)])

@@ -1,17 +1,28 @@
 """Raises the learning rate stage by stage until the loss diverges (Smith, 2017)."""
 
+import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from matplotlib.figure import Figure
 
 from tfspk.analysis.pictures import save
+from tfspk.base.errors import UserError
 from tfspk.base.files import write_text
-from tfspk.base.terminal import ProgressBar
-from tfspk.training.step import Settings, StepResult
+from tfspk.base.terminal import ProgressBar, show_logs
+from tfspk.config.loading import Overrides
+from tfspk.framework import start_tensorflow
+from tfspk.importing.named import locate
+from tfspk.training.data import Data, DataSources, open_data
+from tfspk.training.distributed.cluster import Devices
+from tfspk.training.initial_model import open_initial_model
+from tfspk.training.job import Location, Recipe, params_of_a_new_run
+from tfspk.training.memory import naming_oversized_keys, require_room_for_a_batch
+
+log = logging.getLogger(__name__)
 
 # To the objective this is the end of a long run, so that its margin is fully on.
 _LATE_STEP = 10**9
@@ -28,6 +39,8 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True)
 class Sweep:
+    """The loss at each rate, and whether the sweep ended because the loss diverged."""
+
     stages: list[Stage]
     diverged: bool
 
@@ -54,17 +67,79 @@ class Sweep:
         save(figure, picture)
 
 
-def sweep(
-    step: Callable[[Settings], StepResult], rates: list[float], steps: int, norm_momentum: float
+def find_lr(
+    params: Recipe,
+    data: Data | Sequence[Location] | None = None,
+    *,
+    start: float = 1e-5,
+    factor: float = 1.15,
+    stages: int = 100,
+    steps: int = 2,
+    output: Location | None = None,
+    valid: Data | None = None,
+    trials: Location | None = None,
+    overrides: Overrides = (),
+    case: str | None = None,
+    replicas: int | None = None,
+    gpus: Sequence[int] | None = None,
+    init_from: Location | None = None,
+    checkpoint: str | int | None = None,
+    weights: Sequence[float] | None = None,
+    same_names: Literal["merge", "separate"] | None = None,
+    allow_commands: bool = False,
+    data_service: str | None = None,
+    sample_rate: int | None = None,
 ) -> Sweep:
-    """Takes `steps` steps at each of `rates`."""
+    """Sweeps the learning rate and suggests one, as `tfspk-find-lr` does. No run is touched.
+
+    Args:
+        start: The first rate. Each stage takes `steps` steps, at `factor` times the rate before.
+        output: NAME, to write NAME.tsv and NAME.png. The other arguments are those of `train`.
+    """
+    show_logs()
+    if not (0 < start < factor and 1 < factor <= 10):
+        raise UserError("`start` must be a rate above 0, and `factor` above 1 and at most 10.")
+    if not (2 <= stages <= 300 and steps >= 1):
+        raise UserError("`stages` must be from 2 to 300, and `steps` 1 or more.")
+    sources = DataSources.of(
+        data, valid, trials, weights, same_names, allow_commands, data_service, sample_rate
+    )
+    devices = Devices(replicas, gpus)
+    initial = open_initial_model(None if init_from is None else locate(init_from), checkpoint)
+    chosen = params_of_a_new_run(params, overrides, case, sources, initial)
+    rates = [start * factor**stage for stage in range(stages)]
+    with naming_oversized_keys(chosen):
+        require_room_for_a_batch(opened := open_data(chosen, sources), 1)
+        start_tensorflow()
+
+        from tfspk.training.distributed.strategy import make_strategy
+        from tfspk.training.step import StepSettings, assemble
+
+        step = assemble(opened, initial, make_strategy(devices))
+        step.start_at(0)
+
+        def loss_at(number: int, rate: float) -> float:
+            result = step(StepSettings(_LATE_STEP + number, 1.0, rate, chosen.train.norm_momentum))
+            return result.figures["loss"] if result.applied else math.inf
+
+        found = sweep(loss_at, rates, steps)
+    ending = "The loss diverged" if found.diverged else "The sweep ended, with no divergence,"
+    log.info("%s at %.2g.", ending, rates[max(0, len(found.stages) - 1)])
+    if output is not None:
+        name = Path(output)
+        stem = name.with_suffix("") if name.suffix in (".png", ".tsv") else name
+        found.write(Path(f"{stem}.tsv"), Path(f"{stem}.png"))
+        log.info("Wrote %s.tsv and %s.png.", stem, stem)
+    return found
+
+
+def sweep(loss_at: Callable[[int, float], float], rates: list[float], steps: int) -> Sweep:
+    """Takes `steps` steps at each of `rates`. `loss_at` takes a step's number and its rate."""
     stages: list[Stage] = []
     average = 0.0
     with ProgressBar("Sweeping", len(rates)) as bar:
         for done, rate in enumerate(rates, start=1):
-            numbers = range(_LATE_STEP + (done - 1) * steps, _LATE_STEP + done * steps)
-            results = [step(Settings(number, 1.0, rate, norm_momentum)) for number in numbers]
-            losses = [each.figures["loss"] if each.applied else math.inf for each in results]
+            losses = [loss_at(number, rate) for number in range((done - 1) * steps, done * steps)]
             if math.isinf(loss := sum(losses) / steps):
                 return Sweep(stages, diverged=True)
             average = _SMOOTHING * average + (1 - _SMOOTHING) * loss

@@ -6,19 +6,13 @@ examples:
 """
 
 import json
-import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tfspk.base.errors import UserError
+from tfspk.analysis.rate_finder import find_lr
 from tfspk.cli.command import add_json_flag, command
-from tfspk.cli.train import add_training_flags, sources_from, start_from
+from tfspk.cli.train import add_training_flags, training_arguments
 from tfspk.config import recipe_name
-from tfspk.framework import start_tensorflow
-from tfspk.training.distributed.cluster import Devices
-from tfspk.training.request import starting_params
-
-log = logging.getLogger(__name__)
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -41,34 +35,9 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    if not (0 < flags.start < flags.factor and 1 < flags.factor <= 10):
-        raise UserError("--start must be a rate above 0, and --factor above 1 and at most 10.")
-    if not (2 <= flags.stages <= 300 and flags.steps >= 1):
-        raise UserError("--stages must be from 2 to 300, and --steps 1 or more.")
-    start, sources = start_from(flags), sources_from(flags)
-    devices = Devices(flags.replicas, flags.gpus)
-    params = starting_params(flags.params, flags.overrides, not sources.data, start, flags.case)
-
-    from tfspk.training.data import open_data
-
-    data = open_data(params, sources)
-    start_tensorflow()
-
-    from tfspk.analysis.rate_finder import sweep
-    from tfspk.training.assembly import assemble
-    from tfspk.training.distributed.strategy import make_strategy
-
-    step = assemble(data, start, make_strategy(devices)).step
-    step.start_at(0)
-    rates = [flags.start * flags.factor**stage for stage in range(flags.stages)]
-    found = sweep(step, rates, flags.steps, params.train.norm_momentum)
-    name = flags.output or Path(f"{recipe_name(flags.params, flags.case)}-rates")
-    stem = name.with_suffix("") if name.suffix in (".png", ".tsv") else name
-    table, picture = Path(f"{stem}.tsv"), Path(f"{stem}.png")
-    found.write(table, picture)
-    last = rates[max(0, len(found.stages) - 1)]
-    ending = "The loss diverged" if found.diverged else "The sweep ended, with no divergence,"
-    log.info("%s at %.2g. Wrote %s and %s.", ending, last, table, picture)
+    sweep = {name: vars(flags)[name] for name in ("start", "factor", "stages", "steps")}
+    output = flags.output or f"{recipe_name(flags.params, flags.case)}-rates"
+    found = find_lr(**training_arguments(flags), **sweep, output=output)
     if flags.json:
         print(json.dumps({"learning_rate": found.suggestion, "diverged": found.diverged}))
     elif found.suggestion is None:

@@ -7,9 +7,8 @@ example:
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tfspk.base.remote import url_of
+from tfspk.analysis.pictures import plot
 from tfspk.cli.command import command
-from tfspk.training.remote_run import open_run
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -20,11 +19,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.analysis.curves import plot_runs
-
-    path = flags.output or Path(flags.runs[0]) / "curves.png"
-    plot_runs([open_run(each) for each in flags.runs], path)
-    print(url_of(path) or path)
+    print(plot(flags.runs, flags.output).location)
 
 
 main = command("plot", __doc__, add_flags, run)

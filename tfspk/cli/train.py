@@ -10,6 +10,7 @@ import json
 import logging
 import shlex
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import Any
 
 from tfspk.base.errors import UserError
 from tfspk.cli.command import (
@@ -20,19 +21,20 @@ from tfspk.cli.command import (
     add_set_flag,
     command,
 )
-from tfspk.config import load_params, to_dict
-from tfspk.framework import start_tensorflow
-from tfspk.training.distributed.cluster import Cluster, Devices
-from tfspk.training.request import make_request, require_even_shares
-from tfspk.training.schedule import Schedule
-from tfspk.training.sources import DataSources
-from tfspk.training.start import Start, open_start
+from tfspk.config import to_dict
+from tfspk.importing.named import locate
+from tfspk.training.job import resolve_params, train
 
 log = logging.getLogger(__name__)
 
+_SHARED = (
+    *("params", "data", "valid", "trials", "overrides", "case", "replicas", "gpus", "checkpoint"),
+    *("weights", "same_names", "allow_commands", "data_service"),
+)
+
 
 def add_training_flags(parser: ArgumentParser) -> None:
-    """The flags that `sources_from` and `start_from` read, with the parameters' own."""
+    """The flags that `training_arguments` reads."""
     parser.add_argument(
         "--params", required=True, metavar="FILE|NAME", help="a parameter file or a recipe's name"
     )
@@ -50,7 +52,9 @@ def add_training_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--valid", metavar="DATA", help="default: held out of --data")
     parser.add_argument("--trials", metavar="FILE", help="the trials for the EER on --valid")
     parser.add_argument(
-        "--init-from", metavar="MODEL", help="start from this run, export or ResNet .npz"
+        "--init-from",
+        metavar="MODEL",
+        help="start from this run, export, named model or ResNet .npz",
     )
     add_checkpoint_flag(parser)
     parser.add_argument(
@@ -74,22 +78,11 @@ def _numbers(text: str) -> list[int]:
         raise ArgumentTypeError(f"'{text}' is not a list of numbers, such as 0,1") from None
 
 
-def sources_from(flags: Namespace) -> DataSources:
-    return DataSources(
-        flags.data,
-        flags.valid,
-        flags.trials,
-        flags.weights,
-        flags.same_names,
-        flags.allow_commands,
-        flags.data_service,
-    )
-
-
-def start_from(flags: Namespace) -> Start | None:
+def training_arguments(flags: Namespace) -> dict[str, Any]:
     if flags.checkpoint and not flags.init_from:
         raise UserError("--checkpoint chooses among the checkpoints of --init-from. Give that too.")
-    return open_start(flags.init_from, flags.checkpoint) if flags.init_from else None
+    initial = locate(flags.init_from) if flags.init_from else None
+    return {name: getattr(flags, name) for name in _SHARED} | {"init_from": initial}
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -102,42 +95,20 @@ def add_flags(parser: ArgumentParser) -> None:
         "--profile", action="store_true", help="trace a few steps for TensorBoard's Profile tab"
     )
     parser.add_argument(
-        "--dry-run", action="store_true", help="check the parameters, print them and exit"
+        "--dry-run",
+        action="store_true",
+        help="print the parameters that the run would use, reading no data",
     )
 
 
 def run(flags: Namespace) -> None:
-    start = start_from(flags)
-    devices = Devices(flags.replicas, flags.gpus, Cluster.from_environment())
+    arguments = training_arguments(flags) | {"run": flags.run, "restart": flags.restart}
     if flags.dry_run:
-        network = start.card.params if start and start.card else None
-        params = load_params(flags.params, flags.overrides, start=network, case=flags.case)
-        require_even_shares(params, flags.replicas or 1)
-        Schedule(params)  # Reads a file of rates.
-        print(json.dumps(to_dict(params), indent=2))
+        print(json.dumps(to_dict(resolve_params(**arguments)), indent=2))
         return
-    sources = sources_from(flags)
-    request = make_request(
-        flags.params,
-        flags.overrides,
-        sources,
-        flags.run,
-        start,
-        devices,
-        flags.restart,
-        flags.case,
-        flags.profile,
-    )
-
-    from tfspk.training.data import open_data
-
-    data = open_data(request.params, sources)
-    start_tensorflow()
-
-    from tfspk.training.trainer import train
-
-    finished = train(request, data)
-    log.info("Next: tfspk-export %s", shlex.quote(finished.location))
+    finished = train(**arguments, profile=flags.profile)
+    if finished.best["step"]:
+        log.info("Next: tfspk-export %s", shlex.quote(finished.location))
 
 
 main = command("train", __doc__, add_flags, run)

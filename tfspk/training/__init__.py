@@ -1,1 +1,1 @@
-"""The trainer: a plain Python loop around a compiled, distributed step."""
+"""Training: `job` checks what was asked, `trainer` loops over epochs, and `step` takes one step."""

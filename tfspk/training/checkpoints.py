@@ -8,7 +8,6 @@ import logging
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -24,6 +23,7 @@ from tfspk.exporting.weights import (
     checkpoints_in,
     first_whole,
 )
+from tfspk.training.schedule import TrainerState
 
 log = logging.getLogger(__name__)
 
@@ -49,25 +49,38 @@ class Checkpoints:
         self._keep = keep
         self._managers: dict[Shelf, tf.train.CheckpointManager] = {}
 
-    def save(self, shelf: Shelf, step: int, state: Mapping[str, Any]) -> None:
-        self._state.assign(json.dumps(state))
+    def save(self, shelf: Shelf, state: TrainerState) -> None:
+        self._state.assign(json.dumps(state.to_json()))
         try:
-            self._manager(shelf).save(checkpoint_number=step)
+            self._manager(shelf).save(checkpoint_number=state.step)
         except tf.errors.OpError as error:
             self._clear_leftovers()
             raise cannot_write("a checkpoint", self._folder, error) from error
 
-    def restore_newest(self) -> dict[str, Any]:
+    def restore_newest(self) -> TrainerState:
         """Restores the newest whole checkpoint and returns its state. Newer ones are set aside."""
         self._clear_leftovers()
         found = checkpoints_in(self._folder)
         state = self._restore_first([prefix for _, prefix in found])
         for step, prefix in found:
-            if step > state["step"]:  # Or its step would go on naming weights that never were.
+            if step > state.step:  # Or its step would go on naming weights that never were.
                 prefix.with_suffix(".index").replace(prefix.with_suffix(".damaged"))
+        self._replace_lost(state)
         return state
 
-    def shelve(self, shelf: Shelf, step: int) -> bool:
+    def _replace_lost(self, state: TrainerState) -> None:
+        """After a fallback, the state may name ones that the damaged checkpoint had replaced."""
+        named = zip(SHELVES, (state.best_step, state.accepted_step), strict=False)
+        lost = [shelf for shelf, step in named if not self._shelve(shelf, step)]
+        if "best" in lost:
+            state.best_step, state.best_figures = state.step, {}
+        if "accepted" in lost:
+            state.accepted_step = state.step
+        for shelf in lost:
+            log.warning("The %s checkpoint is gone, so step %d takes its place.", shelf, state.step)
+            self.save(shelf, state)
+
+    def _shelve(self, shelf: Shelf, step: int) -> bool:
         """Makes sure that `shelf` holds that step, if any shelf does. Call it before saving."""
         copies = [prefix for at, prefix in checkpoints_in(self._folder) if at == step]
         target = self._folder / SHELF_FOLDERS[shelf]
@@ -80,10 +93,10 @@ class Checkpoints:
     def restore(self, step: int) -> None:
         self._restore_first([prefix for at, prefix in checkpoints_in(self._folder) if at == step])
 
-    def _restore_first(self, prefixes: list[Path]) -> dict[str, Any]:
+    def _restore_first(self, prefixes: list[Path]) -> TrainerState:
         prefix, arrays = first_whole(prefixes, self._folder)
         assign(self._variables, arrays, prefix)
-        return dict(json.loads(bytes(arrays["state"])))
+        return TrainerState.from_json(json.loads(bytes(arrays["state"])))
 
     def _manager(self, shelf: Shelf) -> tf.train.CheckpointManager:
         """The manager's own list is made afresh from the files: a crash can leave it wrong."""

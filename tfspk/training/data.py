@@ -1,9 +1,11 @@
-"""Opens a run's data and decides what is trained on and what is validated on. No TensorFlow."""
+"""Opens a run's data and decides what is trained on and what is validated on."""
 
 import hashlib
 import logging
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from os import PathLike, fspath
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,20 +21,62 @@ from tfspk.preparation.pairs import pair_up
 from tfspk.preparation.split import hold_out_clips, hold_out_speakers
 from tfspk.runtime.inputs import open_for
 from tfspk.scoring.trials import Trials, read_trials
-from tfspk.training.sources import DataSources
 
 log = logging.getLogger(__name__)
 
 _DEMO_HELD_OUT_VOICES = 12
+Data = Any
+
+
+@dataclass(frozen=True)
+class DataSources:
+    """The data as it was given: `paths`, or `held` in memory, or neither for the demo."""
+
+    paths: Sequence[str] = ()
+    held: Data | None = None
+    valid: Data | None = None
+    trials: str | None = None
+    weights: Sequence[float] | None = None
+    same_names: Literal["merge", "separate"] | None = None
+    allow_commands: bool = False
+    service: str | None = None
+    clip_rate: int | None = None
+
+    @classmethod
+    def of(cls, data: Any, valid: Any = None, trials: Any = None, *others: Any) -> "DataSources":
+        """From the arguments of `train`. `others` are the fields after `trials`."""
+        if isinstance(data, Iterator) and not (data := list(data)):
+            raise UserError(
+                "`data` yields nothing. An iterator can be used only once: give a list."
+            )
+        valid, trials = (fspath(x) if isinstance(x, PathLike) else x for x in (valid, trials))
+        if isinstance(data, str | PathLike):
+            data = [data]
+        if isinstance(data := data or [], Corpus):
+            return cls((), data, valid, trials, *others)
+        if not all(isinstance(each, str | PathLike) for each in data):
+            raise UserError("`data` must name corpora, or be a list of (clip, speaker) pairs.")
+        return cls(list(map(fspath, data)), None, valid, trials, *others)
+
+    @property
+    def is_demo(self) -> bool:
+        return not self.paths and self.held is None
+
+    def applied_to(self, params: Params) -> Params:
+        """Data in an object store is streamed."""
+        stream = params.data.stream or any(map(url_of, self.paths))
+        return replace(params, data=replace(params.data, stream=stream))
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """Attributes:
-    card: The parameters as fitted to this data, with its labels.
-    known: Held-out clips with training labels, for loss and accuracy.
-    compared: The clips to compare with each other, for EER on `trials` and for GE2E.
-    service: The address of the tf.data service that makes the batches.
+    """The data, opened and split.
+
+    Attributes:
+        card: The parameters as fitted to this data, with its labels.
+        known: Held-out clips with training labels, for loss and accuracy.
+        compared: The clips to compare with each other, for EER on `trials` and for GE2E.
+        service: The address of the tf.data service that makes the batches.
     """
 
     card: Card
@@ -60,8 +104,6 @@ class TrainingData:
 
 
 def open_data(params: Params, sources: DataSources) -> TrainingData:
-    if any(map(url_of, sources.data)):
-        params = replace(params, data=replace(params.data, stream=True))
     return replace(_open_and_split(params, sources), service=sources.service)
 
 
@@ -90,16 +132,16 @@ def as_examples(corpus: Corpus, params: Params, seed: int = 0) -> Corpus:
 
 def _open_and_split(params: Params, sources: DataSources) -> TrainingData:
     valid = sources.valid
-    if valid is None and len(sources.data) == 1:
-        valid = companion_validation(sources.data[0])
+    if valid is None and len(sources.paths) == 1:
+        valid = companion_validation(sources.paths[0])
     if sources.trials is not None and valid is None:
-        raise UserError("--trials lists clips of the validation data. Give --valid too.")
+        raise UserError("`trials` lists clips of the validation data. Give `valid` too.")
     corpus = fit_to_learn_from(_open_training_corpus(params, sources), params)
     corpus.require_speakers(2)
     if valid is not None:
         return _with_given_validation(_for_training(corpus, None, params), valid, sources)
     count = params.valid.speakers if params.task.open_set else 0
-    count = _DEMO_HELD_OUT_VOICES if count is None and not sources.data else count
+    count = _DEMO_HELD_OUT_VOICES if count is None and sources.is_demo else count
     corpus, strangers = hold_out_speakers(corpus, count, params.valid.seed)
     data = _for_training(*hold_out_clips(corpus, params.valid.clips, params.valid.seed), params)
     if strangers is None:
@@ -109,15 +151,15 @@ def _open_and_split(params: Params, sources: DataSources) -> TrainingData:
 
 
 def _open_training_corpus(params: Params, sources: DataSources) -> Corpus:
-    if not sources.data:
+    if sources.is_demo:
         log.info(
-            "No --data was given, so this trains on a demo corpus of synthesised voices.\n"
-            "For real speech add --data FOLDER, with one sub-folder of audio for each speaker."
+            "No `data` was given, so this trains on a demo corpus of synthesised voices.\n"
+            "For real speech give `data` a folder with one sub-folder of audio for each speaker."
         )
         return demo_corpus(params.frontend.sample_rate)
     return open_for(
         params,
-        sources.data,
+        sources.paths if sources.held is None else sources.held,
         weights=sources.weights,
         same_names=sources.same_names,
         allow_commands=sources.allow_commands,
@@ -143,9 +185,7 @@ def _for_training(corpus: Corpus, known: Corpus | None, params: Params) -> Train
     return TrainingData(Card(params, corpus.label_names, inputs_of(corpus)), corpus, known)
 
 
-def _with_given_validation(
-    data: TrainingData, source: str | Path, sources: DataSources
-) -> TrainingData:
+def _with_given_validation(data: TrainingData, source: Data, sources: DataSources) -> TrainingData:
     card, params = data.card, data.card.params
     listed = None if sources.trials is None else read_trials(sources.trials)
     if listed is not None and listed.is_target is None:
@@ -187,7 +227,9 @@ def _with_possible_augmentation(corpus: Corpus, params: Params) -> Params:
 
 def _with_its_frontend(corpus: Corpus, params: Params) -> Params:
     recorded = getattr(corpus.content, "frontend", None)
-    if recorded is None or recorded == to_dict(params.frontend):
+    if recorded is None:
         return params
-    log.info("Using the front end that made the features in %s, not the recipe's.", corpus.name)
-    return params_from_dict(to_dict(params) | {"frontend": recorded}, corpus.name)
+    fitted = params_from_dict(to_dict(params) | {"frontend": recorded}, corpus.name)
+    if fitted.frontend != params.frontend:
+        log.info("Using the front end that made the features in %s, not the recipe's.", corpus.name)
+    return fitted

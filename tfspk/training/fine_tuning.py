@@ -10,12 +10,13 @@ import numpy as np
 from tfspk.artifacts.card import Card
 from tfspk.base.errors import UserError, some_of
 from tfspk.config import Params
-from tfspk.exporting.weights import Arrays
+from tfspk.exporting.weights import Arrays, read_weights
 from tfspk.models.layers import BatchNorm
 from tfspk.models.low_rank import factor_kernels, rank_for_share
 from tfspk.models.weights import layers_of, local_path
 from tfspk.tasks.base import Task
-from tfspk.training.changes import changed_keys
+from tfspk.training.initial_model import InitialModel
+from tfspk.training.run_folder import changed_keys
 
 log = logging.getLogger(__name__)
 
@@ -23,23 +24,31 @@ _STATISTICS = ("/moving_mean", "/moving_variance")
 _CLASS_WEIGHTS = "objective/class_"
 
 
-def with_whole_ranks(params: Params, weights: Arrays | None) -> Params:
+def weights_of(initial: InitialModel) -> tuple[Arrays, str]:
+    """By name, with words for where they are from."""
+    if initial.stored is None:
+        return dict(initial.arrays), str(initial.path)
+    return read_weights(initial.stored)
+
+
+def with_whole_ranks(params: Params, initial: InitialModel | None) -> Params:
     """Turns each share in `low_rank` into the rank that keeps that share of a trained layer."""
-    ranks = dict(params.low_rank)
+    ranks, weights = dict(params.low_rank), weights_of(initial)[0] if initial else {}
     for layer, rank in ranks.items():
-        if rank < 1 and (weights is None or f"{layer}/kernel" not in weights):
+        if rank < 1 and f"{layer}/kernel" not in weights:
             raise UserError(
                 f"low_rank.{layer} is a share of a trained layer's singular values, so it needs "
-                "--init-from a model that has that layer whole. Or give a rank, such as 64."
+                "`init_from` a model that has that layer whole. Or give a rank, such as 64."
             )
-        if rank < 1 and weights is not None:
+        if rank < 1:
             ranks[layer] = float(rank_for_share(weights[f"{layer}/kernel"], rank))
     return replace(params, low_rank=ranks)
 
 
-def load_weights(task: Task, card: Card, old: Card | None, weights: Arrays, source: str) -> None:
+def load_weights(task: Task, initial: InitialModel) -> None:
     """Loads what fits and is not skipped, and reports what became of each weight."""
-    params = card.params
+    card, params, old = task.card, task.params, initial.card
+    weights, source = weights_of(initial)
     skipped = matching(params.init.skip, task.weights, "init.skip")
     weights = factor_kernels(weights, {layer: int(rank) for layer, rank in params.low_rank.items()})
     same_classes = old is not None and _same_classes(card, old)
@@ -63,7 +72,7 @@ def load_weights(task: Task, card: Card, old: Card | None, weights: Arrays, sour
     if not any(name.startswith("encoder/") for name in fates.get("loaded", [])):
         raise UserError(
             f"No encoder weight of {source} fits this recipe. Use the recipe that it was trained "
-            "with, or --set init.same_network=true in one that names no network."
+            "with, or `overrides=init.same_network=true` in one that names no network."
         )
     if unused := [name for name in weights if name not in task.weights]:
         fates["left behind"] = unused

@@ -1,27 +1,145 @@
-"""The learning rate, and the verdict on each epoch: pure functions over a small state."""
+"""A run's course as pure functions over a small state: the rate, each epoch's verdict, the end."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from tfspk.base.errors import UserError
 from tfspk.base.text import numbered_lines
 from tfspk.config import Params, schedules
+from tfspk.config.training import Train
+
+Figures = dict[str, float | None]
+
+_FIRST_LOSS_SCALE = 2.0**15
+_STEPS_BEFORE_DOUBLING = 2000
 
 
 @dataclass(frozen=True)
 class ScheduleState:
-    """Attributes:
-    scale: The product of all halvings so far.
-    lowest_loss: The lowest validation loss so far, if there has been one.
-    stale_epochs: Epochs since that loss.
-    stopped: Why training should end, once it should.
+    """What the schedule remembers.
+
+    Attributes:
+        scale: The product of all halvings so far.
+        lowest_loss: The lowest validation loss so far, if there has been one.
+        stale_epochs: Epochs since that loss.
+        stopped: Why training should end, once it should.
     """
 
     scale: float = 1.0
     lowest_loss: float | None = None
     stale_epochs: int = 0
     stopped: str | None = None
+
+
+@dataclass
+class EpochTotals:
+    """Sums over the steps of the epoch in progress."""
+
+    steps: int = 0
+    skipped: int = 0
+    loss: float = 0.0
+    seconds: float = 0.0
+    learning_rate: float = 0.0
+
+
+@dataclass
+class LossScale:
+    """float16's loss multiplier: halved on overflow, doubled after a stretch without one."""
+
+    value: float = _FIRST_LOSS_SCALE
+    good_steps: int = 0
+
+    def record(self, finite: bool) -> None:
+        self.good_steps = (self.good_steps + 1) % _STEPS_BEFORE_DOUBLING if finite else 0
+        if not finite:
+            self.value = max(1.0, self.value / 2)
+        elif self.good_steps == 0:
+            self.value *= 2
+
+
+@dataclass
+class TrainerState:
+    """Everything besides tensors that a resumed run needs. It is stored in each checkpoint.
+
+    Attributes:
+        step: Batches consumed, which a rollback never rewinds.
+        seconds: Wall time since the first step, over all resumes.
+        yardstick: Names the validation data, on which `best_*` and the lowest loss depend.
+        baseline: The validation figures before any training.
+        history: The lines of history.jsonl.
+    """
+
+    step: int = 0
+    seconds: float = 0.0
+    validation_seconds: float = 0.0
+    skipped_in_a_row: int = 0
+    epoch: EpochTotals = field(default_factory=EpochTotals)
+    schedule: ScheduleState = field(default_factory=ScheduleState)
+    loss_scale: LossScale = field(default_factory=LossScale)
+    yardstick: str = ""
+    best_step: int = 0
+    best_figures: Figures = field(default_factory=dict)
+    accepted_step: int = 0
+    baseline: Figures = field(default_factory=dict)
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def epochs(self) -> int:
+        return len(self.history)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "TrainerState":
+        parts = {"epoch": EpochTotals, "schedule": ScheduleState, "loss_scale": LossScale}
+        return cls(**content | {name: kind(**content[name]) for name, kind in parts.items()})
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How much of a run is done, in steps and in minutes."""
+
+    max_epochs: int
+    steps_per_epoch: int
+    max_seconds: float
+
+    @classmethod
+    def of(cls, train: Train, utterances: int) -> "Budget":
+        steps = train.steps_per_epoch or math.ceil(utterances / train.batch_size)
+        return cls(train.max_epochs, steps, 60 * (train.max_minutes or math.inf))
+
+    @property
+    def steps(self) -> int:
+        return self.max_epochs * self.steps_per_epoch
+
+    def share(self, state: TrainerState) -> float:
+        """From 0 to 1: the steps or the minutes used, whichever are nearer their end."""
+        steps = state.epochs * self.steps_per_epoch + state.epoch.steps
+        return min(1.0, max(steps / self.steps, self._share_of_time(state)))
+
+    def epoch_is_over(self, state: TrainerState) -> bool:
+        return state.epoch.steps >= self.steps_per_epoch or self.out_of_time(state)
+
+    def out_of_time(self, state: TrainerState) -> bool:
+        return self._share_of_time(state) >= 1
+
+    def ending(self, state: TrainerState) -> tuple[str, str] | None:
+        """Once the run is over: why, and the key to raise for more."""
+        if state.epochs >= self.max_epochs:
+            return "that is train.max_epochs", "train.max_epochs"
+        if self.out_of_time(state) and not state.epoch.steps:
+            return "train.max_minutes is up", "train.max_minutes"
+        if state.schedule.stopped:
+            return state.schedule.stopped, "train.max_epochs"
+        return None
+
+    def _share_of_time(self, state: TrainerState) -> float:
+        """Time is kept back for the last validation, so that it too ends within the limit."""
+        kept_back = min(state.validation_seconds, self.max_seconds / 10)
+        return state.seconds / (self.max_seconds - kept_back)
 
 
 class Schedule:

@@ -1,7 +1,12 @@
 """One training step on all replicas: gradients, all-reduce, clipping, then the update."""
 
+import gc
+import logging
 import math
-from collections.abc import Collection
+import time
+import weakref
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,18 +14,27 @@ import keras
 import tensorflow as tf
 
 from tfspk.base.errors import UserError
-from tfspk.config import Params
+from tfspk.base.system import leave_abruptly
 from tfspk.models.layers import context
 from tfspk.objectives import Progress
 from tfspk.pipeline.augment import Batch
 from tfspk.pipeline.batches import TrainingBatches
 from tfspk.pipeline.crops import Portion
+from tfspk.tasks import build_task
 from tfspk.tasks.base import Task, Tensors
-from tfspk.training.feed import Feed
+from tfspk.training.data import TrainingData
+from tfspk.training.fine_tuning import freeze, load_weights
+from tfspk.training.initial_model import InitialModel
+from tfspk.training.job import require_even_shares
 from tfspk.training.optimizers import build_optimizer, l2_scales
 
+log = logging.getLogger(__name__)
 
-class Settings(NamedTuple):
+_SEGMENTS_MEASURED = 256
+_SECONDS_A_LOOK, _LOOKS_BEFORE_A_WARNING = 0.5, 120
+
+
+class StepSettings(NamedTuple):
     """What changes from step to step."""
 
     step: Any
@@ -51,19 +65,47 @@ class StepResult:
     seconds_waiting: float
 
 
+def assemble(
+    data: TrainingData, initial: InitialModel | None, strategy: tf.distribute.Strategy
+) -> "TrainStep":
+    """The task, its batches and the step. Weights are `initial`'s where they fit, or else fresh."""
+    params = data.card.params
+    require_even_shares(params, strategy.num_replicas_in_sync)
+    with strategy.scope():
+        task = build_task(data.card, params.train.precision)
+    width, targets = data.card.inputs.width(params), task.targets_of(data.train)
+    batches = TrainingBatches(data.train, params, width, targets, data.service)
+    _measure_features(task, batches)
+    if initial is not None:
+        load_weights(task, initial)
+    return TrainStep(task, batches, strategy, freeze(task, params))
+
+
+def _measure_features(task: Task, batches: TrainingBatches) -> None:
+    """Sets any standardisation from the first batches. Stored weights then replace it."""
+    if task.model.standardize is None:
+        return
+    count = math.ceil(_SEGMENTS_MEASURED / task.params.train.batch_size)
+    with batches.own_errors():
+        task.model.standardize.adapt(
+            task.model.processed(batch["inputs"], batch.get("lengths"))
+            for batch in batches.dataset().take(count)
+        )
+
+
 class TrainStep:
     """Call `start_at` once, then the object itself for each step."""
 
     def __init__(
         self,
-        params: Params,
         task: Task,
         batches: TrainingBatches,
         strategy: tf.distribute.Strategy,
         frozen: Collection[str] = (),
     ) -> None:
-        self._params, self._task, self._batches = params, task, batches
-        self._strategy, self._replicas = strategy, strategy.num_replicas_in_sync
+        self._params = params = task.params
+        self.task, self.batches = task, batches
+        self.strategy, self._replicas = strategy, strategy.num_replicas_in_sync
         self._free = {name: each for name, each in task.weights.items() if name not in frozen}
         self._trained = {name: each for name, each in self._free.items() if each.trainable}
         self._l2_scales = l2_scales(params.optimizer, self._trained)
@@ -90,32 +132,24 @@ class TrainStep:
 
         def own_shares(worker: tf.distribute.InputContext) -> tf.data.Dataset:
             part = Portion(worker.input_pipeline_id, worker.num_input_pipelines)
-            return self._batches.feed(step, part).rebatch(share, drop_remainder=True)
+            return self.batches.feed(step, part).rebatch(share, drop_remainder=True)
 
-        dataset = self._strategy.distribute_datasets_from_function(own_shares, options)
-        self.feed = Feed(dataset, self._batches)
+        dataset = self.strategy.distribute_datasets_from_function(own_shares, options)
+        self.feed = Feed(dataset, self.batches)
         # With several crop lengths the signature leaves the time axis open, so one trace does.
         self._pass = self._on_replicas(self._one_pass, [dataset.element_spec, _SETTINGS])
 
-    def __call__(self, settings: Settings) -> StepResult:
+    def __call__(self, settings: StepSettings) -> StepResult:
         settings = tf.nest.map_structure(
             lambda value, spec: tf.constant(value, spec.dtype), settings, _SETTINGS
         )
         waited, total = 0.0, None
-        try:
-            for _ in range(self._params.train.accumulate):
-                batch, seconds = self.feed.take()
-                waited += seconds
-                found = self._pass(batch, settings)
-                total = found if total is None else self._add(total, found)
-            gradients, assignments, scalars = self._reduce(total, settings)
-        except (tf.errors.OpError, MemoryError) as error:
-            if not _is_out_of_memory(error):
-                raise
-            raise UserError(
-                f"Out of memory with train.batch_size {self._params.train.batch_size}. Lower it, "
-                "or keep it and raise train.accumulate to work through each batch in parts."
-            ) from error
+        for _ in range(self._params.train.accumulate):
+            batch, seconds = self.feed.take()
+            waited += seconds
+            found = self._pass(batch, settings)
+            total = found if total is None else self._add(total, found)
+        gradients, assignments, scalars = self._reduce(total, settings)
         figures = {name: float(self._first(value)) for name, value in scalars.items()}
         # The check is made here because an optimizer cannot run inside tf.cond on two replicas.
         finite = all(map(math.isfinite, [figures.pop("assigned"), *figures.values()]))
@@ -123,12 +157,12 @@ class TrainStep:
             self._update(gradients, assignments, settings.learning_rate)
         return StepResult(figures, finite, waited)
 
-    def _one_pass(self, batch: Batch, settings: Settings) -> Pass:
+    def _one_pass(self, batch: Batch, settings: StepSettings) -> Pass:
         with context.using(keys=batch["keys"]):
-            batch = self._task.prepare(batch)
+            batch = self.task.prepare(batch)
         return self._backward(batch, settings)
 
-    def _losses_and_gradients(self, batch: Batch, settings: Settings) -> Pass:
+    def _losses_and_gradients(self, batch: Batch, settings: StepSettings) -> Pass:
         trained = {name: weight.value for name, weight in self._trained.items()}
         surroundings = context.using(
             keys=batch["keys"],
@@ -141,7 +175,7 @@ class TrainStep:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(trained)
             with surroundings, keras.StatelessScope(collect_losses=True) as scope:
-                terms, figures = self._task.losses(batch, progress)
+                terms, figures = self.task.losses(batch, progress)
             if scope.losses:
                 terms["penalty"] = tf.add_n(scope.losses)
             scaled = tf.add_n(list(terms.values())) * settings.loss_scale
@@ -154,7 +188,7 @@ class TrainStep:
             figures,
         )
 
-    def _reduce_and_clip(self, total: Pass, settings: Settings) -> tuple[Any, Any, Tensors]:
+    def _reduce_and_clip(self, total: Pass, settings: StepSettings) -> tuple[Any, Any, Tensors]:
         """Clipping follows the all-reduce, so the number of replicas does not change it."""
         flat = tf.nest.flatten(total)
         if self._replicas > 1:
@@ -182,7 +216,7 @@ class TrainStep:
         for name, value in assignments.items():
             self._free[name].value.assign(self._first(value))
         self.optimizer.learning_rate = rate
-        self._strategy.run(
+        self.strategy.run(
             lambda own: self.optimizer.apply(own, list(self._trained.values())), (gradients,)
         )
 
@@ -197,24 +231,61 @@ class TrainStep:
                 "train.synchronize_norm or a metric loss. Set it to null."
             )
         automatic = (
-            self._task.model.encoder.faster_with_xla and not context.gpu_kernels() and not talks
+            self.task.model.encoder.faster_with_xla and not context.gpu_kernels() and not talks
         )
         return automatic if chosen is None else chosen
 
     def _on_replicas(self, function: Any, signature: Any = None) -> Any:
         def everywhere(first: Any, second: Any) -> Any:
-            return self._strategy.run(function, (first, second))
+            return self.strategy.run(function, (first, second))
 
         return tf.function(everywhere, input_signature=signature, autograph=False)
 
     def _first(self, per_replica: Any) -> tf.Tensor:
-        return self._strategy.experimental_local_results(per_replica)[0]
+        return self.strategy.experimental_local_results(per_replica)[0]
 
 
-def _is_out_of_memory(error: Exception) -> bool:
-    """A constant that the graph optimiser adds, and that does not fit, is called unparsable."""
-    exhausted = isinstance(error, tf.errors.ResourceExhaustedError | MemoryError)
-    return exhausted or "Cannot parse tensor from proto" in str(error)
+class Feed:
+    """Hands the step its batches, and lets go of the pipeline in good time."""
+
+    def __init__(self, dataset: Iterable[Batch], batches: TrainingBatches) -> None:
+        self._batches, self._iterators = batches, [iter(dataset)]
+        self._coming: Future[Batch] | None = None
+        self._waited, self._looks = 0.0, 0
+        weakref.finalize(self, _let_go, self._iterators)
+        if batches.service:
+            leave_abruptly()  # A request to a service with no worker never returns.
+
+    def is_ready(self) -> bool:
+        """Waits a moment at most. A data service can keep us for ever, deaf to every signal."""
+        if not self._batches.service:
+            return True
+        if self._coming is None:
+            fetching = ThreadPoolExecutor(1)
+            self._coming, self._looks = fetching.submit(self._next), 0
+            fetching.shutdown(wait=False)
+        asked = time.perf_counter()
+        wait([self._coming], _SECONDS_A_LOOK)
+        self._waited, self._looks = self._waited + time.perf_counter() - asked, self._looks + 1
+        if self._looks == _LOOKS_BEFORE_A_WARNING:
+            log.warning("No batch for a minute. Does the data service have a worker?")
+        return self._coming.done()
+
+    def take(self) -> tuple[Batch, float]:
+        """The next batch, and the seconds spent waiting for it."""
+        asked, coming = time.perf_counter() - self._waited, self._coming
+        self._coming, self._waited = None, 0.0
+        return self._next() if coming is None else coming.result(), time.perf_counter() - asked
+
+    def _next(self) -> Batch:
+        with self._batches.own_errors():
+            return next(self._iterators[0])
 
 
-_SETTINGS = Settings(tf.TensorSpec([], tf.int64), *[tf.TensorSpec([], tf.float32)] * 4)
+def _let_go(iterators: list[Iterator[Batch]]) -> None:
+    """Before Python shuts down: an iterator waits for its readers, which then can no longer run."""
+    iterators.clear()
+    gc.collect()
+
+
+_SETTINGS = StepSettings(tf.TensorSpec([], tf.int64), *[tf.TensorSpec([], tf.float32)] * 4)

@@ -1,5 +1,6 @@
 """The figures that judge an epoch: on fixed data, with dropout and margin off."""
 
+import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
+from tfspk.config import to_dict
 from tfspk.corpus import Corpus
 from tfspk.exporting.networks import KerasNetwork
 from tfspk.models.layers import context
@@ -21,7 +23,7 @@ from tfspk.scoring.metrics import equal_error_rate
 from tfspk.scoring.trials import Trials
 from tfspk.tasks.base import Task, Tensors
 from tfspk.training.data import TrainingData
-from tfspk.training.state import Figures
+from tfspk.training.schedule import Figures
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,9 @@ class Validation:
             "valid_eer": self._trials is not None,
         }
         self._require_needed_figures()
+        # Figures can be compared only while this stays the same.
+        measured_by = [to_dict(params.valid), getattr(params.objective, "scale", None)]
+        self.yardstick = json.dumps([data.validation_digest(), *measured_by, params.embedding.node])
 
     def __call__(self) -> Validated:
         figures: Figures = dict.fromkeys(self.defined)
@@ -140,7 +145,7 @@ class Validation:
             needs = "held-out speakers" if wanted == "valid_eer" else "clips of training speakers"
             raise UserError(
                 f"train.select_by is {wanted}, which needs {needs} to validate on, and this run "
-                "has none. Choose another figure, or change --valid."
+                "has none. Choose another figure, or change `valid`."
             )
 
 

@@ -1,14 +1,26 @@
 """Where training runs: the devices that the user chose, and the workers in TF_CONFIG."""
 
 import json
+import logging
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 
-from tfspk.base.errors import UserError
+from tfspk.base.errors import UserError, some_of
+
+log = logging.getLogger(__name__)
 
 _JOBS = ("chief", "worker")
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
+_JOIN_SECONDS, _SECONDS_TO_ANSWER = 120, 2
+_GREETING, _READY = b"tfspk", b"!"
+
+
+class WorkerLost(UserError):
+    status = 75  # EX_TEMPFAIL: the same command may well succeed.
 
 
 @dataclass(frozen=True)
@@ -17,6 +29,7 @@ class Cluster:
 
     number: int = 0
     size: int = 1
+    addresses: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def is_chief(self) -> bool:
@@ -50,7 +63,7 @@ class Cluster:
             raise _wrong("has two chiefs, or one address twice")
         if (own_job, own_index) not in tasks:
             raise _wrong(f"makes this process {own_job} {own_index}, which its cluster lacks")
-        return cls(list(tasks).index((own_job, own_index)), len(tasks))
+        return cls(list(tasks).index((own_job, own_index)), len(tasks), tuple(tasks.values()))
 
 
 @dataclass(frozen=True)
@@ -63,15 +76,122 @@ class Devices:
 
     def __post_init__(self) -> None:
         if self.replicas is not None and self.replicas < 1:
-            raise UserError(f"--replicas is {self.replicas}, but must be 1 or more.")
+            raise UserError(f"`replicas` is {self.replicas}, but must be 1 or more.")
         if self.gpus is None:
             return
         if not self.gpus or min(self.gpus) < 0 or len(set(self.gpus)) < len(self.gpus):
-            raise UserError(f"--gpus is {list(self.gpus)}. Name each GPU once, as in --gpus 0,1.")
+            raise UserError(f"`gpus` is {list(self.gpus)}. Name each GPU once, from 0 up.")
         if self.replicas not in (None, len(self.gpus)):
             raise UserError(
-                f"--replicas is {self.replicas}, but --gpus names {len(self.gpus)}. Give only one."
+                f"`replicas` is {self.replicas}, but `gpus` names {len(self.gpus)}. Give only one."
             )
+
+
+@contextmanager
+def roll_call(cluster: Cluster) -> Iterator[None]:
+    """Around getting ready to train: if one worker fails in the block, all do.
+
+    TensorFlow would wait for ever for such a worker, deaf to Ctrl-C. So the workers first meet on
+    the chief's port. The meeting has a time limit; the block has none.
+    """
+    if cluster.size == 1:
+        yield
+        return
+    seconds = _join_seconds()
+    log.info(
+        "Worker %d waits up to %g s for all %d to start.", cluster.number, seconds, cluster.size
+    )
+    with ExitStack() as held:
+        with _listening(cluster.addresses[cluster.number]) as own_port:
+            links = (
+                _gather(cluster, own_port, seconds) if cluster.is_chief else _call(cluster, seconds)
+            )
+        for link in links:
+            held.enter_context(link).settimeout(None)
+            link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+        yield
+        with suppress(OSError):
+            if not cluster.is_chief:
+                links[0].sendall(_READY)
+            if all(link.recv(1) == _READY for link in links):
+                for link in links if cluster.is_chief else ():
+                    link.sendall(_READY)
+                return
+        raise WorkerLost(
+            "Another worker stopped before training began; its own output says why. "
+            "Put that right, and start all the workers again."
+        )
+
+
+def _gather(cluster: Cluster, port: socket.socket, seconds: float) -> list[socket.socket]:
+    """The chief's link to each other worker. Callers that do not greet it are ignored."""
+    links: dict[int, socket.socket] = {}
+    deadline = time.monotonic() + seconds
+    while missing := sorted(set(range(1, cluster.size)) - links.keys()):
+        if (left := deadline - time.monotonic()) <= 0:
+            for link in links.values():
+                link.close()
+            raise _absent([cluster.addresses[number] for number in missing], seconds)
+        port.settimeout(left)
+        with suppress(OSError), ExitStack() as unless_kept:
+            link = unless_kept.enter_context(port.accept()[0])
+            link.settimeout(_SECONDS_TO_ANSWER)
+            greeting, _, number = link.recv(16).partition(b" ")
+            if greeting == _GREETING and number.isdigit() and 0 < int(number) < cluster.size:
+                link.sendall(_GREETING)
+                links[int(number)] = link
+                unless_kept.pop_all()
+    return list(links.values())
+
+
+def _call(cluster: Cluster, seconds: float) -> list[socket.socket]:
+    """A worker's link to the chief, whose port an earlier run may still be holding."""
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0:
+        with suppress(OSError), ExitStack() as unless_kept:
+            link = socket.create_connection(_host_and_port(cluster.addresses[0]), left)
+            unless_kept.enter_context(link).sendall(b"%s %d" % (_GREETING, cluster.number))
+            if link.recv(len(_GREETING)) == _GREETING:
+                unless_kept.pop_all()
+                return [link]
+        time.sleep(0.2)
+    raise _absent(cluster.addresses[:1], seconds)
+
+
+def _listening(address: str) -> socket.socket:
+    """On every interface, as TensorFlow will be, unless the cluster is on the loopback."""
+    host, port = _host_and_port(address)
+    try:
+        if host in ("localhost", "127.0.0.1"):
+            return socket.create_server((host, port))
+        both = socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if both else socket.AF_INET
+        return socket.create_server(("", port), family=family, dualstack_ipv6=both)
+    except OSError as error:
+        raise UserError(
+            f"Cannot listen at {address}, this worker's place in TF_CONFIG: "
+            f"{os.strerror(error.errno or 0)}. Free the port, or choose another."
+        ) from error
+
+
+def _join_seconds() -> float:
+    text = os.environ.get("TFSPK_JOIN_SECONDS") or str(_JOIN_SECONDS)
+    with suppress(ValueError):
+        if 0 < float(text) <= 1e6:
+            return float(text)
+    raise UserError(f"TFSPK_JOIN_SECONDS is '{text}', but must be above 0 and at most 1000000.")
+
+
+def _absent(addresses: Sequence[str], seconds: float) -> WorkerLost:
+    return WorkerLost(
+        f"No worker at {some_of(addresses)} joined within {seconds:g} s. If it has failed, its own "
+        "output says why. Start all the workers again; TFSPK_JOIN_SECONDS gives them longer."
+    )
+
+
+def _host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
 
 
 def _is_address(address: object) -> bool:

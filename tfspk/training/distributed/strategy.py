@@ -1,33 +1,37 @@
 """Chooses TensorFlow's strategy for the devices and the workers."""
 
-import logging
 from collections.abc import Sequence
 from functools import cache
 
 import tensorflow as tf
 
 from tfspk.base.errors import UserError
-from tfspk.training.distributed.cluster import Cluster, Devices
-
-log = logging.getLogger(__name__)
+from tfspk.training.distributed.cluster import Devices
 
 _TOO_LATE = "must be asked for before TensorFlow has run anything. Start a new process."
 
 
-def make_strategy(devices: Devices) -> tf.distribute.Strategy:
-    """`replicas` GPUs, or that many logical CPUs where there is none."""
+def claim_devices(devices: Devices) -> list[str]:
+    """This worker's replicas: GPUs, or logical CPUs where there is none."""
     if devices.gpus is not None:
         _show_only(devices.gpus)
-    gpus = tf.config.get_visible_devices("GPU")
-    count = devices.replicas or max(len(gpus), 1)
-    if gpus and count > len(gpus):
-        raise UserError(f"--replicas is {count}, but there are {len(gpus)} GPUs.")
-    if devices.cluster.size > 1:
-        return _across_workers(devices.cluster, count, max(len(gpus), 1))
+    gpus = len(tf.config.get_visible_devices("GPU"))
+    count = devices.replicas or max(gpus, 1)
+    if gpus and count > gpus:
+        raise UserError(f"`replicas` is {count}, but there are {gpus} GPUs.")
+    if devices.cluster.size > 1 and count != max(gpus, 1):
+        raise UserError(
+            f"`replicas` is {count}, but with TF_CONFIG a worker has one replica for each of its "
+            "GPUs, or one CPU. Choose GPUs with `gpus`."
+        )
     if not gpus:
         _split_cpu(count)
-    kind = "GPU" if gpus else "CPU"
-    return _mirrored(tuple(f"{kind}:{number}" for number in range(count)))
+    return [f"{'GPU' if gpus else 'CPU'}:{number}" for number in range(count)]
+
+
+def make_strategy(devices: Devices) -> tf.distribute.Strategy:
+    own = claim_devices(devices)
+    return _across_workers() if devices.cluster.size > 1 else _mirrored(tuple(own))
 
 
 @cache
@@ -42,13 +46,7 @@ def describe(strategy: tf.distribute.Strategy) -> str:
     return f"{count} {kind}{'s' * (count > 1)}" + f" in {count // here} workers" * (count > here)
 
 
-def _across_workers(cluster: Cluster, wanted: int, present: int) -> tf.distribute.Strategy:
-    if wanted != present:
-        raise UserError(
-            f"--replicas is {wanted}, but with TF_CONFIG a worker has one replica for each of its "
-            "GPUs, or one CPU. Choose GPUs with --gpus."
-        )
-    log.info("Worker %d is waiting for all %d to start.", cluster.number, cluster.size)
+def _across_workers() -> tf.distribute.Strategy:
     try:
         return tf.distribute.MultiWorkerMirroredStrategy()
     except RuntimeError as error:
@@ -64,7 +62,7 @@ def _show_only(numbers: Sequence[int]) -> None:
     present = tf.config.list_physical_devices("GPU")
     if max(numbers) >= len(present):
         found = f"{len(present)}, numbered from 0" if present else "none"
-        raise UserError(f"--gpus names GPU {max(numbers)}, but TensorFlow finds {found}.")
+        raise UserError(f"`gpus` names GPU {max(numbers)}, but TensorFlow finds {found}.")
     try:
         tf.config.set_visible_devices([present[number] for number in numbers], "GPU")
     except RuntimeError as error:

@@ -1,14 +1,21 @@
-"""A 2-D ResNet in tensorpack's `.npz`, as the starting weights of a segment network."""
+"""What `init_from` can name: a run, an export, or a 2-D ResNet in tensorpack's `.npz`."""
 
+import logging
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from os import PathLike, fspath
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.artifacts.card import Card
+from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.npz import Npz, open_npz
+
+log = logging.getLogger(__name__)
 
 _LAYERS = {
     "conv1": "first",
@@ -37,23 +44,44 @@ _NAME = re.compile(
 
 
 @dataclass(frozen=True, eq=False)
-class TensorpackResnet:
-    """`weights` has tfspk's names. An array with no such name is there under its own, unread."""
+class InitialModel:
+    """One of tfspk's models in `stored`, or a ResNet's `arrays` under tfspk's names."""
 
     path: Path
-    weights: dict[str, NDArray]
-    card: None = None
+    stored: StoredModel | None = None
+    arrays: Mapping[str, NDArray] = field(default_factory=dict)
 
-    @classmethod
-    def open(cls, path: Path) -> "TensorpackResnet":
-        with open_npz(path) as archive:
-            names = _new_names(path, archive.names)
-            weights = {new: _read(path, archive, old) for new, old in names.items()}
-            others = [name for name in archive.names if name not in names.values()]
-        return cls(path, {name.removesuffix(":0"): np.empty(0) for name in others} | weights)
+    @property
+    def card(self) -> Card | None:
+        return None if self.stored is None else self.stored.card
 
-    def read_weights(self) -> tuple[dict[str, NDArray], str]:
-        return self.weights, str(self.path)
+
+def open_initial_model(
+    model: str | PathLike[str] | None, checkpoint: str | int | None = None
+) -> InitialModel | None:
+    if model is None:
+        if checkpoint is not None:
+            log.warning(
+                "`checkpoint` is not used: it chooses among the checkpoints of `init_from`, which "
+                "is not given. A run resumes from its newest."
+            )
+        return None
+    if (path := Path(model)).suffix.lower() == ".npz" and not path.is_dir():
+        if checkpoint is not None:
+            raise UserError(f"{path} is one set of weights. Drop `checkpoint`.")
+        return InitialModel(path, arrays=_read_resnet(path))
+    stored = StoredModel.open(fspath(model), checkpoint)
+    stored.require_weights("`init_from`")
+    return InitialModel(stored.path, stored)
+
+
+def _read_resnet(path: Path) -> dict[str, NDArray]:
+    """An array that tfspk has no name for is there under its own, unread."""
+    with open_npz(path) as archive:
+        names = _new_names(path, archive.names)
+        weights = {new: _read(path, archive, old) for new, old in names.items()}
+        others = [name for name in archive.names if name not in names.values()]
+    return {name.removesuffix(":0"): np.empty(0) for name in others} | weights
 
 
 def _new_names(path: Path, names: list[str]) -> dict[str, str]:
@@ -61,7 +89,7 @@ def _new_names(path: Path, names: list[str]) -> dict[str, str]:
     matches = [match for name in names if (match := _NAME.fullmatch(name))]
     if not matches:
         raise UserError(
-            f"{path} holds the arrays {some_of(names, 6) or '(none)'}. For --init-from, an .npz "
+            f"{path} holds the arrays {some_of(names, 6) or '(none)'}. For `init_from`, an .npz "
             "file must hold a tensorpack ResNet, with names such as group0/block0/conv1/W:0."
         )
     found: dict[str, str] = {}
