@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ["HF_HUB_OFFLINE"] = "1"  # A mistyped 'a/b' must not reach a hub.
 
 settings.register_profile(
     "seeded",
@@ -24,6 +25,13 @@ def real_data():
     if not os.environ.get("TFSPK_TEST_DATA"):
         pytest.skip("set TFSPK_TEST_DATA to the folder of real test data")
     return Path(os.environ["TFSPK_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TFSPK_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 def pytest_collection_finish():

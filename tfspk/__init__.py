@@ -1,59 +1,58 @@
-"""Train, measure and export speaker models with TensorFlow 2 and Keras 3.
+"""Verify, identify and embed speakers, and train, measure and export the models that do.
 
-The names here are the whole public API. TensorFlow is imported only once one of them needs it.
+The names here are the public API: a function for each command, and what they take and return. Each
+is imported at first use, and TensorFlow only by a job that needs it.
 """
 
-from __future__ import annotations
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-from os import PathLike, fspath
-from typing import TYPE_CHECKING, Any
-
+from tfspk import framework as framework  # It lends TensorFlow's file systems to the readers.
 from tfspk.base.errors import UserError
-
-if TYPE_CHECKING:
-    from tfspk.loading import LoadedModel as Model
-    from tfspk.training.job import train
+from tfspk.base.system import require_supported_system
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "load", "train"]
 
-_Path = str | PathLike[str]
+_HOMES = {
+    "loading": ("load", "extract", "export"),
+    "runtime.verdicts": ("Voiceprint", "Verdict", "Identification"),
+    "runtime.model": ("Model",),
+    "runtime.gallery": ("Gallery",),
+    "scoring.score": ("score",),
+    "importing.importer": ("import_model",),
+    "importing.catalogue": ("published_models",),
+    "training.job": ("train",),
+    "analysis.rate_finder": ("find_lr",),
+    "analysis.inspection": ("inspect",),
+    "analysis.pictures": ("plot",),
+}
+__all__ = ["UserError"]
+__all__ += [name for names in _HOMES.values() for name in names]
 
+if TYPE_CHECKING:
+    from tfspk.analysis.inspection import inspect as inspect
+    from tfspk.analysis.pictures import plot as plot
+    from tfspk.analysis.rate_finder import find_lr as find_lr
+    from tfspk.importing.catalogue import published_models as published_models
+    from tfspk.importing.importer import import_model as import_model
+    from tfspk.loading import export as export
+    from tfspk.loading import extract as extract
+    from tfspk.loading import load as load
+    from tfspk.runtime.gallery import Gallery as Gallery
+    from tfspk.runtime.model import Model as Model
+    from tfspk.runtime.verdicts import Identification as Identification
+    from tfspk.runtime.verdicts import Verdict as Verdict
+    from tfspk.runtime.verdicts import Voiceprint as Voiceprint
+    from tfspk.scoring.score import score as score
+    from tfspk.training.job import train as train
+else:
 
-def __getattr__(name: str) -> Any:
-    if name != "train":
-        raise AttributeError(name)
-    from tfspk.training.job import train
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                require_supported_system()
+                return getattr(import_module(f"tfspk.{module}"), name)
+        raise AttributeError(f"module 'tfspk' has no attribute '{name}'")
 
-    return train
-
-
-def load(
-    model: _Path,
-    *,
-    checkpoint: str | int | None = None,
-    node: str | None = None,
-    vad: bool | None = None,
-    chunk_size: int = 2000,
-) -> Model:
-    """Opens a run or an export, to embed, verify, identify or label recordings.
-
-    Args:
-        checkpoint: Of a run: "best" (the default), "last", a step, "average" or "average:N".
-        node: The layer to take as the embedding, if not the recipe's `embedding.node`.
-        vad: Whether to cut out pauses before embedding. By default, as in the calibration.
-        chunk_size: In frames. A longer clip is run in overlapping chunks.
-    """
-    from dataclasses import replace
-
-    from tfspk.artifacts.stored import StoredModel
-    from tfspk.runtime.settings import Settings
-
-    settings = Settings(chunk_size=chunk_size, vad=vad)
-    stored = StoredModel.open(fspath(model), checkpoint)
-
-    from tfspk.exporting.networks import embedder_for
-    from tfspk.loading import LoadedModel as Model
-    from tfspk.runtime.verifier import Verifier
-
-    return Model(Verifier(stored, replace(embedder_for(stored, node), settings=settings)))
+    def __dir__() -> list[str]:
+        return [*globals(), *__all__]

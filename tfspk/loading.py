@@ -1,32 +1,204 @@
-"""Opening a model for use."""
+"""Opens a model by path or name, picks the runtime for it, and offers the jobs that take one."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache, wraps
 from os import PathLike, fspath
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-from tfspk.evaluation.calibrating import calibrate, calibration_trials, require_served_node
+from numpy.typing import NDArray
+
+from tfspk.artifacts.stored import StoredModel
+from tfspk.base.errors import UserError
+from tfspk.corpus.kaldi.specifiers import table_named_by
+from tfspk.exporting.plan import Exported, plan_export
+from tfspk.framework import start_tensorflow
+from tfspk.importing.named import locate
+from tfspk.runtime.batching import Outputs
+from tfspk.runtime.embedder import Chunking, Embedded, Embedder
+from tfspk.runtime.inputs import Data, open_inputs
 from tfspk.runtime.model import Model
+from tfspk.runtime.networks import LIGHT_NETWORKS
 from tfspk.scoring.calibration import Calibration
+from tfspk.scoring.embeddings import Output
+
+if TYPE_CHECKING:
+    from types import ModuleType
+
+    import keras
 
 _Path = str | PathLike[str]
+_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
 
 
 class LoadedModel(Model):
+    """A `Model`, with the methods that reach above the runtime."""
+
     def calibrate(
         self,
-        data: _Path,
+        data: Data,
         trials: _Path | None = None,
         *,
         far: float = 0.01,
         quality: Sequence[str] = (),
         allow_commands: bool = False,
+        sample_rate: int | None = None,
     ) -> Calibration:
         """Fits a calibration and stores it with the model, as `tfspk-calibrate` does."""
-        stored, embedder = self._verifier.stored, self._verifier.embedder
-        require_served_node(stored, embedder.card.params.embedding.node)
+        from tfspk.evaluation.calibrating import calibrate, calibration_trials, require_served_node
+
+        require_served_node(self.stored, self.card.params.embedding.node)
+        corpus = open_inputs(data, self.card, allow_commands, sample_rate)
         listed = None if trials is None else Path(trials)
-        chosen = calibration_trials(stored, fspath(data), listed, far, allow_commands)
+        chosen = calibration_trials(self.stored, corpus, listed, far, allow_commands)
         measures = [quality] if isinstance(quality, str) else quality
-        fitted = calibrate(stored, embedder, chosen, far, measures)
-        self._verifier.adopt(fitted)
+        fitted = calibrate(self.stored, self.embedder, chosen, far, measures)
+        self.adopt(fitted)
         return fitted.fitted
+
+    def keras_model(self) -> keras.Model:
+        """A fresh copy of the network, from a run, a SavedModel or a named model."""
+        return _tensorflow_networks().keras_model(self.stored)
+
+    def with_views(self, views: int) -> Embedder:
+        self.stored.require_weights(f"`views={views}`")
+        return _tensorflow_networks().with_views(self.embedder, self.stored, views)
+
+
+def load(
+    model: _Path,
+    *,
+    checkpoint: str | int | None = None,
+    node: str | None = None,
+    vad: bool | None = None,
+    chunk_size: int = 2000,
+    min_chunk_size: int = 25,
+    normalize: bool = False,
+) -> LoadedModel:
+    """Opens a run, an export or a published model, to embed, verify, identify or label recordings.
+
+    Args:
+        model: A path, or a name from `tfspk.published_models()`, which is fetched at first use.
+        checkpoint: Of a run: "best" (the default), "last", a step, "average" or "average:N".
+        node: The layer to take as the embedding, if not the recipe's `embedding.node`.
+        vad: Whether to cut out pauses before embedding. By default, as in the calibration.
+        chunk_size: In frames. A longer clip is run in overlapping chunks.
+        min_chunk_size: In frames. A shorter clip is refused.
+        normalize: Scale each chunk's embedding, and their mean, to length 1.
+    """
+    chunking = Chunking(chunk_size, min_chunk_size, vad, normalize)
+    loaded = open_model(model, checkpoint, node, chunking)
+    _ = loaded.embedder  # Now, so that a server fails when it starts, and a run may go on training.
+    return loaded
+
+
+def open_model(
+    model: _Path,
+    checkpoint: str | int | None = None,
+    node: str | None = None,
+    chunking: Chunking | None = None,
+) -> LoadedModel:
+    """As `load`, but the network waits until it is needed."""
+    return LoadedModel(open_stored(model, checkpoint), _open_embedder, chunking, node)
+
+
+def open_stored(model: _Path, checkpoint: str | int | None = None) -> StoredModel:
+    if not isinstance(model, str | PathLike):
+        raise UserError(f"The model is a {type(model).__name__}. Give its path or its name.")
+    return StoredModel.open(fspath(locate(model)), checkpoint)
+
+
+def taking_any_model(
+    job: Callable[Concatenate[Model, _Arguments], _Result],
+) -> Callable[Concatenate[Model | _Path, _Arguments], _Result]:
+    """Lets a job's `model` be a path or a name too."""
+
+    @wraps(job)
+    def opening(model: Model | _Path, *others: Any, **named: Any) -> _Result:
+        return job(model if isinstance(model, Model) else open_model(model), *others, **named)
+
+    return opening
+
+
+@taking_any_model
+def extract(
+    model: Model,
+    data: Data,
+    output: _Path | None = None,
+    *,
+    sample_rate: int | None = None,
+    allow_commands: bool = False,
+) -> Embedded:
+    """An embedding for each usable utterance, as `tfspk-extract` makes them.
+
+    Args:
+        data: Any corpus, a Kaldi rspecifier, or (clip, speaker) pairs at `sample_rate` Hz.
+        output: An .npz, a Kaldi .ark or a wspecifier, to write them to as well.
+    """
+    writer = None if output is None else Output.parse(fspath(output), allow_commands)
+    if writer is not None and isinstance(data, str | Path):
+        table = table_named_by(data)
+        if Path(table.place if table else data).expanduser().resolve() in writer.files:
+            raise UserError(f"`output={output}` would overwrite the input. Name another file.")
+    corpus = open_inputs(data, model.card, allow_commands, sample_rate)
+    model.card.require_fit(corpus)
+    if writer is not None:
+        writer.check_ids(corpus.ids)
+    embeddings = model.embedder.extract(corpus)
+    if writer is not None:
+        writer.write(embeddings)
+    return embeddings
+
+
+def export(
+    run: _Path | Model,
+    output: _Path | None = None,
+    *,
+    format: str | None = None,
+    int8: bool = False,
+    checkpoint: str | int | None = None,
+    node: str | None = None,
+) -> Exported:
+    """Writes a model for deployment and checks that it gives the same outputs, as `tfspk-export`.
+
+    Args:
+        run: A run, a SavedModel, a published model's name, or any of them loaded.
+        output: By default in the run's folder `export`.
+        format: "savedmodel", "onnx", "sherpa" or "tflite". By default, as `output` ends.
+        int8: Store TFLite weights in 8 bits.
+    """
+    if isinstance(run, Model):
+        checkpoint = run.stored.checkpoint if checkpoint is None else checkpoint
+        run, node = run.stored.location, node or run.card.params.embedding.node
+    place = None if output is None else Path(output).expanduser()
+    plan = plan_export(open_stored(run, checkpoint), place, format, int8, node)
+    start_tensorflow()
+    from tfspk.exporting.export import carry_out
+
+    return carry_out(plan)
+
+
+def _open_embedder(stored: StoredModel, node: str | None) -> Embedder:
+    if stored.light_graph is None or stored.card_at(node) != stored.card:
+        return _tensorflow_networks().embedder_for(stored, node)
+    kind, path = stored.light_graph
+    light = LIGHT_NETWORKS[kind](path, stored.card)
+    if stored.file_kind is not None:
+        return Embedder(stored.card, light)
+    from_weights = cache(lambda: _tensorflow_networks().embedder_for(stored).network)
+
+    def either(inputs: NDArray, lengths: NDArray, **extra: NDArray) -> Outputs:
+        """A named model's graph takes waveforms only, but it has its weights too."""
+        is_waveform = stored.card.inputs.is_waveform(inputs.shape)
+        return (light if is_waveform else from_weights())(inputs, lengths, **extra)
+
+    return Embedder(stored.card, either)
+
+
+def _tensorflow_networks() -> ModuleType:
+    start_tensorflow()
+    from tfspk.exporting import networks
+
+    return networks

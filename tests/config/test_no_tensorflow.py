@@ -28,7 +28,7 @@ def test_help_and_parameter_errors_never_import_tensorflow(tmp_path):
         (["train", "--params", "lstm", "--set", "train.batchsize=8"], 2, "'train.batch_size'"),
         (["train", "--params", "lstn"], 2, "Did you mean 'lstm'?"),
         (["train", "--params", "lstm", "--dry-run"], 0, '"learning_rate"'),
-        (["--help"], 0, "usage: python -m tfspk"),
+        (["--help"], 0, "usage: tfspk COMMAND"),
         *(([name, "--help"], 0, f"usage: tfspk-{name}") for name in COMMANDS),
     ]
     command = [sys.executable, "-c", SCRIPT, json.dumps([argv for argv, _, _ in cases])]

@@ -126,11 +126,11 @@ def test_its_card_can_be_changed_any_number_of_times(file, original, speech, tmp
 
 @both_kinds
 def test_what_needs_the_weights_is_refused(file, voices, tmp_path, capsys):
-    with pytest.raises(tfspk.UserError, match="--node needs the model's weights"):
+    with pytest.raises(tfspk.UserError, match="`node` needs the model's weights"):
         tfspk.load(file, node="pooling")
-    with pytest.raises(tfspk.UserError, match="--init-from needs the model's weights"):
+    with pytest.raises(tfspk.UserError, match="needs the model's weights"):
         tfspk.train(TINY, voices, run=tmp_path / "run", init_from=file)
-    with pytest.raises(tfspk.UserError, match="Drop --checkpoint"):
+    with pytest.raises(tfspk.UserError, match="Drop `checkpoint`"):
         tfspk.load(file, checkpoint="last")
     assert export.main([str(file), "--output", str(tmp_path / "again")]) == 2
     assert "Exporting needs the model's weights" in capsys.readouterr().err

@@ -13,8 +13,8 @@ import tfspk
 from tests.untrained import untrained_task
 from tfspk.artifacts.stored import StoredModel
 from tfspk.cli import export
+from tfspk.exporting import formats
 from tfspk.exporting.export import WRITERS
-from tfspk.exporting.formats import saved_model
 
 CLIP = np.random.default_rng(0).normal(0, 0.1, 9001).astype(np.float32)
 STRANGER = """
@@ -67,8 +67,8 @@ def test_an_lstm_holds_each_weight_once_and_no_cudnn_even_beside_a_gpu(monkeypat
     graph = as_trained.get_concrete_function(tf.TensorSpec([None, None])).graph
     assert any("Cudnn" in each.type for each in graph.get_operations())
 
-    saved_model.write(task, tmp_path)
-    operations = saved_model.operations_in(tmp_path)
+    formats.write_saved_model(task, tmp_path)
+    operations = formats.operations_in(tmp_path)
     assert "Tanh" in operations
     assert not [name for name in operations if "cudnn" in name.lower()]
     weight_bytes = sum(each.numpy().nbytes for each in task.exported_weights.values())
@@ -93,7 +93,7 @@ def test_a_wrong_export_is_caught_and_the_earlier_one_stays(
         kernel = next(each for name, each in task.weights.items() if name.endswith("kernel"))
         right = kernel.numpy()
         kernel.assign(right * fault)
-        saved_model.write(task, folder)
+        formats.write_saved_model(task, folder)
         kernel.assign(right)
 
     earlier = shutil.copytree(tiny_export, tmp_path / "model")
@@ -114,7 +114,7 @@ def test_a_wrong_export_is_caught_and_the_earlier_one_stays(
         ("--output other.onnx", "is not an export"),
         ("--output new.onnx --format tflite", "ends in .onnx"),
         ("--output new.onnx --int8", "--int8 is for --format tflite"),
-        ("--format sherpa", "--set frontend.snip_edges=false --set frontend.num_mel_bins=80"),
+        ("--format sherpa", "with frontend.snip_edges=false and frontend.num_mel_bins=80"),
     ],
 )
 def test_refusals_touch_nothing(flags, message, tiny_run, tmp_path, monkeypatch, capsys):

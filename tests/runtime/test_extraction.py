@@ -17,11 +17,9 @@ from tfspk.corpus import open_corpus
 from tfspk.corpus.kaldi import read_ark
 from tfspk.exporting.networks import KerasNetwork
 from tfspk.runtime.batching import Piece, chunks, run_in_batches
-from tfspk.runtime.clips import as_corpus
-from tfspk.runtime.embedder import Embedder
-from tfspk.runtime.inputs import open_inputs
-from tfspk.runtime.settings import Settings
-from tfspk.runtime.speech import voiced_frames, without_pauses
+from tfspk.runtime.embedder import Chunking, Embedder
+from tfspk.runtime.inputs import open_clips, open_inputs
+from tfspk.runtime.speech import Track, voiced_frames, without_pauses
 
 CARD = Card(load_params(TINY), ("a", "b"))
 SAMPLES_OF_100_FRAMES = 99 * 160 + 400
@@ -42,8 +40,8 @@ def summarise(inputs, lengths):
 
 
 def embed(clip, network=summarise, **settings):
-    embedder = Embedder(CARD, network, Settings(**settings))
-    return embedder.extract(as_corpus(clip, None, CARD), skip=False)
+    embedder = Embedder(CARD, network, Chunking(**settings))
+    return embedder.extract(open_clips([clip], None, CARD), skip=False)
 
 
 @pytest.mark.parametrize("encoder", [TINY["encoder"], {"type": "lstm", "units": 8, "layers": 1}])
@@ -96,7 +94,7 @@ def test_chunks_are_averaged_by_length(normalize):
 def test_silent_chunks_do_not_count():
     size = SAMPLES_OF_100_FRAMES
     clip = np.concatenate([noise(size // 2), np.zeros(5 * size, np.float32)])
-    assert_allclose(embed(clip, chunk_size=100).vectors[0], summary(clip[:size]), atol=1e-7)
+    assert_allclose(embed(clip, chunk_size=100).vectors[0], summary(clip[: size // 2]), atol=1e-7)
 
 
 @pytest.mark.parametrize("vad", [False, True])
@@ -113,7 +111,7 @@ def test_a_long_recording_is_never_read_or_run_whole(vad):
         batches.append(inputs.size)
         return summarise(inputs, lengths)
 
-    corpus = as_corpus(bursts, None, CARD)
+    corpus = open_clips([bursts], None, CARD)
     corpus = replace(corpus, reader=Endless(), lengths=np.array([16000 * seconds]))
     found = embed(corpus, network, vad=vad)
     assert found.seconds[0] == pytest.approx(seconds * (0.77 if vad else 1), rel=0.02)
@@ -126,7 +124,7 @@ def test_a_long_recording_is_never_read_or_run_whole(vad):
         (np.zeros(0), "is empty"),
         (noise(1), "too short"),
         (noise(399), "too short"),
-        (noise(4239), "too short (under 0.265 s)"),
+        (noise(4239), "too short (under 0.265 s; `min_chunk_size` sets this limit)"),
         (np.zeros(16000), "silent"),
         (np.full(16000, 0.3), "silent"),
         (np.resize(np.int16([1, 0, -1]), 16000), "silent"),
@@ -165,7 +163,7 @@ def test_unusable_clips_of_a_corpus_are_skipped_and_counted(tmp_path, caplog, va
         return {"embedding": np.square(summarise(inputs, lengths)["embedding"])}
 
     with np.errstate(all="ignore"):
-        found = Embedder(CARD, overflowing, Settings(vad=vad)).extract(open_inputs(tmp_path, CARD))
+        found = Embedder(CARD, overflowing, Chunking(vad=vad)).extract(open_inputs(tmp_path, CARD))
     assert list(found.ids) == ["good.wav"]
     assert np.isfinite(found.vectors).all()
     for line in [
@@ -193,7 +191,7 @@ def test_voiced_frames_are_kaldis(real_data):
         (expected,) = (each for key, each in decisions.items() if name[:-4] in key)
         # Kaldi ran with --snip-edges=false, which mirrors the ends.
         mirrored = np.pad(corpus.read(row), (120, 400), "symmetric")[: 160 * len(expected) + 240]
-        assert_array_equal(voiced_frames(as_corpus(mirrored, None, CARD), 0), expected)
+        assert_array_equal(voiced_frames(Track.of(open_clips([mirrored], None, CARD), 0)), expected)
 
 
 @pytest.mark.parametrize("channels", [1, 2])
@@ -204,9 +202,10 @@ def test_pauses_are_cut_out_and_any_part_can_be_read(channels):
     kept = np.r_[160 * 46 : 160 * 132, 160 * 3226 : 160 * 3322]
     clip = np.column_stack([0 * clip, clip]) if channels == 2 else clip
     card = replace(CARD, inputs=replace(CARD.inputs, channels=channels))
-    corpus = without_pauses(as_corpus(clip, None, card))
-    assert_array_equal(corpus.read(0), clip[kept])
-    assert_array_equal(corpus.read(0, 13001, 2345), clip[kept][13001:][:2345])
+    track = without_pauses(Track.of(open_clips([clip], None, card), 0))
+    assert_array_equal(track(0, len(clip)), clip[kept])
+    assert_array_equal(track(13001, 2345), clip[kept][13001:][:2345])
+    assert [track.in_recording(at) for at in (0, 13759, 13760)] == list(kept[[0, 13759, 13760]])
 
 
 def test_a_clip_with_too_little_speech_says_so():

@@ -9,15 +9,16 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tfspk.base.errors import UserError
-from tfspk.runtime.gallery_file import Enrolled, EnrolledClip, GalleryFile
+from tfspk.runtime.gallery_file import Enrolled, EnrolledClip, GalleryFile, Maker
 from tfspk.runtime.verdicts import Voiceprint
 
+MODEL = Maker("model")
 WRITER = """
 import sys
 from pathlib import Path
 import numpy as np
 from tfspk.base.errors import UserError
-from tfspk.runtime.gallery_file import EnrolledClip, GalleryFile
+from tfspk.runtime.gallery_file import EnrolledClip, GalleryFile, Maker
 from tfspk.runtime.verdicts import Voiceprint
 
 folder, name, fingerprint = sys.argv[1:]
@@ -29,7 +30,7 @@ for number in range(60):
     clips = [(name, np.resize(own, 60)), ("both", shared)]
     clips = [EnrolledClip(who, name, Voiceprint(vector, 1)) for who, vector in clips]
     try:
-        GalleryFile(Path(folder) / f"{number // 6}.db").add(fingerprint, clips)
+        GalleryFile(Path(folder) / f"{number // 6}.db").add(Maker(fingerprint), clips)
     except UserError as error:
         assert "another model" in str(error), error
 """
@@ -48,14 +49,14 @@ def execute(path, statement):
 @pytest.fixture
 def file(tmp_path):
     file = GalleryFile(tmp_path / "people.db")
-    assert file.add("model", [clip("Ada", 1), clip("Ada", 2, 1.5), clip("Bo", 3)]) == 3
+    assert file.add(MODEL, [clip("Ada", 1), clip("Ada", 2, 1.5), clip("Bo", 3)]) == (3, False)
     return file
 
 
 def test_clips_are_kept_listed_and_erased(file):
     assert file.speakers() == {"Ada": Enrolled(2, 3.5), "Bo": Enrolled(1, 2)}
     secret = clip("Ada", 2).voiceprint.vector
-    assert_array_equal(file.clips("model")[1].voiceprint.vector, secret)
+    assert_array_equal(file.roll("model").vectors[1], secret)
     assert secret.tobytes() in file.path.read_bytes()
     assert file.remove("Ada") == 2
     assert list(file.speakers()) == ["Bo"]
@@ -68,32 +69,36 @@ def test_clips_are_kept_listed_and_erased(file):
 def test_a_clip_counts_once_for_a_speaker(file):
     nearly = clip("Ada", 1)
     nearly.voiceprint.vector[0] += 1e-5
-    assert file.add("model", [nearly, clip("Ada", 4), clip("Ada", 4), clip("Bo", 1)]) == 2
+    assert file.add(MODEL, [nearly, clip("Ada", 4), clip("Ada", 4), clip("Bo", 1)]) == (2, False)
 
 
 @pytest.mark.parametrize("name", ["007", "1e3", "'); DROP TABLE clips; --", "%", "李 明", "NULL"])
 def test_a_name_stays_text(file, name):
-    file.add("model", [clip(name)])
+    file.add(MODEL, [clip(name)])
     assert set(file.speakers()) == {"Ada", "Bo", name}
     assert file.remove(name) == 1
     assert set(file.speakers()) == {"Ada", "Bo"}
 
 
 def test_two_spellings_of_an_accent_are_one_speaker(file):
-    file.add("model", [clip("Zoe\u0308", 1), clip("Zo\u00eb ", 2)])
+    file.add(MODEL, [clip("Zoe\u0308", 1), clip("Zo\u00eb ", 2)])
     assert file.speakers()["Zo\u00eb"].clips == 2
 
 
 @pytest.mark.parametrize("name", ["", " ", "a\nb", "\x1b[2J", "\udcff", "unknown", 7])
 def test_a_bad_name_adds_nothing(file, name):
     with pytest.raises(UserError, match="name"):
-        file.add("model", [clip("Cy"), clip(name)])
+        file.add(MODEL, [clip("Cy"), clip(name)])
     assert "Cy" not in file.speakers()
 
 
 def test_another_model_can_neither_read_nor_write(file):
     before = file.path.read_bytes()
-    for attempt in (file.clips, file.require_model, lambda other: file.add(other, [clip("Cy")])):
+    for attempt in (
+        file.roll,
+        file.require_model,
+        lambda other: file.add(Maker(other), [clip("Cy")]),
+    ):
         with pytest.raises(UserError, match=r"another model \(model; this is other\)"):
             attempt("other")
     assert file.path.read_bytes() == before
@@ -101,7 +106,7 @@ def test_another_model_can_neither_read_nor_write(file):
 
 def test_a_newer_format_is_refused(file):
     execute(file.path, "PRAGMA user_version = 2")
-    for attempt in (file.speakers, lambda: file.add("model", [clip("Cy")])):
+    for attempt in (file.speakers, lambda: file.add(MODEL, [clip("Cy")])):
         with pytest.raises(UserError, match=r"format version 2.*Upgrade"):
             attempt()
 
@@ -109,7 +114,7 @@ def test_a_newer_format_is_refused(file):
 def test_damage_is_reported(file):
     execute(file.path, "UPDATE clips SET embedding = x'00'")
     with pytest.raises(UserError, match="damaged embedding"):
-        file.clips("model")
+        file.roll("model")
 
 
 @pytest.mark.parametrize("content", [b"x", b"RIFF" * 100, None])
@@ -118,7 +123,7 @@ def test_another_file_is_left_alone(tmp_path, content):
     path.write_bytes(content) if content else execute(path, "CREATE TABLE orders (id)")
     before = path.read_bytes()
     with pytest.raises(UserError, match="gallery"):
-        GalleryFile(path).add("model", [clip("Cy")])
+        GalleryFile(path).add(MODEL, [clip("Cy")])
     assert path.read_bytes() == before
 
 
@@ -130,13 +135,13 @@ def test_reading_makes_no_file_and_an_empty_file_is_an_empty_gallery(tmp_path):
     file.path.touch()
     assert file.speakers() == {}
     with pytest.raises(UserError, match="Nobody"):
-        file.clips("model")
-    assert file.add("model", [clip("Cy")]) == 1
+        file.roll("model")
+    assert file.add(MODEL, [clip("Cy")]) == (1, False)
 
 
 def test_sqlites_special_names_are_ordinary_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    GalleryFile(Path(":memory:")).add("model", [clip("Cy")])
+    GalleryFile(Path(":memory:")).add(MODEL, [clip("Cy")])
     assert list(GalleryFile(tmp_path / ":memory:").speakers()) == ["Cy"]
 
 

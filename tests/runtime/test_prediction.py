@@ -10,8 +10,8 @@ from tfspk.artifacts.stored import StoredModel
 from tfspk.config import load_params
 from tfspk.exporting.networks import restore_task
 from tfspk.exporting.weights import read_weights
-from tfspk.runtime.clips import as_corpus
 from tfspk.runtime.embedder import Embedder
+from tfspk.runtime.inputs import open_clips
 from tfspk.runtime.prediction import predict
 
 ONE_EPOCH = {"train.max_epochs": 1, "train.steps_per_epoch": 2, "train.xla": False}
@@ -53,7 +53,7 @@ def test_an_anomaly_detector_scores_a_clip_under_the_given_id(voices, tmp_path, 
 
 def answer(recipe, labels, network, claimed_id=None):
     card = Card(load_params(recipe), labels)
-    return predict(Embedder(card, network), as_corpus(np.zeros(16000), None, card), claimed_id)
+    return predict(Embedder(card, network), open_clips([np.zeros(16000)], None, card), claimed_id)
 
 
 @pytest.mark.parametrize(("shares", "labels"), [([0.6, 0.1, 0.9], ("c", "a")), ([0.4] * 3, ())])

@@ -115,7 +115,9 @@ def test_an_export_carries_the_calibration_and_can_get_its_own(
 
     speech = soundfile.read(clips[0][0])[0]
     paused = tmp_path / "paused.wav"
-    soundfile.write(paused, np.concatenate([speech, np.zeros(16000)]), 16000)
+    soundfile.write(
+        paused, np.concatenate([speech, np.random.default_rng(0).normal(0, 3e-4, 16000)]), 16000
+    )
     followed = result(capsys, "verify", export, paused, paused)
     assert followed["threshold"] == found["threshold"]
     assert followed["seconds"][0] < 1.1

@@ -1,4 +1,4 @@
-"""The card inside an export that is a single file. No TensorFlow.
+"""The card inside an export that is a single file.
 
 ONNX keeps the card's files in its metadata. A TFLite model has them as a ZIP archive at its end,
 which is where LiteRT's own tools put associated files.
@@ -9,12 +9,12 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from tfspk.base.errors import UserError
-from tfspk.base.system import require_extra
 
 FileKind = Literal["onnx", "tflite"]
 Files = dict[str, bytes]
@@ -76,7 +76,6 @@ def _write_tflite(path: Path, files: Files) -> None:
 
 
 def _read_onnx(path: Path) -> Files:
-    require_extra("onnx", f"Reading {path}", "onnx")
     from google.protobuf.message import DecodeError
 
     try:
@@ -105,12 +104,28 @@ def _write_onnx(path: Path, files: Files) -> None:
         except UnicodeDecodeError:
             entries[_BINARY + name] = base64.b64encode(content).decode()
     del model.metadata_props[:]
+    metadata = _model_message()()
     for key, text in entries.items():
-        model.metadata_props.add(key=key, value=text)
-    path.write_bytes(model.SerializeToString())
+        metadata.metadata_props.add(key=key, value=text)
+    # Messages that follow each other merge. In one, the known field would be written first.
+    path.write_bytes(model.SerializeToString() + metadata.SerializeToString())
 
 
 def _parse_onnx(path: Path) -> Any:
-    from onnx import ModelProto
+    return _model_message().FromString(path.read_bytes())
 
-    return ModelProto.FromString(path.read_bytes())
+
+@cache
+def _model_message() -> Any:
+    """ONNX's `ModelProto`, knowing only its metadata: the package onnx is slow to load."""
+    from google.protobuf import descriptor_pb2, message_factory
+
+    text = {"type": "TYPE_STRING", "label": "LABEL_OPTIONAL"}
+    entry = [{"name": "key", "number": 1, **text}, {"name": "value", "number": 2, **text}]
+    entries = {"type": "TYPE_MESSAGE", "label": "LABEL_REPEATED", "type_name": "Entry"}
+    messages = [
+        {"name": "Entry", "field": entry},
+        {"name": "Model", "field": [{"name": "metadata_props", "number": 14, **entries}]},
+    ]
+    file = descriptor_pb2.FileDescriptorProto(name="metadata.proto", message_type=messages)
+    return message_factory.GetMessages([file])["Model"]

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from tfspk.artifacts.card import INPUT, PARAMS, Card
 from tfspk.artifacts.model_files import FileKind, kind_of, pack, packed_files, unpacked
-from tfspk.base.errors import UserError
+from tfspk.base.errors import UserError, did_you_mean
 from tfspk.base.files import replacing
 from tfspk.base.remote import Mirror, url_of
 
 CHECKPOINTS, EXPORTS = "checkpoints", "export"  # In a run's folder.
 EXPORT_CARD = "assets.extra"  # The SavedModel's place for files that TensorFlow does not read.
+TWIN = "model.onnx"  # Beside the weights of a model in the cache, in place of a SavedModel's graph.
 _NOT_THE_MODEL = (".", "tensorboard/", "export/")
 
 
@@ -41,7 +42,7 @@ class StoredModel:
     def open(cls, path: str | Path, checkpoint: str | int | None = None) -> "StoredModel":
         """`path` is a run, an export, or a folder of numbered exports, whose newest is taken."""
         if (url := url_of(path)) is None:
-            return cls._open_local(Path(path), checkpoint)
+            return cls._open_local(Path(path).expanduser(), checkpoint)
         mirror = Mirror(url)
         mirror.pull(lambda name: not name.startswith(_NOT_THE_MODEL))
         try:
@@ -60,11 +61,30 @@ class StoredModel:
         if export is None:
             raise UserError(f"{path} is neither a tfspk run nor an export: {_fault_of(path)}.")
         if checkpoint is not None:
-            raise UserError(f"{path} is an export, with one set of weights. Drop --checkpoint.")
+            raise UserError(f"{path} is an export, with one set of weights. Drop `checkpoint`.")
         if export.is_dir():
             return cls(export, Card.read(export / EXPORT_CARD), True)
         with unpacked(export) as folder:
             return cls(export, Card.read(folder), True, file_kind=kind_of(export))
+
+    @property
+    def light_graph(self) -> tuple[FileKind, Path] | None:
+        """The file that runs without TensorFlow, if there is one."""
+        if self.file_kind is not None:
+            return self.file_kind, self.path
+        return ("onnx", self.path / TWIN) if self.is_export and _has_only_twin(self.path) else None
+
+    def card_at(self, node: str | None) -> Card:
+        """The card of the same model with its embedding taken from `node`."""
+        params, embedding = self.card.params, self.card.params.embedding
+        if node in (None, embedding.node):
+            return self.card
+        if node not in embedding.nodes:
+            raise UserError(
+                f"This model has no node '{node}'. {did_you_mean(node, embedding.nodes)}"
+            )
+        self.require_weights("`node`")
+        return replace(self.card, params=replace(params, embedding=replace(embedding, node=node)))
 
     @contextmanager
     def editing_card(self) -> Iterator[Path]:
@@ -109,9 +129,16 @@ def export_versions(folder: Path) -> list[Path]:
     return sorted(numbered, key=lambda each: int(each.name))
 
 
+def _has_only_twin(folder: Path) -> bool:
+    """A user may have put any ONNX file in the folder of a SavedModel."""
+    return (folder / TWIN).exists() and not (folder / "saved_model.pb").exists()
+
+
 def _fault_of(path: Path) -> str:
     if path.is_dir():
         return f"it has no {PARAMS}"
+    if path.suffix in (".pt", ".pth", ".bin", ".ckpt", ".safetensors") and path.exists():
+        return "it seems to be another project's weights, which tfspk-import takes"
     if kind_of(path) is not None:
         return "it is cut short, or tfspk-export did not write it"
     return "it is no ONNX or TFLite file" if path.exists() else "there is no such file or folder"

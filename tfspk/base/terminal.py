@@ -7,12 +7,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
+from threading import RLock
 from types import TracebackType
 from typing import Any
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_PLAIN_LINES = 15
+_hiding = RLock()
 
 
 class _StandardError(logging.Handler):
@@ -54,15 +56,16 @@ def reworded(reword: Callable[[str], str]) -> Iterator[None]:
 @contextmanager
 def native_messages_hidden() -> Iterator[None]:
     """Silences standard error itself: native libraries write there whatever the log level."""
-    sys.stderr.flush()
-    saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nowhere, 2)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-        os.close(nowhere)
+    with _hiding:  # Two threads at once would each restore what the other had put there.
+        sys.stderr.flush()
+        saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+        os.dup2(nowhere, 2)
+        try:
+            yield
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+            os.close(nowhere)
 
 
 def quiet() -> AbstractContextManager[None]:
@@ -78,26 +81,26 @@ class ProgressBar:
     """Shows how much of `total` is done and the time left. Use it in a `with` block."""
 
     def __init__(self, title: str, total: float) -> None:
-        from rich.console import Console
-        from rich.progress import BarColumn, Progress, TextColumn
-
         self._title, self._total = title, total
         self._first: tuple[float, float] | None = None
         self._last_line = time.monotonic()
-        self._bar = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(bar_width=None),
-            TextColumn("{task.fields[status]}", markup=False),
-            console=Console(stderr=True),
-            transient=True,
-            redirect_stdout=False,
-            refresh_per_second=4,
-        )
-        self._task = self._bar.add_task(title, total=total, status="")
         self._live = sys.stderr.isatty()
 
     def __enter__(self) -> "ProgressBar":
         if self._live:
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TextColumn
+
+            self._bar = Progress(
+                TextColumn("{task.description}", markup=False),
+                BarColumn(bar_width=None),
+                TextColumn("{task.fields[status]}", markup=False),
+                console=Console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+                refresh_per_second=4,
+            )
+            self._task = self._bar.add_task(self._title, total=self._total, status="")
             self._bar.start()
         return self
 

@@ -1,21 +1,31 @@
 """One thin module a command: flags in, one library call, result out."""
 
-COMMANDS = {
-    "prepare": "check, split and pack a corpus, or download one",
-    "train": "train a model, or resume a run",
-    "data-service": "make training batches on other machines",
-    "find-lr": "sweep the learning rate and suggest one",
-    "plot": "draw a run's curves",
-    "inspect": "show a network's layers, and how it fits labelled data",
-    "import": "turn a published PyTorch model into a tfspk model",
-    "export": "write a run as a model to deploy",
-    "extract": "write one embedding for each utterance",
-    "evaluate": "measure a model on a corpus",
-    "calibrate": "fit a model's likelihood ratios and threshold",
-    "verify": "decide whether two recordings are one speaker",
-    "enroll": "add speakers to a gallery, or list or remove them",
-    "identify": "name the enrolled speaker of each recording",
-    "predict": "print a classifier's labels, or an anomaly score",
-    "score": "score a trial list from embeddings",
-    "backend": "train a mean, LDA, PLDA or calibration",
+JOBS = {
+    "Recognise speakers": {
+        "models": "list the published models that work by name",
+        "verify": "decide whether two recordings are one speaker",
+        "enroll": "add speakers to a gallery, or list or remove them",
+        "identify": "name the enrolled speaker of each recording",
+        "extract": "write one embedding for each utterance",
+        "predict": "print a classifier's labels, or an anomaly score",
+    },
+    "Measure and calibrate": {
+        "evaluate": "measure a model on a corpus",
+        "calibrate": "fit a model's likelihood ratios and threshold",
+        "score": "score a trial list from embeddings",
+        "backend": "train a mean, LDA, PLDA or calibration",
+    },
+    "Train": {
+        "prepare": "check, split and pack a corpus, or download one",
+        "train": "train a model, or resume a run",
+        "find-lr": "sweep the learning rate and suggest one",
+        "plot": "draw a run's curves",
+        "inspect": "show a network's layers, and how it fits labelled data",
+        "data-service": "make training batches on other machines",
+    },
+    "Move models in and out": {
+        "import": "turn a published PyTorch model into a tfspk model",
+        "export": "write a run as a model to deploy",
+    },
 }
+COMMANDS = {name: purpose for commands in JOBS.values() for name, purpose in commands.items()}

@@ -13,10 +13,9 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tfspk.artifacts.stored import StoredModel
 from tfspk.cli.backend import add_calibration_flags
 from tfspk.cli.command import add_json_flag, command
-from tfspk.cli.using import add_model_and_data, open_embedder
+from tfspk.cli.flags import add_model_and_data, open_model
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +32,10 @@ def add_flags(parser: ArgumentParser) -> None:
 def run(flags: Namespace) -> None:
     from tfspk.evaluation.calibrating import calibrate, calibration_trials, require_served_node
 
-    stored = StoredModel.open(flags.model, flags.checkpoint)
+    stored = open_model(flags).stored
     require_served_node(stored, flags.node)
     chosen = calibration_trials(stored, flags.data, flags.trials, flags.far, flags.allow_commands)
-    done = calibrate(stored, open_embedder(stored, flags), chosen, flags.far, flags.quality)
+    done = calibrate(stored, open_model(flags).embedder, chosen, flags.far, flags.quality)
     fitted, model = done.fitted, shlex.quote(stored.location)
     if stored.card.calibration is not None:
         log.info("This replaces the earlier calibration.")

@@ -11,7 +11,7 @@ from absl.flags import argparse_flags
 
 from tfspk.base.errors import UserError
 from tfspk.base.remote import url_of
-from tfspk.base.system import leave
+from tfspk.base.system import leave, require_supported_system
 from tfspk.base.terminal import reworded, show_logs
 from tfspk.cli.process import claim_process
 from tfspk.cli.wording import describe_failure, spelled_as_flags
@@ -49,13 +49,14 @@ def command(
 
     def status_of(flags: Namespace, spell: Callable[[str], str]) -> int:
         try:
+            require_supported_system()
             if any(map(url_of, _texts_in(flags))):
                 start_tensorflow()  # Reading from a store would start it noisily.
             return run(flags) or 0
         except BrokenPipeError:  # Piped into `head`: leave Python nothing to flush at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 1
-        except (UserError, OSError, MemoryError) as error:
+        except (UserError, OSError, MemoryError, ModuleNotFoundError) as error:
             if flags.verbose:
                 raise
             print(f"tfspk-{name}: {spell(describe_failure(error))}", file=sys.stderr)

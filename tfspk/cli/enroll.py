@@ -7,22 +7,17 @@ examples:
   tfspk-enroll --gallery people.db --remove Ada
 """
 
-from __future__ import annotations
-
 import json
 import logging
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError
 from tfspk.cli.command import add_allow_commands_flag, add_json_flag, command
-from tfspk.cli.using import add_model, open_verifier
-
-if TYPE_CHECKING:
-    from tfspk.runtime.gallery_file import GalleryFile
+from tfspk.cli.flags import add_model, open_model
+from tfspk.runtime.gallery_file import GalleryFile, checked_name
+from tfspk.runtime.inputs import open_clips, open_inputs
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +38,6 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.runtime.gallery_file import GalleryFile
-
     file, manages = GalleryFile(flags.gallery), flags.list or flags.remove is not None
     stands_alone = manages or flags.data is not None
     if (flags.speaker is not None if stands_alone else not flags.files) or not (
@@ -73,21 +66,16 @@ def run(flags: Namespace) -> None:
 
 def _enrol(file: GalleryFile, flags: Namespace) -> tuple[dict[str, int], set[str]]:
     """The count of new clips, and whose they are."""
-    from tfspk.runtime.clips import as_corpus
-    from tfspk.runtime.gallery import Gallery
-    from tfspk.runtime.gallery_file import checked_name
-    from tfspk.runtime.inputs import open_inputs
-
-    stored = StoredModel.open(flags.model, flags.checkpoint)
+    model = open_model(flags)
     if flags.data is None:
         names = {checked_name(flags.speaker)}
-        clips = [as_corpus(path, None, stored.card) for path in flags.files]
-        added = Gallery(open_verifier(stored, flags), file.path).enroll(flags.speaker, *clips)
+        clips = [open_clips([path], None, model.card) for path in flags.files]
+        added = model.gallery(file.path).enroll(flags.speaker, *clips)
     else:
-        corpus = open_inputs(flags.data, stored.card, flags.allow_commands)
+        corpus = open_inputs(flags.data, model.card, flags.allow_commands)
         corpus.require_speakers(1)
         names = set(map(checked_name, corpus.label_names))
-        added = Gallery(open_verifier(stored, flags), file.path).enroll_corpus(corpus)
+        added = model.gallery(file.path).enroll_corpus(corpus)
     log.info("Added %s new clip(s) to %s.", f"{added:,}", file.path)
     return {"added": added}, names
 

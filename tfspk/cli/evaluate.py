@@ -23,8 +23,8 @@ from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError
 from tfspk.base.spreadsheets import write_csv
 from tfspk.cli.command import command
+from tfspk.cli.flags import add_model_and_data, open_model
 from tfspk.cli.score import add_scoring_flags, scoring_arguments, show
-from tfspk.cli.using import add_model_and_data, open_embedder, open_verifier
 from tfspk.config import encoders, tasks
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def run(flags: Namespace) -> None:
     from tfspk.scoring.score import check_outputs
 
     check_outputs(vars(flags), "output", "report", "confusion")
-    stored = StoredModel.open(flags.model, flags.checkpoint)
+    stored = open_model(flags).stored
     task = stored.card.params.task
     verifies = task.open_set or flags.trials is not None
     if (flags.confusion or flags.views) and (verifies or not isinstance(task, tasks.Classify)):
@@ -96,7 +96,7 @@ def _verify(stored: StoredModel, corpus: Corpus, flags: Namespace) -> None:
     options, listed = read_options(arguments), flags.trials and read_trials(flags.trials)
     chosen = CorpusTrials.choose(corpus, stored.card, listed, options.enrolment)
     check_labels(arguments, chosen.trials)
-    verifier = open_verifier(stored, flags)
+    verifier = open_model(flags)
     if stored.card.calibration and not (flags.calibration or flags.no_calibration):
         if given := [name for name in _BACK_END if getattr(flags, name)]:
             log.info("The model's calibration is for its own cosine, not for --%s.", given[0])
@@ -109,13 +109,12 @@ def _verify(stored: StoredModel, corpus: Corpus, flags: Namespace) -> None:
 
 
 def _measure(stored: StoredModel, corpus: Corpus, flags: Namespace) -> None:
-    embedder = open_embedder(stored, flags)
+    embedder = open_model(flags).embedder
 
     from tfspk.evaluation.table import measure
-    from tfspk.exporting.views import with_views
 
     if flags.views not in (None, 1):
-        embedder = with_views(embedder, stored, flags.views)
+        embedder = open_model(flags).with_views(flags.views)
     measured = measure(embedder, corpus, flags.confusion)
     if flags.output:
         write_csv(flags.output, measured.table)

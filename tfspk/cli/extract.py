@@ -8,12 +8,10 @@ examples:
 
 import logging
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
-from tfspk.artifacts.stored import StoredModel
-from tfspk.base.errors import UserError
 from tfspk.cli.command import command
-from tfspk.cli.using import add_model_and_data, open_embedder
+from tfspk.cli.flags import add_model_and_data, open_model
+from tfspk.loading import extract
 
 log = logging.getLogger(__name__)
 
@@ -32,19 +30,8 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.corpus.kaldi.specifiers import table_named_by
-    from tfspk.runtime.inputs import open_inputs
-    from tfspk.scoring.embeddings import Output
-
-    stored = StoredModel.open(flags.model, flags.checkpoint)
-    output, table = Output.parse(flags.output, flags.allow_commands), table_named_by(flags.data)
-    if Path(table.place if table else flags.data).expanduser().resolve() in output.files:
-        raise UserError(f"--output {flags.output} would overwrite the input. Name another file.")
-    corpus = open_inputs(flags.data, stored.card, flags.allow_commands)
-    stored.card.require_fit(corpus)
-    output.check_ids(corpus.ids)
-    embeddings = open_embedder(stored, flags).extract(corpus)
-    output.write(embeddings)
+    model = open_model(flags)
+    embeddings = extract(model, flags.data, flags.output, allow_commands=flags.allow_commands)
     log.info("Wrote %d embeddings of size %d to %s.", *embeddings.vectors.shape, flags.output)
 
 

@@ -4,44 +4,42 @@ example:
   tfspk-identify models/lstm call-1.wav call-2.wav --gallery people.db
 """
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from tfspk.artifacts.stored import StoredModel
-from tfspk.cli import using
+from tfspk.cli.answers import advise_if_uncalibrated, answer_each, clips_in
 from tfspk.cli.command import add_json_flag, command
-
-if TYPE_CHECKING:
-    from tfspk.runtime.verdicts import Identification
+from tfspk.cli.flags import add_files, add_model, add_threshold_flag, add_top_flag, open_model
+from tfspk.runtime.gallery_file import GalleryFile
+from tfspk.runtime.verdicts import Identification, check_threshold
+from tfspk.scoring.speakers import ENROL_BY
 
 
 def add_flags(parser: ArgumentParser) -> None:
-    using.add_model(parser)
-    using.add_files(parser)
+    add_model(parser)
+    add_files(parser)
     parser.add_argument(
         "--gallery", type=Path, required=True, metavar="FILE", help="made by tfspk-enroll"
     )
-    using.add_top_flag(parser, "speakers")
-    using.add_threshold_flag(parser)
+    parser.add_argument(
+        "--enrol-by",
+        choices=ENROL_BY,
+        default="scores",
+        help="what is averaged over a speaker's clips (default: scores, for which thresholds hold)",
+    )
+    add_top_flag(parser, "speakers")
+    add_threshold_flag(parser)
     add_json_flag(parser)
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.runtime.gallery import Gallery
-    from tfspk.runtime.gallery_file import GalleryFile
-    from tfspk.runtime.verdicts import check_threshold
-
-    stored = StoredModel.open(flags.model, flags.checkpoint)
+    model = open_model(flags)
     GalleryFile(flags.gallery).require_somebody()
-    clips = using.clips_in(stored, flags)
-    verifier = using.open_verifier(stored, flags)
-    gallery = Gallery(verifier, flags.gallery)
-    check_threshold(flags.threshold, verifier.calibration is not None)
-    using.advise_if_uncalibrated(verifier, flags)
-    using.answer_each(
+    clips = clips_in(model.card, flags)
+    gallery = model.gallery(flags.gallery, enrol_by=flags.enrol_by)
+    check_threshold(flags.threshold, model.calibration is not None)
+    advise_if_uncalibrated(model, flags)
+    answer_each(
         clips,
         lambda clip: gallery.identify(clip, top=flags.top, threshold=flags.threshold),
         _describe,

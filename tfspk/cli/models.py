@@ -10,7 +10,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
 from tfspk.cli.command import add_json_flag, command
-from tfspk.importing.catalogue import HUGGING_FACE, PublishedModel, models
+from tfspk.importing.catalogue import HUGGING_FACE, PublishedModel, published_models
 from tfspk.importing.named import cache_entry, is_cached
 
 _ROW = "{:<19}{:>6}{:>11}{:>7}  {:<18}{}"
@@ -23,18 +23,19 @@ def add_flags(parser: ArgumentParser) -> None:
 def run(flags: Namespace) -> None:
     if flags.json:
         rows = [
-            asdict(each) | {"url": each.url, "cached": is_cached(each.hub_id)} for each in models()
+            asdict(each) | {"url": each.url, "cached": is_cached(each.hub_id)}
+            for each in published_models()
         ]
         print(json.dumps({"models": rows}))
         return
     print(_ROW.format("Name", "Size", "Embedding", "EER", "Languages", "Weights"))
-    for each in models():
+    for each in published_models():
         eer = "-" if each.eer is None else f"{each.eer:.2%}"
         size = f"{each.megabytes} MB"
         print(_ROW.format(each.name, size, each.embedding_size, eer, each.languages, _state(each)))
     print("\nEER is the publisher's, on VoxCeleb1-O. The -lm models are for clips over 3 s.")
     print(f"The cache is {cache_entry('any').parent}.")
-    for each in models():
+    for each in published_models():
         print(f"\n{each.name}: {each.url}\n  Licence: {each.licence}. Credit: {each.credit}.")
 
 

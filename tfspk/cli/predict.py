@@ -5,44 +5,36 @@ examples:
   tfspk-predict runs/c2ae recordings/ --id id_02 --json
 """
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from itertools import islice
-from typing import TYPE_CHECKING
 
-from tfspk.artifacts.stored import StoredModel
-from tfspk.cli import using
+from tfspk.cli.answers import answer_each, clips_in
 from tfspk.cli.command import add_json_flag, command
-
-if TYPE_CHECKING:
-    from tfspk.corpus import Corpus
-    from tfspk.runtime.prediction import Prediction
+from tfspk.cli.flags import add_files, add_model, add_top_flag, open_model
+from tfspk.corpus import Corpus
+from tfspk.runtime.prediction import Prediction, extra_inputs
 
 
 def add_flags(parser: ArgumentParser) -> None:
-    using.add_model(parser, embeds=False)
-    using.add_files(parser)
+    add_model(parser, embeds=False)
+    add_files(parser)
     parser.add_argument("--id", help="for an anomaly detector: what the clips should sound like")
-    using.add_top_flag(parser, "labels")
+    add_top_flag(parser, "labels")
     add_json_flag(parser)
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.runtime.prediction import extra_inputs, predict
-
-    stored = StoredModel.open(flags.model, flags.checkpoint)
-    extra_inputs(stored.card, flags.id)
-    clips = using.clips_in(stored, flags)
-    embedder = using.open_embedder(stored, flags)
+    model = open_model(flags)
+    extra_inputs(model.card, flags.id)
+    clips = clips_in(model.card, flags)
 
     def answer(clip: Corpus) -> Prediction:
-        found = predict(embedder, clip, flags.id)
+        found = model.predict(clip, id=flags.id)
         shown = islice(found.probabilities.items(), max(flags.top, len(found.labels)))
         return replace(found, probabilities=dict(shown))
 
-    using.answer_each(clips, answer, _describe, flags.json)
+    answer_each(clips, answer, _describe, flags.json)
 
 
 def _describe(found: Prediction) -> str:

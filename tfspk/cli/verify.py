@@ -1,19 +1,19 @@
 """Decide whether two recordings are of one speaker.
 
-example:
+examples:
+  tfspk-verify campplus a.wav b.wav
   tfspk-verify models/lstm enrolment.wav call.m4a
 """
-
-from __future__ import annotations
 
 import json
 import math
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
-from tfspk.artifacts.stored import StoredModel
+from tfspk.cli.answers import advise_if_uncalibrated
 from tfspk.cli.command import add_json_flag, command
-from tfspk.cli.using import add_model, add_threshold_flag, advise_if_uncalibrated, open_verifier
+from tfspk.cli.flags import add_model, add_threshold_flag, open_model
+from tfspk.runtime.inputs import open_clips
 
 _LARGEST_ODDS = 1e6  # No set of trials vouches for more.
 
@@ -27,26 +27,23 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.runtime.clips import as_corpus
-
-    stored = StoredModel.open(flags.model, flags.checkpoint)
-    clips = [as_corpus(path, None, stored.card) for path in (flags.first, flags.second)]
-    verifier = open_verifier(stored, flags)
-    first, second = map(verifier.voiceprint, clips)
-    verdict = verifier.compare(first, second, flags.threshold)
+    model = open_model(flags)
+    clips = [open_clips([path], None, model.card) for path in (flags.first, flags.second)]
+    first, second = map(model.voiceprint, clips)
+    verdict = model.verify(first, second, threshold=flags.threshold)
     lines = {"Score": f"{verdict.score:.3f}, from {first.seconds:.1f} s and {second.seconds:.1f} s"}
     if (ratio := verdict.log_likelihood_ratio) is not None:
         lines["Likelihood ratio"] = f"{_as_odds(ratio)} (log {ratio:.2f})"
     if verdict.accepted is not None:
         basis = f"threshold {verdict.threshold:.3g}"
-        if verifier.calibration is not None and flags.threshold is None:
-            basis += f", for {100 * verifier.calibration.false_accept_rate:g}% false accepts"
+        if model.calibration is not None and flags.threshold is None:
+            basis += f", for {100 * model.calibration.false_accept_rate:g}% false accepts"
         lines["Decision"] = f"{'accept: same speaker' if verdict.accepted else 'reject'} ({basis})"
     if flags.json:
         print(json.dumps(asdict(verdict) | {"seconds": [first.seconds, second.seconds]}))
     else:
         print("\n".join(f"{title:<17} {text}" for title, text in lines.items()), flush=True)
-    advise_if_uncalibrated(verifier, flags)
+    advise_if_uncalibrated(model, flags)
 
 
 def _as_odds(ratio: float) -> str:

@@ -4,7 +4,9 @@ import re
 from argparse import Action, ArgumentParser, _SubParsersAction
 from collections.abc import Iterator
 
-_ARGUMENT = re.compile(r"`([a-z_]+)(?:=([^`]*))?`")
+from tfspk.base.system import missing_package
+
+_ARGUMENT = re.compile(r"`([a-z_][a-z0-9_]*)(?:=([^`]*))?`")
 
 
 def spelled_as_flags(parser: ArgumentParser, message: str) -> str:
@@ -28,6 +30,8 @@ def spelled_as_flags(parser: ArgumentParser, message: str) -> str:
 
 
 def describe_failure(error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError):
+        return str(missing_package(error))
     if isinstance(error, MemoryError):
         detail = f" ({error})" if str(error) else ""
         return f"Out of memory{detail}. Free some, or give less data at a time."

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from tfspk.artifacts.card import Card
 from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError
-from tfspk.exporting.formats.base import ExportedNetwork, cause_of
 from tfspk.exporting.networks import KerasNetwork, open_export
 from tfspk.preparation.demo import demo_corpus
 from tfspk.runtime.batching import Network, Outputs, pad_together
+from tfspk.runtime.networks import ExportedNetwork, cause_of
 from tfspk.tasks.base import Task
 
 TOLERANCE = 1e-3
@@ -27,7 +27,8 @@ def compare_at_several_lengths(task: Task, written: StoredModel, tolerance: floa
 
     Raises a UserError if it is above `tolerance`, or if the export does not run.
     """
-    original, clips = KerasNetwork.of(task), probe_clips(task.card)
+    layers, clips = KerasNetwork.of(task), probe_clips(task.card)
+    original: Network = layers if task.params.encoder.recurrent else layers.eagerly
     ids = np.arange(len(clips), dtype=np.int32) % max(1, len(task.card.labels))
 
     def run(network: Network, rows: list[int]) -> Outputs:

@@ -1,12 +1,12 @@
 """Settles an export's format and place, and refuses what cannot work. No TensorFlow."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tfspk.artifacts.card import PARAMS, Card
 from tfspk.artifacts.stored import EXPORT_CARD, EXPORTS, StoredModel, export_versions, is_export
-from tfspk.base.errors import UserError
+from tfspk.base.errors import UserError, did_you_mean
 from tfspk.base.remote import Mirror, list_files, url_of
 from tfspk.base.system import require_extra
 from tfspk.config import to_dict
@@ -24,6 +24,7 @@ _SHERPA_FRONTEND = Fbank(snip_edges=False, high_freq=-400.0)
 @dataclass(frozen=True)
 class ExportPlan:
     stored: StoredModel
+    card: Card
     format: str
     path: Path
     int8: bool
@@ -33,31 +34,61 @@ class ExportPlan:
         return url_of(self.path) or str(self.path)
 
 
+@dataclass(frozen=True)
+class Exported:
+    """A checked export. It can be given wherever a model's path can.
+
+    Attributes:
+        location: Its path, or its URL in an object store.
+        source: Words for the weights that it was made from.
+        difference: The largest found from those, relative to the output's largest value.
+    """
+
+    location: str
+    format: str
+    source: str
+    card: Card = field(repr=False)
+    difference: float
+
+    @property
+    def path(self) -> Path:
+        return Path(self.location)
+
+    def __fspath__(self) -> str:
+        return self.location
+
+
 def plan_export(
-    stored: StoredModel, output: Path | None = None, chosen: str | None = None, int8: bool = False
+    stored: StoredModel,
+    output: Path | None = None,
+    chosen: str | None = None,
+    int8: bool = False,
+    node: str | None = None,
 ) -> ExportPlan:
     """The format defaults to what `output`'s extension names, or else to a SavedModel."""
     stored.require_weights("Exporting")
     suffix = output.suffix[1:].lower() if output else ""
     named = suffix if suffix in _MODULES else None
     chosen = chosen or named or "savedmodel"
+    if chosen not in FORMATS:
+        raise UserError(f"`format` is '{chosen}'. {did_you_mean(chosen, FORMATS)}")
     kind = _FILE_KINDS.get(chosen)
     if named not in (None, kind):
-        raise UserError(f"--format is {chosen}, but --output ends in .{named}. Change one.")
+        raise UserError(f"`format` is {chosen}, but `output` ends in .{named}. Change one.")
     if int8 and chosen != "tflite":
-        raise UserError(f"--int8 is for --format tflite, and the format is {chosen}.")
+        raise UserError(f"`int8` is for `format=tflite`, and the format is {chosen}.")
     if chosen == "sherpa":
         _require_sherpa_fit(stored.card)
     if kind is not None:
-        require_extra(kind, f"--format {chosen}", *_MODULES[kind])
+        require_extra(kind, f"`format={chosen}`", *_MODULES[kind])
     path = output or _default_path(stored, chosen, int8)
     _require_replaceable(path, is_file=kind is not None)
-    return ExportPlan(stored, chosen, path, int8)
+    return ExportPlan(stored, stored.card_at(node), chosen, path, int8)
 
 
 def _default_path(stored: StoredModel, chosen: str, int8: bool) -> Path:
     if stored.is_export:
-        raise UserError(f"{stored.location} is an export already. Give --output for another.")
+        raise UserError(f"{stored.location} is an export already. Give `output` for another.")
     folder = Path(stored.location, EXPORTS)
     if chosen == "savedmodel":
         url = url_of(folder)
@@ -79,13 +110,13 @@ def _require_replaceable(path: Path, is_file: bool) -> None:
         return
     wanted = "file" if is_file else "folder"
     if path.is_dir() == is_file:
-        raise UserError(f"{name} exists and is not a {wanted}. Give --output a new {wanted}.")
+        raise UserError(f"{name} exists and is not a {wanted}. Give `output` a new {wanted}.")
     if not is_export(path) and (is_file or any(path.iterdir())):
-        raise UserError(f"{name} exists and is not an export. Give --output a new {wanted}.")
+        raise UserError(f"{name} exists and is not an export. Give `output` a new {wanted}.")
 
 
 def _require_sherpa_fit(card: Card) -> None:
-    otherwise = "--format onnx takes any model."
+    otherwise = "`format=onnx` takes any model."
     if not card.params.task.open_set:
         raise UserError(
             f"sherpa-onnx runs speaker embeddings, and task.type is {card.params.task.type}. "
@@ -107,10 +138,10 @@ def _require_sherpa_fit(card: Card) -> None:
     needed = {key: value for key, value in to_dict(theirs).items() if value != ours[key]}
     if needed:
         found = ", ".join(f"frontend.{key} is {_as_typed(ours[key])}" for key in needed)
-        flags = " ".join(f"--set frontend.{key}={_as_typed(needed[key])}" for key in needed)
+        changes = " and ".join(f"frontend.{key}={_as_typed(needed[key])}" for key in needed)
         raise UserError(
             f"sherpa-onnx cannot compute this model's features: {found}. "
-            f"Train or fine-tune it with {flags}. {otherwise}"
+            f"Train or fine-tune it with {changes}. {otherwise}"
         )
 
 

@@ -146,5 +146,5 @@ def first_whole(prefixes: list[Path], folder: Path, group: str = "") -> tuple[Pa
             log.warning("%s Falling back to the one before.", error)
     raise DamagedCheckpoint(
         f"The checkpoint needed from {folder} is missing or damaged. "
-        "Restore it from a copy, choose another with --checkpoint, or train anew with --restart."
+        "Restore it from a copy, choose another `checkpoint`, or train anew with `restart`."
     )

@@ -99,7 +99,7 @@ _KNOWN = NAMES | {each.hub_id.lower(): each for each in PUBLISHED}
 _KNOWN["iic/speech_campplus_sv_zh-cn_16k-common"] = NAMES["campplus-zh"]  # Its id on ModelScope.
 
 
-def models() -> tuple[PublishedModel, ...]:
+def published_models() -> tuple[PublishedModel, ...]:
     """The published models that can be given by name wherever a model is taken."""
     return PUBLISHED
 

@@ -70,7 +70,7 @@ def import_model(
     """Turns a published PyTorch model into a SavedModel export, as `tfspk-import` does.
 
     Args:
-        source: A checkpoint, its folder, a name from `tfspk.models()` or a Hugging Face id.
+        source: A checkpoint, its folder, a published model's name, or a Hugging Face id.
         output: A new folder. With `name` it may be left out, and the model is then what that name
             gives from now on.
         frontend: Whose features the network was trained on, where its files cannot tell.
@@ -166,7 +166,7 @@ def _import(
     task = as_task(model, provenance)
     from tfspk.exporting.export import write_checked
 
-    write_checked(task, output, **({"light_twin": True} if light_twin else {}))
+    write_checked(task, output, "twin" if light_twin else "savedmodel")
     return ImportedModel(destination_url(output) or str(output), task.card, model.frontend, count)
 
 

@@ -55,9 +55,9 @@ def frames_per_batch(params: Params, on_gpu: bool = False) -> int:
     return 8_000 if params.encoder.recurrent else 1_500
 
 
-def chunks(row: int, length: int, size: int) -> list[Piece]:
-    """Half-overlapping pieces of `size`, the last one shorter; a short utterance stays whole."""
-    hop = max(1, size // 2)
+def chunks(row: int, length: int, size: int, hop: int | None = None) -> list[Piece]:
+    """Pieces of `size`, half-overlapping by default, the last one shorter."""
+    hop = hop or max(1, size // 2)
     starts = range(0, max(0, length - size) + hop, hop)
     return [Piece(row, start, min(size, length - start)) for start in starts]
 

@@ -1,84 +1,135 @@
-"""A gallery together with the model whose embeddings it holds: what `Model.gallery` returns."""
+"""Enrolled speakers, with the model whose embeddings they are: what `Model.gallery` returns."""
 
 from __future__ import annotations
 
-from os import PathLike, fspath
+import logging
+from os import PathLike
 from pathlib import Path
+from threading import Lock
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tfspk.base.errors import UserError
-from tfspk.corpus import Corpus
-from tfspk.runtime.clips import Clip, as_corpus
-from tfspk.runtime.gallery_file import Enrolled, EnrolledClip, GalleryFile, checked_name
-from tfspk.runtime.inputs import open_inputs
-from tfspk.runtime.verdicts import Identification, Voiceprint, best_of, judge
+from tfspk.runtime.clips import several
+from tfspk.runtime.gallery_file import (
+    Enrolled,
+    EnrolledClip,
+    GalleryFile,
+    Maker,
+    Roll,
+    checked_name,
+)
+from tfspk.runtime.inputs import Data, open_inputs
+from tfspk.runtime.verdicts import Identification, Judge, Verdict, Voiceprint
+from tfspk.scoring.speakers import EnrolBy, Voices, check_enrol_by
 
 if TYPE_CHECKING:
-    from tfspk.runtime.verifier import Verifier
+    from tfspk.runtime.model import Model, Voice
+
+log = logging.getLogger(__name__)
 
 
 class Gallery:
-    """Enrolled speakers in one SQLite file. Every call sees what other processes have written."""
+    """Speakers in one SQLite file. Threads may share it, and it sees what other processes write."""
 
-    def __init__(self, verifier: Verifier, path: Path) -> None:
-        self._verifier, self._file = verifier, GalleryFile(path)
-        self._fingerprint = verifier.embedder.card.fingerprint
-        self._file.require_model(self._fingerprint)
+    def __init__(self, model: Model, path: Path, enrol_by: EnrolBy = "scores") -> None:
+        check_enrol_by(enrol_by)
+        self.path, self._model, self._enrol_by = path, model, enrol_by
+        self._file = GalleryFile(path)
+        self._file.require_model(model.fingerprint)
+        self._everybody: tuple[object, Judge] | None = None
+        self._lock, self._has_warned = Lock(), False
 
-    def enroll(self, speaker: str, *clips: Clip, sample_rate: int | None = None) -> int:
+    def enroll(self, speaker: str, *clips: Voice, sample_rate: int | None = None) -> int:
         """Adds the clips to a new or known speaker, and returns how many were not there already.
 
         If one clip is unusable, none is added.
         """
-        name = checked_name(speaker)
-        if not clips:
+        name, voices = checked_name(speaker), [x for each in clips for x in self._unpacked(each)]
+        if not voices:
             raise UserError(f"Give at least one clip of '{name}'.")
-        entries = []
-        for clip in clips:
-            corpus = as_corpus(clip, sample_rate, self._verifier.embedder.card)
-            entries.append(EnrolledClip(name, corpus.ids[0], self._verifier.voiceprint(corpus)))
-        return self._file.add(self._fingerprint, entries)
+        found = self._model.voiceprints(voices, sample_rate)
+        sources = [str(each) if isinstance(each, str | PathLike) else "" for each in voices]
+        return self._add([EnrolledClip(name, *each) for each in zip(sources, found, strict=True)])
 
-    def enroll_corpus(self, data: str | PathLike[str] | Corpus) -> int:
-        """As `enroll`, for every speaker of a corpus. Unusable clips are skipped and counted."""
-        embedder = self._verifier.embedder
-        corpus = data if isinstance(data, Corpus) else open_inputs(fspath(data), embedder.card)
+    def enroll_corpus(self, data: Data, *, sample_rate: int | None = None) -> int:
+        """As `enroll`, for a corpus or (clip, speaker) pairs. Unusable clips are only counted."""
+        corpus = open_inputs(data, self._model.card, clip_rate=sample_rate)
         corpus.require_speakers(1)
-        embedded, label_of = (
-            embedder.extract(corpus),
-            dict(zip(corpus.ids, corpus.labels, strict=True)),
+        found = self._model.embedder.extract(corpus)
+        label_of = dict(zip(corpus.ids, corpus.labels, strict=True))
+        return self._add(
+            [
+                EnrolledClip(corpus.label_names[label_of[name]], name, Voiceprint(vector, seconds))
+                for name, vector, seconds in zip(
+                    found.ids, found.vectors, found.seconds, strict=True
+                )
+            ]
         )
-        entries = [
-            EnrolledClip(corpus.label_names[label_of[name]], name, Voiceprint(vector, seconds))
-            for name, vector, seconds in zip(
-                embedded.ids, embedded.vectors, embedded.seconds, strict=True
-            )
-        ]
-        return self._file.add(self._fingerprint, entries)
+
+    def verify(
+        self,
+        speaker: str,
+        clip: Voice,
+        sample_rate: int | None = None,
+        *,
+        threshold: float | None = None,
+    ) -> Verdict:
+        """The log-in: whether the clip is of the speaker whom it claims to be."""
+        judge = self._judge_of(self._file.roll(self._model.fingerprint, speaker))
+        return judge.verify(self._model.voiceprint(clip, sample_rate), threshold)
 
     def identify(
         self,
-        clip: Clip,
+        clip: Voice,
         sample_rate: int | None = None,
         *,
         top: int = 3,
         threshold: float | None = None,
     ) -> Identification:
         """The closest speaker, if close enough, and the `top` candidates."""
-        enrolled = self._file.clips(self._fingerprint)
-        numbers: dict[str, int] = {}
-        owners = np.array([numbers.setdefault(each.speaker, len(numbers)) for each in enrolled])
-        known = [each.voiceprint for each in enrolled]
-        test = self._verifier.voiceprint(clip, sample_rate)
-        verdicts = judge(known, owners, test, self._verifier.calibration, threshold)
-        return best_of(list(numbers), verdicts, top)
+        with self._lock:
+            # The version is read first, so that a write in between costs only a second reading.
+            state = self._file.version(), self._model.calibration
+            if self._everybody is None or self._everybody[0] != state:
+                self._everybody = state, self._judge_of(self._file.roll(self._model.fingerprint))
+            judge = self._everybody[1]
+        return judge.identify(self._model.voiceprint(clip, sample_rate), top, threshold)
 
     def speakers(self) -> dict[str, Enrolled]:
         """Each speaker's number of `clips` and their `seconds`, in order of name."""
-        return self._file.speakers() if self._file.path.exists() else {}
+        return self._file.speakers() if self.path.exists() else {}
 
     def remove(self, speaker: str) -> int:
         """Erases a speaker, and returns how many clips they had."""
         return self._file.remove(speaker)
+
+    def _unpacked(self, given: Voice) -> list[Voice]:
+        """A list stands for its clips, and what `embed` makes of one for its embeddings."""
+        takes_audio = self._model.card.inputs.feature_width is None
+        if isinstance(given, Voiceprint):
+            return [given]
+        is_table = takes_audio and isinstance(given, np.ndarray) and given.ndim == 2
+        if is_table and np.shape(given)[1] == self._model.embedder.embedding_size:
+            return list(np.asarray(given))
+        return list(several(given, not takes_audio) or [given])
+
+    def _add(self, clips: list[EnrolledClip]) -> int:
+        added, vad = self._file.add(Maker(self._model.fingerprint, self._model.embedder.vad), clips)
+        self._compare_vad(vad)
+        return added
+
+    def _judge_of(self, roll: Roll) -> Judge:
+        self._compare_vad(roll.vad)
+        voices = Voices.enrol(roll.vectors, roll.seconds, roll.owners, self._enrol_by)
+        return Judge(roll.names, voices, self._model.calibration)
+
+    def _compare_vad(self, enrolled_with: bool | None) -> None:
+        if enrolled_with not in (None, self._model.embedder.vad) and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "%s was enrolled with `vad=%s`, and these clips are embedded with `vad=%s`, so "
+                "scores may be off. Use the former, or enrol everyone again in a new gallery.",
+                *(self.path, enrolled_with, not enrolled_with),
+            )

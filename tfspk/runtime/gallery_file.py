@@ -1,10 +1,15 @@
-"""Enrolled speakers' voiceprints in one SQLite file. No TensorFlow.
+"""Enrolled speakers' voiceprints in one SQLite file.
 
 Each call is one transaction on a connection of its own, so threads and processes can share a file.
 """
 
+import itertools
+import math
+import shutil
 import sqlite3
 import unicodedata
+import weakref
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -12,8 +17,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError, did_you_mean
+from tfspk.base.errors import UserError
+from tfspk.base.files import write_failures_named
 from tfspk.corpus.assemble import UNKNOWN_SPEAKER, speaker_name
 from tfspk.runtime.verdicts import Voiceprint
 
@@ -31,6 +38,8 @@ _SCHEMA = (
     *(f"CREATE TABLE {table}" for table in _TABLES),
     "CREATE INDEX clips_by_speaker ON clips (speaker)",
 )
+# Added to format 1, and so missing from galleries that tfspk 0.1 began.
+_SETTINGS = "CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value)"
 # A file that its first writer has not filled yet reads as empty, and is left as it is.
 _SCRATCH_SCHEMA = tuple(f"CREATE TEMP TABLE {table}" for table in _TABLES)
 # A run and its exports give one clip embeddings this close, relative to their length.
@@ -51,41 +60,82 @@ class Enrolled:
     seconds: float
 
 
-@dataclass(frozen=True)
-class GalleryFile:
-    path: Path
+class Maker(NamedTuple):
+    """What made some embeddings: the model, and whether pauses were cut out first."""
 
-    def add(self, fingerprint: str, clips: Sequence[EnrolledClip]) -> int:
-        """Adds all or none, and returns how many were new to their speaker. Makes the file."""
-        names, added = [checked_name(clip.speaker) for clip in clips], 0
-        size = len(clips[0].voiceprint.vector)
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+    fingerprint: str
+    vad: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Roll:
+    """Enrolled clips as columns. `owners` index `names`; `vad` is None if it was not recorded."""
+
+    names: list[str]
+    owners: NDArray[np.intp]
+    vectors: NDArray[np.float32]
+    seconds: NDArray[np.float64]
+    vad: bool | None
+
+
+class GalleryFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._watcher: tuple[tuple[int, int], sqlite3.Connection] | None = None
+
+    def add(self, maker: Maker, clips: Sequence[EnrolledClip]) -> tuple[int, bool | None]:
+        """Adds all or none. Returns how many were new to their speaker, and the gallery's `vad`."""
+        by_speaker: dict[str, list[EnrolledClip]] = defaultdict(list)
+        for clip in clips:
+            by_speaker[checked_name(clip.speaker)].append(clip)
+        size, added = len(clips[0].voiceprint.vector), 0
+        with write_failures_named(self.path, self.path.parent):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
         with self._transaction(writes=True, creates=True) as database:
             database.execute(
                 "INSERT INTO model SELECT ?, ? WHERE NOT EXISTS (SELECT * FROM model)",
-                (fingerprint, size),
+                (maker.fingerprint, size),
             )
-            self._require_model(database, fingerprint)
-            for name, (_, source, (vector, seconds)) in zip(names, clips, strict=True):
-                known = database.execute("SELECT embedding FROM clips WHERE speaker = ?", (name,))
-                distances = [np.linalg.norm(self._vector(each, size) - vector) for (each,) in known]
-                if min(distances, default=np.inf) > _SAME_CLIP * np.linalg.norm(vector):
-                    row = (name, source, float(seconds), vector.astype("<f4").tobytes())
+            self._require_model(database, maker.fingerprint)
+            if _is_empty(database):
+                database.execute(_SETTINGS)
+                database.execute("REPLACE INTO settings VALUES ('vad', ?)", (maker.vad,))
+            for name, own in by_speaker.items():
+                query = "SELECT embedding FROM clips WHERE speaker = ?"
+                known = self._vectors([blob for (blob,) in database.execute(query, (name,))], size)
+                vectors = np.array([each.voiceprint.vector for each in own], "<f4")
+                for at in _new_among(vectors, known):
+                    source, seconds = _as_text(own[at].source), float(own[at].voiceprint.seconds)
+                    row = name, source, seconds, vectors[at].tobytes()
                     added += database.execute("INSERT INTO clips VALUES (?, ?, ?, ?)", row).rowcount
-        return added
+            return added, _vad(database)
 
-    def clips(self, fingerprint: str) -> list[EnrolledClip]:
-        """Every clip, of which there is at least one."""
+    def roll(self, fingerprint: str, speaker: str | None = None) -> Roll:
+        """Everybody's clips, or one speaker's. There is at least one."""
+        only = () if speaker is None else (checked_name(speaker),)
+        query = "SELECT speaker, seconds, embedding FROM clips" + " WHERE speaker = ?" * len(only)
         with self._transaction() as database:
             size = self._require_model(database, fingerprint)
             self._require_somebody(database)
-            rows = database.execute(
-                "SELECT speaker, source, seconds, embedding FROM clips ORDER BY speaker, rowid"
-            )
-            return [
-                EnrolledClip(speaker, source, Voiceprint(self._vector(embedding, size), seconds))
-                for speaker, source, seconds, embedding in rows
-            ]
+            if not (rows := database.execute(query, only).fetchall()):
+                raise self._not_enrolled(only[0])
+            vad = _vad(database)
+        speakers, seconds, blobs = zip(*rows, strict=True)
+        number_of = {name: number for number, name in enumerate(sorted(set(speakers)))}
+        owners = np.array([number_of[name] for name in speakers])
+        return Roll(list(number_of), owners, self._vectors(blobs, size), np.array(seconds), vad)
+
+    def version(self) -> object:
+        """Differs whenever the content does. Not for several threads at once."""
+        with self._failures_named():
+            status = self.path.stat()
+            identity = status.st_dev, status.st_ino
+            if self._watcher is None or self._watcher[0] != identity:
+                self._watcher = identity, self._connect(check_same_thread=False)
+                weakref.finalize(self, self._watcher[1].close)
+            # SQLite counts its own commits, which may be quicker than the file's clock.
+            commits = self._watcher[1].execute("PRAGMA data_version").fetchall()
+        return identity, status.st_mtime_ns, status.st_size, commits
 
     def speakers(self) -> dict[str, Enrolled]:
         with self._transaction() as database:
@@ -95,10 +145,9 @@ class GalleryFile:
         """Erases a speaker's clips from the file, and returns their number."""
         name = checked_name(speaker)
         with self._transaction(writes=True) as database:
-            if name not in (known := _speakers(database)):
-                advice = did_you_mean(name, known) if 0 < len(known) < 50 else "See --list."
-                raise UserError(f"'{name}' is not enrolled in {self.path}. {advice}")
-            return database.execute("DELETE FROM clips WHERE speaker = ?", (name,)).rowcount
+            if count := database.execute("DELETE FROM clips WHERE speaker = ?", (name,)).rowcount:
+                return count
+            raise self._not_enrolled(name)
 
     def require_somebody(self) -> None:
         with self._transaction() as database:
@@ -111,8 +160,12 @@ class GalleryFile:
                 self._require_model(database, fingerprint)
 
     def _require_somebody(self, database: sqlite3.Connection) -> None:
-        if database.execute("SELECT 1 FROM clips LIMIT 1").fetchone() is None:
+        if _is_empty(database):
             raise UserError(f"Nobody is enrolled in {self.path}. Use tfspk-enroll first.")
+
+    def _not_enrolled(self, name: str) -> UserError:
+        """It names nobody else, since a log-in may pass the message on."""
+        return UserError(f"'{name}' is not enrolled in {self.path}. tfspk-enroll lists who is.")
 
     def _require_model(self, database: sqlite3.Connection, fingerprint: str) -> int:
         """The size of the embeddings."""
@@ -121,37 +174,54 @@ class GalleryFile:
             raise UserError(
                 f"{self.path} was enrolled with another model ({found}; this is {fingerprint}), "
                 "and their embeddings cannot be compared. Use that model, with the same "
-                "--checkpoint and --node, or enrol everyone again in a new gallery."
+                "`checkpoint` and `node`, or enrol everyone again in a new gallery."
             )
         return int(size)
 
-    def _vector(self, stored: object, size: int) -> np.ndarray:
-        if not isinstance(stored, bytes) or len(stored) != 4 * size:
+    def _vectors(self, blobs: Sequence[object], size: int) -> NDArray[np.float32]:
+        whole = [each for each in blobs if isinstance(each, bytes) and len(each) == 4 * size]
+        if len(whole) < len(blobs):
             raise UserError(f"{self.path} holds a damaged embedding. Restore it from a copy.")
-        return np.frombuffer(stored, "<f4")
+        return np.frombuffer(b"".join(whole), "<f4").reshape(-1, size)
 
     @contextmanager
     def _transaction(
         self, writes: bool = False, creates: bool = False
     ) -> Iterator[sqlite3.Connection]:
+        with self._failures_named(creates), closing(self._connect()) as database:
+            database.execute("PRAGMA secure_delete = ON")  # Voiceprints are personal data.
+            # Taking the lock first makes a second writer wait, where later it would fail.
+            database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+            if self._is_blank(database):
+                for statement in _SCHEMA if creates else _SCRATCH_SCHEMA:
+                    database.execute(statement)
+            yield database
+            database.execute("COMMIT")
+
+    def _connect(self, check_same_thread: bool = True) -> sqlite3.Connection:
+        # An absolute path, so that no name means ':memory:' or a URI.
+        return sqlite3.connect(
+            self.path.absolute(),
+            _SECONDS_TO_WAIT,
+            isolation_level=None,
+            check_same_thread=check_same_thread,
+        )
+
+    @contextmanager
+    def _failures_named(self, creates: bool = False) -> Iterator[None]:
         if not (creates or self.path.exists()):
             raise UserError(f"There is no gallery {self.path}. tfspk-enroll makes one.")
         try:
-            # An absolute path, so that no name means ':memory:' or a URI.
-            database = sqlite3.connect(self.path.absolute(), _SECONDS_TO_WAIT, isolation_level=None)
-            with closing(database):
-                database.execute("PRAGMA secure_delete = ON")  # Voiceprints are personal data.
-                # Taking the lock first makes a second writer wait, where later it would fail.
-                database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-                if self._is_blank(database):
-                    for statement in _SCHEMA if creates else _SCRATCH_SCHEMA:
-                        database.execute(statement)
-                yield database
-                database.execute("COMMIT")
+            yield
         except sqlite3.Error as error:
-            raise UserError(
-                f"Cannot use {self.path} as a gallery: {error}. Check the path and its permissions."
-            ) from error
+            advice = "Check the path and its permissions."
+            if "disk is full" in str(error) or not shutil.disk_usage(self.path.parent).free:
+                advice = "No space is left on the disk. Make room; the gallery is as it was."
+            elif "disk I/O" in str(error):  # Also what SQLite says of a quota or a size limit.
+                advice = "Check that the disk has space, and no quota or size limit is reached."
+            elif "locked" in str(error):
+                advice = f"Another process held it for {_SECONDS_TO_WAIT} s. Try again."
+            raise UserError(f"Cannot use {self.path} as a gallery: {error}. {advice}") from error
 
     def _is_blank(self, database: sqlite3.Connection) -> bool:
         """Raises a UserError for any other file than a gallery or an empty one."""
@@ -190,3 +260,45 @@ def checked_name(written: str) -> str:
 def _speakers(database: sqlite3.Connection) -> dict[str, Enrolled]:
     query = "SELECT speaker, count(*), sum(seconds) FROM clips GROUP BY speaker ORDER BY speaker"
     return {name: Enrolled(clips, seconds) for name, clips, seconds in database.execute(query)}
+
+
+def _is_empty(database: sqlite3.Connection) -> bool:
+    return database.execute("SELECT 1 FROM clips LIMIT 1").fetchone() is None
+
+
+def _vad(database: sqlite3.Connection) -> bool | None:
+    if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'settings'").fetchone() is None:
+        return None
+    return bool(database.execute("SELECT value FROM settings WHERE name = 'vad'").fetchone()[0])
+
+
+def _as_text(source: str) -> str:
+    """A file's name need not be UTF-8."""
+    return source.encode("utf-8", "backslashreplace").decode()
+
+
+def _new_among(vectors: NDArray[np.float32], known: NDArray[np.float32]) -> list[int]:
+    """The rows that repeat neither a known vector nor an earlier row.
+
+    Comparing all pairs would be quadratic, so vectors are filed in a grid by their shadows on four
+    axes, and only those in touching cells are compared.
+    """
+    everything = np.concatenate([known, vectors])
+    if len(everything) == 1:
+        return [0]
+    lengths = np.linalg.norm(everything, axis=1, keepdims=True)
+    axes = np.random.default_rng(0).standard_normal((everything.shape[1], 4))
+    axes /= np.linalg.norm(axes, axis=0)
+    shadows = everything @ axes / np.maximum(lengths, 1e-30) / (2 * _SAME_CLIP)
+    cells: dict[tuple[int, ...], list[int]] = defaultdict(list)
+    new = []
+    for row, cell in enumerate(np.round(shadows).astype(int).tolist()):
+        if row >= len(known):
+            touching = itertools.product(*((low, low + 1) for low in map(math.floor, shadows[row])))
+            near = [other for each in touching for other in cells.get(each, ())]
+            distances = np.linalg.norm(everything[near] - everything[row], axis=1)
+            if (distances <= _SAME_CLIP * lengths[row]).any():
+                continue
+            new.append(row - len(known))
+        cells[tuple(cell)].append(row)
+    return new

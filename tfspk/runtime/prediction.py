@@ -1,9 +1,6 @@
 """What a classifier, a tagger or an anomaly detector says of one clip."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +11,7 @@ from tfspk.config import tasks
 from tfspk.corpus import Corpus
 from tfspk.corpus.assemble import speaker_name
 from tfspk.corpus.originals.dcase_machines import machine_label
-
-if TYPE_CHECKING:
-    from tfspk.runtime.embedder import Embedder
+from tfspk.runtime.embedder import Embedder
 
 _PRESENT = 0.5  # The probability from which a tagger's label counts.
 
@@ -55,10 +50,10 @@ def extra_inputs(card: Card, claimed_id: str | None) -> dict[str, NDArray[np.int
         )
     if not isinstance(card.params.task, tasks.Anomaly):
         if claimed_id is not None:
-            raise UserError("--id is for an anomaly detector, and this model is none. Drop it.")
+            raise UserError("`id` is for an anomaly detector, and this model is none. Drop it.")
         return {}
     if claimed_id is None and len(card.labels) > 1:
-        raise UserError(f"Say with --id which id the clip should be: {some_of(card.labels, 10)}.")
+        raise UserError(f"Say with `id` which id the clip should be: {some_of(card.labels, 10)}.")
     name = card.labels[0] if claimed_id is None else speaker_name(str(claimed_id))
     if name not in card.labels and name.isdecimal() and machine_label(name) in card.labels:
         name = machine_label(name)

@@ -9,15 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
-from tfspk.scoring.backend import unit_length
-from tfspk.scoring.calibration import Calibration
+from tfspk.scoring.calibration import Calibration, Lineup
+from tfspk.scoring.speakers import Voices
+
+UNKNOWN_SECONDS = 0.0  # Behind an embedding that was given bare.
 
 
 class Voiceprint(NamedTuple):
     """A clip's raw embedding `[size]`, and the seconds of audio that it was made from."""
 
     vector: NDArray[np.float32]
-    seconds: float
+    seconds: float = UNKNOWN_SECONDS
 
 
 @dataclass(frozen=True)
@@ -46,36 +48,54 @@ class Identification:
     candidates: dict[str, Verdict]
 
 
-def judge(
-    enrolled: Sequence[Voiceprint],
-    owners: NDArray[np.intp],
-    test: Voiceprint,
-    calibration: Calibration | None,
-    threshold: float | None = None,
-) -> list[Verdict]:
-    """A verdict for each owner, numbered from 0, from the mean over their clips' scores.
+class Judge:
+    """Decides, for one clip after another, which of some named speakers it is."""
 
-    Averaging the embeddings instead would stretch impostors' scores too, and the threshold,
-    which was fitted on pairs of clips, would let more of them in.
-    """
-    check_threshold(threshold, calibration is not None)
-    vectors = np.array([each.vector for each in enrolled], np.float64)
+    def __init__(
+        self, names: Sequence[str], voices: Voices, calibration: Calibration | None
+    ) -> None:
+        self._names, self.calibration = names, calibration
+        self._require_durations(voices.seconds)
+        self._lineup = Lineup(voices, calibration)
 
-    def means(values: NDArray) -> list[float]:
-        return (np.bincount(owners, values) / np.bincount(owners)).tolist()
+    @classmethod
+    def of_one(cls, known: Voiceprint, calibration: Calibration | None) -> "Judge":
+        vectors, seconds = np.array([known.vector], np.float64), np.array([known.seconds])
+        return cls([""], Voices.enrol(vectors, seconds, np.zeros(1, int), "scores"), calibration)
 
-    if calibration is None:
-        scores = means(unit_length(vectors) @ unit_length(test.vector[np.newaxis])[0])
-        return [
-            Verdict(score, None, threshold, None if threshold is None else score >= threshold)
-            for score in scores
-        ]
-    seconds = np.array([each.seconds for each in enrolled]), test.seconds
-    limit = calibration.threshold if threshold is None else threshold
-    compared = map(means, calibration.compare(vectors, test.vector, seconds))
-    return [
-        Verdict(score, ratio, limit, ratio >= limit) for score, ratio in zip(*compared, strict=True)
-    ]
+    def verify(self, test: Voiceprint, threshold: float | None = None) -> Verdict:
+        """For the closest speaker."""
+        return next(iter(self.identify(test, 1, threshold).candidates.values()))
+
+    def identify(self, test: Voiceprint, top: int, threshold: float | None) -> Identification:
+        if top < 1:
+            raise UserError(f"`top` is {top}. Give 1 or more.")
+        check_threshold(threshold, self.calibration is not None)
+        self._require_durations(np.array(test.seconds))
+        scores, ratios = self._lineup.compare(test.vector, test.seconds)
+        strengths = scores if ratios is None else ratios
+        if threshold is None and self.calibration is not None:
+            threshold = self.calibration.threshold
+        closest = np.sort(np.argpartition(-strengths, min(top, len(scores)) - 1)[:top])
+        candidates = {
+            self._names[each]: Verdict(
+                float(scores[each]),
+                None if ratios is None else float(ratios[each]),
+                threshold,
+                None if threshold is None else bool(strengths[each] >= threshold),
+            )
+            for each in closest[np.argsort(-strengths[closest], kind="stable")]
+        }
+        name, best = next(iter(candidates.items()))
+        return Identification(name if best.accepted else None, candidates)
+
+    def _require_durations(self, seconds: NDArray | None) -> None:
+        is_needed = self.calibration is not None and self.calibration.needs_durations
+        if is_needed and np.any(seconds == UNKNOWN_SECONDS):
+            raise UserError(
+                "The calibration uses each clip's duration, which a bare embedding lacks. Store "
+                "what model.voiceprint(clip) returns, or give tfspk.Voiceprint(vector, seconds)."
+            )
 
 
 def check_threshold(threshold: float | None, is_calibrated: bool) -> None:
@@ -86,15 +106,3 @@ def check_threshold(threshold: float | None, is_calibrated: bool) -> None:
             f"The threshold is {threshold:g}, but without a calibration it applies to the cosine. "
             "Give a number from -1 to 1, or calibrate the model."
         )
-
-
-def best_of(names: Sequence[str], verdicts: Sequence[Verdict], top: int) -> Identification:
-    def strength(candidate: tuple[str, Verdict]) -> float:
-        ratio = candidate[1].log_likelihood_ratio
-        return candidate[1].score if ratio is None else ratio
-
-    if top < 1:
-        raise UserError(f"top is {top}. Give 1 or more.")
-    ranked = sorted(zip(names, verdicts, strict=True), key=strength, reverse=True)[:top]
-    name, best = ranked[0]
-    return Identification(name if best.accepted else None, dict(ranked))

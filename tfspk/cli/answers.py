@@ -1,0 +1,87 @@
+"""Printing an answer for each of several clips."""
+
+import json
+import logging
+import shlex
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tfspk.artifacts.card import Card
+from tfspk.base.errors import UserError
+from tfspk.corpus import Corpus
+from tfspk.corpus.folder import is_audio_file
+from tfspk.runtime.inputs import open_clips, open_inputs
+from tfspk.runtime.model import Model
+
+log = logging.getLogger(__name__)
+
+Answer = TypeVar("Answer")
+
+
+def clips_in(card: Card, flags: Namespace) -> list[tuple[str, Corpus | UserError]]:
+    """Each clip's name with the clip, or with the reason that its file cannot be opened."""
+    clips: list[tuple[str, Corpus | UserError]] = []
+    for source in flags.files:
+        if is_audio_file(Path(source)):
+            try:
+                clips.append((source, open_clips([source], None, card)))
+            except UserError as error:
+                clips.append((source, error))
+        else:
+            corpus = open_inputs(source, card, flags.allow_commands)
+            card.require_fit(corpus)
+            clips += [(name, corpus.select(np.array([row]))) for row, name in enumerate(corpus.ids)]
+    if len(clips) == 1 and isinstance(clips[0][1], UserError):
+        raise clips[0][1]
+    return clips
+
+
+def answer_each(
+    clips: list[tuple[str, Corpus | UserError]],
+    answer: Callable[[Corpus], Answer],
+    describe: Callable[[Answer], str],
+    as_json: bool,
+) -> None:
+    """Prints a line for each clip. An unusable one stops no other, and is an error at the end."""
+    results, failed = [], 0
+    for name, clip in clips:
+        try:
+            if isinstance(clip, UserError):
+                raise clip
+            found: Any = answer(clip)
+        except UserError as error:
+            if len(clips) == 1:
+                raise
+            log.warning("%s", error)
+            results.append({"clip": name, "error": str(error)})
+            failed += 1
+            continue
+        if as_json:
+            results.append({"clip": name, **asdict(found)})
+        else:
+            print(f"{on_one_line(name)}\t{describe(found)}", flush=True)
+    if as_json:
+        print(json.dumps({"results": results}))
+    if failed:
+        raise UserError(f"{failed:,} of {len(clips):,} clips could not be used; see above.")
+
+
+def advise_if_uncalibrated(model: Model, flags: Namespace) -> None:
+    if model.calibration is None and flags.threshold is None:
+        chosen = {"--checkpoint": flags.checkpoint, "--node": flags.node}
+        others = [word for flag, value in chosen.items() if value for word in (flag, value)]
+        log.info(
+            "The model is not calibrated, so there is no likelihood ratio and no decision. "
+            "With DATA a folder of <speaker>/<clips> that it was not trained on, run:\n  %s",
+            shlex.join(["tfspk-calibrate", flags.model, "DATA", *others]),
+        )
+
+
+def on_one_line(name: str) -> str:
+    """A file's name may hold a tab, a line break or a terminal's escape."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name)

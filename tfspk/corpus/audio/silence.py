@@ -1,0 +1,61 @@
+"""Digital silence: padding, dropouts, gated pauses, and what codecs make of them.
+
+No microphone is that still. Such frames lie at the floor of the features' logarithm, where they
+outweigh the voice and make any two people alike.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+_STEP = 2.0**-15  # Of 16-bit audio.
+_DITHER = 2.5 * _STEP
+_IDLE = 48 * _STEP  # The most that a telephone codec swings by when it is given zeros.
+# Relative to the loudest sound, so that the pauses of a quiet recording are not taken for silence.
+_STILL, _DITHERED = 10 ** (-86 / 20), 10 ** (-68 / 20)
+_CODEC_FRAME = 0.02  # Seconds. An idle codec repeats itself every frame.
+
+# How far a decision looks, in seconds. Blocks of a long recording must overlap by this much.
+REACH = 0.1
+
+
+def is_silent(samples: NDArray[np.floating], sample_rate: int) -> bool:
+    """Whether `[samples]` or `[samples, channels]` hold only a constant, or a codec's idle hum."""
+    frame = max(1, round(_CODEC_FRAME * sample_rate))
+    count = len(samples) // frame
+    if count < 8:
+        return not len(samples) or bool(np.ptp(samples, axis=0).max() <= _DITHER)
+    # A resampler rings where a constant starts and stops, and a codec takes a frame to settle.
+    inner = samples[2 * frame : (count - 2) * frame].reshape(count - 4, frame, -1)
+    swings = np.ptp(inner, axis=1).max(axis=1)
+    loudest = swings.max()
+    return bool(loudest <= _DITHER or loudest <= min(_IDLE, 2.5 * np.median(swings)))
+
+
+def silent_spans(samples: NDArray[np.floating], sample_rate: int) -> NDArray[np.int64]:
+    """`[spans, 2]`: where each silence in all channels starts and stops. They may overlap."""
+    if is_silent(samples, sample_rate):
+        return np.array([[0, len(samples)]])
+    peak = float(np.ptp(samples, axis=0).max()) / 2
+
+    def change(lag: int) -> NDArray[np.floating]:
+        moved = np.abs(samples[lag:] - samples[:-lag])
+        return moved if moved.ndim == 1 else np.maximum.reduce(list(moved.T))
+
+    def lasting(still: NDArray[np.bool_], seconds: float, lag: int = 1) -> NDArray[np.int64]:
+        spans = spans_of(still) + np.array([0, lag])
+        return spans[spans[:, 1] - spans[:, 0] >= seconds * sample_rate]
+
+    steps, frame = change(1), max(1, round(_CODEC_FRAME * sample_rate))
+    repeats = (change(frame) <= _STILL * peak) & (steps[frame - 1 :] <= _IDLE / 2)
+    return np.concatenate(
+        [
+            lasting(steps <= _STILL * peak, 0.01),
+            lasting(steps <= min(_DITHER, _DITHERED * peak), 0.06),
+            lasting(repeats, 2 * _CODEC_FRAME, frame),
+        ]
+    )
+
+
+def spans_of(chosen: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """`[spans, 2]`: the start and stop of each run of True."""
+    return np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2)

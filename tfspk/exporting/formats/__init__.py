@@ -1,1 +1,0 @@
-"""The export formats. Each module writes one, and runs what it wrote."""
