@@ -64,3 +64,12 @@ def test_any_bytes_give_text_or_an_error_that_names_the_file(tmp_path, mark, raw
         assert not {"\0", "\r"}.intersection(read_text(path))
     except UserError as error:
         assert str(path) in str(error)
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize(
+    "content", ["é\n", "bo €5\n", "u0\ta\xa0b\n", "1 a b\n", "1 aB_xQ-9z/1.wav b\n" * 400 + "Zoë\n"]
+)
+def test_short_files_and_few_accents(tmp_path, encoding, content):
+    (tmp_path / "file").write_bytes(content.encode(encoding))
+    assert read_text(tmp_path / "file") == content

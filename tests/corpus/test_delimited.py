@@ -1,10 +1,9 @@
-import csv
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.dialects import DIALECTS, NAMES
 from tfspk.base.errors import UserError
 from tfspk.corpus import NO_SESSION, open_corpus
 from tfspk.corpus.manifests.delimited import parse_delimited
@@ -74,6 +73,11 @@ def test_without_speakers_and_with_windows_paths(write_wav, write_files):
         ("path,speaker,start,end\na.wav,al,2,1", "line 2 ends at 1 s, before its start"),
         ("path,speaker,start,end\na.wav,al,n/a,1", "line 2 has an end and no start"),
         ("path,speaker,start_sample\na.wav,al,2", "'start_sample' may hold times"),
+        ("path,speaker,startSample\na.wav,al,2", "'startSample' may hold times"),
+        ("path,speaker,start,num_samples\na.wav,al,0,2", "'num_samples' may hold times"),
+        ("path,speaker,start,unit\na.wav,al,2,frames", "seconds or ms, not in frames"),
+        ("ID,duration,wav,start,stop,spk_id\nu,0.25,a.wav,0,2000,al", r"line 2 .* rate \(16000"),
+        ("wav,start,stop,spk_id\na.wav,2000,4000,al", "count samples, as SpeechBrain's do"),
     ],
 )
 def test_bad_tables(write_wav, write_files, text, message):
@@ -82,24 +86,42 @@ def test_bad_tables(write_wav, write_files, text, message):
         open_corpus(write_files(list_csv=text) / "list.csv")
 
 
-CELLS = st.text("abé,;|\"' \t", min_size=1, max_size=6).map(lambda text: f"x{text}x")
-
-
-@given(
-    rows=st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=4),
-    separator=st.sampled_from(",;\t|"),
-    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
-)
-def test_whatever_the_csv_module_writes_reads_back(tmp_path, rows, separator, quoting):
-    with (tmp_path / "list").open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, delimiter=separator, quoting=quoting).writerows([("path", "spk"), *rows])
-    assert [(clip.id, clip.speaker) for clip in parse_delimited(tmp_path / "list", True)] == rows
+@given(rows=st.lists(st.tuples(NAMES, NAMES, st.integers(1, 99)), min_size=1), dialect=DIALECTS)
+def test_any_dialect_reads_back(tmp_path, rows, dialect):
+    cells = [(path, who, str(start / 4)) for path, who, start in rows]
+    dialect.write(tmp_path / "list", ["path", "speaker_id", "start"], cells)
+    clips, _ = parse_delimited(tmp_path / "list", True)
+    assert [(clip.id.split("@")[0], clip.speaker, 4 * clip.start) for clip in clips] == rows
 
 
 @given(body=st.text('a1,,;.:"e-\t\n ', max_size=30))
 def test_any_rows_are_read_or_refused(write_files, body):
     path = write_files(list_csv="path,speaker,start,end\n" + body) / "list.csv"
     try:
-        assert all(clip.id and clip.start >= 0 for clip in parse_delimited(path, True))
+        assert all(clip.id and clip.start >= 0 for clip in parse_delimited(path, True)[0])
     except UserError as error:
         assert "list.csv, line" in str(error)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        "onset,offset\n@0.125,0.25",
+        "start,dur\n@0.125,0.125",
+        "start,end,unit\n@125,250,ms",
+        "startMs,endMs\n@125,250",
+    ],
+)
+def test_other_names_for_times(write_wav, write_files, times):
+    samples = write_wav("a.wav", 1)
+    folder = write_files(list_csv="path,speaker," + times.replace("@", "a.wav,al,"))
+    np.testing.assert_array_equal(open_corpus(folder / "list.csv").read(0), samples[2000:4000])
+
+
+def test_words_for_a_missing_value_are_also_names(write_wav, write_files, caplog):
+    names = ["NA", "NULL", "None", "nan", "null"]
+    write_wav("a.wav")
+    rows = "".join(f"a.wav,{name},0.0{row}\n" for row, name in enumerate(names))
+    corpus = open_corpus(write_files(list_csv="path,speaker,start\n" + rows) / "list.csv")
+    assert list(corpus.label_names) == names
+    assert "'NA' is one speaker's name in 1 row(s)" in caplog.text

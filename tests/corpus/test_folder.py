@@ -92,6 +92,24 @@ def test_too_little_data_is_named(tmp_path, write_wav):
 
 
 def test_importing_loads_no_heavy_library():
-    heavy = {"tensorflow", "av", "kaldiio", "scipy"}
+    heavy = {"tensorflow", "av", "kaldiio", "scipy", "sklearn"}
     code = f"import sys, tfspk.corpus; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("folders", "deeper"),
+    [
+        (["DR1/FCJF0", "DR1/MDAC0", "DR2/FAEM0"], "DR1"),
+        (["data/id00001", "data/id00002", "eval/test"], "data"),
+        (["north/spk1", "north/spk2", "south/spk3", "south/spk4"], "north"),
+        (["id10001/1zcIwhmdeo4", "id10001/7gWzIy6yIIk", "al/day 1", "al/day 2"], None),
+    ],
+)
+def test_speakers_a_level_deeper_get_a_hint(tmp_path, write_wav, caplog, folders, deeper):
+    for folder in folders:
+        write_wav(f"{folder}/a.wav")
+    open_corpus(tmp_path)
+    assert [f"such as {tmp_path}/{deeper}," in each for each in caplog.messages] == [True] * bool(
+        deeper
+    )

@@ -126,3 +126,18 @@ def test_any_value_of_a_field_is_read_or_refused(tmp_path, call, original, entry
         assert len(corpus.read(0)) == corpus.lengths[0] > 0
     except UserError as error:
         assert "list.jsonl, line 1" in str(error)
+
+
+def test_lhotse_slivers_are_left_out_and_counted(tmp_path, call, caplog):
+    sliver = SUPERVISION | {"id": "next", "start": 0.49, "speaker": "bo"}
+    path = write_lines(tmp_path / "cuts.jsonl", CUT | {"supervisions": [SUPERVISION, sliver]})
+    assert list(open_corpus(path).ids) == ["cut/turn"]
+    assert "left out 1 too short utterance(s): cut/next" in caplog.text
+    rejects = []
+    open_corpus(path, on_reject=rejects.append)
+    assert [each.detail for each in rejects] == ["only 0.01 s of its 0.5 s lie inside the cut"]
+
+
+def test_nemo_times_under_other_keys_are_named(tmp_path, call, caplog):
+    open_corpus(write_lines(tmp_path / "list.json", NEMO | {"start_ms": 500}))
+    assert "'start_ms' is not used" in caplog.text

@@ -171,3 +171,14 @@ def test_an_id_with_a_space_cannot_become_two_kaldi_fields():
     with pytest.raises(UserError, match="white space"):
         Output.parse("ark:x.ark").write(spaced)
     assert not Path("x.ark").exists()
+
+
+@pytest.mark.parametrize(("source", "named"), [("scp:list", "list"), ("ark:audio", "audio")])
+def test_a_warning_names_the_users_own_file(source, named, scratch, caplog):
+    clip = RANDOM.integers(-9999, 9999, 500, np.int16)
+    soundfile.write("phone.wav", clip, 8000)
+    Path("list").write_text("one phone.wav\n")
+    kaldiio.save_ark("audio", {"one": (8000, clip)})
+    open_inputs(source, ON_AUDIO)
+    assert caplog.messages[0].startswith(f"{named}: 1 recording(s) are upsampled")
+    assert str(scratch) not in caplog.text

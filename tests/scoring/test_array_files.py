@@ -106,3 +106,8 @@ def test_kaldis_own_files_are_rewritten_byte_for_byte(kaldi, tmp_path):
     text, binary = read_plda(kaldi / "plda.txt"), read_plda(kaldi / "plda")
     np.testing.assert_allclose(text.transform, binary.transform, rtol=1e-6)
     np.testing.assert_allclose(read_mean(kaldi / "train.scp"), read_mean(kaldi / "mean.vec"), 1e-5)
+
+
+def test_an_hdf5_transform_is_told_how_to_convert(written):
+    with pytest.raises(UserError, match=r"is an HDF5 file.*h5py"):
+        read_transform(written(b"\x89HDF\r\n\x1a\n" + bytes(40), "transform.h5"))

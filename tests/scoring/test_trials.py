@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests import dialects
 from tfspk.base.errors import UserError
-from tfspk.scoring.clip_facts import read_groups, read_seconds, read_speakers
-from tfspk.scoring.enrolment import read_enrolment
+from tfspk.scoring.clip_facts import read_enrolment, read_groups, read_seconds, read_speakers
 from tfspk.scoring.ids import id_array
 from tfspk.scoring.score_files import read_scores, write_scores
 from tfspk.scoring.trials import Trials, read_trials, write_trials
@@ -37,6 +37,7 @@ def pairs(trials):
         "enrol,test,same\na,b,TRUE\na,c,FALSE\n,,\n",
         "sep=;\nNote;Label;Test;Enrol\nx;1;b;a\n;0;c;a\n",
         "modelid\tsegmentid\tside\ttargettype\na\tb\tL\ttarget\na\tc\tL\tnontarget\n",
+        "Trials for the test\n,,\nEnrol ID,Test ID,Label\na,b,1\na,c,0\n",
         "1 a b\n0 a c\n".encode("utf-16"),
     ],
 )
@@ -72,6 +73,14 @@ def test_a_first_trial_is_not_taken_for_a_heading(written):
         ("1 Ann Lee/1.wav Bo/2.wav\n", "line 1.*double quotes"),
         ("1 5 0\n0 6 1\n", "could both be the labels"),
         ('1,a,"b\n', "line 1.*quote"),
+        ("1 a b\n1 a c\n\n0 b a\n", "lines 1 and 4: 'a b' has two labels"),
+        ("enrol test\na b target\n", "line 2: found more cells than titles"),
+        (
+            "modelid segmentid side\nann c a\nbob c b\n",
+            "lines 2 and 3: 'c' has the side 'a' and 'b'",
+        ),
+        ("enrol,test,start,label\na,b,0,1\nc,b,5,0\n", "lines 2 and 3: 'b' has the start"),
+        ("enrol,enrol_channel,test\na,0,b\na,1,c\n", "lines 2 and 3: 'a' has the enrol_channel"),
     ],
 )
 def test_refusals(written, content, message):
@@ -144,7 +153,11 @@ def test_ids_in_a_csv_are_not_formulas(tmp_path):
 
 def test_scores_are_matched_by_pair(written):
     assert read_scores(written("b a 9\nx y 8\na b 1e-2\n"), ONE_TRIAL) == [0.01]
-    for content, message in [("b a 1", "no score"), ("a b 1\na b 2", "two"), ("a b 0,5", "line 1")]:
+    for content, message in [
+        ("b a 1", "no score"),
+        ("a b 1\na b 2", "lines 1 and 2.*two"),
+        ("a b 0,5", "line 1"),
+    ]:
         with pytest.raises(UserError, match=message):
             read_scores(written(content), ONE_TRIAL)
 
@@ -158,5 +171,42 @@ def test_clip_tables(written):
         read_groups(table, "agee")
     with pytest.raises(UserError, match="line 2: '1,5' is not a duration"):
         read_seconds(written("a 2\nb 1,5\n"))
-    with pytest.raises(UserError, match="line 2: 'a' is 't' here and 's' above"):
+    with pytest.raises(UserError, match="line 2: 'a' is 't' here and 's' on line 1"):
         read_speakers(written("a s\na t\n"))
+
+
+def test_a_side_column_is_never_dropped_in_silence(written, caplog):
+    assert read_trials(written("model,segment,channel\na,b,1\na,c,0\n")).is_target is None
+    assert "the column 'channel' is not used" in caplog.text
+    table = "modelid\tsegmentid\tside\nann\te1\ta\nann\te2\ta\nbob\te3\ta\n"
+    assert read_enrolment(written(table)) == {"ann": ["e1", "e2"], "bob": ["e3"]}
+    with pytest.raises(UserError, match="lines 2 and 5: 'e1' has the side 'a' and 'b'"):
+        read_enrolment(written(table + "cy\te1\tb\n"))
+
+
+def test_durations_keep_their_unit(written):
+    assert read_seconds(written("duration_ms,clip\n1500,a\n")) == {"a": 1.5}
+    assert read_seconds(written("clip;seconds\na;1,5\n")) == {"a": 1.5}
+    with pytest.raises(UserError, match="'duration_frames' has an unknown unit"):
+        read_seconds(written("id,duration_frames\na,150\n"))
+
+
+@pytest.mark.parametrize("has_heading", [True, False])
+@given(dialect=dialects.DIALECTS, data=st.data())
+def test_every_list_reads_back_in_any_dialect(tmp_path, has_heading, dialect, data):
+    names = dialects.NAMES if has_heading else dialects.PLAIN_NAMES
+    a, b, c = data.draw(st.lists(names, min_size=3, max_size=3, unique=True))
+
+    def saved(heading, *rows):
+        return dialect.write(tmp_path / "table", heading.split() * has_heading, rows)
+
+    trials = read_trials(saved("label enrol test", ["1", a, b], ["0", a, c]))
+    assert (pairs(trials), trials.is_target.tolist()) == ([(a, b), (a, c)], [True, False])
+    scores = saved("enrol test score", [a, c, "-0.5"], [a, b, "2"])
+    assert read_scores(scores, trials).tolist() == [2, -0.5]
+    assert read_enrolment(saved("speaker clip", [a, b], [a, c])) == {a: [b, c]}
+    assert read_speakers(saved("utterance speaker", [b, a], [c, a])) == {b: a, c: a}
+    assert read_seconds(saved("id duration", [b, "1.5"])) == {b: 1.5}
+    assert read_groups(saved("speaker room", [a, b])) == {a: b}
+    if has_heading:
+        assert read_groups(saved("age id room", ["3", a, b]), "room") == {a: b}

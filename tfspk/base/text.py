@@ -80,9 +80,9 @@ def line_end(text: str, start: int) -> int:
     return len(text) if stop < 0 else stop
 
 
-def spread_lines(text: str, count: int) -> list[str]:
+def spread_lines(text: str, count: int, start: int = 0) -> list[str]:
     """Up to `count` lines from all over a text, found without splitting it."""
-    lines, start = [], 0
+    lines = []
     while start < len(text):
         stop = line_end(text, start)
         lines.append(text[start:stop])

@@ -1,7 +1,10 @@
 """A folder of audio, laid out as `<speaker>/<session>/**/<file>`, or one audio file."""
 
+import logging
 import os
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfspk.base.errors import UserError, some_of
@@ -9,11 +12,20 @@ from tfspk.corpus.clips import Clip, index_clips
 from tfspk.corpus.options import Options
 from tfspk.corpus.table import Corpus
 
+log = logging.getLogger(__name__)
+
 AUDIO_EXTENSIONS = (
     *(".wav", ".wave", ".w64", ".rf64", ".bwf", ".aif", ".aiff", ".aifc", ".au", ".snd", ".caf"),
     *(".flac", ".ape", ".wv", ".sph", ".nist", ".wv1", ".wv2", ".ogg", ".oga", ".opus", ".mp2"),
     *(".mp3", ".m4a", ".m4b", ".mp4", ".aac", ".3gp", ".amr", ".wma", ".webm", ".mka"),
 )
+# Folders that group speakers: parts of a data set, TIMIT's dialect regions, and the sexes.
+_GROUP = re.compile(
+    r"(.*[-_ ])?(train|test|dev|eval|valid|val)(ing|ation|uation|elopment)?([-_ ].*|\d*)"
+    r"|data|wavs?\d*|audios?|aac|flac|clips|speakers|recordings|dr[1-8]|(fe)?male|(wo)?men",
+    re.IGNORECASE,
+)
+_SPEAKER = re.compile(r"(id|spk|speaker|actor)[-_ ]?\d+|[ps]\d{3,5}|[fm][a-z]{3}\d", re.IGNORECASE)
 
 
 def is_audio_file(path: Path) -> bool:
@@ -41,7 +53,29 @@ def read_folder(folder: Path, options: Options) -> Corpus:
     for name, path in files.items():
         speaker, session, *_ = [*name.split("/")[:-1], None, None]
         clips.append(Clip(name, path, speaker, session))
+    _hint_at_depth(folder, clips)
     return index_clips(str(folder), clips, options)
+
+
+def _hint_at_depth(folder: Path, clips: Sequence[Clip]) -> None:
+    """A group of speakers and a speaker with sessions differ only in their folders' names."""
+    below = defaultdict(set)
+    for clip in clips:
+        if clip.speaker and clip.session:
+            below[clip.speaker].add(clip.session)
+
+    def is_group(name: str) -> bool:
+        holds_speakers = all(map(_SPEAKER.fullmatch, below[name])) and len(below[name]) > 1
+        return bool(_GROUP.fullmatch(name)) or (holds_speakers and not re.search(r"\d\d", name))
+
+    groups = set(filter(is_group, below))
+    if 2 * sum(clip.speaker in groups for clip in clips) > len(clips):
+        largest = max(sorted(groups), key=lambda name: len(below[name]))
+        log.warning(
+            "In %s the speakers seem to lie a level deeper: %s count as one speaker each. If so, "
+            "give the folder just above the speakers' own, such as %s, or a manifest.",
+            *(folder, some_of(sorted(groups)), folder / largest),
+        )
 
 
 def open_sounds(folder: Path, sample_rate: int) -> Corpus:

@@ -9,15 +9,23 @@ from typing import Literal, get_args
 
 from tfspk.base.errors import UserError, did_you_mean
 from tfspk.base.remote import url_of
+from tfspk.base.text import read_text
 from tfspk.corpus import folder, prepared
 from tfspk.corpus.combine import SameNames, combine
 from tfspk.corpus.kaldi import directory
 from tfspk.corpus.kaldi.specifiers import Specifier, read_specified
-from tfspk.corpus.manifests import delimited, json_lines, lhotse, nemo
+from tfspk.corpus.manifests import delimited, json_lines, lhotse
 from tfspk.corpus.options import Options
 from tfspk.corpus.originals import c2ae, dcase_machines, dcase_scenes, senot, spknet
 from tfspk.corpus.rejects import Rejected
 from tfspk.corpus.table import Corpus
+
+
+def _read_json_lines(path: Path, options: Options) -> Corpus:
+    text = read_text(path)
+    read = lhotse.read_lhotse if lhotse.is_lhotse(path, text) else json_lines.read_nemo
+    return read(path, text, options)
+
 
 # (recognises, reads). The first that recognises a path reads it, so the catch-alls come last.
 _FORMATS: tuple[tuple[Callable[[Path], bool], Callable[[Path, Options], Corpus]], ...] = (
@@ -29,8 +37,8 @@ _FORMATS: tuple[tuple[Callable[[Path], bool], Callable[[Path, Options], Corpus]]
     (spknet.is_spknet, spknet.read_spknet),
     (dcase_machines.is_machine_folder, dcase_machines.read_machine_folder),
     (dcase_scenes.is_scene_list, dcase_scenes.read_scene_list),
-    (lhotse.is_lhotse, lhotse.read_lhotse),
-    (json_lines.is_json_lines, nemo.read_nemo),
+    (lhotse.is_lhotse_folder, lhotse.read_lhotse_folder),
+    (json_lines.is_json_lines, _read_json_lines),
     (Path.is_file, delimited.read_delimited),
     (Path.is_dir, folder.read_folder),
 )

@@ -16,9 +16,20 @@ log = logging.getLogger(__name__)
 # So many rows, from all over a listing, are tried before the others are parsed.
 SAMPLED = 5000
 
+# Titles and keys as `column_name` gives them.
+CHANNEL_NAMES = (
+    *("channel", "channelselector", "channelid", "channelindex", "channelidx", "channelnumber"),
+    *("channelno", "audiochannel", "chan", "chnl", "ch", "side"),
+)
+SECONDS_IN = {
+    **dict.fromkeys(["", "s", "sec", "secs", "second", "seconds", "inseconds"], 1.0),
+    **dict.fromkeys(["ms", "msec", "millis", "milliseconds", "inms"], 0.001),
+}
+
 _FEW = 20
 _SIDES = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
 _EVERY_CHANNEL = {"", "mix", "mixed", "both", "all", "mono", "stereo", "average"}
+_TIME_WORD = re.compile(r"(start|begin|onset|offset|end|stop)(time|sample|frame|sec|ms|idx)?s?")
 _NUMBER = re.compile(r"(\d{1,4})(?:[.,]0+)?", re.ASCII)
 
 
@@ -30,6 +41,12 @@ def require_some_file(listing: str, sample: Sequence[str], resolve: Callable[[st
             f"looked for as {resolve(sample[0])}. Correct the paths; if they are relative, move "
             "the listing to the folder that they start from, or run the command there."
         )
+
+
+def may_hold_times(title: str) -> bool:
+    """Whether a title or key has a word that cuts a part out of a file."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title).lower())
+    return any(map(_TIME_WORD.fullmatch, words))
 
 
 def channel_number(written: str) -> int | None:

@@ -12,8 +12,9 @@ from tfspk.base.errors import UserError, some_of
 
 log = logging.getLogger(__name__)
 
-Reason = Literal["unreadable", "empty", "silent", "not finite"]
+Reason = Literal["unreadable", "empty", "silent", "not finite", "too short"]
 
+_HARMLESS = ("silent", "too short")
 _SHOWN = 5
 
 
@@ -59,12 +60,14 @@ def report(
         for reject in rejects:
             on_reject(reject)
         return
-    if damaged := [reject for reject in rejects if reject.reason != "silent"]:
+    if damaged := [reject for reject in rejects if reject.reason not in _HARMLESS]:
         lines = [f"  {each.source} is {each.reason}: {each.detail}" for each in damaged[:_SHOWN]]
         if len(damaged) > _SHOWN:
             lines.append(f"  and {len(damaged) - _SHOWN:,} more")
         heading = f"{name} has {len(damaged):,} utterance(s) that cannot be used:"
         raise UserError("\n".join([heading, *lines, remedy]))
-    if rejects:
-        ids = [reject.id for reject in rejects]
-        log.warning("%s: left out %d silent utterance(s): %s.", name, len(ids), some_of(ids))
+    for reason in _HARMLESS:
+        if ids := [reject.id for reject in rejects if reject.reason == reason]:
+            log.warning(
+                "%s: left out %d %s utterance(s): %s.", name, len(ids), reason, some_of(ids)
+            )

@@ -11,9 +11,14 @@ from typing_extensions import Unpack
 from tfspk.base.errors import UserError, did_you_mean
 from tfspk.scoring.backend import Backend, mean_of, read_mean, read_plda, read_transform
 from tfspk.scoring.calibration import Calibration, read_calibration
-from tfspk.scoring.clip_facts import ClipFacts, read_groups, read_seconds, read_speakers
+from tfspk.scoring.clip_facts import (
+    ClipFacts,
+    read_enrolment,
+    read_groups,
+    read_seconds,
+    read_speakers,
+)
 from tfspk.scoring.embeddings import Embeddings, read_embeddings
-from tfspk.scoring.enrolment import read_enrolment
 from tfspk.scoring.evaluation import Evaluation, ScoringOptions, evaluate
 from tfspk.scoring.metrics import Costs
 from tfspk.scoring.score_files import write_scores

@@ -1,9 +1,8 @@
 """Score files: lines of `enrol test score`, or a CSV for spreadsheets."""
 
 import csv
-import math
-from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +11,11 @@ from numpy.typing import NDArray
 from tfspk.base.errors import UserError
 from tfspk.base.files import replacing
 from tfspk.base.spreadsheets import as_plain_text
-from tfspk.scoring.columns import quoted, read_rows, shown
+from tfspk.base.tables import Table, quoted
 from tfspk.scoring.ids import id_array
-from tfspk.scoring.trials import Trials, rows_under_heading
+from tfspk.scoring.trials import Trials, open_pairs
 
+_FORM = "Write 'enrol test score'."
 _LINES_IN_A_CHUNK = 65_536
 
 
@@ -44,36 +44,50 @@ def read_scores(path: Path, trials: Trials) -> NDArray[np.float64]:
     """`[trials]` scores from a file that lists at least those trials, in any order."""
     position = {as_plain_text(name): at for at, name in enumerate(trials.ids)}
     position |= {name: at for at, name in enumerate(trials.ids)}
+    table, columns = open_pairs(path, "score", _FORM)
     # The pair -1 matches nothing, and keeps the search below within the array.
-    pairs, values = array("q", [-1]), array("d", [0])
-    for number, fields in rows_under_heading(read_rows(path), "score"):
-        try:
-            enrol, test, text = fields
-            score = float(text)
-        except ValueError:
-            score = math.nan
-        if not math.isfinite(score):
-            raise UserError(
-                f"{path}, line {number}: found {shown(fields)}. Write 'enrol test score', "
-                "with a decimal point in the score."
-            )
-        if enrol in position and test in position:
-            pairs.append(position[enrol] * len(trials.ids) + position[test])
-            values.append(score)
-    order = np.argsort(pairs, kind="stable")
-    listed, scores = np.array(pairs)[order], np.array(values)[order]
+    found = [(np.array([-1]), np.zeros(1), np.zeros(1, np.int64))]
+    if len(columns) != 3 and (first := next(table.rows(), None)):
+        raise table.malformed(*first)
+    for lines, (*sides, words) in table.columns(columns):
+        enrol, test = (np.array([position.get(name, -1) for name in side], int) for side in sides)
+        values, known = _scores(table, lines, words), (enrol >= 0) & (test >= 0)
+        pairs = enrol * len(trials.ids) + test
+        found.append((pairs[known], values[known], np.array(lines, np.int64)[known]))
+    listed, scores, numbers = map(np.concatenate, zip(*found, strict=True))
+    order = np.argsort(listed, kind="stable")
+    listed, scores = listed[order], scores[order]
     if (clash := (np.diff(listed) == 0) & (np.diff(scores) != 0)).any():
-        pair = " ".join(trials.ids[list(divmod(listed[clash.argmax()], len(trials.ids)))])
-        raise UserError(f"{path} gives '{pair}' two different scores. Keep one of them.")
+        at = clash.argmax()
+        pair = " ".join(trials.ids[list(divmod(listed[at], len(trials.ids)))])
+        raise UserError(
+            f"{path}, lines {numbers[order[at]]} and {numbers[order[at + 1]]}: '{pair}' has two "
+            "different scores. Keep one of them."
+        )
     wanted = trials.enrol.astype(np.int64) * len(trials.ids) + trials.test
-    found = np.searchsorted(listed, wanted, side="right") - 1
-    if (missing := listed[found] != wanted).any():
+    rows = np.searchsorted(listed, wanted, side="right") - 1
+    if (missing := listed[rows] != wanted).any():
         pair = " ".join(trials.ids[list(divmod(wanted[missing.argmax()], len(trials.ids)))])
         raise UserError(
             f"{path} has no score for {missing.sum():,} of the {len(trials):,} trials, such as "
             f"'{pair}'. Score that system on the same trial list."
         )
-    return scores[found]
+    return scores[rows]
+
+
+def _scores(table: Table, lines: Sequence[int], words: list[str]) -> NDArray[np.float64]:
+    with suppress(ValueError):
+        if np.isfinite(values := np.array(list(map(float, words)))).all():
+            return values
+    values = np.zeros(len(words))
+    for at, (line, word) in enumerate(zip(lines, words, strict=True)):
+        try:
+            values[at] = table.number(word)
+        except ValueError as error:
+            raise UserError(f"{table.place(line)}: the score is {word!r}. {error}.") from error
+        if not np.isfinite(values[at]):
+            raise UserError(f"{table.place(line)}: the score is {word!r}. Score it again.")
+    return values
 
 
 def _rows(names: NDArray, trials: Trials, scores: NDArray) -> Iterator[tuple[str, str, float]]:

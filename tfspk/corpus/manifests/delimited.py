@@ -1,87 +1,239 @@
-"""A CSV or TSV manifest: a path and a speaker in each row, and optionally a session and times."""
+"""A CSV or TSV manifest: a path and a speaker in each row, and optionally a channel and times."""
 
 import logging
+import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tfspk.base.errors import UserError, some_of
-from tfspk.base.text import read_text
+from tfspk.base.tables import Table
 from tfspk.corpus.assemble import speaker_name
+from tfspk.corpus.audio.header import Header
 from tfspk.corpus.clips import Clip, clip_id, index_clips
-from tfspk.corpus.locations import path_resolver
-from tfspk.corpus.manifests.cells import find_header, numbered_rows, parse_time
+from tfspk.corpus.listings import (
+    CHANNEL_NAMES,
+    SAMPLED,
+    SECONDS_IN,
+    may_hold_times,
+    named_by_channel,
+    on_their_channels,
+    require_some_file,
+)
+from tfspk.corpus.locations import Location, path_resolver
 from tfspk.corpus.options import Options
 from tfspk.corpus.table import Corpus
 
 log = logging.getLogger(__name__)
 
-# Each column's names, in lower case without punctuation. Of several, the earliest here wins.
+# Each column's names, as `column_name` gives them. Of several, the earliest here wins.
 _NAMES = {
     "path": "path audiopath audiofilepath filepath wavpath audiofile wavfile wavfilename wav "
     "filename file audio",
     "speaker": "speakerid speaker spkid spk speakername clientid label scenelabel",
     "session": "sessionid session",
     "id": "utteranceid uttid",
-    "start": "start starttime begin begintime offset",
-    "end": "end endtime stop stoptime",
-    "duration": "duration",
+    "channel": " ".join(CHANNEL_NAMES),
+    "start": "start starttime begin begintime onset offset tstart tbeg tmin beg",
+    "end": "end endtime stop stoptime tend tmax",
+    "duration": "duration dur tdur",
+    "unit": "timeunit timeunits unit units",
 }
 _TIMES = ("start", "end", "duration")
-_UNITS = {"": 1.0, "s": 1.0, "sec": 1.0, "secs": 1.0, "seconds": 1.0, "ms": 0.001}
-# Each accepted header: its column, and for a time the seconds in its unit.
-_HEADERS = {
+# Each accepted name's column, and for a time the seconds in its unit.
+_HEADINGS = {
     name + unit: (column, seconds)
     for column, names in _NAMES.items()
     for name in names.split()
-    for unit, seconds in (_UNITS if column in _TIMES else {"": 1.0}).items()
+    for unit, seconds in (SECONDS_IN if column in _TIMES else {"": 1.0}).items()
 }
-_TIME_WORDS = {"start", "begin", "offset", "end", "stop"}
-# What R, databases and spreadsheets write for a missing value.
-_MISSING = {"", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "None", "\\N", "-"}
+_LENGTH = re.compile(r"duration.*|dur(samples|frames)|len|length(s|sec|ms)?|n(um)?(samples|frames)")
+_OTHER_UNIT = re.compile(r"(sample|frame|byte|min|minute|hour|tick|u|µ|n|c|microsecond)s?")
+# What R, databases and spreadsheets write for a missing value. The words may also be names.
+_MISSING = {"", "N/A", "n/a", "#N/A", "\\N", "-"}
+_MAYBE_MISSING = {"NA", "NULL", "null", "NaN", "nan", "None"}
+_CLOCK = re.compile(r"(?:(\d{1,3}):)?(\d{1,4}):([0-5]\d(?:[.,]\d+)?)", re.ASCII)
 
 
 @dataclass(frozen=True)
 class _Column:
     position: int
-    title: str
-    unit: float
+    seconds: float
 
 
-def read_delimited(path: Path, options: Options) -> Corpus:
-    return index_clips(str(path), parse_delimited(path, options.need_speakers), options)
-
-
-def parse_delimited(path: Path, need_speakers: bool, root: Path | None = None) -> list[Clip]:
+def read_delimited(path: Path, options: Options, root: Path | None = None) -> Corpus:
     """`root` is as for `path_resolver`."""
-    lines = read_text(path).split("\n")
-    found = find_header(lines, _count_known)
-    if found is None:
-        first = next((line for line in lines if line.strip()), None)
-        if first is None:
-            return []
-        raise UserError(
-            f"{path} is not a manifest: no header has a 'path' column (it starts {first[:80]!r}). "
-            "Start it with a line such as: path,speaker"
-        )
-    rows = numbered_rows(path, lines, *found)
-    number, header = next(rows)
-    columns = _columns(f"{path}, line {number}", header, need_speakers)
-    records = list(_records(path, rows, header, columns))
+    clips, channels = parse_delimited(path, options.need_speakers, root)
+
+    def review(clips: Sequence[Clip], headers: Mapping[Location, Header]) -> Sequence[Clip]:
+        _refuse_other_units(clips, headers)
+        return on_their_channels(str(path), channels, clips, headers) if channels else clips
+
+    return index_clips(str(path), clips, options, review)
+
+
+def parse_delimited(
+    path: Path, need_speakers: bool, root: Path | None = None
+) -> tuple[list[Clip], list[str]]:
+    """The clips, and the channel written for each if there is such a column."""
+    form = "Start it with a line such as: path,speaker"
+    table = Table(path, _count_known, form, needs_heading=True)
+    if not table.heading:
+        for line, cells in table.rows():
+            problem = "this is not a manifest: no header has a 'path' column. It starts"
+            raise table.malformed(line, cells, problem)
+        return [], []
+    columns = _columns(table, need_speakers)
+    sample = table.sample(columns["path"].position, SAMPLED)
+    require_some_file(str(path), sample, path_resolver(path, sample, root))
+    records = _records(table, columns)
     resolve = path_resolver(path, [record["path"] for _, record in records], root)
-    # Spreadsheets separate with semicolons exactly where they write decimal commas.
-    decimal_comma = found[1] == ";"
     clips = []
     for place, record in records:
-        start, end = _span(place, record, columns, decimal_comma)
+        start, end = _span(table, place, record, columns)
         name = record.get("id") or clip_id(record["path"], start, end)
         speaker, session = record.get("speaker"), record.get("session")
         location = resolve(record["path"])
         clips.append(Clip(name, location, speaker, session, start or 0.0, end, listed_at=place))
-    _warn_of_lookalikes(path, {speaker_name(clip.speaker) for clip in clips if clip.speaker})
-    return clips
+    channels = [record.get("channel", "") for _, record in records] if "channel" in columns else []
+    _warn_of_speakers(path, clips, channels)
+    return named_by_channel(clips, channels) if channels else clips, channels
+
+
+def _count_known(names: list[str]) -> int:
+    known = {_HEADINGS[name][0] for name in names if name in _HEADINGS}
+    return len(known) if "path" in known else 0
+
+
+def _columns(table: Table, need_speakers: bool) -> dict[str, _Column]:
+    headings, place = _HEADINGS, table.place(table.line)
+    if any(name.startswith("onset") for name in table.names):
+        # In lists of sound events an offset is the end.
+        headings = headings | {f"offset{unit}": ("end", s) for unit, s in SECONDS_IN.items()}
+    columns: dict[str, _Column] = {}
+    for name, (column, seconds) in headings.items():
+        if column not in columns and (position := table.position(name)) is not None:
+            columns[column] = _Column(position, seconds)
+    if need_speakers and "speaker" not in columns:
+        raise UserError(
+            f"{place} has no speaker column among: {', '.join(table.heading)}. "
+            "Name one of them 'speaker', or add it."
+        )
+    if "start" not in columns:
+        # On its own, a duration only describes the file.
+        columns.pop("duration", None)
+    has_end = bool(columns.keys() & {"end", "duration"})
+    used = {column.position for column in columns.values()}
+    for position, (title, name) in enumerate(zip(table.heading, table.names, strict=True)):
+        kind = headings[name][0] if name in headings else None
+        is_length = "start" in columns and not has_end and _LENGTH.fullmatch(name)
+        if kind is None and (may_hold_times(title) or is_length):
+            if not ("start" in columns and has_end):
+                raise UserError(
+                    f"{place}: the column '{title}' may hold times, in an unknown unit. Give "
+                    "'start' and 'end' in seconds, or rename the column if it holds none."
+                )
+        elif kind in ("start", "end", "channel") and position not in used:
+            other = table.heading[columns[kind].position]
+            log.warning("%s: the column '%s' is not used, since '%s' is.", place, title, other)
+    if "start" not in columns and {"from", "to"} <= set(table.names):
+        log.warning("%s: if 'from' and 'to' are times, name them 'start' and 'end'.", place)
+    return columns
+
+
+def _records(table: Table, columns: dict[str, _Column]) -> list[tuple[str, dict[str, str]]]:
+    """Each row's place in the file, and those of its known cells that have a value."""
+    read = [
+        (name, column.position, _MISSING if name == "speaker" else _MISSING | _MAYBE_MISSING)
+        for name, column in columns.items()
+    ]
+    records = []
+    for line, cells in table.rows([position for _, position, _ in read]):
+        record = {name: cells[at] for name, at, missing in read if cells[at] not in missing}
+        if "path" not in record:
+            raise UserError(
+                f"{table.place(line)} has no path: {cells}. Add one, or remove the line."
+            )
+        records.append((table.place(line), record))
+    return records
+
+
+def _span(
+    table: Table, place: str, record: dict[str, str], columns: dict[str, _Column]
+) -> tuple[float | None, float | None]:
+    """The start and end in seconds, where given."""
+
+    def seconds(name: str) -> float | None:
+        if name not in record:
+            return None
+        if clock := _CLOCK.fullmatch(record[name]):
+            hours, minutes, rest = clock.groups()
+            return 3600 * int(hours or 0) + 60 * int(minutes) + float(rest.replace(",", "."))
+        unit = record.get("unit", "").lower()
+        try:
+            if _OTHER_UNIT.fullmatch(unit):
+                raise ValueError(f"Give times in seconds or ms, not in {unit}")
+            if not 0 <= (value := table.number(record[name])) < math.inf:
+                raise ValueError("Write a time from 0 up, such as 75.5 or 1:15.5")
+        except ValueError as error:
+            title = table.heading[columns[name].position]
+            raise UserError(f"{place}: {title} is '{record[name]}'. {error}.") from error
+        return value * min(columns[name].seconds, SECONDS_IN.get(unit, 1.0))
+
+    start, end = seconds("start"), seconds("end")
+    if start is None and end is not None and "start" in columns:
+        raise UserError(f"{place} has an end and no start. Give both, or neither for a whole file.")
+    if start is not None and end is None and (duration := seconds("duration")) is not None:
+        end = start + duration
+    if end is not None and end < (start or 0):
+        raise UserError(f"{place} ends at {end:g} s, before its start at {start:g} s. Correct it.")
+    return start, end
+
+
+def _refuse_other_units(clips: Sequence[Clip], headers: Mapping[Location, Header]) -> None:
+    """SpeechBrain's `start` and `stop` count samples: whole numbers, far past their file's end."""
+    wrong = None
+    for clip in clips:
+        if clip.end is None or not (header := headers.get(clip.location)):
+            continue
+        if clip.start % 1 or clip.end % 1 or clip.end <= header.samples / header.sample_rate + 1:
+            return
+        # Both of these read rightly when clipped: a whole file, and 9999 for 'to the end'.
+        is_whole = not clip.start and clip.end >= header.samples - 1
+        is_far = clip.end * header.sample_rate > 20 * header.samples
+        if is_far and not is_whole and set(f"{clip.end:.0f}") != {"9"}:
+            wrong = wrong or (clip, header)
+    if wrong:
+        clip, header = wrong
+        raise UserError(
+            f"{clip.listed_at} runs from {clip.start:.0f} to {clip.end:.0f}, and {clip.location} "
+            f"lasts {header.samples / header.sample_rate:g} s. Times are in seconds. If these "
+            f"count samples, as SpeechBrain's do, divide them by the sample rate "
+            f"({header.sample_rate}); if milliseconds, name the columns start_ms and end_ms."
+        )
+
+
+def _warn_of_speakers(path: Path, clips: Sequence[Clip], channels: Sequence[str]) -> None:
+    counts = Counter(clip.speaker for clip in clips if clip.speaker)
+    for name in sorted(_MAYBE_MISSING.intersection(counts)):
+        log.warning(
+            "%s: '%s' is one speaker's name in %d row(s). If it means unknown, remove them.",
+            *(path, name, counts[name]),
+        )
+    _warn_of_lookalikes(path, set(map(speaker_name, counts)))
+    first: dict[tuple[object, ...], Clip] = {}
+    for clip, channel in zip(clips, channels or [""] * len(clips), strict=True):
+        other = first.setdefault((clip.location, clip.start, clip.end, channel), clip)
+        # Under one id they are refused later. Under two, they may be voices in a mixture.
+        if other.speaker != clip.speaker and other.id != clip.id:
+            log.warning(
+                "%s and %s give the same audio to two speakers, '%s' and '%s'.",
+                *(other.listed_at, clip.listed_at, other.speaker, clip.speaker),
+            )
+            return
 
 
 def _warn_of_lookalikes(path: Path, names: set[str]) -> None:
@@ -94,91 +246,3 @@ def _warn_of_lookalikes(path: Path, names: set[str]) -> None:
             pairs.append(f"'{first_of[plain]}' and '{name}'")
     if pairs:
         log.warning("%s has labels that look alike and count as two: %s.", path, some_of(pairs))
-
-
-def _words(title: str) -> list[str]:
-    return re.findall(r"[^\W_]+", title.lower())
-
-
-def _count_known(cells: list[str]) -> int:
-    known = {_HEADERS[name][0] for cell in cells if (name := "".join(_words(cell))) in _HEADERS}
-    return len(known) if "path" in known else 0
-
-
-def _columns(place: str, header: Sequence[str], need_speakers: bool) -> dict[str, _Column]:
-    names = ["".join(_words(title)) for title in header]
-    columns: dict[str, _Column] = {}
-    for name, (column, unit) in _HEADERS.items():
-        if name in names and column not in columns:
-            if names.count(name) > 1:
-                raise UserError(f"{place} has two '{name}' columns. Remove or rename one.")
-            columns[column] = _Column(names.index(name), header[names.index(name)], unit)
-    if need_speakers and "speaker" not in columns:
-        raise UserError(
-            f"{place} has no speaker column among: {', '.join(header)}. "
-            "Name one of them 'speaker', or add it."
-        )
-    if "start" not in columns:
-        # On its own, a duration only describes the file.
-        columns.pop("duration", None)
-    if not ("start" in columns and columns.keys() & {"end", "duration"}):
-        for title, name in zip(header, names, strict=True):
-            if name not in _HEADERS and _TIME_WORDS.intersection(_words(title)):
-                raise UserError(
-                    f"{place}: the column '{title}' may hold times, in an unknown unit. Give "
-                    "'start' and 'end' in seconds, or rename the column if it holds none."
-                )
-    return columns
-
-
-def _records(
-    path: Path,
-    rows: Iterator[tuple[int, list[str]]],
-    header: list[str],
-    columns: dict[str, _Column],
-) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each row's place in the file, and those of its known cells that have a value."""
-    for number, cells in rows:
-        place = f"{path}, line {number}"
-        is_comment = cells[0].startswith("#") and (len(cells) < len(header) or not any(cells[1:]))
-        # Joining two manifests repeats the header.
-        if is_comment or cells == header:
-            continue
-        if any(cells[len(header) :]):
-            raise UserError(
-                f"{place} has {len(cells)} cells, and the header has {len(header)}. "
-                "Put quotes around any value that holds the separator."
-            )
-        record = {
-            name: cells[column.position]
-            for name, column in columns.items()
-            if column.position < len(cells) and cells[column.position] not in _MISSING
-        }
-        if "path" not in record:
-            raise UserError(f"{place} has no path: {cells}. Add one, or remove the line.")
-        yield place, record
-
-
-def _span(
-    place: str, record: dict[str, str], columns: dict[str, _Column], decimal_comma: bool
-) -> tuple[float | None, float | None]:
-    """The start and end in seconds, where given."""
-
-    def seconds(name: str) -> float | None:
-        if name not in record:
-            return None
-        try:
-            unit = 1 if ":" in record[name] else columns[name].unit
-            return parse_time(record[name], decimal_comma) * unit
-        except ValueError as error:
-            title = columns[name].title
-            raise UserError(f"{place}: {title} is '{record[name]}'. {error}.") from error
-
-    start, end = seconds("start"), seconds("end")
-    if start is None and end is not None and "start" in columns:
-        raise UserError(f"{place} has an end and no start. Give both, or neither for a whole file.")
-    if start is not None and end is None and (duration := seconds("duration")) is not None:
-        end = start + duration
-    if end is not None and end < (start or 0):
-        raise UserError(f"{place} ends at {end:g} s, before its start at {start:g} s. Correct it.")
-    return start, end

@@ -1,18 +1,39 @@
-"""Files with one JSON object on each line, plain or gzipped, and checked access to fields."""
+"""Files with one JSON object on each line: checked access to fields, and NeMo's manifests."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tfspk.base.errors import UserError
-from tfspk.base.text import numbered_lines, read_start
+from tfspk.base.errors import UserError, some_of
+from tfspk.base.tables import column_name
+from tfspk.base.text import lines_of, read_start, read_text, spread_lines
+from tfspk.corpus.clips import Clip, clip_id, index_clips
+from tfspk.corpus.listings import (
+    CHANNEL_NAMES,
+    SAMPLED,
+    channel_number,
+    may_hold_times,
+    named_by_channel,
+    on_their_channels,
+    require_some_file,
+)
+from tfspk.corpus.locations import path_resolver
+from tfspk.corpus.options import Options
+from tfspk.corpus.table import Corpus
+
+log = logging.getLogger(__name__)
 
 _MAX_SECONDS = 1e9
+_SPEAKER_KEYS = ("speaker", "speaker_id", "label")
+# NeMo's label for an utterance whose speaker is not known.
+_NO_SPEAKER = "infer"
 
 
 @dataclass(frozen=True)
@@ -74,15 +95,77 @@ def is_json_lines(path: Path) -> bool:
     return path.is_file() and (named or read_start(path).lstrip().startswith("{"))
 
 
-def read_entries(path: Path) -> Iterator[Entry]:
-    for number, line in numbered_lines(path):
+def read_entries(path: Path, text: str | None = None) -> Iterator[Entry]:
+    """`text` is the file's, if that has been read."""
+    for number, line in lines_of(read_text(path) if text is None else text):
         place = f"{path}, line {number}"
-        try:
-            fields = json.loads(line)
-        except (ValueError, RecursionError):
-            fields = None
-        if not isinstance(fields, dict):
+        if (fields := _object_in(line)) is None:
             raise UserError(
                 f"{place} is not a JSON object: {line[:80]}. Write one whole object on each line."
             )
         yield Entry(place, fields)
+
+
+def require_files(path: Path, text: str, files_in: Callable[[Entry], list[str]]) -> None:
+    """`require_some_file` for lines from all over the text. Faulty ones are named later."""
+    sample = []
+    for fields in filter(None, map(_object_in, spread_lines(text, SAMPLED))):
+        with suppress(UserError):
+            sample += files_in(Entry("", fields))
+    require_some_file(str(path), sample, path_resolver(path, sample))
+
+
+def _object_in(line: str) -> dict[str, Any] | None:
+    try:
+        fields = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return fields if isinstance(fields, dict) else None
+
+
+def read_nemo(path: Path, text: str, options: Options) -> Corpus:
+    """NeMo's manifest: audio_filepath and label, with offset, duration and channel_selector."""
+    require_files(path, text, lambda entry: [entry.name("audio_filepath")])
+    entries = list(read_entries(path, text))
+    files = [entry.name("audio_filepath") for entry in entries]
+    resolve = path_resolver(path, files)
+    # NeMo gives whole files an offset of 0, and those keep their path as their id.
+    cut = {file for file, entry in zip(files, entries, strict=True) if entry.seconds("offset")}
+    clips = []
+    for file, entry in zip(files, entries, strict=True):
+        # As in NeMo, a duration of 0 stands for the rest of the file.
+        start, duration = entry.seconds("offset") or 0.0, entry.seconds("duration")
+        end = start + duration if duration else None
+        speaker = next(filter(None, map(entry.optional_name, _SPEAKER_KEYS)), None)
+        clips.append(
+            Clip(
+                id=clip_id(file, start, end) if file in cut else file,
+                location=resolve(file),
+                speaker=None if speaker == _NO_SPEAKER else speaker,
+                session=entry.optional_name("session") or entry.optional_name("session_id"),
+                start=start,
+                end=end,
+                listed_at=entry.place,
+            )
+        )
+    keys = sorted({key for entry in entries for key in entry.fields} - {"offset", "duration"})
+    if unused := [key for key in keys if may_hold_times(key) or key.lower() == "duration"]:
+        log.warning(
+            "%s: %s not used. A part of a file is given by 'offset' and 'duration', in seconds.",
+            *(path, some_of([f"'{key}'" for key in unused]) + (" are" if unused[1:] else " is")),
+        )
+    keys = [key for name in CHANNEL_NAMES for key in keys if column_name(key) == name]
+    if not keys:
+        return index_clips(str(path), clips, options)
+    channels = [_channel(entry, keys) for entry in entries]
+    review = partial(on_their_channels, str(path), channels)
+    return index_clips(str(path), named_by_channel(clips, channels), options, review)
+
+
+def _channel(entry: Entry, keys: list[str]) -> str:
+    """As text; '' for all channels. NeMo also writes one channel as a list."""
+    values = [entry.fields[key] for key in keys if entry.fields.get(key) is not None]
+    words = [str(v[0] if isinstance(v, list) and len(v) == 1 else v).strip() for v in values]
+    if len(set(map(channel_number, words)) - {None}) > 1:
+        raise UserError(f"{entry.place} gives different channels in {some_of(keys)}. Keep one.")
+    return next((word for word in words if channel_number(word) is not None), "".join(words[:1]))

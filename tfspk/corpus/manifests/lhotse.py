@@ -1,68 +1,82 @@
 """Lhotse's manifests: cuts, or supervisions with their recordings. A supervision is one row."""
 
+import logging
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from tfspk.base.errors import UserError, some_of
+from tfspk.base.text import read_text
 from tfspk.corpus.clips import Clip, index_clips
 from tfspk.corpus.locations import Location, allowed_command, path_resolver
-from tfspk.corpus.manifests.json_lines import Entry, is_json_lines, read_entries
+from tfspk.corpus.manifests.json_lines import Entry, read_entries, require_files
 from tfspk.corpus.options import Options
+from tfspk.corpus.rejects import Rejected, report
 from tfspk.corpus.table import Corpus
+
+log = logging.getLogger(__name__)
 
 _MANIFEST_NAME = re.compile(r"(?!\.).*(cuts|supervisions).*\.jsonl(\.gz)?")
 _OWN_KEYS = {"supervisions", "recording_id", "sources", "tracks"}
 _ROUNDING_SECONDS = 0.001
+# Less than this of a neighbour's supervision, reaching into a cut, is no utterance.
+_SLIVER_SECONDS = 0.5
 _SAVE_AUDIO = "Write the audio to files first, with Lhotse's CutSet.save_audios."
 
 
-def is_lhotse(path: Path) -> bool:
-    if path.is_dir():
-        return bool(_manifests_in(path))
-    if not is_json_lines(path):
-        return False
-    first = next(read_entries(path), None)
+def is_lhotse_folder(path: Path) -> bool:
+    return path.is_dir() and bool(_manifests_in(path))
+
+
+def is_lhotse(path: Path, text: str) -> bool:
+    first = next(read_entries(path, text), None)
     keys = first.fields if first else {}
     return "audio_filepath" not in keys and not _OWN_KEYS.isdisjoint(keys)
 
 
-def read_lhotse(path: Path, options: Options) -> Corpus:
-    return index_clips(str(path), parse_lhotse(path, options.allow_commands), options)
+def read_lhotse_folder(folder: Path, options: Options) -> Corpus:
+    path, *others = _manifests_in(folder)
+    if others:
+        names = some_of([each.name for each in (path, *others)])
+        raise UserError(f"{folder} holds several Lhotse manifests: {names}. Give one of them.")
+    return replace(read_lhotse(path, read_text(path), options), name=str(folder))
 
 
-def parse_lhotse(path: Path, allow_commands: bool) -> list[Clip]:
-    if path.is_dir():
-        path = _only_manifest_in(path)
-    clips = list(_clips(path, allow_commands))
+def read_lhotse(path: Path, text: str, options: Options) -> Corpus:
+    found = list(_clips(path, text, options.allow_commands))
+    clips = [each for each in found if isinstance(each, Clip)]
+    slivers = [each for each in found if isinstance(each, Rejected)]
+    if slivers and not clips:
+        raise UserError(f"{slivers[0].source}: {slivers[0].detail}. Make the cuts longer.")
+    report(str(path), slivers, options.on_reject)
     resolve = path_resolver(path, [c.location for c in clips if isinstance(c.location, str)])
-    return [
+    clips = [
         replace(clip, location=resolve(clip.location)) if isinstance(clip.location, str) else clip
         for clip in clips
     ]
+    return index_clips(str(path), clips, options)
 
 
 def _manifests_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if _MANIFEST_NAME.fullmatch(path.name))
 
 
-def _only_manifest_in(folder: Path) -> Path:
-    found = _manifests_in(folder)
-    if len(found) > 1:
-        names = some_of([path.name for path in found])
-        raise UserError(f"{folder} holds several Lhotse manifests: {names}. Give one of them.")
-    return found[0]
+def _files_in(entry: Entry) -> list[str]:
+    recording = entry.child("recording") if "recording" in entry.fields else entry
+    sources = recording.children("sources")
+    return [source.name("source") for source in sources if source.name("type") == "file"]
 
 
-def _clips(path: Path, allow_commands: bool) -> Iterator[Clip]:
-    first = next(read_entries(path), None)
+def _clips(path: Path, text: str, allow_commands: bool) -> Iterator[Clip | Rejected]:
+    entries, first = read_entries(path, text), next(read_entries(path, text), None)
     if first is None:
         return
+    require_files(path, text, _files_in)
     if "sources" in first.fields:
         supervisions = _sibling(path, "recordings", "supervisions")
         if supervisions is None:
-            yield from (_clip(each, each, 0, allow_commands) for each in read_entries(path))
+            yield from (_clip(each, each, 0, allow_commands) for each in entries)
         else:
             yield from _supervised(supervisions, path, allow_commands)
     elif "recording_id" in first.fields:
@@ -74,7 +88,7 @@ def _clips(path: Path, allow_commands: bool) -> Iterator[Clip]:
             )
         yield from _supervised(path, recordings, allow_commands)
     else:
-        for cut in read_entries(path):
+        for cut in entries:
             yield from _clips_of_cut(cut, allow_commands)
 
 
@@ -85,20 +99,28 @@ def _sibling(path: Path, own: str, other: str) -> Path | None:
 
 
 def _supervised(supervisions: Path, recordings: Path, allow_commands: bool) -> Iterator[Clip]:
+    require_files(recordings, text := read_text(recordings), _files_in)
     by_id: dict[str, Entry] = {}
-    for recording in read_entries(recordings):
+    for recording in read_entries(recordings, text):
         if (first := by_id.setdefault(recording.name("id"), recording)) is not recording:
             raise UserError(
                 f"{recording.place} repeats the id '{recording.name('id')}' of {first.place}. "
                 "Remove or rename one of them."
             )
+    unused = set(by_id)
     for supervision in read_entries(supervisions):
+        unused.discard(supervision.name("recording_id"))
         if supervision.name("recording_id") not in by_id:
             raise supervision.wrong("recording_id", f"the id of a recording in {recordings}")
         yield _clip(supervision, by_id[supervision.name("recording_id")], 0, allow_commands)
+    if unused:
+        log.warning(
+            "Left out %d recording(s) that %s does not name: %s.",
+            *(len(unused), supervisions, some_of(sorted(unused))),
+        )
 
 
-def _clips_of_cut(cut: Entry, allow_commands: bool) -> Iterator[Clip]:
+def _clips_of_cut(cut: Entry, allow_commands: bool) -> Iterator[Clip | Rejected]:
     if "recording" not in cut.fields:
         raise UserError(
             f"{cut.place} is a cut without a recording of its own: mixed, padding or features "
@@ -108,24 +130,39 @@ def _clips_of_cut(cut: Entry, allow_commands: bool) -> Iterator[Clip]:
     whole = _clip(cut, recording, 0, allow_commands)
     supervisions = cut.children("supervisions")
     for supervision in supervisions:
-        clip = _clip(supervision, recording, whole.start, allow_commands)
+        # A supervision may describe more channels than its cut takes, or name none.
+        own, taken = supervision.numbers("channel"), cut.numbers("channel")
+        channels = [channel for channel in own if channel in taken] or own or taken
+        clip = _clip(supervision, recording, whole.start, allow_commands, channels)
         # Cutting leaves supervisions that stick out of their cut, and that share an id.
         ends = [end for end in (clip.end, whole.end) if end is not None]
         start, end = max(clip.start, whole.start), min(ends, default=None)
         name = whole.id if len(supervisions) == 1 else f"{whole.id}/{clip.id}"
+        if end is not None and clip.end is not None:
+            inside, length = max(0.0, end - start), supervision.seconds("duration") or 0.0
+            if inside < min(_SLIVER_SECONDS, length / 2):
+                detail = f"only {inside:.3g} s of its {length:g} s lie inside the cut"
+                yield Rejected(name, f"{cut.place}: {clip.id}", "too short", detail)
+                continue
         yield replace(clip, id=name, start=start, end=end)
     if not supervisions:
         yield whole
 
 
-def _clip(span: Entry, recording: Entry, origin: float, allow_commands: bool) -> Clip:
+def _clip(
+    span: Entry,
+    recording: Entry,
+    origin: float,
+    allow_commands: bool,
+    channels: list[int] | None = None,
+) -> Clip:
     """`span` is a supervision, a cut or a recording, whose start counts from `origin` seconds."""
     offset = span.seconds("start", least=-origin - _ROUNDING_SECONDS)
     if offset is None and span is not recording:
         raise span.wrong("start", "a number of seconds")
     start = origin + (offset or 0)
     duration = span.seconds("duration")
-    location, channel = _source(recording, span.numbers("channel"), allow_commands)
+    location, channel = _source(recording, channels or span.numbers("channel"), allow_commands)
     return Clip(
         id=span.name("id"),
         location=location,

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from tfspk.corpus.clips import index_clips
-from tfspk.corpus.manifests.delimited import parse_delimited
+from tfspk.corpus.manifests.delimited import read_delimited
 from tfspk.corpus.options import Options
 from tfspk.corpus.table import Corpus
 
@@ -18,8 +17,7 @@ def is_scene_list(path: Path) -> bool:
 def read_scene_list(path: Path, options: Options) -> Corpus:
     """A list, or the folder of the lists or of the data set, which stand for the training list."""
     listing = _listing(path)
-    clips = parse_delimited(listing, options.need_speakers, root=listing.absolute().parents[1])
-    return index_clips(str(listing), clips, options)
+    return read_delimited(listing, options, root=listing.absolute().parents[1])
 
 
 def _listing(path: Path) -> Path:
