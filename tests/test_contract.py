@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from tests.models.test_encoders import TINY as ENCODERS
 from tests.tiny import TINY
-from tfspk.config import encoders, frontends, load_params, objectives, poolings
+from tfspk.config import frontends, load_params
+from tfspk.config.params import PARTS
 from tfspk.exporting.export import write_checked
 from tfspk.exporting.networks import KerasNetwork
 from tfspk.runtime.batching import pad_together
@@ -34,13 +35,8 @@ QUICK = ("lstm", "attentive", "aam_softmax")
 
 
 def every_part():
-    kinds = {
-        "encoder": encoders.Encoder,
-        "pooling": poolings.Pooling,
-        "objective": objectives.Objective,
-    }
-    for section, union in kinds.items():
-        for name in (each.type for each in get_args(union)):
+    for section, base in PARTS.items():
+        for name in base.variants:
             sections = {section: ENCODERS.get(name, {"type": name})} | PARTNERS.get(name, {})
             marks = [] if name in QUICK else [pytest.mark.slow]
             yield pytest.param(sections, id=f"{section}-{name}", marks=marks)

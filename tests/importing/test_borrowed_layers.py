@@ -8,9 +8,8 @@ from scipy.special import expit
 from tfspk.base.errors import UserError
 from tfspk.config import encoders, load_params, poolings
 from tfspk.config.frontends import FeatureSteps, Mel, Vad
-from tfspk.models.encoders import build_encoder
+from tfspk.config.registry import build_part
 from tfspk.models.frontends import FeatureProcessing, build_frontend
-from tfspk.models.poolings import build_pooling
 
 
 def noise(*shape):
@@ -21,7 +20,7 @@ def noise(*shape):
     ("frames", "starts"), [(3, [0]), (11, [0]), (12, [0, 5]), (21, [0, 5, 10])]
 )
 def test_dvector_reads_windows_that_are_over_three_quarters_full(frames, starts):
-    encoder = build_encoder(encoders.Dvector(units=4, layers=2, output_channels=9, window=8, hop=5))
+    encoder = build_part(encoders.Dvector(units=4, layers=2, output_channels=9, window=8, hop=5))
     features = noise(frames, 3)
     found = encoder(features[None]).frames[0]
     weights = [each.numpy() for each in encoder.weights]
@@ -43,7 +42,7 @@ def test_dvector_reads_windows_that_are_over_three_quarters_full(frames, starts)
 
 
 def test_unbiased_statistics_count_real_frames_only():
-    frames, pooling = noise(2, 6, 3), build_pooling(poolings.Statistics(unbiased=True))
+    frames, pooling = noise(2, 6, 3), build_part(poolings.Statistics(unbiased=True))
     found = pooling(frames, tf.constant([4, 1]))
     np.testing.assert_allclose(found[0, 3:], frames[0, :4].std(axis=0, ddof=1), rtol=1e-5)
     np.testing.assert_allclose(found[1, 3:], 0, atol=1e-3)

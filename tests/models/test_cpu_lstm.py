@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfspk.models.layers.cpu_lstm import lstm_on_cpu
+from tfspk.models.layers.recurrent import lstm_on_cpu
 
 
 @pytest.mark.parametrize("xla", [False, True])

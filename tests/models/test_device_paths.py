@@ -6,10 +6,10 @@ import pytest
 import tensorflow as tf
 
 from tfspk.config import load_params
-from tfspk.models.encoders import build_encoder
+from tfspk.config.registry import build_part
 from tfspk.models.layers import BatchNorm, Conv1D, context
-from tfspk.models.layers.winograd import winograd_convolution
-from tfspk.models.poolings.base import weighted_statistics
+from tfspk.models.layers.conv import winograd_convolution
+from tfspk.models.poolings import weighted_statistics
 
 
 def normal(*shape):
@@ -83,7 +83,7 @@ def test_the_device_and_the_compiler_choose_the_convolution(monkeypatch):
 )
 def test_the_same_weights_give_the_same_outputs_and_gradients_on_either_path(options, monkeypatch):
     keras.utils.set_random_seed(0)
-    encoder, features = build_encoder(load_params({"encoder": options}).encoder), normal(3, 21, 7)
+    encoder, features = build_part(load_params({"encoder": options}).encoder), normal(3, 21, 7)
     encoder(features)
     weights = [each.value for each in encoder.trainable_weights]
 

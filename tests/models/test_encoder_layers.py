@@ -7,10 +7,11 @@ import tensorflow as tf
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import softmax
 
+from tfspk.models.encoders.redimnet import FrameAttention, gelu
+from tfspk.models.encoders.tdnn import SemiOrthogonalConv1D, semi_orthogonal_step
 from tfspk.models.layers import context
 from tfspk.models.layers.conv2d import Conv2D
-from tfspk.models.layers.semi_orthogonal import SemiOrthogonalConv1D, semi_orthogonal_step
-from tfspk.models.layers.transformer import LayerNorm, SelfAttention, gelu
+from tfspk.models.layers.norm import LayerNorm
 
 
 def normal(*shape):
@@ -64,7 +65,7 @@ def test_layer_norm_is_keras_s():
 
 
 def test_attention_reads_the_real_frames_head_by_head():
-    frames, layer = normal(1, 7, 6), SelfAttention(6, 2)
+    frames, layer = normal(1, 7, 6), FrameAttention(6, 2)
     found = layer(frames, tf.constant([5]))[0, :5]
     parts = [np.split(frames[0, :5] @ each.kernel.numpy()[0], 2, 1) for each in layer.projections]
     heads = [softmax(q @ k.T / np.sqrt(3), axis=1) @ v for q, k, v in zip(*parts, strict=True)]

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import expit
 
 from tfspk.config import load_params
-from tfspk.models.encoders import build_encoder
+from tfspk.config.registry import build_part
 from tfspk.models.weights import named_weights
 
 
@@ -17,7 +17,7 @@ class Reference:
 
     def __init__(self, **options):
         keras.utils.set_random_seed(0)
-        self.encoder = build_encoder(load_params({"encoder": options}).encoder)
+        self.encoder = build_part(load_params({"encoder": options}).encoder)
         self.encoder(tf.zeros([1, 1, 14]))
         rng = np.random.default_rng(0)
         self.features = rng.normal(size=(14, 22)).astype(np.float32)

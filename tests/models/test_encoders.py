@@ -10,10 +10,9 @@ import tensorflow as tf
 
 from tfspk.base.errors import UserError
 from tfspk.config import load_params
-from tfspk.models.embedding import EmbeddingLayers
-from tfspk.models.encoders import build_encoder
+from tfspk.config.registry import build_part
 from tfspk.models.layers import context
-from tfspk.models.poolings import build_pooling
+from tfspk.models.speaker import EmbeddingLayers
 from tfspk.models.weights import named_weights
 
 WIDTH = 13  # No stride divides it.
@@ -86,7 +85,7 @@ def tiny_encoder(name, precision="float32"):
     keras.utils.set_random_seed(0)
     keras.config.set_dtype_policy(precision if precision == "float32" else f"mixed_{precision}")
     try:
-        encoder = build_encoder(tiny_params(name).encoder)
+        encoder = build_part(tiny_params(name).encoder)
         encoder(tf.zeros([1, 16, WIDTH]))
     finally:
         keras.config.set_dtype_policy("float32")
@@ -200,7 +199,7 @@ def test_taps_line_up_with_the_output(name):
 
 def weight_counts(params):
     """Of encoder, pooling and embedding layers: the trainable weights, and all of them."""
-    encoder, pooling = build_encoder(params.encoder), build_pooling(params.pooling)
+    encoder, pooling = build_part(params.encoder), build_part(params.pooling)
     embedding = EmbeddingLayers(params.embedding)
     embedding(pooling(*encoder(tf.zeros([1, params.encoder.min_frames, params.frontend.width]))))
     parts = [encoder, pooling, embedding]
@@ -236,7 +235,7 @@ def test_redimnet_is_near_its_published_size(recipe, published):
 
 def test_the_forks_resnet_has_the_kernels_that_the_fork_counts():
     fork = {"channels": 64, "blocks": [2] * 4, "project_first": True, "dense": [512, 512, 1500]}
-    encoder = build_encoder(load_params({"encoder": {"type": "resnet", **fork}}).encoder)
+    encoder = build_part(load_params({"encoder": {"type": "resnet", **fork}}).encoder)
     encoder(tf.zeros([1, 1, 40]))
     expected = 9 * 64 + 4 * 9 * 64**2 + 64**2 + 5 * 512**2 + 512**2 + 512 * 1500
     expected += sum(10 * (width // 2) * width + 3 * 9 * width**2 for width in (128, 256, 512))

@@ -7,8 +7,7 @@ from tests.tiny import TINY, cosine
 from tests.training.harness import assembled, take_steps, weights_of
 from tfspk.base.errors import UserError
 from tfspk.config import load_params
-from tfspk.models.ensemble import in_form
-from tfspk.models.speaker import build_model
+from tfspk.models.speaker import build_model, in_form
 from tfspk.models.weights import named_weights
 
 FEATURES = np.random.default_rng(0).normal(3, 2, (2, 20, 80)).astype(np.float32)

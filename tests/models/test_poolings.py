@@ -8,15 +8,15 @@ from scipy.special import softmax
 
 from tfspk.base.errors import UserError
 from tfspk.config import poolings as options
+from tfspk.config.registry import build_part
 from tfspk.config.schema import parse
-from tfspk.models.poolings import POOLINGS, build_pooling
 
 RANDOM = np.random.default_rng(0)
 FRAMES = RANDOM.normal(size=(3, 9, 6)).astype("float32")
 INNER = RANDOM.normal(size=(3, 9, 4)).astype("float32")
 LENGTHS = np.array([9, 4, 1], "int32")
 
-EVERY = [kind() for kind in POOLINGS] + [
+EVERY = [kind() for kind in options.PoolingOptions.variants.values() if not kind.plugin] + [
     options.SelfAttention(
         key_input="inner",
         key_layers=(5, 4),
@@ -39,7 +39,7 @@ def run(pooling, frames=FRAMES, inner=INNER, lengths=None, training=False):
 
 def built(chosen):
     """The pooling with random weights, and those weights by name."""
-    pooling, random = build_pooling(chosen), np.random.default_rng(1)
+    pooling, random = build_part(chosen), np.random.default_rng(1)
     run(pooling)
     for weight in pooling.trainable_weights:
         weight.assign(random.normal(scale=0.5, size=weight.shape))
@@ -88,7 +88,7 @@ def test_attentive_statistics(global_context):
 
 
 def test_attentive_statistics_has_ecapas_weight_count():
-    pooling = build_pooling(options.Attentive())
+    pooling = build_part(options.Attentive())
     pooling(tf.zeros([1, 2, 1536]))
     assert pooling.count_params() == (4608 + 1) * 128 + (128 + 1) * 1536
 
@@ -175,7 +175,7 @@ def test_padding_changes_nothing(chosen):
 
 @each_pooling
 def test_gradients_are_finite_on_silence(chosen):
-    pooling, frames = build_pooling(chosen), tf.Variable(tf.zeros([2, 5, 6]))
+    pooling, frames = build_part(chosen), tf.Variable(tf.zeros([2, 5, 6]))
     with tf.GradientTape() as tape:
         pooled = pooling(frames * 1, None, {"inner": frames * 1}, training=True)
     for gradient in tape.gradient(pooled, [frames, *pooling.trainable_weights]):
@@ -186,7 +186,7 @@ def test_gradients_are_finite_on_silence(chosen):
 def test_it_stays_float32_with_unknown_sizes_under_mixed_precision(chosen):
     keras.config.set_dtype_policy("mixed_bfloat16")
     try:
-        pooling = build_pooling(chosen)
+        pooling = build_part(chosen)
         eager = run(pooling, tf.cast(FRAMES, "bfloat16"), tf.cast(INNER, "bfloat16"))
     finally:
         keras.config.set_dtype_policy("float32")
@@ -202,7 +202,7 @@ def test_it_stays_float32_with_unknown_sizes_under_mixed_precision(chosen):
     assert traced.structured_outputs.shape.as_list() == [None, eager.shape[-1]]
     made = [op for op in traced.graph.get_operations() if op.type != "Placeholder"]
     assert not [out for op in made for out in op.outputs if out.dtype == tf.bfloat16]
-    again = build_pooling(chosen)
+    again = build_part(chosen)
     run(again)
     assert [w.path for w in again.weights] == [w.path for w in pooling.weights]
 
@@ -210,7 +210,9 @@ def test_it_stays_float32_with_unknown_sizes_under_mixed_precision(chosen):
 def test_heads_must_divide_what_they_split():
     with pytest.raises(UserError, match=r"pooling.heads is 3.*key_layers \(128\)"):
         parse(
-            options.Pooling, {"type": "self_attention", "heads": 3, "split_keys": True}, "pooling"
+            options.PoolingOptions,
+            {"type": "self_attention", "heads": 3, "split_keys": True},
+            "pooling",
         )
     with pytest.raises(UserError, match=r"pooling.heads is 4.*values \(6\)"):
-        run(build_pooling(options.SelfAttention(heads=4)))
+        run(build_part(options.SelfAttention(heads=4)))

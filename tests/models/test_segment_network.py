@@ -12,9 +12,9 @@ from tests.tensorpack_resnet import last_maps, random_resnet, relu
 from tfspk.base.errors import UserError
 from tfspk.config import encoders, load_params
 from tfspk.config.inputs import Inputs
-from tfspk.models.encoders import build_encoder
+from tfspk.config.registry import build_part
 from tfspk.models.encoders.neighbours import AtresnModule, SenotModule, resize
-from tfspk.models.encoders.segments import choose_views, segment_starts
+from tfspk.models.encoders.senot import choose_views, segment_starts
 from tfspk.models.layers import context
 from tfspk.models.speaker import build_model
 from tfspk.models.weights import named_weights
@@ -93,7 +93,7 @@ def test_a_warm_started_network_is_the_2d_resnet_on_each_segment(pre_activation,
     options = encoders.Senot(
         segments, frames, 4, blocks, pre_activation=pre_activation, neighbours=1
     )
-    encoder = build_encoder(options)
+    encoder = build_part(options)
     encoder.signals = signals
     stored = np.random.default_rng(1).normal(size=(segments, mels, frames, signals))
     features = stored.transpose(0, 2, 3, 1).reshape(1, segments * frames, -1).astype(np.float32)
@@ -109,7 +109,7 @@ def test_a_warm_started_network_is_the_2d_resnet_on_each_segment(pre_activation,
 
 @pytest.mark.slow
 def test_the_default_network_has_the_specified_weights():
-    encoder = build_encoder(encoders.Senot())
+    encoder = build_part(encoders.Senot())
     encoder.signals = 3
     frames = tf.function(lambda x: encoder(x).frames).get_concrete_function(tf.zeros([1, 469, 384]))
     assert frames.output_shapes == [1, 8, 512]

@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 
 from tfspk.config import objectives as options
 from tfspk.objectives import Progress, build_objective
-from tfspk.objectives.ge2e import ge2e_loss
+from tfspk.objectives.metric import ge2e_loss
 
 CLASSES = 6
 # Speaker 2 has two groups. In three dimensions the angles cover all of 0 to pi.

@@ -1,7 +1,5 @@
 """What every objective must do at the edges, and under the compiler."""
 
-from typing import get_args
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,8 +7,9 @@ import tensorflow as tf
 from tfspk.base.errors import UserError
 from tfspk.config import objectives as options
 from tfspk.config.schema import parse
-from tfspk.objectives import OBJECTIVES, Progress, build_objective
+from tfspk.objectives import Progress, build_objective
 
+BUILT_IN = [kind for kind in options.ObjectiveOptions.variants.values() if not kind.plugin]
 VARIANTS = [
     options.AamSoftmax(scale=None, sub_centers=2, top_k=2, ring_weight=0.1, mhe_weight=0.1),
     options.SphereFace2(margin_type="aam", power=1),
@@ -20,7 +19,9 @@ VARIANTS = [
     options.GeneralizedTriplet(centers="average", center_weight=1.0, between_weight=1.0),
 ]
 each_objective = pytest.mark.parametrize(
-    "chosen", [kind() for kind in OBJECTIVES] + VARIANTS, ids=lambda chosen: chosen.type
+    "chosen",
+    [kind() for kind in BUILT_IN if kind is not options.Reconstruction] + VARIANTS,
+    ids=lambda chosen: chosen.type,
 )
 LABELS = np.array([0, 0, 0, 0, 1, 1, 2, 2], np.int32)
 
@@ -34,12 +35,6 @@ def loss_and_gradients(objective, embeddings, labels=LABELS):
         loss = tf.add_n([tf.reduce_mean(term) for term in terms.values()])
     gradients = tape.gradient(loss, [embeddings, *objective.trainable_weights])
     return [loss, *map(tf.convert_to_tensor, gradients)]
-
-
-def test_every_type_has_a_loss():
-    assert set(OBJECTIVES) == set(get_args(options.Objective)) - {
-        options.Reconstruction
-    }  # Its task makes it.
 
 
 @each_objective
@@ -99,4 +94,4 @@ def test_the_losses_that_sort_compile(chosen):
 )
 def test_impossible_values_are_refused(section, message):
     with pytest.raises(UserError, match=message):
-        parse(options.Objective, section, "objective")
+        parse(options.ObjectiveOptions, section, "objective")

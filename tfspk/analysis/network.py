@@ -18,7 +18,6 @@ from tfspk.artifacts.stored import StoredModel
 from tfspk.corpus import Corpus
 from tfspk.exporting.networks import KerasNetwork, restore_task
 from tfspk.exporting.weights import read_weights
-from tfspk.models.ensemble import over_members
 from tfspk.models.weights import layers_of, local_path, named_weights
 from tfspk.runtime.embedder import Embedder
 from tfspk.scoring.backend import unit_length
@@ -124,7 +123,7 @@ def measure_fit(task: Task, corpus: Corpus, has_classes: bool) -> Fit:
     def with_classes(inputs: tf.Tensor, lengths: tf.Tensor, labels: tf.Tensor) -> Tensors:
         nodes = task.model(inputs, lengths)
         measured = task.measure(nodes, labels)
-        cosines = over_members(task.objective.cosines, nodes.members)
+        cosines = task.objective.cosines(nodes.judged)
         if cosines is None:
             return measured
         return measured | {"cosine": tf.gather(cosines, labels, batch_dims=1)}

@@ -1,4 +1,4 @@
-"""The description of a model that a run and each of its exports carry. No TensorFlow."""
+"""The description of a model that a run and each of its exports carry."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfspk.artifacts.calibration import ModelCalibration
-from tfspk.artifacts.fingerprint import digest_of, fingerprint_of
+from tfspk.artifacts.fingerprint import SECTIONS, completed, digest_of, fingerprint_of
 from tfspk.base.errors import UserError
 from tfspk.base.files import read_versioned, write_text, write_versioned
 from tfspk.base.text import read_text
 from tfspk.config import Params, params_from_dict, to_dict
 from tfspk.config.inputs import Inputs
-from tfspk.config.params import FORMAT_VERSION
+from tfspk.config.params import FORMAT_VERSION, PARTS
+from tfspk.config.registry import record_of, stand_in, with_its_class
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 PARAMS, LABELS, INPUT = "params.json", "labels.txt", "input.json"
 CALIBRATION, WEIGHTS_DIGEST = "calibration.json", "weights.sha256"
-PROVENANCE = "provenance.json"
+PROVENANCE, PLUGINS = "provenance.json", "plugins.json"
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,8 @@ class Card:
         elif found.feature_width or not self._computes(recorded):
             raise UserError(
                 f"{corpus.name} holds features, and not ones known to come from this model's "
-                "front end. Give it the audio, or features from tfspk-prepare --features with "
-                "the model's parameters."
+                "front end. Give it the audio, or features that were prepared with the model's "
+                "parameters."
             )
         elif found != self.inputs:
             raise UserError(
@@ -116,8 +117,7 @@ class Card:
 
     def _computes(self, recorded: Mapping[str, Any] | None) -> bool:
         """Whether this is the model's front end. An earlier tfspk recorded fewer keys."""
-        ours = self.params.frontend
-        return recorded is None or to_dict(type(ours)()) | dict(recorded) == to_dict(ours)
+        return recorded is None or completed("frontend", recorded) == to_dict(self.params.frontend)
 
     def write(self, folder: Path) -> None:
         """A stale calibration is not passed on. One that is in the folder already stays there."""
@@ -127,24 +127,46 @@ class Card:
             self.calibration.write(folder / CALIBRATION)
         if self.provenance is not None:
             write_versioned(folder / PROVENANCE, FORMAT_VERSION, asdict(self.provenance))
+        parts = {name: getattr(self.params, name) for name in PARTS}
+        if records := {name: record_of(part) for name, part in parts.items() if part.plugin}:
+            write_versioned(folder / PLUGINS, FORMAT_VERSION, records)
         write_text(folder / LABELS, "".join(f"{label}\n" for label in self.labels))
         write_versioned(folder / INPUT, FORMAT_VERSION, asdict(self.inputs))
         write_versioned(folder / PARAMS, FORMAT_VERSION, to_dict(self.params))
 
     @classmethod
     def read(cls, folder: Path) -> Card:
-        stored = read_versioned(folder / PARAMS, FORMAT_VERSION)
+        """An export's card is read without its plug-ins. A run's is of no use without them."""
         calibration, digest = folder / CALIBRATION, folder / WEIGHTS_DIGEST
         origin = folder / PROVENANCE
         labels = read_text(folder / LABELS)  # An imported model has none.
         return cls(
-            params_from_dict(stored, str(folder / PARAMS)),
+            _read_params(folder, needs_plugins=not digest.exists()),
             tuple(labels.removesuffix("\n").split("\n")) if labels else (),
             Inputs(**read_versioned(folder / INPUT, FORMAT_VERSION)),
             ModelCalibration.read(calibration) if calibration.exists() else None,
             read_text(digest).strip() if digest.exists() else None,
             Provenance(**read_versioned(origin, FORMAT_VERSION)) if origin.exists() else None,
         )
+
+
+def _read_params(folder: Path, needs_plugins: bool) -> Params:
+    """A plug-in's settings stay as they were stored, so no version of it changes a fingerprint."""
+    stored = read_versioned(folder / PARAMS, FORMAT_VERSION)
+    records = (
+        read_versioned(folder / PLUGINS, FORMAT_VERSION) if (folder / PLUGINS).exists() else {}
+    )
+    for name in SECTIONS:
+        if name not in records and isinstance(stored.get(name), dict):
+            stored[name] = completed(name, stored[name])
+    try:
+        stored |= {name: stand_in(PARTS[name], stored[name], records[name]) for name in records}
+        params = params_from_dict(stored, str(folder / PARAMS))
+    except (KeyError, TypeError) as error:
+        raise UserError(f"{folder / PLUGINS} is damaged. Restore it from a copy.") from error
+    for name in records if needs_plugins else ():
+        with_its_class(stored[name], owner=str(folder))
+    return params
 
 
 def inputs_of(corpus: Corpus) -> Inputs:

@@ -1,10 +1,11 @@
-"""Tells whether two models give the same embeddings. No TensorFlow."""
+"""Tells whether two models give the same embeddings, in this release and in every later one."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from typing import TYPE_CHECKING, Any
 
 from tfspk.config import Params, to_dict
@@ -13,8 +14,109 @@ from tfspk.config.schema import flatten
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_SECTIONS = ("frontend", "features", "encoder", "pooling", "embedding")
+SECTIONS = ("frontend", "features", "encoder", "pooling", "embedding")
 _ONLY_IN_TRAINING = ("dropout", "dither")
+
+# The default that each key had when it was introduced, which is what a model stored before then
+# does. Add new keys here, and never change a value. None for a key of `vad` makes it always count.
+FIRST_DEFAULTS: dict[str, dict[str, Any]] = {
+    "frontend fbank": {
+        "sample_rate": 16000, "frame_length": 25.0, "frame_shift": 10.0, "window_type": "povey",
+        "preemphasis_coefficient": 0.97, "remove_dc_offset": True, "round_to_power_of_two": True,
+        "snip_edges": True, "dither": 0.0, "num_mel_bins": 80, "low_freq": 20.0, "high_freq": 0.0,
+        "use_energy": False, "raw_energy": True, "energy_floor": 0.0, "sample_scale": 32768.0,
+        "use_log_fbank": True, "use_power": True,
+    },
+    "frontend mfcc": {
+        "sample_rate": 16000, "frame_length": 25.0, "frame_shift": 10.0, "window_type": "povey",
+        "preemphasis_coefficient": 0.97, "remove_dc_offset": True, "round_to_power_of_two": True,
+        "snip_edges": True, "dither": 0.0, "num_mel_bins": 23, "low_freq": 20.0, "high_freq": 0.0,
+        "use_energy": True, "raw_energy": True, "energy_floor": 0.0, "sample_scale": 32768.0,
+        "num_ceps": 13, "cepstral_lifter": 22.0,
+    },
+    "frontend spectrum": {
+        "sample_rate": 16000, "n_fft": 512, "win_length": None, "hop_length": 160, "window": "hann",
+        "center": True, "pad_mode": "reflect", "power": 1, "scale": "linear", "log_offset": 1e-08,
+        "top_db": 80.0, "db_range": None, "min_level_db": None,
+    },
+    "frontend mel": {
+        "sample_rate": 16000, "n_fft": 512, "win_length": None, "hop_length": 160, "window": "hann",
+        "center": True, "pad_mode": "reflect", "power": 2, "scale": "db", "log_offset": 1e-08,
+        "top_db": 80.0, "db_range": None, "min_level_db": None, "n_mels": 80, "fmin": 0.0,
+        "fmax": None, "htk": False, "area_norm": True, "symmetric_filters": False,
+    },
+    "encoder lstm": {
+        "units": 128, "layers": 2, "bidirectional": False, "peepholes": False, "projection": True,
+        "dropout": 0.2,
+    },
+    "encoder dvector": {
+        "units": 256, "layers": 3, "output_channels": 256, "window": 160, "hop": 77,
+    },
+    "encoder tdnn": {
+        "channels": 512, "output_channels": 1500, "kernels": [5, 3, 3, 1, 1],
+        "dilations": [1, 2, 3, 1, 1], "activation": "relu", "norm_first": False,
+        "affine_norm": False,
+    },
+    "encoder tdnnf": {
+        "input_channels": 512, "channels": 1024, "bottleneck": 256, "output_channels": 2048,
+        "kernels": [2, 1, 2, 1, 2, 2, 2, 1], "dilations": [2, 1, 3, 1, 3, 3, 3, 1],
+        "skips": [[3, 5], [2, 7], [4, 7], [4, 9], [6, 9], [8, 9]], "activation": "relu",
+        "constrain_every": 4,
+    },
+    "encoder ecapa": {
+        "channels": 512, "output_channels": 1536, "dilations": [2, 3, 4], "groups": 8,
+        "squeeze_channels": 128, "reflect_padding": False, "output_norm": False,
+    },
+    "encoder restdnn": {
+        "channels": 128, "output_channels": 384, "dilations": [2, 3], "squeeze_channels": 32,
+    },
+    "encoder resnet": {
+        "channels": 32, "blocks": [3, 4, 6, 3], "time_stride": True, "max_pool": False,
+        "project_first": False, "dense": [], "activation": "relu",
+    },
+    "encoder campplus": {
+        "head_channels": 32, "channels": 128, "growth": 32, "layers": [12, 24, 16],
+        "dilations": [1, 2, 2], "segment_frames": 100,
+    },
+    "encoder redimnet": {
+        "channels": 16, "block": "convnext", "group_size": 4, "strides": [1, 2, 1, 2, 1, 2],
+        "blocks": [2, 2, 3, 4, 4, 4], "expansions": [1, 1, 1, 1, 1, 1],
+        "reductions": [12, 12, 12, 8, 8, 4], "time_kernels": [7, 19, 31, 59], "heads": 4,
+    },
+    "encoder c2ae": {"window": 10, "hop": 1, "widths": [128, 64, 32, 16]},
+    "encoder cbhg": {"units": 128, "banks": 8, "highways": 2, "norm": "instance"},
+    "encoder senot": {
+        "segments": 8, "segment_frames": 80, "channels": 64, "blocks": [2, 2, 2, 2],
+        "stem_stride": 1, "pre_activation": False, "neighbour_module": "senot", "neighbours": 4,
+    },
+    "pooling mean": {},
+    "pooling last": {},
+    "pooling statistics": {"unbiased": False},
+    "pooling attentive": {
+        "bottleneck": 128, "global_context": True, "hidden_norm": False, "unbiased_context": False,
+        "variance_floor": 1e-07,
+    },
+    "pooling self_attention": {
+        "key_input": None, "key_layers": [128], "value_input": None, "value_layers": [],
+        "key_activation": "tanh", "value_activation": "linear", "heads": 1, "split_keys": False,
+        "split_values": True, "scale_scores": True, "output_activation": False, "penalty": 0.0,
+    },
+    "pooling ghost_vlad": {
+        "key_input": None, "key_layers": [], "value_input": None, "value_layers": [], "centers": 8,
+        "ghosts": 2, "final_norm": True,
+    },
+    "features": {
+        "channels": "mono", "drop_silence": False, "selected_dim": None, "normalize": "utterance",
+        "variance": False, "window": 300, "vad": None, "standardize": False, "ensemble": ["plain"],
+        "vad.energy_threshold": None, "vad.energy_mean_scale": None, "vad.frames_context": None,
+        "vad.proportion_threshold": None, "vad.energy": None,
+    },
+    "embedding": {
+        "size": 128, "hidden": [], "bias": True, "input_norm": False, "output_norm": False,
+        "output_activation": False, "activation": "relu", "norm_first": False, "affine_norm": True,
+        "dropout": 0.0, "length": None, "node": "output",
+    },
+}  # fmt: skip
 
 
 def digest_of(weights: Mapping[str, NDArray]) -> str:
@@ -28,16 +130,39 @@ def digest_of(weights: Mapping[str, NDArray]) -> str:
 
 def fingerprint_of(params: Params, weights_digest: str) -> str:
     """16 hexadecimal digits for the weights and every setting from waveform to embedding."""
-    settings = {name: _chosen(getattr(params, name)) for name in _SECTIONS}
+    settings = {name: _chosen(name, getattr(params, name)) for name in SECTIONS}
     described = json.dumps([weights_digest, settings], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:16]
 
 
-def _chosen(section: Any) -> dict[str, Any]:
-    """Defaults are left out, so that a key added by a later tfspk orphans no gallery."""
-    defaults = flatten(to_dict(type(section)())) | {"type": None}
+def completed(name: str, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored section, with the keys that were introduced after it was stored."""
+    first = _first_defaults(name, stored)
+    return {key: value for key, value in first.items() if "." not in key} | dict(stored)
+
+
+def _chosen(name: str, section: Any) -> dict[str, Any]:
+    """First defaults are left out, so that a later key or default orphans no gallery.
+
+    All that was stored of a plug-in's part counts, since its defaults may not be at hand.
+    """
+    values, defaults = to_dict(section), {}
+    if getattr(section, "plugin", None) is None:
+        defaults = _present_defaults(section) | _first_defaults(name, values)
     return {
         key: value
-        for key, value in flatten(to_dict(section)).items()
+        for key, value in flatten(values).items()
         if value != defaults.get(key) and not key.endswith(_ONLY_IN_TRAINING)
     }
+
+
+def _first_defaults(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    return FIRST_DEFAULTS.get(f"{name} {values['type']}" if "type" in values else name, {})
+
+
+def _present_defaults(section: Any, prefix: str = "") -> dict[str, Any]:
+    defaults = {prefix + each.name: to_dict(each.default) for each in fields(section)}
+    for key, value in vars(section).items():
+        if is_dataclass(value):
+            defaults |= _present_defaults(value, f"{prefix}{key}.")
+    return defaults

@@ -1,7 +1,22 @@
-"""Parameters: frozen dataclasses, loaded strictly from JSON or YAML. No TensorFlow."""
+"""Parameters: frozen dataclasses, loaded strictly from JSON or YAML.
 
-from tfspk.config.loading import ParamsSource, load_params, params_from_dict, recipe_name
-from tfspk.config.params import Params
+The comment beside or above a field is that key's meaning in docs/parameters.md.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tfspk.config.params import Params, ParamsSource, params_from_dict
 from tfspk.config.schema import to_dict
 
+if TYPE_CHECKING:
+    from tfspk.config.loading import load_params, recipe_name
+
 __all__ = ["Params", "ParamsSource", "load_params", "params_from_dict", "recipe_name", "to_dict"]
+
+
+def __getattr__(name: str) -> Any:
+    """Opening a model reads no recipe, and should not wait for YAML and the originals' formats."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("tfspk.config.loading"), name)

@@ -3,11 +3,22 @@
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
-from tfspk.config.schema import Bounds, Count, NonNegative, Share, Whole, require, require_range
+from tfspk.config.schema import (
+    Bounds,
+    Count,
+    Few,
+    FewOrNone,
+    NonNegative,
+    Share,
+    Whole,
+    require,
+    require_range,
+)
 
 Speed = Annotated[float, Bounds("from 0.5 to 2", 0.5, 2)]
 
 _CHANCE_WITH_A_FOLDER = 0.3
+_MOST_CROP_LENGTHS = 10_000
 
 
 @dataclass(frozen=True)
@@ -29,12 +40,21 @@ class Data:
             "min_frames",
             f"is {self.min_frames}, above data.max_frames ({self.max_frames}). Change one.",
         )
+        require(
+            self._lengths <= _MOST_CROP_LENGTHS,
+            "crop_lengths",
+            f"is {self.crop_lengths}, but must be at most {_MOST_CROP_LENGTHS}. A few are enough.",
+        )
 
     @property
     def frame_counts(self) -> tuple[int, ...]:
         """The few lengths that a batch can have, evenly spread and ending at `max_frames`."""
-        gap = (self.max_frames - self.min_frames) / max(1, self.crop_lengths - 1)
-        return tuple(sorted({round(self.max_frames - i * gap) for i in range(self.crop_lengths)}))
+        gap = (self.max_frames - self.min_frames) / max(1, self._lengths - 1)
+        return tuple(sorted({round(self.max_frames - i * gap) for i in range(self._lengths)}))
+
+    @property
+    def _lengths(self) -> int:
+        return min(self.crop_lengths, self.max_frames - self.min_frames + 1)
 
     @property
     def padded(self) -> bool:
@@ -53,15 +73,15 @@ class Augment:
     babble: str | None = None
     babble_probability: Share | None = None
     babble_snr: tuple[float, float] = (13.0, 20.0)
-    babble_voices: tuple[Count, Count] = (3, 7)
+    babble_voices: tuple[Few, Few] = (3, 7)
     rooms: str | None = None
     rooms_probability: Share | None = None
     gain_db: tuple[float, float] = (0.0, 0.0)
     telephone_probability: Share = 0.0
     equalizer_db: NonNegative = 0.0
-    time_masks: Whole = 0
+    time_masks: FewOrNone = 0
     time_mask_frames: Count = 10
-    frequency_masks: Whole = 0
+    frequency_masks: FewOrNone = 0
     frequency_mask_bins: Count = 8
     mixup_alpha: NonNegative = 0.0
     swap_channels_probability: Share = 0.0

@@ -4,12 +4,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from tfspk.config.schema import BelowOne, Count, Part, Whole, require
+from tfspk.config.registry import PartOptions
+from tfspk.config.schema import BelowOne, Count, Few, FewOrNone, Whole, require
 
 Activation = Literal["relu", "prelu", "leaky_relu"]
 
 
-class EncoderOptions(Part):
+@dataclass(frozen=True)
+class EncoderOptions(PartOptions, section="encoder"):
+    """From features to one vector a frame."""
+
+    facts = ("recurrent", "min_frames", "taps")
     # Whether it runs frame by frame over a whole utterance.
     recurrent: ClassVar[bool] = False
 
@@ -25,11 +30,10 @@ class EncoderOptions(Part):
 
 
 @dataclass(frozen=True)
-class Lstm(EncoderOptions):
-    type: ClassVar[str] = "lstm"
+class Lstm(EncoderOptions, type="lstm"):
     recurrent: ClassVar[bool] = True
     units: Count = 128
-    layers: Count = 2
+    layers: Few = 2
     bidirectional: bool = False
     peepholes: bool = False
     projection: bool = True
@@ -37,22 +41,20 @@ class Lstm(EncoderOptions):
 
 
 @dataclass(frozen=True)
-class Dvector(EncoderOptions):
+class Dvector(EncoderOptions, type="dvector"):
     """LSTM layers over each `window` frames, taken every `hop`. The defaults are Resemblyzer's."""
 
-    type: ClassVar[str] = "dvector"
     units: Count = 256
-    layers: Count = 3
+    layers: Few = 3
     output_channels: Count = 256
     window: Count = 160
     hop: Count = 77
 
 
 @dataclass(frozen=True)
-class Tdnn(EncoderOptions):
+class Tdnn(EncoderOptions, type="tdnn"):
     """Unpadded convolutions, one for each of `kernels`. The defaults are Kaldi's x-vector."""
 
-    type: ClassVar[str] = "tdnn"
     channels: Count = 512
     output_channels: Count = 1500
     kernels: tuple[Count, ...] = (5, 3, 3, 1, 1)
@@ -80,13 +82,12 @@ class Tdnn(EncoderOptions):
 
 
 @dataclass(frozen=True)
-class Tdnnf(EncoderOptions):
+class Tdnnf(EncoderOptions, type="tdnnf"):
     """Layer 1 is a plain convolution, then comes a factored layer for each of `kernels`.
 
     Each of `skips` is a pair of layer numbers: the first's bottleneck joins the second's input.
     """
 
-    type: ClassVar[str] = "tdnnf"
     input_channels: Count = 512
     channels: Count = 1024
     bottleneck: Count = 256
@@ -114,14 +115,13 @@ class Tdnnf(EncoderOptions):
 
 
 @dataclass(frozen=True)
-class Ecapa(EncoderOptions):
+class Ecapa(EncoderOptions, type="ecapa"):
     """One block for each of `dilations`. The defaults are WeSpeaker's c512."""
 
-    type: ClassVar[str] = "ecapa"
     channels: Count = 512
     output_channels: Count = 1536
     dilations: tuple[Count, ...] = (2, 3, 4)
-    groups: Count = 8
+    groups: Few = 8
     squeeze_channels: Count = 128
     reflect_padding: bool = False
     output_norm: bool = False
@@ -133,10 +133,9 @@ class Ecapa(EncoderOptions):
 
 
 @dataclass(frozen=True)
-class Restdnn(EncoderOptions):
+class Restdnn(EncoderOptions, type="restdnn"):
     """One residual block for each of `dilations`."""
 
-    type: ClassVar[str] = "restdnn"
     channels: Count = 128
     output_channels: Count = 384
     dilations: tuple[Count, ...] = (2, 3)
@@ -147,15 +146,14 @@ class Restdnn(EncoderOptions):
 
 
 @dataclass(frozen=True)
-class Resnet(EncoderOptions):
+class Resnet(EncoderOptions, type="resnet"):
     """One stage for each of `blocks`, twice as wide as the last. The defaults are ResNet34.
 
     `max_pool`, `project_first` and `dense` give the form of tf-kaldi-speaker's entn-at fork.
     """
 
-    type: ClassVar[str] = "resnet"
     channels: Count = 32
-    blocks: tuple[Count, ...] = (3, 4, 6, 3)
+    blocks: tuple[Few, ...] = (3, 4, 6, 3)
     time_stride: bool = True
     max_pool: bool = False
     project_first: bool = False
@@ -167,14 +165,13 @@ class Resnet(EncoderOptions):
 
 
 @dataclass(frozen=True)
-class Campplus(EncoderOptions):
+class Campplus(EncoderOptions, type="campplus"):
     """One densely connected block for each of `layers`."""
 
-    type: ClassVar[str] = "campplus"
     head_channels: Count = 32
     channels: Count = 128
     growth: Count = 32
-    layers: tuple[Count, ...] = (12, 24, 16)
+    layers: tuple[Few, ...] = (12, 24, 16)
     dilations: tuple[Count, ...] = (1, 2, 2)
     segment_frames: Count = 100
 
@@ -183,15 +180,14 @@ class Campplus(EncoderOptions):
 
 
 @dataclass(frozen=True)
-class Redimnet(EncoderOptions):
+class Redimnet(EncoderOptions, type="redimnet"):
     """One stage for each of `strides`. The defaults are B2."""
 
-    type: ClassVar[str] = "redimnet"
     channels: Count = 16
     block: Literal["convnext", "resnet"] = "convnext"
     group_size: Count = 4
     strides: tuple[Count, ...] = (1, 2, 1, 2, 1, 2)
-    blocks: tuple[Count, ...] = (2, 2, 3, 4, 4, 4)
+    blocks: tuple[Few, ...] = (2, 2, 3, 4, 4, 4)
     expansions: tuple[Count, ...] = (1, 1, 1, 1, 1, 1)
     reductions: tuple[Count, ...] = (12, 12, 12, 8, 8, 4)
     time_kernels: tuple[Count, ...] = (7, 19, 31, 59)
@@ -203,10 +199,9 @@ class Redimnet(EncoderOptions):
 
 
 @dataclass(frozen=True)
-class C2ae(EncoderOptions):
+class C2ae(EncoderOptions, type="c2ae"):
     """Dense blocks over each `window` frames, taken every `hop`. The last width is the code's."""
 
-    type: ClassVar[str] = "c2ae"
     window: Count = 10
     hop: Count = 1
     widths: tuple[Count, ...] = (128, 64, 32, 16)
@@ -220,30 +215,28 @@ class C2ae(EncoderOptions):
 
 
 @dataclass(frozen=True)
-class Cbhg(EncoderOptions):
+class Cbhg(EncoderOptions, type="cbhg"):
     """One convolution of each width from 1 to `banks`. The defaults are voice-vector's."""
 
-    type: ClassVar[str] = "cbhg"
     recurrent: ClassVar[bool] = True
     units: Count = 128
-    banks: Count = 8
-    highways: Whole = 2
+    banks: Few = 8
+    highways: FewOrNone = 2
     norm: Literal["instance", "layer", "batch", "none"] = "instance"
 
 
 @dataclass(frozen=True)
-class Senot(EncoderOptions):
+class Senot(EncoderOptions, type="senot"):
     """A ResNet shared by `segments` evenly spread pieces of the input. The defaults are SeNoT-Net.
 
     There is one group for each of `blocks`, twice as wide as the last. The blocks of the second
     and third groups have a neighbour module.
     """
 
-    type: ClassVar[str] = "senot"
-    segments: Count = 8
+    segments: Few = 8
     segment_frames: Count = 80
     channels: Count = 64
-    blocks: tuple[Count, ...] = (2, 2, 2, 2)
+    blocks: tuple[Few, ...] = (2, 2, 2, 2)
     stem_stride: Count = 1
     pre_activation: bool = False
     neighbour_module: Literal["none", "senot", "atresn"] = "senot"
@@ -266,22 +259,6 @@ class Senot(EncoderOptions):
     @property
     def min_frames(self) -> int:
         return self.segment_frames
-
-
-Encoder = (
-    Lstm
-    | Dvector
-    | Tdnn
-    | Tdnnf
-    | Ecapa
-    | Restdnn
-    | Resnet
-    | Campplus
-    | Redimnet
-    | C2ae
-    | Cbhg
-    | Senot
-)
 
 
 def _require_aligned(options: EncoderOptions, unit: str, first: str, *others: str) -> None:

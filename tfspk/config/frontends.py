@@ -1,16 +1,16 @@
 """Sections `frontend` (waveform to frames) and `features` (what is then done to the frames)."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
-from tfspk.config.schema import Bounds, Count, NonNegative, Part, Positive, Share, Whole, require
+from tfspk.config.schema import Bounds, Count, NonNegative, Positive, Share, Variant, Whole, require
 
 SampleRate = Annotated[int, Bounds("from 1000 to 384000 Hz", 1000, 384_000)]
 Level = Annotated[float, Bounds("from -100 to 0 dB", -100, 0)]
 
 
 @dataclass(frozen=True)
-class _Framed(Part):
+class Frontend(Variant, section="frontend"):
     """Cuts a waveform into frames of `frame_samples`, one every `hop_samples`."""
 
     sample_rate: SampleRate = 16000
@@ -29,6 +29,11 @@ class _Framed(Part):
         raise NotImplementedError
 
     @property
+    def width(self) -> int:
+        """How many values a frame has."""
+        raise NotImplementedError
+
+    @property
     def is_log_power(self) -> bool:
         """Whether every feature is the natural logarithm of the power in a band."""
         return False
@@ -42,7 +47,7 @@ class _Framed(Part):
 
 
 @dataclass(frozen=True)
-class KaldiOptions(_Framed):
+class KaldiOptions(Frontend):
     """Kaldi's options under Kaldi's names. Lengths are in milliseconds, frequencies in Hz."""
 
     frame_length: Positive = 25.0
@@ -105,8 +110,7 @@ class KaldiOptions(_Framed):
 
 
 @dataclass(frozen=True)
-class Fbank(KaldiOptions):
-    type: ClassVar[str] = "fbank"
+class Fbank(KaldiOptions, type="fbank"):
     use_log_fbank: bool = True
     use_power: bool = True
 
@@ -120,8 +124,7 @@ class Fbank(KaldiOptions):
 
 
 @dataclass(frozen=True)
-class Mfcc(KaldiOptions):
-    type: ClassVar[str] = "mfcc"
+class Mfcc(KaldiOptions, type="mfcc"):
     num_mel_bins: Count = 23
     use_energy: bool = True
     num_ceps: Count = 13
@@ -141,10 +144,9 @@ class Mfcc(KaldiOptions):
 
 
 @dataclass(frozen=True)
-class Spectrum(_Framed):
+class Spectrum(Frontend, type="spectrum"):
     """A short-time spectrum with librosa's conventions and names. Lengths are in samples."""
 
-    type: ClassVar[str] = "spectrum"
     n_fft: Annotated[int, Bounds("2 or more", 2)] = 512
     win_length: Count | None = None
     hop_length: Count = 160
@@ -188,8 +190,7 @@ class Spectrum(_Framed):
 
 
 @dataclass(frozen=True)
-class Mel(Spectrum):
-    type: ClassVar[str] = "mel"
+class Mel(Spectrum, type="mel"):
     power: Literal[1, 2] = 2
     scale: Literal["linear", "log", "db"] = "db"
     n_mels: Count = 80
@@ -213,9 +214,6 @@ class Mel(Spectrum):
         return self.n_mels
 
 
-Frontend = Fbank | Mfcc | Mel | Spectrum
-
-
 @dataclass(frozen=True)
 class Vad:
     """Kaldi's energy detector, with the settings of its VoxCeleb recipe."""
@@ -233,6 +231,7 @@ Form = Literal["plain", "centered", "envelope", "low"]
 @dataclass(frozen=True)
 class FeatureSteps:
     channels: Literal["mono", "separate", "difference"] = "mono"
+    drop_silence: bool = False
     selected_dim: Count | None = None
     normalize: Literal["utterance", "sliding", "level", "none"] = "utterance"
     variance: bool = False

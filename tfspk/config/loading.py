@@ -12,10 +12,9 @@ from typing import Any
 from tfspk.base.errors import UserError, did_you_mean
 from tfspk.config.documents import MAX_NESTING, parse_yaml, read_document
 from tfspk.config.originals import translate
-from tfspk.config.params import FORMAT_VERSION, NETWORK, Params
-from tfspk.config.schema import ParamError, flatten, parse, takes_text, to_dict
+from tfspk.config.params import FORMAT_VERSION, NETWORK, Params, ParamsSource, params_from_dict
+from tfspk.config.schema import flatten, takes_text, to_dict
 
-ParamsSource = str | Path | Mapping[str, Any] | Params | None
 Overrides = Sequence[str] | Mapping[str, Any]
 
 _PACKAGE = Path(__file__).parents[1]
@@ -65,13 +64,6 @@ def load_params(
         content = _merge(content, _demo_budget(content, flatten(changes)))
     content = _merge(content, _floor_under_a_new_rate(flatten(content), flatten(changes)))
     return params_from_dict(_merge(content, changes), f"{where} with --set" if changes else where)
-
-
-def params_from_dict(content: Mapping[str, Any], where: str) -> Params:
-    try:
-        return parse(Params, content)
-    except ParamError as error:
-        raise UserError(f"{where}: {error}") from None
 
 
 def recipe_name(source: ParamsSource, case: str | None = None) -> str:

@@ -1,14 +1,14 @@
-"""Section `objective`: the training loss. docs/objectives.md gives the formulas."""
+"""Section `objective`: the training loss."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
+from tfspk.config.registry import PartOptions
 from tfspk.config.schema import (
     BelowOne,
     Bounds,
     Count,
     NonNegative,
-    Part,
     Positive,
     Share,
     Whole,
@@ -24,7 +24,10 @@ Ramp = tuple[Share, Share]
 
 
 @dataclass(frozen=True)
-class ObjectiveOptions(Part):
+class ObjectiveOptions(PartOptions, section="objective"):
+    """The training loss."""
+
+    facts = ("compares_segments", "min_segments_per_speaker")
     # A metric loss compares the segments of a batch with each other, not with class vectors.
     compares_segments: ClassVar[bool] = False
     min_segments_per_speaker: ClassVar[int] = 1
@@ -40,8 +43,8 @@ class Classifier(ObjectiveOptions):
 
 
 @dataclass(frozen=True)
-class Softmax(Classifier):
-    type: ClassVar[str] = "softmax"
+class Softmax(Classifier, type="softmax"):
+    """Plain classification."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +63,7 @@ class MarginSoftmax(Classifier):
 
 
 @dataclass(frozen=True)
-class ASoftmax(MarginSoftmax):
-    type: ClassVar[str] = "a_softmax"
+class ASoftmax(MarginSoftmax, type="a_softmax"):
     margin: Multiple = 4
     scale: Positive | None = None
     lambda_base: NonNegative = 1000.0
@@ -70,8 +72,7 @@ class ASoftmax(MarginSoftmax):
 
 
 @dataclass(frozen=True)
-class AmSoftmax(MarginSoftmax):
-    type: ClassVar[str] = "am_softmax"
+class AmSoftmax(MarginSoftmax, type="am_softmax"):
     margin: CosineGap = 0.2
     margin_ramp: Ramp | None = None
     top_k: Whole = 0
@@ -82,14 +83,12 @@ class AmSoftmax(MarginSoftmax):
 
 
 @dataclass(frozen=True)
-class AamSoftmax(AmSoftmax):
-    type: ClassVar[str] = "aam_softmax"
+class AamSoftmax(AmSoftmax, type="aam_softmax"):
     margin: Angle = 0.2
 
 
 @dataclass(frozen=True)
-class SphereFace2(Classifier):
-    type: ClassVar[str] = "sphereface2"
+class SphereFace2(Classifier, type="sphereface2"):
     margin: Angle = 0.2
     margin_type: Literal["am", "aam"] = "am"
     margin_ramp: Ramp | None = None
@@ -109,16 +108,14 @@ class Metric(ObjectiveOptions):
 
 
 @dataclass(frozen=True)
-class SemihardTriplet(Metric):
-    type: ClassVar[str] = "semihard_triplet"
+class SemihardTriplet(Metric, type="semihard_triplet"):
     margin: NonNegative = 0.2
     squared: bool = False
     normalize: bool = True
 
 
 @dataclass(frozen=True)
-class AngularTriplet(Metric):
-    type: ClassVar[str] = "angular_triplet"
+class AngularTriplet(Metric, type="angular_triplet"):
     margin: NonNegative = 0.2
     margin_type: Literal["am", "aam", "a"] = "am"
     triplets: Literal["all", "hard"] = "all"
@@ -129,10 +126,9 @@ class AngularTriplet(Metric):
 
 
 @dataclass(frozen=True)
-class GeneralizedTriplet(Metric):
+class GeneralizedTriplet(Metric, type="generalized_triplet"):
     """Its means run over the violations in the whole batch, so it needs the batch in one piece."""
 
-    type: ClassVar[str] = "generalized_triplet"
     min_segments_per_speaker: ClassVar[int] = 1
     margin: SquaredDistance = 0.4
     target_margin: SquaredDistance = 0.0
@@ -152,30 +148,26 @@ class GeneralizedTriplet(Metric):
 
 
 @dataclass(frozen=True)
-class Ge2e(Metric):
-    type: ClassVar[str] = "ge2e"
+class Ge2e(Metric, type="ge2e"):
     initial_scale: Positive = 10.0
 
 
 @dataclass(frozen=True)
-class AngularPrototypical(Metric):
-    type: ClassVar[str] = "angular_prototypical"
+class AngularPrototypical(Metric, type="angular_prototypical"):
     initial_scale: Positive = 10.0
 
 
 @dataclass(frozen=True)
-class Sigmoid(ObjectiveOptions):
+class Sigmoid(ObjectiveOptions, type="sigmoid"):
     """The tag task's loss. `positive_weight` makes a missed label cost more than a false one."""
 
-    type: ClassVar[str] = "sigmoid"
     positive_weight: Positive = 1.0
 
 
 @dataclass(frozen=True)
-class Reconstruction(ObjectiveOptions):
+class Reconstruction(ObjectiveOptions, type="reconstruction"):
     """The anomaly task's decoder and loss. Not `conditioned`, it is a plain auto-encoder."""
 
-    type: ClassVar[str] = "reconstruction"
     widths: tuple[Count, ...] = (128, 128, 128, 128)
     conditioned: bool = True
     match_probability: Share = 0.75
@@ -186,19 +178,3 @@ class Reconstruction(ObjectiveOptions):
 def _check_ramp(ramp: Ramp | None) -> None:
     if ramp is not None:
         require(ramp[0] <= ramp[1], "margin_ramp", f"is {list(ramp)}, but the start comes first.")
-
-
-Objective = (
-    Softmax
-    | ASoftmax
-    | AmSoftmax
-    | AamSoftmax
-    | SphereFace2
-    | SemihardTriplet
-    | AngularTriplet
-    | GeneralizedTriplet
-    | Ge2e
-    | AngularPrototypical
-    | Sigmoid
-    | Reconstruction
-)

@@ -2,18 +2,25 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import get_args
+from pathlib import Path
+from typing import Any
 
-from tfspk.base.errors import did_you_mean
+from tfspk.base.errors import UserError, did_you_mean
 from tfspk.config import encoders, frontends, objectives, poolings, schedules, tasks
 from tfspk.config.data import Augment, Data, Valid
-from tfspk.config.embedding import Embedding
-from tfspk.config.schema import Positive, Whole, require
+from tfspk.config.registry import PartOptions
+from tfspk.config.schema import ParamError, Positive, Whole, parse, require
 from tfspk.config.training import Init, Optimizer, Train
 
 FORMAT_VERSION = 1
 # The sections that decide which weights a model has, and what they mean.
 NETWORK = ("frontend", "features", "encoder", "pooling", "embedding", "low_rank")
+# The sections that a plug-in can add a type to.
+PARTS: dict[str, type[PartOptions]] = {
+    "encoder": encoders.EncoderOptions,
+    "pooling": poolings.PoolingOptions,
+    "objective": objectives.ObjectiveOptions,
+}
 
 
 @dataclass(frozen=True)
@@ -22,18 +29,18 @@ class Params:
 
     description: str = ""
     seed: Whole = 0
-    task: tasks.Task = field(default_factory=tasks.Speaker)
+    task: tasks.TaskOptions = field(default_factory=tasks.Speaker)
     data: Data = field(default_factory=Data)
     augment: Augment = field(default_factory=Augment)
     frontend: frontends.Frontend = field(default_factory=frontends.Fbank)
     features: frontends.FeatureSteps = field(default_factory=frontends.FeatureSteps)
-    encoder: encoders.Encoder = field(default_factory=encoders.Lstm)
-    pooling: poolings.Pooling = field(default_factory=poolings.Mean)
-    embedding: Embedding = field(default_factory=Embedding)
+    encoder: encoders.EncoderOptions = field(default_factory=encoders.Lstm)
+    pooling: poolings.PoolingOptions = field(default_factory=poolings.Mean)
+    embedding: poolings.Embedding = field(default_factory=poolings.Embedding)
     low_rank: Mapping[str, Positive] = field(default_factory=dict)
-    objective: objectives.Objective = field(default_factory=objectives.Softmax)
+    objective: objectives.ObjectiveOptions = field(default_factory=objectives.Softmax)
     optimizer: Optimizer = field(default_factory=Optimizer)
-    schedule: schedules.Schedule = field(default_factory=schedules.AcceptReject)
+    schedule: schedules.ScheduleOptions = field(default_factory=schedules.AcceptReject)
     valid: Valid = field(default_factory=Valid)
     train: Train = field(default_factory=Train)
     init: Init = field(default_factory=Init)
@@ -57,7 +64,7 @@ class Params:
 
     def _check_task(self) -> None:
         task, chosen = self.task, self.objective.type
-        owners = {each.objective: each.type for each in get_args(tasks.Task) if each.objective}
+        owners = {each.objective: each.type for each in task.variants.values() if each.objective}
         fits = chosen == task.objective if task.objective else chosen not in owners
         remedy = f"Use {task.objective}." if task.objective else f"Use task {owners.get(chosen)}."
         require(
@@ -144,3 +151,13 @@ class Params:
             "reads the log energy in the first feature. "
             "Use frontend.type mfcc, or fbank with frontend.use_energy true.",
         )
+
+
+ParamsSource = str | Path | Mapping[str, Any] | Params | None
+
+
+def params_from_dict(content: Mapping[str, Any], where: str) -> Params:
+    try:
+        return parse(Params, content)
+    except ParamError as error:
+        raise UserError(f"{where}: {error}") from None

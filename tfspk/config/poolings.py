@@ -1,16 +1,31 @@
-"""Section `pooling`: from many frames to one vector."""
+"""Sections `pooling` and `embedding`: from many frames to one vector."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
-from tfspk.config.schema import Count, NonNegative, Part, Positive, Whole, require
+from tfspk.base.errors import did_you_mean
+from tfspk.config.encoders import Activation
+from tfspk.config.registry import PartOptions
+from tfspk.config.schema import (
+    BelowOne,
+    Count,
+    NonNegative,
+    Positive,
+    Whole,
+    require,
+)
 
 LastActivation = Literal["linear", "relu", "bn_relu", "tanh"]
 
 VARIANCE_FLOOR = 1e-7  # Keeps the root's gradient finite on constant frames.
 
 
-class PoolingOptions(Part):
+@dataclass(frozen=True)
+class PoolingOptions(PartOptions, section="pooling"):
+    """From many frames to one vector."""
+
+    facts = ("taps",)
+
     @property
     def taps(self) -> dict[str, str]:
         """The encoder's inner layers that this pooling reads, by the key that names each."""
@@ -18,27 +33,26 @@ class PoolingOptions(Part):
 
 
 @dataclass(frozen=True)
-class Mean(PoolingOptions):
-    type: ClassVar[str] = "mean"
+class Mean(PoolingOptions, type="mean"):
+    """The mean of the frames."""
 
 
 @dataclass(frozen=True)
-class LastFrame(PoolingOptions):
-    type: ClassVar[str] = "last"
+class LastFrame(PoolingOptions, type="last"):
+    """The last frame."""
 
 
 @dataclass(frozen=True)
-class Statistics(PoolingOptions):
-    type: ClassVar[str] = "statistics"
+class Statistics(PoolingOptions, type="statistics"):
     unbiased: bool = False
 
 
 @dataclass(frozen=True)
-class Attentive(PoolingOptions):
-    type: ClassVar[str] = "attentive"
+class Attentive(PoolingOptions, type="attentive"):
     bottleneck: Count = 128
     global_context: bool = True
     hidden_norm: bool = False
+    unbiased_context: bool = False
     variance_floor: Positive = VARIANCE_FLOOR
 
 
@@ -58,8 +72,7 @@ class KeysAndValues(PoolingOptions):
 
 
 @dataclass(frozen=True)
-class SelfAttention(KeysAndValues):
-    type: ClassVar[str] = "self_attention"
+class SelfAttention(KeysAndValues, type="self_attention"):
     key_layers: tuple[Count, ...] = (128,)
     key_activation: LastActivation = "tanh"
     value_activation: LastActivation = "linear"
@@ -81,11 +94,48 @@ class SelfAttention(KeysAndValues):
 
 
 @dataclass(frozen=True)
-class GhostVlad(KeysAndValues):
-    type: ClassVar[str] = "ghost_vlad"
+class GhostVlad(KeysAndValues, type="ghost_vlad"):
     centers: Count = 8
     ghosts: Whole = 2
     final_norm: bool = True
 
 
-Pooling = Mean | LastFrame | Statistics | Attentive | SelfAttention | GhostVlad
+@dataclass(frozen=True)
+class Embedding:
+    size: Count | None = 128
+    hidden: tuple[Count, ...] = ()
+    bias: bool = True
+    input_norm: bool = False
+    output_norm: bool = False
+    output_activation: bool = False
+    activation: Activation = "relu"
+    norm_first: bool = False
+    affine_norm: bool = True
+    dropout: BelowOne = 0.0
+    length: Positive | None = None
+    node: str = "output"
+
+    def __post_init__(self) -> None:
+        require(
+            self.size or not (self.hidden or self.output_norm or self.output_activation),
+            "size",
+            "is null, which means no dense layers, so hidden must be empty and output_norm and "
+            "output_activation false.",
+        )
+        require(
+            self.node in self.nodes,
+            "node",
+            f"is '{self.node}', which this network lacks. {did_you_mean(self.node, self.nodes)}",
+        )
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """Every place that an embedding can be taken from. The objective reads `output`."""
+        names = ["pooling"] + ["pooling_bn"] * self.input_norm
+        last = len(self.hidden) + 1 if self.size else 0
+        for number in range(1, last + 1):
+            stages = ["_relu"] * (number < last or self.output_activation)
+            stages += ["_bn"] * (number < last or self.output_norm)
+            stages = ["", *(reversed(stages) if self.norm_first else stages)]
+            names += [f"dense{number}{stage}" for stage in stages]
+        return (*names, "output")

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields, is_dataclass
 from functools import cache
 from pathlib import PurePath
-from types import NoneType, UnionType
+from types import NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin, get_type_hints
 
 from tfspk.base.errors import UserError, did_you_mean
@@ -23,6 +23,9 @@ class Bounds:
 
 
 Count = Annotated[int, Bounds("1 or more", 1)]
+# For what is made or done one at a time, so that a slip is refused rather than waited for.
+Few = Annotated[int, Bounds("from 1 to 1000", 1, 1000)]
+FewOrNone = Annotated[int, Bounds("from 0 to 1000", 0, 1000)]
 Whole = Annotated[int, Bounds("0 or more", 0)]
 Positive = Annotated[float, Bounds("above 0", math.ulp(0))]
 NonNegative = Annotated[float, Bounds("0 or more", 0)]
@@ -35,18 +38,42 @@ _NUMBER = re.compile(r"-?[0-9.]+(e-?[0-9]+)?")
 _SCALARS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
-class Part:
-    """Options of one of several interchangeable parts, which a section chooses by `type`."""
+class Variant:
+    """One of the forms of a section, which its key `type` chooses. The first is the default.
 
+    The forms' base class is declared with `section="encoder"`, and each form with `type="lstm"`.
+    """
+
+    section: ClassVar[str]
     type: ClassVar[str]
+    variants: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls, section: str | None = None, type: str | None = None) -> None:
+        if section is not None:
+            cls.section, cls.variants = section, {}
+        if type is not None:
+            cls.type, cls.variants[type] = type, cls
+
+    @classmethod
+    def named(cls, name: Any, key: str) -> Any:
+        return cls.variants[_parse_choice(tuple(cls.variants), name, key)]
+
+
+class StoredVariant(SimpleNamespace):
+    """Stands for a form whose class is not at hand. `values` is its section, as it was stored."""
 
 
 class ParamError(UserError):
     """A problem with one key. Raised in `__post_init__`, the key is relative to its section."""
 
     def __init__(self, key: str, problem: str) -> None:
-        super().__init__(f"{key} {problem}")
+        super().__init__(f"{brief(key)} {problem}")
         self.key, self.problem = key, problem
+
+
+def brief(text: str, most: int = 200) -> str:
+    """What a user gave, cut to fit in a message."""
+    return text if len(text) <= most else f"{text[:most]}..."
 
 
 def require(condition: object, key: str, problem: str) -> None:
@@ -69,7 +96,8 @@ def parse(kind: Any, value: Any, key: str = "") -> Any:
         _expect(bounds.low <= number <= bounds.high, key, value, bounds.wording)
         return number
     if origin in (Union, UnionType):
-        return _parse_union([each for each in arguments if each is not NoneType], kind, value, key)
+        (present,) = (each for each in arguments if each is not NoneType)
+        return None if value is None else parse(present, value, key)
     if origin is Literal:
         return _parse_choice(arguments, value, key)
     if origin is tuple:
@@ -78,14 +106,16 @@ def parse(kind: Any, value: Any, key: str = "") -> Any:
         _expect(isinstance(value, Mapping), key, value, "a table of names and values")
         return {str(name): parse(arguments[1], value[name], f"{key}.{name}") for name in value}
     if is_dataclass(kind):
-        return _parse_part([kind], value, key)
+        return value if isinstance(value, StoredVariant) else _parse_section(kind, value, key)
     return _parse_scalar(kind, value, key)
 
 
 def to_dict(value: Any) -> Any:
     """The inverse of `parse`: plain data for JSON, with every default filled in."""
+    if isinstance(value, StoredVariant):
+        return to_dict(value.values)
     if is_dataclass(value):
-        tag: dict[str, Any] = {"type": value.type} if isinstance(value, Part) else {}
+        tag: dict[str, Any] = {"type": value.type} if isinstance(value, Variant) else {}
         return tag | {field.name: to_dict(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, Mapping):
         return {name: to_dict(each) for name, each in value.items()}
@@ -105,11 +135,48 @@ def flatten(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def takes_text(kind: Any, names: Sequence[str]) -> bool:
     """Whether the key that `names` leads to, down from the section `kind`, holds free text."""
+    if not names:
+        return kind in (str, str | None)
+    return any(takes_text(keys_of(form).get(names[0]), names[1:]) for form in forms_of(kind))
+
+
+def forms_of(kind: Any) -> list[Any]:
+    """The dataclasses that a key with this annotation can hold. Empty unless it is a section."""
     if get_origin(kind) in (Union, UnionType):
-        return any(takes_text(each, names) for each in get_args(kind))
-    if names and is_dataclass(kind):
-        return takes_text(_hints(kind).get(names[0]), names[1:])
-    return kind is str and not names
+        return [form for each in get_args(kind) for form in forms_of(each)]
+    if not is_dataclass(kind):
+        return []
+    return list(kind.variants.values()) if "variants" in vars(kind) else [kind]
+
+
+def require_readable(section: Any) -> None:
+    """Refuses a dataclass that `parse` could not fill, or whose defaults it would refuse."""
+    kinds = keys_of(section)
+    for field in fields(section):
+        name, kind = field.name, kinds[field.name]
+        taken = ("type", "section", "variants", "named", "facts", "plugin")
+        require(name not in taken, name, "is a name that tfspk uses. Rename the field.")
+        require(
+            _is_readable(kind),
+            name,
+            f"is a {kind}, but must be bool, int, float, str, a Literal, a tuple such as "
+            "tuple[int, ...], a dataclass, or one of them | None.",
+        )
+        if field.default is not MISSING:
+            parse(kind, to_dict(field.default), f"the default of {name}")
+
+
+def _is_readable(kind: Any) -> bool:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        return NoneType in arguments and sum(map(_is_readable, arguments)) == 1 < len(arguments) < 3
+    if origin is tuple:
+        return all(_is_readable(each) for each in arguments if each is not Ellipsis)
+    if origin is Annotated:
+        return arguments[0] in (int, float) and isinstance(arguments[1], Bounds)
+    if is_dataclass(kind):
+        return all(map(_is_readable, keys_of(kind).values()))
+    return origin is Literal or kind in _SCALARS
 
 
 def _expect(condition: bool, key: str, value: Any, wanted: str) -> None:
@@ -136,7 +203,7 @@ def _parse_scalar(kind: type, value: Any, key: str) -> Any:
 
 
 def _parse_choice(choices: tuple[Any, ...], value: Any, key: str) -> Any:
-    folded = value.strip().lower() if isinstance(value, str) else value
+    folded = value.strip().lower() if isinstance(value, str) and value not in choices else value
     allowed = folded in choices and not isinstance(value, bool)
     _expect(allowed, key, value, f"one of: {', '.join(map(str, choices))}")
     return choices[choices.index(folded)]
@@ -150,24 +217,13 @@ def _parse_tuple(kinds: tuple[Any, ...], value: Any, key: str) -> tuple[Any, ...
     return tuple(parse(kind, value[i], f"{key}[{i}]") for i, kind in enumerate(kinds))
 
 
-def _parse_union(kinds: list[Any], union: Any, value: Any, key: str) -> Any:
-    if value is None and NoneType in get_args(union):
-        return None
-    if all(is_dataclass(kind) for kind in kinds):
-        return _parse_part(kinds, value, key)
-    (kind,) = kinds
-    return parse(kind, value, key)
-
-
-def _parse_part(kinds: list[Any], value: Any, key: str) -> Any:
-    """A section. Where it may be one of several parts, the first is the default."""
+def _parse_section(kind: Any, value: Any, key: str) -> Any:
     _expect(isinstance(value, Mapping), key, value, "a section of keys and values")
-    given, kind = dict(value), kinds[0]
-    if issubclass(kind, Part):
-        by_type = {each.type: each for each in kinds}
-        kind = by_type[_parse_choice(tuple(by_type), given.pop("type", kind.type), f"{key}.type")]
+    given = dict(value)
+    if issubclass(kind, Variant):
+        kind = kind.named(given.pop("type", next(iter(kind.variants))), f"{key}.type")
     prefix = f"{key}." if key else ""
-    hints = _hints(kind)
+    hints = keys_of(kind)
     for name in given:
         if name not in hints:
             raise ParamError(f"{prefix}{name}", _unknown(kind, str(name), prefix))
@@ -182,16 +238,17 @@ def _parse_part(kinds: list[Any], value: Any, key: str) -> Any:
 
 
 def _unknown(kind: Any, name: str, prefix: str) -> str:
-    for section, hint in _hints(kind).items():
-        if any(is_dataclass(each) and name in _hints(each) for each in get_args(hint) or [hint]):
+    for section, hint in keys_of(kind).items():
+        if any(name in keys_of(form) for form in forms_of(hint)):
             return f"is not a key here. Did you mean '{prefix}{section}.{name}'?"
-    if issubclass(kind, Part):
-        advice = did_you_mean(name, [*_hints(kind), "type"], prefix)
+    if issubclass(kind, Variant):
+        advice = did_you_mean(name, [*keys_of(kind), "type"], prefix)
         return f"is not a key when {prefix}type is {kind.type}. {advice}"
-    return f"is not a key. {did_you_mean(name, _hints(kind), prefix)}"
+    return f"is not a key. {did_you_mean(name, keys_of(kind), prefix)}"
 
 
-def _hints(kind: Any) -> dict[str, Any]:
+def keys_of(kind: Any) -> dict[str, Any]:
+    """The annotation of each field."""
     return _resolved_hints(kind)  # mypy does not count a dataclass's type as hashable.
 
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from tfspk.config.schema import Count, Factor, Part
+from tfspk.config.schema import Count, Factor, Variant
 
 
 @dataclass(frozen=True)
-class TaskOptions(Part):
+class TaskOptions(Variant, section="task"):
     # What messages call the labels.
     label_noun: ClassVar[str] = "classes"
     # Whether the model is meant for labels that it was not trained on.
@@ -19,20 +19,18 @@ class TaskOptions(Part):
 
 
 @dataclass(frozen=True)
-class Speaker(TaskOptions):
-    type: ClassVar[str] = "speaker"
+class Speaker(TaskOptions, type="speaker"):
     label_noun: ClassVar[str] = "speakers"
     open_set: ClassVar[bool] = True
 
 
 @dataclass(frozen=True)
-class Classify(TaskOptions):
-    type: ClassVar[str] = "classify"
+class Classify(TaskOptions, type="classify"):
+    """One of a fixed set of classes."""
 
 
 @dataclass(frozen=True)
-class Tag(TaskOptions):
-    type: ClassVar[str] = "tag"
+class Tag(TaskOptions, type="tag"):
     label_noun: ClassVar[str] = "speakers"
     objective: ClassVar[str | None] = "sigmoid"
     per_frame: bool = False
@@ -40,12 +38,8 @@ class Tag(TaskOptions):
 
 
 @dataclass(frozen=True)
-class Anomaly(TaskOptions):
-    type: ClassVar[str] = "anomaly"
+class Anomaly(TaskOptions, type="anomaly"):
     label_noun: ClassVar[str] = "ids"
     objective: ClassVar[str | None] = "reconstruction"
     extra_inputs: ClassVar[tuple[str, ...]] = ("id",)
     max_fpr: Factor = 0.1
-
-
-Task = Speaker | Classify | Tag | Anomaly

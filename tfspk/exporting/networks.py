@@ -13,7 +13,7 @@ from tfspk.artifacts.card import Card
 from tfspk.artifacts.stored import StoredModel
 from tfspk.config import encoders
 from tfspk.exporting.weights import Arrays, assign, read_weights
-from tfspk.models.encoders.segments import choose_views
+from tfspk.models.encoders.senot import choose_views
 from tfspk.models.layers import context
 from tfspk.runtime.batching import Outputs, frames_per_batch
 from tfspk.runtime.embedder import Embedder

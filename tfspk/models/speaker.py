@@ -1,22 +1,124 @@
 """The whole network, from a waveform or features to an embedding."""
 
+import math
+from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
 import tensorflow as tf
 
 from tfspk.base.errors import UserError, did_you_mean
 from tfspk.config import Params
+from tfspk.config.frontends import Form
 from tfspk.config.inputs import Inputs
-from tfspk.models.ensemble import Member, Nodes, in_form, joined
+from tfspk.config.poolings import Embedding
+from tfspk.config.registry import build_part
+from tfspk.models.encoders import Encoded, Encoder
 from tfspk.models.frontends import FeatureProcessing, build_frontend
-from tfspk.models.frontends.channels import PerChannel, Standardize
-from tfspk.models.layers import context
-from tfspk.models.layers.masking import Lengths
-from tfspk.models.weights import layers_of, local_path
+from tfspk.models.frontends.filters import cosine_basis
+from tfspk.models.frontends.processing import Standardize
+from tfspk.models.frontends.spectra import PerChannel, transform
+from tfspk.models.layers import BatchNorm, Dense, Dropout, Layer, Stages, context
+from tfspk.models.layers.masking import Lengths, time_mean
+from tfspk.models.layers.stages import final
+from tfspk.models.poolings import Pooling
+from tfspk.models.weights import layers_of, local_path, seeded
 
+_ENVELOPE_COSINES = 18  # Too few to follow a voice's harmonics.
+_LOW_PERCENT = 55  # Of mel bins at 16 kHz, those up to 2.1 kHz.
 Gains: TypeAlias = tf.Tensor | None  # The equaliser's curves `[batch, width]`, in training.
+
+
+class Nodes(NamedTuple):
+    """The encoder's frames, each embedding node `[batch, size]`, and what the objective reads."""
+
+    encoded: Encoded
+    vectors: dict[str, tf.Tensor]
+    judged: tf.Tensor
+
+
+class EmbeddingLayers(Layer):
+    """Maps pooled `[batch, size]` to every node in `Embedding.nodes`, by name, in float32."""
+
+    def __init__(self, options: Embedding, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)
+        self.length = options.length
+        self.input_norm = BatchNorm(name="bn", dtype="float32") if options.input_norm else None
+        self.dropout = Dropout(options.dropout, name="dropout", dtype="float32")
+        shapes = [(units, True, True) for units in options.hidden]
+        if options.size is not None:
+            shapes.append((options.size, options.output_norm, options.output_activation))
+        self.stack = [
+            Stages(
+                Dense(units, use_bias=options.bias, name="linear", dtype="float32"),
+                BatchNorm(options.affine_norm, name="bn", dtype="float32") if norm else None,
+                options.activation if activate else None,
+                options.norm_first,
+                name=f"dense{number}",
+                dtype="float32",
+            )
+            for number, (units, norm, activate) in enumerate(shapes, start=1)
+        ]
+
+    def call(self, pooled: tf.Tensor, training: bool = False) -> dict[str, tf.Tensor]:
+        nodes = {"pooling": pooled}
+        if self.input_norm is not None:
+            nodes["pooling_bn"] = self.input_norm(pooled, training=training)
+        values = self.dropout(final(nodes), training=training)
+        for layer in self.stack:
+            nodes |= layer(values, training=training)
+            values = final(nodes)
+        if self.length is not None:
+            values = self.length * tf.math.l2_normalize(values, axis=-1)
+        return nodes | {"output": values}
+
+
+class Member(NamedTuple):
+    """One network. An ensemble has several side by side, each with its own form of the features.
+
+    Given everything, a network leans on the easiest cue. Denied it, another must learn the rest.
+    """
+
+    encoder: Encoder
+    pooling: Pooling
+    embedding: EmbeddingLayers
+
+    @classmethod
+    def of(cls, params: Params, signals: int) -> "Member":
+        encoder = build_part(params.encoder)
+        encoder.signals = signals
+        pooling = build_part(params.pooling)
+        return cls(encoder, pooling, EmbeddingLayers(params.embedding, name="embedding"))
+
+    def embed(self, features: tf.Tensor, lengths: Lengths, training: bool) -> Nodes:
+        encoded = self.encoder(features, lengths, training=training)
+        vectors = self.embedding(self.pooling(*encoded, training=training), training=training)
+        return Nodes(encoded, vectors, vectors["output"])
+
+
+def in_form(form: Form, features: tf.Tensor, lengths: Lengths) -> tf.Tensor:
+    """What a member reads of `[batch, frames, bins]`. The bins run from low to high."""
+    bins = features.shape[-1]
+    if form == "centered":  # Deaf to the microphone.
+        return features - time_mean(features, lengths)
+    if form == "envelope":  # Deaf to the pitch.
+        return transform(features, cosine_basis(bins, min(bins, _ENVELOPE_COSINES)))
+    if form == "low":  # Deaf to the higher formants.
+        return features[..., : math.ceil(bins * _LOW_PERCENT / 100)]
+    return features
+
+
+def joined(members: Sequence[Nodes]) -> Nodes:
+    """Unit vectors whose cosine is the mean of the members' cosines. One member stays as it is."""
+    if len(members) == 1:
+        return members[0]
+    vectors = {
+        name: tf.concat([tf.math.l2_normalize(each.vectors[name], -1) for each in members], -1)
+        / len(members) ** 0.5
+        for name in members[0].vectors
+    }
+    return Nodes(members[0].encoded, vectors, tf.concat([each.judged for each in members], -1))
 
 
 class SpeakerModel(keras.Model):
@@ -26,12 +128,12 @@ class SpeakerModel(keras.Model):
     `[batch, frames, width]`, with their int32 lengths where the batch is padded.
     """
 
-    sizes: dict[str, int]  # Of `frames`, `member`, each tap and each node; set by `build_model`.
+    sizes: dict[str, int]  # Of `frames`, `judged`, each tap and each node; set by `build_model`.
 
     def __init__(self, params: Params, takes: Inputs, **kwargs: Any) -> None:
         super().__init__(name="model", autocast=False, **kwargs)
         self.takes, signals = takes, takes.signals(params)
-        frontend = build_frontend(params.frontend)
+        frontend: Layer = build_frontend(params.frontend)
         if takes.channels > 1:
             frontend = PerChannel(frontend, signals > takes.channels, name="channels")
         self.frontend = frontend
@@ -108,11 +210,10 @@ def build_model(
             f"{takes.signals(params)} side by side. Set it to null, and narrow the front end."
         )
     ranks = {layer: int(rank) for layer, rank in params.low_rank.items()}
-    keras.utils.set_random_seed(params.seed)
     earlier_policy = keras.config.dtype_policy()
     keras.config.set_dtype_policy(precision if precision == "float32" else f"mixed_{precision}")
     try:
-        with context.using(ranks=ranks):
+        with seeded(params.seed), context.using(ranks=ranks):
             model = SpeakerModel(params, takes)
             example = model(tf.zeros([1, max(params.encoder.min_frames, 16), width]))
     finally:
@@ -123,7 +224,7 @@ def build_model(
             f"low_rank names '{layer}', which is no dense or 1-D convolution layer of this "
             f"network. {did_you_mean(layer, factorable)}"
         )
-    tensors = {"frames": example.encoded.frames, "member": example.members[0]}
+    tensors = {"frames": example.encoded.frames, "judged": example.judged}
     tensors |= example.encoded.taps | example.vectors
     model.sizes = {name: tensor.shape[-1] for name, tensor in tensors.items()}
     return model

@@ -1,33 +1,23 @@
 """Objectives: losses, with the weights that only training needs."""
 
-from tfspk.config import objectives as options
-from tfspk.objectives.base import Objective, Progress
-from tfspk.objectives.centers import GeneralizedTriplet
-from tfspk.objectives.ge2e import AngularPrototypical, Ge2e
-from tfspk.objectives.margin import AamSoftmax, AmSoftmax, ASoftmax
-from tfspk.objectives.sigmoid import Sigmoid
-from tfspk.objectives.softmax import Softmax
-from tfspk.objectives.sphereface2 import SphereFace2
-from tfspk.objectives.triplet import AngularTriplet, SemihardTriplet
+import keras
+import tensorflow as tf
 
-__all__ = ["OBJECTIVES", "Objective", "Progress", "build_objective"]
+from tfspk.config.objectives import ObjectiveOptions
+from tfspk.config.registry import build_part
+from tfspk.objectives import classifiers, metric, reconstruction  # noqa: F401 (to register them)
+from tfspk.objectives.base import MeanOverMembers, Objective, Progress
 
-OBJECTIVES: dict[type, type[Objective]] = {
-    options.Softmax: Softmax,
-    options.ASoftmax: ASoftmax,
-    options.AmSoftmax: AmSoftmax,
-    options.AamSoftmax: AamSoftmax,
-    options.SphereFace2: SphereFace2,
-    options.SemihardTriplet: SemihardTriplet,
-    options.AngularTriplet: AngularTriplet,
-    options.GeneralizedTriplet: GeneralizedTriplet,
-    options.Ge2e: Ge2e,
-    options.AngularPrototypical: AngularPrototypical,
-    options.Sigmoid: Sigmoid,
-}
+__all__ = ["Objective", "Progress", "build_objective"]
 
 
-def build_objective(chosen: options.Objective, embedding_size: int, classes: int) -> Objective:
-    objective = OBJECTIVES[type(chosen)](chosen, classes, name="objective")
-    objective.build((None, embedding_size))
-    return objective
+def build_objective(
+    options: ObjectiveOptions, size: int, classes: int, members: int = 1
+) -> Objective:
+    """For embeddings of `size` values, which hold those of `members` networks side by side."""
+    objective, own = build_part(options, classes), size // members
+    objective.build((None, own))
+    if not all(layer.built for layer in objective._flatten_layers()):
+        with keras.StatelessScope():  # A sub-layer makes its weights when first called.
+            objective(tf.eye(4, own), tf.range(4) // 2 % classes, Progress(*tf.zeros(2)))
+    return objective if members == 1 else MeanOverMembers(objective, members)

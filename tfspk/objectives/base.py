@@ -1,9 +1,12 @@
 """What every objective takes and returns."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import keras
 import tensorflow as tf
+
+from tfspk.config.objectives import ObjectiveOptions
 
 
 class Progress(NamedTuple):
@@ -23,6 +26,8 @@ class Objective(keras.layers.Layer):
     Weights that hold a vector for each class are named `class_*` and have the class as their
     last axis, so that fine-tuning can tell that they belong to the speakers.
     """
+
+    settings_base: ClassVar[type] = ObjectiveOptions
 
     def __init__(self, options: Any, classes: int, **kwargs: Any) -> None:
         super().__init__(dtype="float32", **kwargs)
@@ -50,3 +55,28 @@ class Objective(keras.layers.Layer):
     def cosines(self, embeddings: tf.Tensor) -> tf.Tensor | None:
         """`[batch, classes]` cosines to the class vectors, or None where there are none."""
         return None
+
+
+class MeanOverMembers(Objective):
+    """An ensemble's objective: one loss, with one set of weights, on each member's embedding."""
+
+    def __init__(self, shared: Objective, members: int) -> None:
+        super().__init__(shared.options, shared.classes, name="members")
+        self.shared, self.members = shared, members
+
+    def call(
+        self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress
+    ) -> dict[str, tf.Tensor]:
+        return self._mean(lambda own: dict(self.shared(own, labels, progress)), embeddings)
+
+    def logits(self, embeddings: tf.Tensor) -> tf.Tensor | None:
+        return self._mean(self.shared.logits, embeddings)
+
+    def cosines(self, embeddings: tf.Tensor) -> tf.Tensor | None:
+        return self._mean(self.shared.cosines, embeddings)
+
+    def _mean(self, function: Callable[[tf.Tensor], Any], joined: tf.Tensor) -> Any:
+        found = [function(own) for own in tf.split(joined, self.members, axis=-1)]
+        if found[0] is None:
+            return None
+        return tf.nest.map_structure(lambda *each: tf.add_n(each) / len(each), *found)

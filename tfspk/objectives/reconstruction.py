@@ -4,14 +4,17 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfspk.config import objectives
+from tfspk.config.registry import register
 from tfspk.models.encoders.c2ae import DenseBlocks
 from tfspk.models.layers import Dense
+from tfspk.models.layers.base import project
 from tfspk.models.layers.masking import Lengths
-from tfspk.models.layers.products import project
 from tfspk.objectives.base import Objective
 
 
-class Reconstruction(Objective):
+@register("reconstruction", objectives.Reconstruction)
+class ReconstructionLoss(Objective):
     """Maps codes `[batch, windows, size]` back to windows of `values` numbers, given an id.
 
     `ids` is int32 `[batch, windows]`, or `[batch, 1]` for one id a clip. The anomaly task turns

@@ -1,30 +1,19 @@
 """The seam between the networks and everything that runs them."""
 
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
-from threading import Lock
 from typing import ClassVar
 
 import keras
-import numpy as np
 import tensorflow as tf
-from keras.src.backend.common import global_state
 from numpy.typing import NDArray
-from tensorflow.python.eager import context as eager_context
 
 from tfspk.artifacts.card import Card
 from tfspk.corpus import Corpus
-from tfspk.models.ensemble import Nodes, over_members
-from tfspk.models.speaker import build_model
-from tfspk.models.weights import named_weights
+from tfspk.models.speaker import Nodes, build_model
+from tfspk.models.weights import named_weights, seeded
 from tfspk.objectives import Objective, Progress, build_objective
 from tfspk.pipeline.augment import Batch
 
 Tensors = dict[str, tf.Tensor]
-
-_KERAS_SEEDS = ("global_random_seed", "global_seed_generator")
-_building = Lock()  # Keras draws first weights from the process's generators.
 
 
 class Task:
@@ -38,13 +27,14 @@ class Task:
 
     def __init__(self, card: Card, precision: str = "float32") -> None:
         self.card, self.params = card, card.params
-        with _building, _callers_generators_kept():
+        with seeded(card.params.seed):
             self.model = build_model(card.params, card.inputs, precision)
             self.objective = self.make_objective()
         self.weights = named_weights(self.model, self.objective)
 
     def make_objective(self) -> Objective:
-        return build_objective(self.params.objective, self.model.sizes["member"], self.card.classes)
+        size, networks = self.model.sizes["judged"], len(self.model.members)
+        return build_objective(self.params.objective, size, self.card.classes, networks)
 
     @property
     def exported_weights(self) -> dict[str, keras.Variable]:
@@ -93,43 +83,21 @@ class Task:
 
     def terms(self, nodes: Nodes, labels: tf.Tensor, progress: Progress) -> Tensors:
         """The training loss, in terms that are `[batch]` or scalars."""
-        members, replica = nodes.members, tf.distribute.get_replica_context()
+        judged, replica = nodes.judged, tf.distribute.get_replica_context()
         if self.params.objective.compares_segments and replica.num_replicas_in_sync > 1:
-            members = tuple(replica.all_gather(each, 0) for each in members)
-            labels = replica.all_gather(labels, 0)
-        return over_members(lambda own: dict(self.objective(own, labels, progress)), members)
+            judged, labels = replica.all_gather(judged, 0), replica.all_gather(labels, 0)
+        return dict(self.objective(judged, labels, progress))
 
     def plain_loss(self, nodes: Nodes, labels: tf.Tensor) -> tf.Tensor | None:
         """`[batch]`, with no margin and no extra terms."""
-        logits = over_members(self.objective.logits, nodes.members)
+        logits = self.objective.logits(nodes.judged)
         if logits is None:
             return None
         return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
     def correct(self, nodes: Nodes, labels: tf.Tensor) -> tf.Tensor | None:
         """`[batch]`: 1 where the answer is right, judged with no margin."""
-        logits = over_members(self.objective.logits, nodes.members)
+        logits = self.objective.logits(nodes.judged)
         if logits is None:
             return None
         return tf.cast(tf.argmax(logits, axis=-1, output_type=tf.int32) == labels, tf.float32)
-
-
-@contextmanager
-def _callers_generators_kept() -> Iterator[None]:
-    """Building a model seeds the global generators of Python, NumPy, TensorFlow and Keras.
-
-    The last two have no public way to read their state.
-    """
-    eager = eager_context.context()
-    states = random.getstate(), np.random.get_state()
-    seeds = {name: vars(eager)[name] for name in ("_seed", "_rng") if name in vars(eager)}
-    kerases = {name: global_state.get_global_attribute(name) for name in _KERAS_SEEDS}
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        tf.random.set_seed(None)  # Drops the kernels that hold our seed.
-        vars(eager).update(seeds)
-        for name, value in kerases.items():
-            global_state.set_global_attribute(name, value)

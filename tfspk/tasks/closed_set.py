@@ -5,11 +5,11 @@ from numpy.typing import NDArray
 
 from tfspk.config import tasks
 from tfspk.corpus import Corpus
-from tfspk.models.ensemble import Nodes
 from tfspk.models.layers.dropout import random_like
 from tfspk.models.layers.masking import time_mean
+from tfspk.models.speaker import Nodes
 from tfspk.objectives import Objective, Progress
-from tfspk.objectives.reconstruction import Reconstruction
+from tfspk.objectives.reconstruction import ReconstructionLoss
 from tfspk.tasks.base import Task, Tensors
 
 
@@ -78,7 +78,9 @@ class Anomaly(Task):
 
     def make_objective(self) -> Objective:
         sizes, options = self.model.sizes, self.params.objective
-        objective = Reconstruction(options, self.card.classes, sizes["windows"], name="objective")
+        objective = ReconstructionLoss(
+            options, self.card.classes, sizes["windows"], name="objective"
+        )
         objective(tf.zeros([1, 1, sizes["frames"]]), tf.zeros([1, 1], tf.int32))
         return objective
 

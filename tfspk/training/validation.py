@@ -14,7 +14,7 @@ from tfspk.config import to_dict
 from tfspk.corpus import Corpus
 from tfspk.exporting.networks import KerasNetwork
 from tfspk.models.layers import context
-from tfspk.objectives.ge2e import ge2e_loss
+from tfspk.objectives.metric import ge2e_loss
 from tfspk.pipeline.crops import read_crop
 from tfspk.runtime.batching import Outputs, Piece, frames_per_batch, run_in_batches, size_of
 from tfspk.scoring.backend import cosine_scores

@@ -1,9 +1,10 @@
 """What every encoder takes and returns."""
 
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 
+from tfspk.config.encoders import EncoderOptions
 from tfspk.models.layers import Layer
 from tfspk.models.layers.masking import Lengths
 
@@ -22,10 +23,15 @@ class Encoder(Layer):
     Every sub-layer has a name of its own, because checkpoints store weights by their paths.
     """
 
+    settings_base: ClassVar[type] = EncoderOptions
     # Whether training on a CPU is faster compiled with XLA, as measured for each network.
     faster_with_xla: ClassVar[bool] = True
     # How many signals lie side by side in the features. The model sets it before the first call.
     signals = 1
+
+    def __init__(self, options: Any, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.options = options
 
     def require_width(self, width: int) -> None:
         """Refuses features that it cannot read. Keras would garble an error raised in `call`."""

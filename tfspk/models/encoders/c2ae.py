@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfspk.config import encoders
+from tfspk.config.registry import register
 from tfspk.models.encoders.base import Encoded, Encoder
 from tfspk.models.layers import BatchNorm, Dense, Layer, Stages
 from tfspk.models.layers.masking import Lengths
@@ -35,11 +36,12 @@ class DenseBlocks(Layer):
         return values
 
 
-class C2ae(Encoder):
+@register("c2ae", encoders.C2ae)
+class C2aeEncoder(Encoder):
     """Gives a code for each window of frames. The tap `windows` holds the windows, flattened."""
 
     def __init__(self, options: encoders.C2ae, **kwargs: Any) -> None:
-        super().__init__(autocast=False, **kwargs)
+        super().__init__(options, autocast=False, **kwargs)
         self.window, self.hop = options.window, options.hop
         self.blocks = DenseBlocks(options.widths, name="blocks")
 

@@ -5,22 +5,22 @@ from typing import Any
 import tensorflow as tf
 
 from tfspk.config import encoders
+from tfspk.config.registry import register
 from tfspk.models.encoders.base import Encoded, Encoder
 from tfspk.models.layers import BatchNorm, Conv1D, Dense, Layer, Stages
-from tfspk.models.layers.conv2d import flatten_by_channel
-from tfspk.models.layers.gate import Gate
+from tfspk.models.layers.conv2d import BasicBlock, NormedConv2D, flatten_by_channel
 from tfspk.models.layers.masking import Lengths, fill_padding, lengths_or_full
-from tfspk.models.layers.residual import BasicBlock, NormedConv2D
-from tfspk.models.layers.stages import final
+from tfspk.models.layers.stages import Gate, final
 
 
-class Campplus(Encoder):
+@register("campplus", encoders.Campplus)
+class CampplusEncoder(Encoder):
     """A 2-D head, a convolution that halves the frames (rounding up), then dense blocks."""
 
     faster_with_xla = False
 
     def __init__(self, options: encoders.Campplus, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(options, **kwargs)
         self.head = _Head(options.head_channels, name="head")
         conv = Conv1D(options.channels, 5, stride=2, use_bias=False, name="conv")
         self.stem = Stages(conv, BatchNorm(name="bn"), "relu", norm_first=True, name="stem")

@@ -6,23 +6,24 @@ import keras
 import tensorflow as tf
 
 from tfspk.config import encoders
+from tfspk.config.registry import register
 from tfspk.models.encoders.base import Encoded, Encoder
 from tfspk.models.layers import BatchNorm, Conv1D, Dense, Layer
 from tfspk.models.layers.masking import Lengths, fill_padding, time_mean
 from tfspk.models.layers.recurrent import Gru
 
 
-class Cbhg(Encoder):
+@register("cbhg", encoders.Cbhg)
+class CbhgEncoder(Encoder):
     """Gives the GRU's output at every frame."""
 
     def __init__(self, options: encoders.Cbhg, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(options, **kwargs)
         self.prenet = Dense(options.units, name="prenet")
         self.bank = [
-            _Convolution(options, width, name=f"bank{width}")
-            for width in range(1, options.banks + 1)
+            _BankUnit(options, width, name=f"bank{width}") for width in range(1, options.banks + 1)
         ]
-        self.narrow = _Convolution(options, 3, name="projection1")
+        self.narrow = _BankUnit(options, 3, name="projection1")
         self.project = Conv1D(options.units, 3, use_bias=False, name="projection2")
         self.highways = [
             _Highway(options.units, name=f"highway{i + 1}") for i in range(options.highways)
@@ -46,7 +47,7 @@ def _max_with_next(frames: tf.Tensor, lengths: Lengths) -> tf.Tensor:
     return tf.maximum(frames, following)
 
 
-class _Convolution(Layer):
+class _BankUnit(Layer):
     """Convolution, normalisation and ReLU."""
 
     def __init__(self, options: encoders.Cbhg, width: int, **kwargs: Any) -> None:

@@ -11,14 +11,16 @@ import keras
 import tensorflow as tf
 
 from tfspk.config import encoders
+from tfspk.config.registry import register
 from tfspk.models.encoders.base import Encoded, Encoder
 from tfspk.models.layers import BatchNorm, Dense, Layer
 from tfspk.models.layers.conv2d import Conv2D, reshape_frames
 from tfspk.models.layers.masking import Lengths
-from tfspk.models.layers.transformer import LayerNorm, TransformerLayer, gelu
+from tfspk.models.layers.norm import LayerNorm
 
 
-class Redimnet(Encoder):
+@register("redimnet", encoders.Redimnet)
+class RedimnetEncoder(Encoder):
     """Stages that each read a learned mix of all earlier outputs. Keeps the length.
 
     Features are widened with zeros to a multiple of the product of the strides.
@@ -27,8 +29,7 @@ class Redimnet(Encoder):
     faster_with_xla = False
 
     def __init__(self, options: encoders.Redimnet, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.options = options
+        super().__init__(options, **kwargs)
         self.stem = Conv2D(options.channels, name="stem")
         self.stem_norm = LayerNorm(name="stem_norm")
 
@@ -151,3 +152,48 @@ class _TimeContext(Layer):
         for block in self.blocks:
             maps = block(maps, lengths, training=training)
         return frames + self.expand(self.transformer(tf.squeeze(maps, axis=2), lengths))
+
+
+def gelu(values: tf.Tensor) -> tf.Tensor:
+    """GELU's tanh form, which needs no error function and so converts to every export format."""
+    slope = 2 * math.sqrt(2 / math.pi)
+    return values * tf.sigmoid(values * (slope + slope * 0.044715 * tf.square(values)))
+
+
+class FrameAttention(Layer):
+    """Multi-head attention of `[batch, frames, width]` to its own real frames."""
+
+    def __init__(self, width: int, heads: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.width, self.heads = width, heads
+        self.projections = [Dense(width, name=name) for name in ("query", "key", "value")]
+        self.merge = Dense(width, name="merge")
+
+    def call(self, frames: tf.Tensor, lengths: Lengths = None) -> tf.Tensor:
+        size = self.width // self.heads
+        query, key, value = (
+            tf.transpose(reshape_frames(project(frames), self.heads, size), [0, 2, 1, 3])
+            for project in self.projections
+        )
+        scores = tf.cast(tf.matmul(query * size**-0.5, key, transpose_b=True), tf.float32)
+        if lengths is not None:
+            real = tf.range(tf.shape(frames)[1]) < tf.reshape(lengths, [-1, 1, 1, 1])
+            scores = tf.where(real, scores, -1e30)
+        mixed = tf.cast(tf.nn.softmax(scores), value.dtype) @ value
+        return self.merge(reshape_frames(tf.transpose(mixed, [0, 2, 1, 3]), self.width))
+
+
+class TransformerLayer(Layer):
+    """Attention, then two dense layers of the same width; each is added, then normalised."""
+
+    def __init__(self, width: int, heads: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.attention = FrameAttention(width, heads, name="attention")
+        self.attention_norm = LayerNorm(name="attention_norm")
+        self.hidden = Dense(width, name="hidden")
+        self.linear = Dense(width, name="linear")
+        self.norm = LayerNorm(name="norm")
+
+    def call(self, frames: tf.Tensor, lengths: Lengths = None) -> tf.Tensor:
+        frames = self.attention_norm(frames + self.attention(frames, lengths))
+        return self.norm(frames + self.linear(gelu(self.hidden(frames))))

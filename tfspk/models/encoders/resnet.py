@@ -5,15 +5,16 @@ from typing import Any
 import tensorflow as tf
 
 from tfspk.config import encoders
+from tfspk.config.registry import register
 from tfspk.models.encoders.base import Encoded, Encoder
 from tfspk.models.layers import BatchNorm, Dense, Stages
-from tfspk.models.layers.conv2d import flatten_by_channel
+from tfspk.models.layers.conv2d import BasicBlock, NormedConv2D, flatten_by_channel
 from tfspk.models.layers.masking import Lengths, fill_padding
-from tfspk.models.layers.residual import BasicBlock, NormedConv2D
 from tfspk.models.layers.stages import final
 
 
-class Resnet(Encoder):
+@register("resnet", encoders.Resnet)
+class ResnetEncoder(Encoder):
     """Stages of basic blocks. Each after the first halves the bins and the frames, rounding up.
 
     The last maps are flattened channel by channel, which is the order of WeSpeaker's weights.
@@ -22,7 +23,7 @@ class Resnet(Encoder):
     faster_with_xla = False
 
     def __init__(self, options: encoders.Resnet, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(options, **kwargs)
         self.max_pool = options.max_pool
         self.stem = NormedConv2D(options.channels, activation=options.activation, name="stem")
         halving = (2 if options.time_stride else 1, 2)

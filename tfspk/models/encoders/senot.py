@@ -7,31 +7,34 @@ Segments hold no padding, so nothing after the cut needs lengths.
 import math
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.config import encoders
+from tfspk.config.registry import register
 from tfspk.models.encoders.base import Encoded, Encoder
 from tfspk.models.encoders.neighbours import AtresnModule, SenotModule, searched_grid
-from tfspk.models.encoders.segments import segment_starts
-from tfspk.models.layers import BatchNorm, Layer
+from tfspk.models.layers import BatchNorm, Layer, context
 from tfspk.models.layers.conv2d import Conv2D
+from tfspk.models.layers.dropout import random_like, uniform
 from tfspk.models.layers.masking import Lengths, lengths_or_full
 
 _MODULES = {"senot": SenotModule, "atresn": AtresnModule}
 
 
-class Senot(Encoder):
+@register("senot", encoders.Senot)
+class SenotEncoder(Encoder):
     """Gives one frame for each segment: the mean of its last maps. Each signal is a channel."""
 
     faster_with_xla = False
 
     def __init__(self, options: encoders.Senot, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.options = options
+        super().__init__(options, **kwargs)
         self.stem = _Convolution(options.channels, 3, options.stem_stride, name="stem")
         self.blocks = [
-            _Block(options, group, block, name=f"group{group}_block{block}")
+            _SegmentBlock(options, group, block, name=f"group{group}_block{block}")
             for group, count in enumerate(options.blocks)
             for block in range(count)
         ]
@@ -72,7 +75,7 @@ def _module_groups(options: encoders.Senot) -> dict[int, bool]:
     return {group: halved for group, halved in groups.items() if group < len(options.blocks)}
 
 
-class _Block(Layer):
+class _SegmentBlock(Layer):
     """A basic block, whose sum passes the group's neighbour module before the last ReLU.
 
     With pre-activation the sum's terms are not normalised. Instead every block of a group but the
@@ -145,3 +148,36 @@ class _SameConv2D(Conv2D):
         axes = zip(inputs.shape[1:3], self.kernel_size, self.strides, strict=True)
         totals = [max(kernel - (size - 1) % stride - 1, 0) for size, kernel, stride in axes]
         return tf.pad(inputs, [[0, 0], *([each // 2, each - each // 2] for each in totals), [0, 0]])
+
+
+def segment_starts(lengths: tf.Tensor, options: encoders.Senot, training: bool) -> tf.Tensor:
+    """The first frame of each segment, int32 `[batch, segments]`, spread evenly over `lengths`.
+
+    In training each moves at random by up to half the step between them. A clip that is exactly
+    `segments` or more segments long may be stored segments in a row, so it is cut at their joins.
+    """
+    size, lengths = options.segment_frames, lengths[:, tf.newaxis]
+    count, chosen = context.current().view or (options.segments, tf.range(options.segments))
+    last = tf.maximum(lengths - size, 0)
+    step = last // max(count - 1, 1)
+    starts = step * chosen if count > 1 else last // 2
+    at_joins = (starts + size // 2) // size * size
+    if training:
+        draws = random_like(starts, uniform, "segments")
+        shifts = tf.cast(tf.round((draws - 0.5) * tf.cast(step, tf.float32)), tf.int32)
+        starts = tf.clip_by_value(starts + shifts, 0, last)
+    joined = (lengths % size == 0) & (lengths >= options.segments * size)
+    return tf.where(joined, at_joins, starts)
+
+
+def choose_views(views: int, segments: int) -> tuple[int, NDArray[np.int32]]:
+    """How many segments to cut, and `[views, segments]`: which of them each view reads, in order.
+
+    `views` is 1, 2, 5 or 10.
+    """
+    first = np.arange(segments, dtype=np.int32)
+    count, forward = segments, [first]
+    if views >= 5:
+        even, odd, last, middle = 2 * first, 2 * first + 1, first + segments, first + segments // 2
+        count, forward = 2 * segments, [even, odd, first, last, middle]
+    return count, np.stack([*forward, *(view[::-1] for view in forward)])[:views]

@@ -1,7 +1,10 @@
 """What is done to features, computed or stored, before the encoder reads them."""
 
+from collections.abc import Iterable
 from typing import Any
 
+import keras
+import numpy as np
 import tensorflow as tf
 
 from tfspk.config.frontends import FeatureSteps, Vad
@@ -98,3 +101,38 @@ def _sums_between(values: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.T
 
 def _count(flags: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.cast(flags, tf.int32), axis=1)
+
+
+class Standardize(keras.layers.Layer):
+    """Gives each signal of `[batch, frames, signals * width]` zero mean and unit variance.
+
+    The statistics are weights, which `adapt` sets from training data.
+    """
+
+    def __init__(self, signals: int, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)
+        self.signals = signals
+
+    def build(self, _: Any) -> None:
+        self.mean, self.deviation = (
+            self.add_weight(name=name, shape=(self.signals,), initializer=start, trainable=False)
+            for name, start in [("mean", "zeros"), ("deviation", "ones")]
+        )
+
+    def call(self, features: tf.Tensor, lengths: Lengths = None) -> tf.Tensor:
+        width = features.shape[-1] // self.signals
+        mean, deviation = (tf.repeat(each, width) for each in (self.mean, self.deviation))
+        return fill_padding((features - mean) / deviation, lengths)
+
+    def adapt(self, batches: Iterable[tuple[tf.Tensor, Lengths]]) -> None:
+        count, sums = 0, np.zeros((2, self.signals))
+        for features, lengths in batches:
+            for row, length in zip(
+                features.numpy(), lengths_or_full(features, lengths), strict=True
+            ):
+                values = row[:length].reshape(int(length), self.signals, -1).astype(np.float64)
+                sums += [values.sum(axis=(0, 2)), np.square(values).sum(axis=(0, 2))]
+                count += values[:, 0].size
+        mean, square = sums / count
+        self.mean.assign(mean)
+        self.deviation.assign(np.sqrt(np.maximum(square - mean**2, 1e-10)))

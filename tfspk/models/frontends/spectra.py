@@ -1,17 +1,125 @@
-"""Linear and mel spectra with librosa's conventions."""
+"""From waveforms to frames of features: Kaldi's filter banks and MFCCs, and librosa's spectra."""
 
 import math
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from tfspk.models.frontends import filters
-from tfspk.models.frontends.framing import Frontend, power_spectrum, transform
-from tfspk.models.layers.masking import Lengths, fill_padding, mirror_edges, time_mean
+from tfspk.models.layers import Layer, context
+from tfspk.models.layers.base import project
+from tfspk.models.layers.dropout import random_like
+from tfspk.models.layers.masking import (
+    Lengths,
+    fill_padding,
+    mirror_edges,
+    time_mean,
+)
 
+_FLOOR = float(np.finfo(np.float32).eps)
 _SILENCE_DB = -100.0
 
 
-class Spectrum(Frontend):
+class FrontendLayer(Layer):
+    """Maps waveforms `[batch, samples]` in -1..1 to `[batch, frames, width]` and frame counts.
+
+    Always float32. A waveform's features do not depend on the padding after it.
+    """
+
+    def __init__(self, options: Any, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)
+        self.options = options
+
+    def frames(self, extended: tf.Tensor) -> tf.Tensor:
+        """`[batch, frames, frame_samples]`, from waveforms whose edges are already extended."""
+        return tf.signal.frame(extended, self.options.frame_samples, self.options.hop_samples)
+
+    def frame_counts(self, lengths: Lengths) -> Lengths:
+        if lengths is None:
+            return None
+        spare = lengths + self.options.edge_samples - self.options.frame_samples
+        return tf.maximum(spare // self.options.hop_samples + 1, 0)
+
+
+def power_spectrum(frames: tf.Tensor, fft_size: int) -> tf.Tensor:
+    """`[..., fft_size // 2 + 1]` squared magnitudes of frames, zero-padded to `fft_size`."""
+    converter, is_power_of_two = context.current().converter, fft_size.bit_count() == 1
+    # tf2onnx has no FFT, and TFLite's takes only powers of two.
+    if converter is None or (converter == "tflite" and is_power_of_two):
+        spectrum = tf.signal.rfft(frames, [fft_size])
+        return tf.square(tf.math.real(spectrum)) + tf.square(tf.math.imag(spectrum))
+    basis = np.fft.rfft(np.eye(frames.shape[-1]), fft_size)
+    real, imaginary = (transform(frames, part) for part in (basis.real, basis.imag))
+    return tf.square(real) + tf.square(imaginary)
+
+
+def transform(values: tf.Tensor, matrix: NDArray) -> tf.Tensor:
+    """`[..., m]` times a fixed `[m, n]`, which stays float32 in an export with 8-bit weights."""
+    fixed = tf.constant(matrix, tf.float32)
+    if context.current().converter == "tflite":
+        # TFLite rounds every constant matrix, and what it multiplies, to 8 bits: too few for a
+        # spectrum. A factor of 1 that depends on the input makes this matrix no constant.
+        fixed *= tf.cast(tf.minimum(tf.size(values), 1), tf.float32)
+    return project(values, fixed)
+
+
+class _KaldiLayer(FrontendLayer):
+    def spectra(
+        self, waveforms: tf.Tensor, lengths: Lengths, training: bool
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each frame's power spectrum, and its log energy `[batch, frames, 1]`."""
+        options = self.options
+        samples = waveforms * options.sample_scale
+        if training and options.dither:
+            samples += options.dither * random_like(samples, tf.random.stateless_normal, "dither")
+        if not options.snip_edges:
+            before = options.frame_samples // 2 - options.hop_samples // 2
+            after = options.edge_samples - before
+            samples = mirror_edges(samples, lengths, before, after, repeat_edge=True)
+        raw = self.frames(samples)
+        if options.remove_dc_offset:
+            raw -= tf.reduce_mean(raw, axis=-1, keepdims=True)
+        previous = tf.concat([raw[..., :1], raw[..., :-1]], axis=-1)
+        shaped = (raw - options.preemphasis_coefficient * previous) * filters.kaldi_window(options)
+        energy = tf.reduce_sum(tf.square(raw if options.raw_energy else shaped), -1, keepdims=True)
+        log_energy = tf.math.log(tf.maximum(energy, max(_FLOOR, options.energy_floor)))
+        return power_spectrum(shaped, options.fft_size), log_energy
+
+    def mel(self, spectra: tf.Tensor, log: bool) -> tf.Tensor:
+        energies = transform(spectra, filters.kaldi_mel_bank(self.options))
+        return tf.math.log(tf.maximum(energies, _FLOOR)) if log else energies
+
+
+class FbankLayer(_KaldiLayer):
+    """Equals `compute-fbank-feats`. Dither applies in training only."""
+
+    def call(
+        self, waveforms: tf.Tensor, lengths: Lengths = None, training: bool = False
+    ) -> tuple[tf.Tensor, Lengths]:
+        power, log_energy = self.spectra(waveforms, lengths, training)
+        spectra = power if self.options.use_power else tf.sqrt(power)
+        features = self.mel(spectra, self.options.use_log_fbank)
+        if self.options.use_energy:
+            features = tf.concat([log_energy, features], axis=-1)
+        return features, self.frame_counts(lengths)
+
+
+class MfccLayer(_KaldiLayer):
+    """Equals `compute-mfcc-feats`. Dither applies in training only."""
+
+    def call(
+        self, waveforms: tf.Tensor, lengths: Lengths = None, training: bool = False
+    ) -> tuple[tf.Tensor, Lengths]:
+        power, log_energy = self.spectra(waveforms, lengths, training)
+        cepstra = transform(self.mel(power, log=True), filters.liftered_dct(self.options))
+        if self.options.use_energy:
+            cepstra = tf.concat([log_energy, cepstra[..., 1:]], axis=-1)
+        return cepstra, self.frame_counts(lengths)
+
+
+class SpectrumLayer(FrontendLayer):
     """Equals `abs(librosa.stft(...)) ** power`, on a linear, logarithmic or decibel scale."""
 
     def call(
@@ -48,7 +156,7 @@ class Spectrum(Frontend):
         return levels
 
 
-class Mel(Spectrum):
+class MelLayer(SpectrumLayer):
     """Equals `librosa.feature.melspectrogram`."""
 
     def bands(self, spectra: tf.Tensor) -> tf.Tensor:
@@ -59,3 +167,23 @@ def _raised_to(level_db: float, waveforms: tf.Tensor, lengths: Lengths) -> tf.Te
     """Amplifies each waveform whose root mean square is below this level of full scale."""
     power = tf.maximum(time_mean(tf.square(waveforms), lengths), 10 ** (_SILENCE_DB / 10))
     return waveforms * tf.maximum(10 ** (level_db / 20) * tf.math.rsqrt(power), 1.0)
+
+
+class PerChannel(Layer):
+    """Maps `[batch, samples, channels]` to `[batch, frames, signals * width]`.
+
+    With `difference`, left minus right is a third signal.
+    """
+
+    def __init__(self, frontend: FrontendLayer, difference: bool, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)
+        self.frontend, self.difference = frontend, difference
+
+    def call(
+        self, waveforms: tf.Tensor, lengths: Lengths = None, training: bool = False
+    ) -> tuple[tf.Tensor, Lengths]:
+        signals = tf.unstack(waveforms, axis=-1)
+        if self.difference:
+            signals.append(signals[0] - signals[1])
+        found = [self.frontend(signal, lengths, training=training) for signal in signals]
+        return tf.concat([features for features, _ in found], axis=-1), found[0][1]

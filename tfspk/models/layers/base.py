@@ -1,8 +1,9 @@
-"""The base class of tfspk's layers."""
+"""The base class of tfspk's layers, and the matrix product that most of them come down to."""
 
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 
 class Layer(keras.layers.Layer):
@@ -13,3 +14,9 @@ class Layer(keras.layers.Layer):
 
     def build(self, _: Any) -> None:
         pass
+
+
+def project(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+    """`[..., m]` times `[m, n]` as a single two-dimensional product."""
+    outputs = tf.reshape(inputs, [-1, matrix.shape[0]]) @ matrix
+    return tf.reshape(outputs, [*keras.ops.shape(inputs)[:-1], matrix.shape[1]])

@@ -1,4 +1,4 @@
-"""Batch normalisation."""
+"""Batch and layer normalisation."""
 
 from typing import Any
 
@@ -52,6 +52,27 @@ class BatchNorm(keras.layers.Layer):
             scale *= self.gamma
         offset = self.beta - mean * scale if self.affine else -mean * scale
         return tf.cast(values * scale + offset, inputs.dtype)
+
+
+class LayerNorm(keras.layers.Layer):
+    """Normalises each vector along the last axis, in float32, with plain operations only."""
+
+    def __init__(self, epsilon: float = 1e-6, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.epsilon = epsilon
+
+    def build(self, inputs_shape: tuple[int | None, ...]) -> None:
+        self.gamma, self.beta = (
+            self.add_weight(name=name, shape=inputs_shape[-1:], initializer=start, autocast=False)
+            for name, start in [("gamma", "ones"), ("beta", "zeros")]
+        )
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        values = tf.cast(inputs, tf.float32)
+        values -= tf.reduce_mean(values, axis=-1, keepdims=True)
+        variance = tf.reduce_mean(tf.square(values), axis=-1, keepdims=True)
+        values *= tf.math.rsqrt(variance + self.epsilon)
+        return tf.cast(values * self.gamma + self.beta, inputs.dtype)
 
 
 def _batch_variance(values: tf.Tensor, mean: tf.Tensor, lengths: Lengths) -> tf.Tensor:

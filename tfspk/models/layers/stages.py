@@ -1,4 +1,4 @@
-"""The unit that TDNNs and embedding layers repeat: a linear map, normalisation, activation."""
+"""The units that TDNNs and embedding layers repeat."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfspk.config.encoders import Activation
 from tfspk.models.layers.base import Layer
-from tfspk.models.layers.conv import Conv1D
+from tfspk.models.layers.conv import Conv1D, Dense
 from tfspk.models.layers.masking import Lengths
 from tfspk.models.layers.norm import BatchNorm
 
@@ -72,3 +72,15 @@ def conv_unit(
         width, size, dilation=dilation, padding="reflect" if reflect else "same", name="conv"
     )
     return Stages(conv, BatchNorm(name="bn"), "relu", norm_first=False, name=name)
+
+
+class Gate(Layer):
+    """Squeeze-excite (Hu et al., 2018): a summary `[..., width]` gives gains from 0 to 1."""
+
+    def __init__(self, hidden: int, channels: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.squeeze = Dense(hidden, name="squeeze")
+        self.excite = Dense(channels, name="excite")
+
+    def call(self, summary: tf.Tensor) -> tf.Tensor:
+        return tf.sigmoid(self.excite(tf.nn.relu(self.squeeze(summary))))

@@ -1,0 +1,225 @@
+"""The encoders, poolings and objectives by name, whether built in or from a plug-in.
+
+A part is a Keras layer and a dataclass of its settings. The built-in settings stand in this
+package, apart from their layers, so that a parameter file is checked without TensorFlow.
+"""
+
+import importlib
+import importlib.util
+import logging
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from os import PathLike, fspath
+from pathlib import Path
+from types import new_class
+from typing import Any, ClassVar, TypeVar
+
+from tfspk.base.errors import UserError
+from tfspk.config.schema import ParamError, StoredVariant, Variant, parse, require_readable, to_dict
+
+log = logging.getLogger(__name__)
+
+ENTRY_POINTS = "tfspk.plugins"
+# A plug-in imports TensorFlow, which the process may have to be set up for first.
+before_loading: list[Callable[[], None]] = []
+
+LayerClass = TypeVar("LayerClass", bound=type)
+
+_REMEDY = "Install it, import it, or name its file or module with `plugin`."
+_layers: dict[type, type] = {}  # By the class of their settings.
+_loading: ContextVar[str | None] = ContextVar("tfspk_plugin", default=None)
+
+
+class NameClash(UserError):
+    """Two parts of one kind have one name."""
+
+
+@dataclass(frozen=True)
+class PartOptions(Variant):
+    """The settings of an encoder, a pooling or an objective."""
+
+    # The attributes that running an export needs, which are therefore stored with it.
+    facts: ClassVar[tuple[str, ...]]
+    # What to call the plug-in that brought the part. It is for messages, and never imported.
+    plugin: ClassVar[str | None] = None
+
+    @classmethod
+    def named(cls, name: Any, key: str) -> Any:
+        if isinstance(name, str) and name.strip().lower() not in cls.variants:
+            _load_installed_plugins()
+        try:
+            return super().named(name, key)
+        except ParamError as error:
+            raise ParamError(key, f"{error.problem} Is it a plug-in's? {_REMEDY}") from None
+
+
+def register(
+    name: str, settings: type[PartOptions] | None = None
+) -> Callable[[LayerClass], LayerClass]:
+    """Decorates an Encoder, Pooling or Objective, so that a recipe can choose it as `type: name`.
+
+    Args:
+        name: Lower-case letters, digits and underscores.
+        settings: A frozen dataclass derived from EncoderOptions, PoolingOptions or
+            ObjectiveOptions. Its fields are the part's keys, and the layer gets it as `options`.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        raise UserError(
+            f"tfspk.register takes a name of lower-case letters, digits and underscores, and got "
+            f'{name!r}. Write @tfspk.register("my_part", MySettings).'
+        )
+
+    def decorate(layer: LayerClass) -> LayerClass:
+        base = _settings_base(layer, name)
+        known = base.variants.get(name)
+        if known in _layers and _home_of(_layers[known]) != _home_of(layer):
+            raise NameClash(
+                f"There is already {'an' if base.section[0] in 'eo' else 'a'} {base.section} "
+                f"called '{name}', from {known.plugin or 'tfspk'}. Register {layer.__name__} "
+                "under another name."
+            )
+        if known is None or known is not settings:  # Else the settings are built in.
+            own = _checked(settings or base, base, name)
+            known = new_class(own.__name__, (own,), {"type": name})
+            known.plugin = _loading.get() or _plugin_name(layer)
+        _layers[known] = layer
+        return layer
+
+    return decorate
+
+
+def load_plugin(source: str | PathLike[str]) -> None:
+    """Runs a Python file or imports a module, once, for the parts that it registers."""
+    text = fspath(source)
+    is_module = all(each.isidentifier() for each in text.split(".")) and not text.endswith(".py")
+    path = Path(f"{text}.py" if is_module else text).expanduser()
+    if is_module and not path.is_file():
+        with _running(text, shown=text):
+            importlib.import_module(text)
+        return
+    if not path.is_file() or path.suffix != ".py":
+        fault = "is not a .py file" if path.exists() else "does not exist"
+        raise UserError(f"The plug-in {text} {fault}. Give a Python file, or a module's name.")
+    module = f"tfspk_plugin:{path.resolve()}"
+    if module not in sys.modules:
+        spec = importlib.util.spec_from_file_location(module, path.resolve())
+        assert spec is not None and spec.loader is not None
+        sys.modules[module] = importlib.util.module_from_spec(spec)  # Dataclasses look there.
+        try:
+            with _running(path.name, shown=text):
+                spec.loader.exec_module(sys.modules[module])
+        except UserError:
+            del sys.modules[module]
+            raise
+
+
+def build_part(options: Any, *arguments: Any) -> Any:
+    """The layer that these settings are for, named after its section."""
+    options = with_its_class(options)
+    return _layers[type(options)](options, *arguments, name=options.section)
+
+
+def with_its_class(options: Any, owner: str = "This model") -> Any:
+    """The plug-in's own settings for what was stored of them. Any others stay as they are."""
+    if not isinstance(options, StoredVariant):
+        return options
+    (base,) = (each for each in PartOptions.__subclasses__() if each.section == options.section)
+    if options.type not in base.variants:
+        _load_installed_plugins()
+    needs = f"{owner} needs the {base.section} '{options.type}' of the plug-in {options.plugin}"
+    if getattr(base.variants.get(options.type), "plugin", None) is None:
+        raise UserError(f"{needs}. {_REMEDY} Running an export needs no plug-in.")
+    try:
+        return parse(base, to_dict(options), base.section)
+    except ParamError as error:
+        raise UserError(f"{needs}, in the version that it was trained with: {error}") from None
+
+
+def record_of(options: Any) -> dict[str, Any]:
+    """What a model stores to do without a plug-in's part."""
+    facts = {name: to_dict(getattr(options, name)) for name in options.facts}
+    return {"plugin": options.plugin} | facts
+
+
+def stand_in(base: type[PartOptions], values: Mapping[str, Any], record: Mapping[str, Any]) -> Any:
+    """The inverse of `to_dict` and `record_of`, with no need of the plug-in."""
+    facts = {name: record[name] for name in ("plugin", *base.facts)}
+    return StoredVariant(
+        section=base.section, type=values["type"], values=dict(values), facts=base.facts, **facts
+    )
+
+
+def _settings_base(layer: Any, name: str) -> Any:
+    base = getattr(layer, "settings_base", None)
+    if not isinstance(layer, type) or base is None:
+        raise UserError(
+            f"Cannot register {getattr(layer, '__name__', layer)} as '{name}': it must be a class "
+            "derived from Encoder, Pooling or Objective, which are in tfspk.contract."
+        )
+    return base
+
+
+def _checked(settings: Any, base: Any, name: str) -> Any:
+    refusal = f"Cannot register '{name}': its settings"
+    if not isinstance(settings, type) or not issubclass(settings, base):
+        raise UserError(f"{refusal} must be a class derived from {base.__name__}.")
+    if "__dataclass_fields__" not in vars(settings):
+        raise UserError(f"{refusal} need @dataclass(frozen=True) above {settings.__name__}.")
+    try:
+        require_readable(settings)
+    except ParamError as error:
+        raise UserError(f"{refusal} cannot be read from a parameter file: {error}") from None
+    return settings
+
+
+def _home_of(layer: type) -> tuple[object, str]:
+    """The same for a class that is defined again, as in a notebook, or loaded by two routes."""
+    file = getattr(sys.modules.get(layer.__module__), "__file__", None)
+    return Path(file).resolve() if file else layer.__module__, layer.__qualname__
+
+
+def _plugin_name(layer: type) -> str:
+    home = _home_of(layer)[0]
+    is_script = layer.__module__ == "__main__" and isinstance(home, Path)
+    return Path(str(home)).name if is_script else layer.__module__
+
+
+def _load_installed_plugins() -> None:
+    from importlib.metadata import entry_points  # Slow to import, and seldom needed.
+
+    for entry in entry_points(group=ENTRY_POINTS):
+        package = entry.dist.name if entry.dist else entry.module
+        try:
+            with _running(package, shown=package):
+                entry.load()
+        except NameClash:
+            raise
+        except UserError as error:  # It may not be the one that is wanted.
+            log.warning("%s", error)
+
+
+@contextmanager
+def _running(plugin: str, shown: str) -> Iterator[None]:
+    """Marks the parts that get registered as this plug-in's, and words its failure."""
+    for action in before_loading:
+        action()
+    token = _loading.set(plugin)
+    try:
+        yield
+    except UserError as error:
+        kind = NameClash if isinstance(error, NameClash) else UserError
+        raise kind(f"The plug-in {shown} cannot be loaded. {error}") from None
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [f" at {at.filename}, line {at.lineno}" for at in frames if at.name == "<module>"]
+        raise UserError(
+            f"The plug-in {shown} cannot be loaded{''.join(own[-1:])}: "
+            f"{type(error).__name__}: {error}"
+        ) from error
+    finally:
+        _loading.reset(token)

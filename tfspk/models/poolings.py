@@ -1,0 +1,290 @@
+"""Poolings: many frames to one vector."""
+
+from typing import Any, ClassVar
+
+import keras
+import tensorflow as tf
+
+from tfspk.base.errors import UserError
+from tfspk.config import poolings
+from tfspk.config.poolings import VARIANCE_FLOOR, LastActivation, PoolingOptions
+from tfspk.config.registry import register
+from tfspk.models.layers import BatchNorm, Dense, Layer, Stages, context
+from tfspk.models.layers.base import project
+from tfspk.models.layers.masking import (
+    Lengths,
+    fill_padding,
+    lengths_or_full,
+    time_mean,
+    time_softmax,
+    time_weights,
+)
+from tfspk.models.layers.stages import final
+
+
+class Pooling(Layer):
+    """Maps `[batch, frames, channels]` to `[batch, size]`, leaving out padding.
+
+    It computes in float32 under any precision, and so do the sub-layers made in `__init__` or
+    `build` with `dtype="float32"`. `taps` are the encoder's inner layers, by name.
+    """
+
+    settings_base: ClassVar[type] = PoolingOptions
+
+    def __init__(self, options: Any, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)
+        self.options = options
+
+    def call(
+        self,
+        frames: tf.Tensor,
+        lengths: Lengths = None,
+        taps: dict[str, tf.Tensor] | None = None,
+        training: bool = False,
+    ) -> tf.Tensor:
+        raise NotImplementedError
+
+
+def deviation(variance: tf.Tensor, floor: float = VARIANCE_FLOOR) -> tf.Tensor:
+    return tf.sqrt(tf.maximum(variance, floor))
+
+
+def weighted_statistics(
+    frames: tf.Tensor, weights: tf.Tensor, floor: float = VARIANCE_FLOOR
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The mean and standard deviation over axis 1. `weights` need not sum to 1."""
+    total, weighted = tf.reduce_sum(weights, axis=1), weights * frames
+    mean = tf.reduce_sum(weighted, axis=1) / total
+    if context.current().compiled:  # Fewer passes over memory, and exact enough for training.
+        variance = tf.reduce_sum(weighted * frames, axis=1) / total - tf.square(mean)
+    else:
+        variance = tf.reduce_sum(weights * tf.square(frames - mean[:, tf.newaxis]), axis=1) / total
+    return mean, deviation(variance, floor)
+
+
+@register("mean", poolings.Mean)
+class MeanPooling(Pooling):
+    def call(
+        self, frames: tf.Tensor, lengths: Lengths = None, taps: Any = None, training: bool = False
+    ) -> tf.Tensor:
+        return time_mean(frames, lengths)[:, 0]
+
+
+@register("last", poolings.LastFrame)
+class LastFramePooling(Pooling):
+    def call(
+        self, frames: tf.Tensor, lengths: Lengths = None, taps: Any = None, training: bool = False
+    ) -> tf.Tensor:
+        return frames[:, -1] if lengths is None else tf.gather(frames, lengths - 1, batch_dims=1)
+
+
+@register("statistics", poolings.Statistics)
+class StatisticsPooling(Pooling):
+    """Each channel's mean, then each channel's standard deviation."""
+
+    def call(
+        self, frames: tf.Tensor, lengths: Lengths = None, taps: Any = None, training: bool = False
+    ) -> tf.Tensor:
+        return statistics(frames, lengths, unbiased=self.options.unbiased)
+
+
+def statistics(
+    frames: tf.Tensor, lengths: Lengths, floor: float = VARIANCE_FLOOR, unbiased: bool = False
+) -> tf.Tensor:
+    """`[batch, frames, channels]` to `[batch, 2 * channels]`."""
+    mean = time_mean(frames, lengths)
+    variance = time_mean(tf.square(frames - tf.stop_gradient(mean)), lengths)
+    if unbiased:
+        counts = tf.reshape(tf.cast(lengths_or_full(frames, lengths), tf.float32), [-1, 1, 1])
+        variance *= counts / tf.maximum(counts - 1, 1)
+    return tf.concat([mean, deviation(variance, floor)], axis=-1)[:, 0]
+
+
+@register("attentive", poolings.Attentive)
+class AttentivePooling(Pooling):
+    """ECAPA-TDNN's pooling (Desplanques et al., 2020): weighted means, then deviations."""
+
+    def __init__(self, options: poolings.Attentive, **kwargs: Any) -> None:
+        super().__init__(options, **kwargs)
+        self.hidden = Dense(options.bottleneck, name="hidden", dtype="float32")
+        self.norm = BatchNorm(name="bn", dtype="float32") if options.hidden_norm else None
+        if options.global_context:
+            # The same as joining the statistics to every frame, for a third of the arithmetic.
+            self.context = Dense(
+                options.bottleneck, use_bias=False, name="context", dtype="float32"
+            )
+
+    def build(self, frames_shape: tuple[int, ...]) -> None:
+        self.scores = Dense(frames_shape[-1], name="scores", dtype="float32")
+
+    def call(
+        self, frames: tf.Tensor, lengths: Lengths = None, taps: Any = None, training: bool = False
+    ) -> tf.Tensor:
+        frames, floor = fill_padding(frames, lengths), self.options.variance_floor
+        hidden = self.hidden(frames)
+        if self.options.global_context:
+            overall = statistics(frames, lengths, floor, self.options.unbiased_context)
+            hidden += tf.expand_dims(self.context(overall), 1)
+        if self.norm is not None:
+            hidden = self.norm(tf.nn.relu(hidden), lengths, training=training)
+        weights = time_weights(self.scores(tf.tanh(hidden)), lengths)
+        return tf.concat(weighted_statistics(frames, weights, floor), axis=-1)
+
+
+class Projection(Layer):
+    """Reads a tap or the encoder's output, and runs it through dense layers of these widths.
+
+    Every layer but the last is followed by normalisation and ReLU.
+    """
+
+    def __init__(
+        self, tap: str | None, widths: tuple[int, ...], last: LastActivation, **kwargs: Any
+    ) -> None:
+        super().__init__(dtype="float32", **kwargs)
+        self.tap, self.ends_in_tanh = tap, bool(widths) and last == "tanh"
+        kinds = ["bn_relu"] * (len(widths) - 1) + [last]
+        self.stack = [
+            Stages(
+                Dense(width, name="linear", dtype="float32"),
+                BatchNorm(name="bn", dtype="float32") if kind == "bn_relu" else None,
+                "relu" if kind in ("relu", "bn_relu") else None,
+                norm_first=True,
+                name=f"dense{number}",
+                dtype="float32",
+            )
+            for number, (width, kind) in enumerate(zip(widths, kinds, strict=False), start=1)
+        ]
+
+    def call(
+        self,
+        frames: tf.Tensor,
+        lengths: Lengths = None,
+        taps: dict[str, tf.Tensor] | None = None,
+        training: bool = False,
+    ) -> tf.Tensor:
+        values = frames if self.tap is None else (taps or {})[self.tap]
+        # A weight of zero does not cancel padding so large that its square overflows.
+        values = fill_padding(tf.cast(values, tf.float32), lengths)
+        for layer in self.stack:
+            values = final(layer(values, lengths, training=training))
+        return tf.tanh(values) if self.ends_in_tanh else values
+
+
+@register("self_attention", poolings.SelfAttention)
+class SelfAttentionPooling(Pooling):
+    """Every head's weighted mean, then every head's deviation (Zhu et al., 2018).
+
+    In training it adds a penalty on heads that attend alike to the layer's `losses`.
+    """
+
+    def __init__(self, options: poolings.SelfAttention, **kwargs: Any) -> None:
+        super().__init__(options, **kwargs)
+        self.keys = Projection(
+            options.key_input, options.key_layers, options.key_activation, name="keys"
+        )
+        self.values = Projection(
+            options.value_input, options.value_layers, options.value_activation, name="values"
+        )
+        self.scores = Queries(options, name="scores")
+        if options.output_activation:
+            self.norm = BatchNorm(name="bn", dtype="float32")
+
+    def call(
+        self, frames: tf.Tensor, lengths: Lengths = None, taps: Any = None, training: bool = False
+    ) -> tf.Tensor:
+        keys = self.keys(frames, lengths, taps, training=training)
+        values = self.values(frames, lengths, taps, training=training)
+        weights = time_softmax(self.scores(keys), lengths)
+        if training and self.options.penalty:
+            self.add_loss(self.options.penalty * _overlap(weights))
+        values = _split(values, self.options.heads if self.options.split_values else 1, "value")
+        width = self.options.heads * values.shape[-1]
+        statistics = weighted_statistics(values, tf.expand_dims(weights, -1))
+        pooled = tf.concat([tf.reshape(each, [-1, width]) for each in statistics], axis=-1)
+        if self.options.output_activation:
+            return tf.nn.relu(self.norm(pooled, training=training))
+        return pooled
+
+
+class Queries(keras.layers.Layer):
+    """Scores keys `[batch, frames, width]` against each head's query: `[batch, frames, heads]`."""
+
+    def __init__(self, options: poolings.SelfAttention, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)
+        self.options = options
+
+    def build(self, keys_shape: tuple[int, ...]) -> None:
+        heads = self.options.heads
+        width = _head_width(keys_shape[-1], heads if self.options.split_keys else 1, "key")
+        start = keras.initializers.TruncatedNormal(stddev=0.1)
+        self.queries = self.add_weight(name="queries", shape=(heads, width), initializer=start)
+
+    def call(self, keys: tf.Tensor) -> tf.Tensor:
+        heads, width = self.queries.shape
+        if self.options.split_keys:
+            scores = tf.reduce_sum(_split(keys, heads, "key") * self.queries, axis=-1)
+        else:
+            scores = project(keys, tf.transpose(self.queries))
+        return scores * width**-0.5 if self.options.scale_scores else scores
+
+
+def _split(frames: tf.Tensor, heads: int, kind: str) -> tf.Tensor:
+    """`[batch, frames, width]` to `[batch, frames, heads, width / heads]`."""
+    shape = tf.shape(frames)
+    width = _head_width(frames.shape[-1], heads, kind)
+    return tf.reshape(frames, [shape[0], shape[1], heads, width])
+
+
+def _head_width(width: int, heads: int, kind: str) -> int:
+    if width % heads:
+        raise UserError(
+            f"pooling.heads is {heads}, which does not divide the width of the {kind}s ({width}). "
+            f"Change it, or set pooling.split_{kind}s to false."
+        )
+    return width // heads
+
+
+def _overlap(weights: tf.Tensor) -> tf.Tensor:
+    """The batch's mean of |A A' - I|^2, where A is a segment's `[heads, frames]` weights."""
+    products = tf.matmul(weights, weights, transpose_a=True)
+    return tf.reduce_mean(tf.reduce_sum(tf.square(products - tf.eye(weights.shape[-1])), [1, 2]))
+
+
+@register("ghost_vlad", poolings.GhostVlad)
+class GhostVladPooling(Pooling):
+    """Gives `[batch, centers * width]`, where width is the values' (Xie et al., 2019)."""
+
+    def __init__(self, options: poolings.GhostVlad, **kwargs: Any) -> None:
+        super().__init__(options, **kwargs)
+        self.keys = Projection(options.key_input, options.key_layers, "bn_relu", name="keys")
+        self.values = Projection(
+            options.value_input, options.value_layers, "bn_relu", name="values"
+        )
+        self.scores = Dense(options.centers + options.ghosts, name="scores", dtype="float32")
+        self.residuals = Residuals(options.centers, name="residuals")
+
+    def call(
+        self, frames: tf.Tensor, lengths: Lengths = None, taps: Any = None, training: bool = False
+    ) -> tf.Tensor:
+        keys = self.keys(frames, lengths, taps, training=training)
+        values = self.values(frames, lengths, taps, training=training)
+        shares = tf.nn.softmax(self.scores(keys))[:, :, : self.options.centers]
+        residuals = self.residuals(values, fill_padding(shares, lengths))
+        width = self.options.centers * values.shape[-1]
+        pooled = tf.reshape(tf.math.l2_normalize(residuals, axis=-1), [-1, width])
+        return tf.math.l2_normalize(pooled, axis=-1) if self.options.final_norm else pooled
+
+
+class Residuals(keras.layers.Layer):
+    """Sums each frame's offset from each centre by its share: `[batch, centers, width]`."""
+
+    def __init__(self, count: int, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)
+        self.count = count
+
+    def build(self, values_shape: tuple[int, ...]) -> None:
+        self.centers = self.add_weight(name="centers", shape=(self.count, values_shape[-1]))
+
+    def call(self, values: tf.Tensor, shares: tf.Tensor) -> tf.Tensor:
+        totals = tf.expand_dims(tf.reduce_sum(shares, axis=1), -1)
+        return tf.matmul(shares, values, transpose_a=True) - totals * self.centers
