@@ -25,6 +25,7 @@ _HOMES = {
     "analysis.rate_finder": ("find_lr",),
     "analysis.inspection": ("inspect",),
     "analysis.pictures": ("plot",),
+    "config.registry": ("register",),
 }
 __all__ = ["UserError"]
 __all__ += [name for names in _HOMES.values() for name in names]
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from tfspk.analysis.inspection import inspect as inspect
     from tfspk.analysis.pictures import plot as plot
     from tfspk.analysis.rate_finder import find_lr as find_lr
+    from tfspk.config.registry import register as register
     from tfspk.importing.catalogue import published_models as published_models
     from tfspk.importing.importer import import_model as import_model
     from tfspk.loading import export as export

@@ -15,6 +15,7 @@ from tfspk.base.system import leave, require_supported_system
 from tfspk.base.terminal import reworded, show_logs
 from tfspk.cli.process import claim_process
 from tfspk.cli.wording import describe_failure, spelled_as_flags
+from tfspk.config import registry
 from tfspk.framework import start_tensorflow
 
 USER_ERROR = UserError.status
@@ -38,11 +39,19 @@ def command(
         )
         add_flags(parser)
         parser.add_argument(
+            "--plugin",
+            action="append",
+            default=[],
+            metavar="FILE|MODULE",
+            help="Python code that registers an encoder, pooling or objective; may repeat",
+        )
+        parser.add_argument(
             "--verbose", action="store_true", help="show TensorFlow's messages and tracebacks"
         )
         flags = parser.parse_args(argv)
         show_logs(flags.verbose)
         claim_process(flags.verbose)
+        registry.before_loading[:] = [start_tensorflow]
         with reworded(spell := partial(spelled_as_flags, parser)):
             status = status_of(flags, spell)
         return leave(status) if argv is None else status
@@ -52,6 +61,8 @@ def command(
             require_supported_system()
             if any(map(url_of, _texts_in(flags))):
                 start_tensorflow()  # Reading from a store would start it noisily.
+            for source in flags.plugin:
+                registry.load_plugin(source)
             return run(flags) or 0
         except BrokenPipeError:  # Piped into `head`: leave Python nothing to flush at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
