@@ -4,11 +4,11 @@ import configparser
 import json
 import os
 import shutil
-import site
 import subprocess
 import sys
 import venv
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -39,6 +39,7 @@ def run(*command, cwd=None):
 def test_the_console_scripts_are_the_commands():
     lines = setup_lines("options.entry_points", "console_scripts")
     scripts = dict(line.split(" = ") for line in lines)
+    assert scripts.pop("tfspk") == "tfspk.__main__:main"
     assert set(scripts) == {f"tfspk-{name}" for name in COMMANDS}
     for name in COMMANDS:
         module = name.replace("-", "_") + "_" * (name == "import")
@@ -78,8 +79,9 @@ def test_make_explains_that_python_is_too_old(tmp_path):
 def repository(tmp_path_factory):
     """A git repository of the present sources, so that building leaves the checkout alone."""
     copy = tmp_path_factory.mktemp("repository")
-    for name in ("tfspk", "params"):
-        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
+    left_overs = shutil.ignore_patterns("__pycache__", "build", "*.egg-info")
+    for name in ("tfspk", "params", "deploy"):
+        shutil.copytree(ROOT / name, copy / name, symlinks=True, ignore=left_overs)
     for name in ("setup.cfg", "pyproject.toml", "MANIFEST.in", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, copy)
     if (ROOT / ".gitignore").exists():
@@ -105,12 +107,35 @@ def install(requirement, folder):
     python = folder / "bin" / "python"
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", requirement)
     (packages,) = folder.glob("lib/*/site-packages")
-    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    borrowed = [each for each in sys.path if each.endswith("-packages")]
+    (packages / "dependencies.pth").write_text("\n".join(borrowed))
     where = run(
         python, "-c", "from tfspk.config.loading import RECIPES; print(RECIPES)", cwd=folder
     )
     assert Path(where.strip()).samefile(packages / "tfspk" / "recipes")
     return folder / "bin"
+
+
+def installed(programs):
+    """What pip recorded of the tfspk beside `programs`."""
+    (record,) = programs.parent.glob("lib/*/site-packages/tfspk-*.dist-info")
+    return metadata.Distribution.at(record)
+
+
+def required(distribution, extra=""):
+    needs = map(Requirement, distribution.requires)
+    return {
+        each.name for each in needs if not each.marker or each.marker.evaluate({"extra": extra})
+    }
+
+
+def assert_is_everything(distribution):
+    names = {Requirement(line).name for line in setup_lines("options", "install_requires")}
+    assert required(distribution) == names > {"tensorflow", "tf2onnx", "kaldiio", "matplotlib"}
+    assert {"import", "onnx", "tflite", "io"} <= set(
+        distribution.metadata.get_all("Provides-Extra")
+    )
+    assert "torch" not in required(distribution, "import")
 
 
 @pytest.mark.slow
@@ -127,6 +152,7 @@ def test_the_wheel_holds_every_module_and_recipe_and_nothing_else(repository, wh
 @pytest.mark.slow
 def test_training_works_from_the_wheel(wheel, tmp_path):
     train = install(wheel, tmp_path / "venv") / "tfspk-train"
+    assert_is_everything(installed(train.parent))
     brief = ["--set", "train.max_epochs=1", "--set", "train.steps_per_epoch=2"]
     run(train, "--params", "lstm", *brief, cwd=tmp_path)
     epoch = json.loads((tmp_path / "runs" / "lstm-demo" / "history.jsonl").read_text())
@@ -135,7 +161,26 @@ def test_training_works_from_the_wheel(wheel, tmp_path):
 
 
 @pytest.mark.slow
-def test_recipes_are_found_after_installing_from_a_git_url(repository, tmp_path):
+def test_a_git_url_gives_everything_and_the_recipes(repository, tmp_path):
     train = install(f"git+{repository.as_uri()}", tmp_path / "venv") / "tfspk-train"
     printed = run(train, "--params", "lstm", "--data", "speech", "--dry-run", cwd=tmp_path)
+    assert_is_everything(installed(train.parent))
     assert json.loads(printed) == to_dict(load_params(ROOT / "params" / "lstm.json"))
+
+
+@pytest.mark.slow
+def test_a_git_url_gives_the_server_install_which_the_whole_replaces(repository, wheel, tmp_path):
+    url = f"git+{repository.as_uri()}#subdirectory=deploy/runtime"
+    programs = install(url, tmp_path / "venv")
+
+    def contents():
+        found = installed(programs)
+        modules = {str(path) for path in found.files if path.parts[0] == "tfspk"}
+        return modules, {(each.name, each.value) for each in found.entry_points}
+
+    light, files = required(installed(programs)), contents()
+    assert "onnxruntime" in light and not {"tensorflow", "keras", "kaldiio", "scipy"} & light
+    assert required(installed(programs), "tflite") - light == {"ai-edge-litert"}
+    run(sys.executable, "-m", "pip", "--python", programs / "python", "install", "--no-deps", wheel)
+    assert_is_everything(installed(programs))
+    assert contents() == files

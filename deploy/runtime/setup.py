@@ -1,7 +1,7 @@
 """tfspk for servers: the same package, with only the dependencies that using an ONNX model needs.
 
     pip install ./deploy/runtime
-    pip install "tfspk @ git+URL#subdirectory=deploy/runtime"
+    pip install "git+URL#subdirectory=deploy/runtime"
 
 The extra `tflite` adds TFLite models. Everything is read from the project's setup.cfg. The version
 ends in +runtime, so that installing the whole of tfspk later replaces this one.
