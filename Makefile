@@ -9,13 +9,14 @@ PEERS = build/peers
 PEER_PACKAGES = torch==2.13.0 torchaudio==2.11.1 speechbrain==1.1.2 pyannote.audio==4.2.0 \
     librosa==0.11.0 webrtcvad-wheels
 STORES = build/stores
+RUNTIME = build/runtime
 
 BIN = $(VENV)/bin
 NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 10))'
 # What an installation depends on. By content, since git and copying both change files' times.
 FINGERPRINT = { pwd -P; cat setup.cfg pyproject.toml; }
 
-.PHONY: help train test test-slow test-peers test-stores lint install install-dev venv
+.PHONY: help train test test-slow test-peers test-stores test-runtime lint install install-dev venv
 .NOTPARALLEL:
 
 help:
@@ -24,6 +25,7 @@ help:
 	@echo "make test-slow  run the slow tests"
 	@echo "make test-peers compare tfspk-import with SpeechBrain, pyannote.audio and Resemblyzer"
 	@echo "make test-stores train and export against a local S3 server, on TensorFlow 2.16"
+	@echo "make test-runtime build the install for servers, and use a model in it"
 	@echo "make lint       run ruff, mypy and import-linter"
 	@echo "make install    only set up $(VENV), as each of the others does first"
 
@@ -49,6 +51,13 @@ test-peers: install-dev
 test-stores:
 	$(MAKE) install-dev VENV=$(STORES) EXTRAS=io,test-stores
 	$(STORES)/bin/python -m pytest -m s3 tests/test_stores.py $(ARGS)
+
+# The install for servers, made afresh as a user would make it.
+test-runtime: install-dev
+	rm -rf $(RUNTIME) deploy/runtime/build
+	$(PYTHON) -m venv $(RUNTIME)
+	$(RUNTIME)/bin/python -m pip install --quiet ./deploy/runtime
+	TFSPK_TEST_RUNTIME=$(RUNTIME) $(BIN)/python -m pytest tests/test_server_install.py $(ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check .

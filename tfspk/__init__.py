@@ -14,11 +14,14 @@ from tfspk.base.system import require_supported_system
 __version__ = "0.1.0"
 
 _HOMES = {
-    "loading": ("load", "extract", "export"),
+    "loading": ("load", "extract", "evaluate", "calibrate", "export"),
     "runtime.verdicts": ("Voiceprint", "Verdict", "Identification"),
     "runtime.model": ("Model",),
     "runtime.gallery": ("Gallery",),
     "scoring.score": ("score",),
+    "scoring.backend_training": ("train_backend", "adapt_backend", "calibrate_backend"),
+    "scoring.evaluation": ("Evaluation",),
+    "evaluation.labels": ("ClassFigures", "TagFigures", "AnomalyFigures"),
     "importing.importer": ("import_model",),
     "importing.catalogue": ("published_models",),
     "training.job": ("train",),
@@ -35,8 +38,13 @@ if TYPE_CHECKING:
     from tfspk.analysis.pictures import plot as plot
     from tfspk.analysis.rate_finder import find_lr as find_lr
     from tfspk.config.registry import register as register
+    from tfspk.evaluation.labels import AnomalyFigures as AnomalyFigures
+    from tfspk.evaluation.labels import ClassFigures as ClassFigures
+    from tfspk.evaluation.labels import TagFigures as TagFigures
     from tfspk.importing.catalogue import published_models as published_models
     from tfspk.importing.importer import import_model as import_model
+    from tfspk.loading import calibrate as calibrate
+    from tfspk.loading import evaluate as evaluate
     from tfspk.loading import export as export
     from tfspk.loading import extract as extract
     from tfspk.loading import load as load
@@ -45,6 +53,10 @@ if TYPE_CHECKING:
     from tfspk.runtime.verdicts import Identification as Identification
     from tfspk.runtime.verdicts import Verdict as Verdict
     from tfspk.runtime.verdicts import Voiceprint as Voiceprint
+    from tfspk.scoring.backend_training import adapt_backend as adapt_backend
+    from tfspk.scoring.backend_training import calibrate_backend as calibrate_backend
+    from tfspk.scoring.backend_training import train_backend as train_backend
+    from tfspk.scoring.evaluation import Evaluation as Evaluation
     from tfspk.scoring.score import score as score
     from tfspk.training.job import train as train
 else:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError
 from tfspk.corpus.kaldi.specifiers import table_named_by
+from tfspk.evaluation import measuring, verification
 from tfspk.exporting.plan import Exported, plan_export
 from tfspk.framework import start_tensorflow
 from tfspk.importing.named import locate
@@ -47,16 +48,15 @@ class LoadedModel(Model):
         sample_rate: int | None = None,
     ) -> Calibration:
         """Fits a calibration and stores it with the model, as `tfspk-calibrate` does."""
-        from tfspk.evaluation.calibrating import calibrate, calibration_trials, require_served_node
-
-        require_served_node(self.stored, self.card.params.embedding.node)
-        corpus = open_inputs(data, self.card, allow_commands, sample_rate)
-        listed = None if trials is None else Path(trials)
-        chosen = calibration_trials(self.stored, corpus, listed, far, allow_commands)
-        measures = [quality] if isinstance(quality, str) else quality
-        fitted = calibrate(self.stored, self.embedder, chosen, far, measures)
-        self.adopt(fitted)
-        return fitted.fitted
+        return verification.calibrate(
+            self,
+            data,
+            trials,
+            far=far,
+            quality=quality,
+            allow_commands=allow_commands,
+            sample_rate=sample_rate,
+        )
 
     def keras_model(self) -> keras.Model:
         """A fresh copy of the network, from a run, a SavedModel or a named model."""
@@ -120,6 +120,10 @@ def taking_any_model(
         return job(model if isinstance(model, Model) else open_model(model), *others, **named)
 
     return opening
+
+
+evaluate = taking_any_model(measuring.evaluate)
+calibrate = taking_any_model(verification.calibrate)
 
 
 @taking_any_model

@@ -15,7 +15,7 @@ from setuptools import find_packages, setup
 
 ROOT = Path("../..")  # Relative, as setuptools demands. It runs this file in its folder.
 LEFT_OUT = {
-    *("tensorflow", "keras", "tensorboard", "tf2onnx"),  # Training and exporting.
+    *("tensorflow", "keras", "tensorboard", "onnx", "tf2onnx"),  # Training and exporting.
     *("matplotlib", "scikit-learn", "scipy"),  # Plots, reports and the demo corpus.
     *("huggingface_hub", "pooch"),  # Downloads.
     "kaldiio",  # Writing Kaldi features. It is not open source.

@@ -13,7 +13,7 @@ from tests.systems import journeys
 from tfspk.base.errors import UserError
 from tfspk.cli import evaluate
 from tfspk.config import load_params
-from tfspk.evaluation.anomalies import auc_by_id
+from tfspk.evaluation.labels import auc_by_id
 from tfspk.runtime.inputs import open_for
 from tfspk.training.data import fit_to_learn_from
 

@@ -12,7 +12,7 @@ import tfspk
 from tests.original_formats import write_spknet
 from tests.systems import journeys
 from tfspk.base.errors import UserError
-from tfspk.evaluation.tags import tag_figures
+from tfspk.evaluation.labels import tag_figures
 
 SPEAKERS = 4
 TINY = {"encoder.units": 8, "encoder.layers": 1}

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypedDict, TypeVar
 from typing_extensions import Unpack
 
 from tfspk.base.errors import UserError, did_you_mean
+from tfspk.base.system import require_full_install
 from tfspk.scoring.backend import Backend, mean_of, read_mean, read_plda, read_transform
 from tfspk.scoring.calibration import Calibration, read_calibration
 from tfspk.scoring.clip_facts import (
@@ -146,6 +147,8 @@ def read_options(arguments: Mapping[str, Any]) -> ScoringOptions:
         raise UserError(
             f"`bootstrap` is {resamples}. Give at least {_FEWEST_RESAMPLES}, or 0 for none."
         )
+    if "report" in given:
+        require_full_install("A report", "matplotlib", "scipy")
     check_enrol_by(enrol_by := given.get("enrol_by", "embeddings"))
     compare, column = given.get("compare", ()), given.get("by")
     compare = [compare] if isinstance(compare, str | PathLike) else compare

@@ -1,0 +1,115 @@
+"""The install for servers, deploy/runtime.
+
+`make test-runtime` builds it and names it in TFSPK_TEST_RUNTIME. The default run takes this
+environment instead, with the packages that the install lacks hidden from Python.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+STORED = Path(__file__).parent / "stored" / "1"
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+BUILT = os.environ.get("TFSPK_TEST_RUNTIME")
+ABSENT = [
+    *("tensorflow", "keras", "tensorboard", "onnx", "tf2onnx", "kaldiio"),
+    *("scipy", "sklearn", "matplotlib", "huggingface_hub", "pooch"),
+]
+# Many commands in one process, since starting one costs more than any of them.
+COMMANDS = """
+import contextlib, io, json, sys
+sys.modules.update(dict.fromkeys(sys.argv[2:]))
+from tfspk.__main__ import main
+ended = []
+for words in json.loads(sys.argv[1]):
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        ended.append([main(words.split()), out.getvalue(), err.getvalue()])
+print(json.dumps(ended))
+"""
+only_built = pytest.mark.skipif(not BUILT, reason="`make test-runtime` runs it")
+
+
+@pytest.fixture
+def call(tmp_path):
+    """Runs a program of the install in a copy of the stored files, and gives what it printed."""
+    folder = shutil.copytree(STORED, tmp_path / "stored")
+    programs = Path(BUILT).absolute() / "bin" if BUILT else Path(sys.executable).parent
+
+    def call(program, *words):
+        done = subprocess.run(
+            [programs / program, *words], cwd=folder, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return call
+
+
+def commands(call, *lines):
+    """The status, standard output and standard error of each."""
+    hidden = [] if BUILT else ABSENT
+    return json.loads(call("python", "-c", COMMANDS, json.dumps(lines), *hidden))
+
+
+def test_an_onnx_model_does_every_job(call):
+    data, trials = "prepared/valid", "prepared/trials.txt"
+    ended = commands(
+        call,
+        "verify export.onnx first.wav second.wav --json",
+        f"evaluate export.onnx {data} --trials {trials} --no-calibration --json",
+        f"extract export.onnx {data} --output valid.ark",
+        f"score valid.ark {trials} --json",
+        "calibrate export.onnx prepared --far 0.1 --json",
+        "enroll export.onnx Ada second.wav --gallery new.db",
+        "identify export.onnx second.wav --gallery new.db --json",
+    )
+    assert [status for status, _, _ in ended] == [0] * 7, ended
+    verdict, evaluated, scored, fitted, found = (json.loads(ended[n][1]) for n in (0, 1, 3, 4, 6))
+    assert verdict["score"] == pytest.approx(EXPECTED["score"], abs=1e-3)
+    assert evaluated["eer"] == scored["eer"] == pytest.approx(EXPECTED["eer"])
+    assert (fitted["fingerprint"], fitted["false_accept_rate"]) == (EXPECTED["fingerprint"], 0.1)
+    assert found["results"][0]["candidates"]["Ada"]["score"] == pytest.approx(1, abs=1e-5)
+
+
+def test_other_jobs_say_what_to_install(call):
+    jobs = {
+        "train --params recipe.json --data prepared --run new": "tensorflow",
+        "export run --output new.onnx --format onnx": "tensorflow",
+        "verify run first.wav second.wav": "tensorflow",
+        "inspect run": "tensorflow",
+        "plot run": "matplotlib",
+        "evaluate export.onnx prepared/valid --report report.html": "matplotlib",
+        "prepare prepared/valid features --format kaldi": "",
+    }
+    for (job, lacking), (status, _, message) in zip(
+        jobs.items(), commands(call, *jobs), strict=True
+    ):
+        assert status == 2, job
+        assert lacking in message and "pip install" in message, job
+
+
+@only_built
+def test_it_is_small_and_consistent(call):
+    files = [path for path in Path(BUILT).rglob("*") if not path.is_symlink()]
+    assert sum(path.stat().st_blocks for path in files) * 512 < 400e6
+    present = "import sys, importlib.util as u; print(*filter(u.find_spec, sys.argv[1:]))"
+    assert call("python", "-c", present, "tfspk", *ABSENT).split() == ["tfspk"]
+    call("python", "-m", "pip", "check")
+
+
+@only_built
+def test_its_scripts_and_the_python_api_verify_a_pair(call):
+    clips = "first.wav", "second.wav"
+    program = f"import tfspk; print(tfspk.load('export.onnx').score(*{clips}))"
+    scores = [
+        json.loads(call("tfspk-verify", "export.onnx", *clips, "--json"))["score"],
+        json.loads(call("tfspk", "verify", "export.onnx", *clips, "--json"))["score"],
+        float(call("python", "-c", program)),
+    ]
+    assert scores == pytest.approx([EXPECTED["score"]] * 3, abs=1e-3)

@@ -1,0 +1,99 @@
+"""`tfspk.evaluate`: the measurement that suits a model's task."""
+
+from pathlib import Path
+
+from typing_extensions import Unpack
+
+from tfspk.base.errors import UserError
+from tfspk.base.spreadsheets import write_csv
+from tfspk.config import encoders, tasks
+from tfspk.evaluation import labels
+from tfspk.evaluation.labels import AnomalyFigures, ClassFigures, TagFigures
+from tfspk.evaluation.verification import measure_trials
+from tfspk.runtime.inputs import Data, open_inputs
+from tfspk.runtime.model import Model
+from tfspk.scoring.evaluation import Evaluation
+from tfspk.scoring.score import (
+    File,
+    ScoringArguments,
+    check_keywords,
+    check_outputs,
+    name_of,
+    opened,
+    write_results,
+)
+from tfspk.scoring.trials import Trials, read_trials
+
+_FOR_TRIALS = ("backend", "mean", "transform", "plda", "cohort", "enrol", "calibration", "report")
+
+
+def evaluate(
+    model: Model,
+    data: Data,
+    trials: File | Trials | None = None,
+    *,
+    sample_rate: int | None = None,
+    allow_commands: bool = False,
+    views: int | None = None,
+    confusion: File | None = None,
+    **arguments: Unpack[ScoringArguments],
+) -> Evaluation | ClassFigures | TagFigures | AnomalyFigures:
+    """Measures a model on a corpus, as `tfspk-evaluate` does.
+
+    A speaker model, or any model given `trials`, gets an `Evaluation`. A classifier, a tagger and
+    an anomaly detector get their own figures. All four have `summary()` and `describe()`.
+
+    Args:
+        data: A corpus, or (clip, speaker) pairs.
+        trials: By default, pairs are drawn from the speakers.
+        sample_rate: Of arrays among the pairs, in Hz, if it is not the model's.
+        allow_commands: Whether to run the shell commands in a Kaldi table's piped entries.
+        views: How many choices and orders of segments a segment network averages: 1, 2, 5 or 10.
+        confusion: Where to draw a classifier's confusion matrix.
+        arguments: Those of `tfspk.score`. `calibration=False` ignores the model's own. Where
+            there are no trials, `output` is a CSV file with a row for each clip.
+    """
+    check_keywords("evaluate", arguments, ScoringArguments)
+    files = {"model": model.stored.path, "data": data, "trials": trials, "confusion": confusion}
+    check_outputs(files | arguments, "output", "report", "confusion")
+    task = model.card.params.task
+    verifies = task.open_set or trials is not None
+    if (confusion or views) and (verifies or not isinstance(task, tasks.Classify)):
+        raise UserError("`confusion` and `views` are for a classifier, measured without `trials`.")
+    if not verifies and (given := [name for name in _FOR_TRIALS if arguments.get(name)]):
+        raise UserError(f"`{given[0]}` applies to trials, so with this model it needs `trials`.")
+    if views is not None:
+        _check_views(model, views)
+    if picture := Path(confusion).expanduser() if confusion else None:
+        labels.check_picture(picture)
+    listed = opened(trials, read_trials)
+    corpus = open_inputs(data, model.card, allow_commands, sample_rate)
+
+    if verifies:
+        evaluation = measure_trials(model, corpus, listed, arguments)
+        title = f"{model.stored.location} on {name_of(data, corpus.name)}"
+        write_results(evaluation, arguments, title)
+        return evaluation
+    figures: ClassFigures | TagFigures | AnomalyFigures
+    if isinstance(task, tasks.Tag):
+        figures = labels.measure_tags(model, corpus)
+    elif isinstance(task, tasks.Anomaly):
+        figures = labels.measure_anomalies(model, corpus, task.max_fpr)
+    else:
+        figures = labels.measure_classes(model, corpus, views or 1, picture)
+    if output := arguments.get("output"):
+        write_csv(Path(output).expanduser(), figures.table)
+    return figures
+
+
+def _check_views(model: Model, views: int) -> None:
+    encoder = model.card.params.encoder
+    if not isinstance(encoder, encoders.Senot):
+        raise UserError(
+            f"`views` chooses among the segments of encoder.type senot, and "
+            f"{model.stored.location} has {encoder.type}. Drop `views`."
+        )
+    if views not in (1, 2, 5, 10):
+        raise UserError(f"`views` is {views}. Give 1, 2, 5 or 10.")
+    if views > 1:
+        model.stored.require_weights(f"`views={views}`")
