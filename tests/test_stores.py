@@ -7,6 +7,9 @@ import sys
 import time
 import urllib.request
 import uuid
+from contextlib import nullcontext
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +21,9 @@ from tests.processes import free_addresses
 from tests.tiny import TINY
 from tfspk import UserError
 from tfspk.base import remote
+from tfspk.base.files import replacing, write_text
+from tfspk.corpus import open_corpus
+from tfspk.preparing import prepare
 from tfspk.training import run_folder
 
 SMALL_BUFFER = "--set=data.shuffle_buffer=32"
@@ -101,6 +107,42 @@ def test_what_marks_files_as_whole_goes_up_after_them_and_removals_come_last(mon
     mirror.push()
     assert seen == [("z.data", True), ("new.index", True)]
     assert remote.list_files(store) == {"new.index": 1, "z.data": 1}
+
+
+@pytest.mark.parametrize("earlier", [{}, {"saved_model.pb": "old", "variables/data": "old"}])
+@pytest.mark.parametrize("failure", [UserError("The connection broke."), KeyboardInterrupt()])
+def test_a_failed_upload_leaves_what_was_there(monkeypatch, store, earlier, failure):
+    version, upload, failures = f"{store}/1", remote._upload, [None, failure]
+    for name, text in earlier.items():
+        tf.io.write_file(f"{version}/{name}", text)
+
+    def breaking(path, url):
+        if failures and (error := failures.pop(0)):
+            raise error
+        upload(path, url)
+
+    monkeypatch.setattr(remote, "_upload", breaking)
+    with pytest.raises(type(failure)), replacing(Path(version)) as scratch:
+        for name in ("saved_model.pb", "variables/data", "variables/more"):
+            write_text(scratch / name, "new")
+    assert {name: read(f"{version}/{name}") for name in remote.list_files(version)} == earlier
+    assert tf.io.gfile.exists(version) == bool(earlier)
+
+
+def test_opening_a_corpus_lists_each_folder_once_and_asks_for_no_shard(monkeypatch, store, voices):
+    prepare(voices, store)
+    spy = mock.Mock(wraps=tf.io.gfile)
+    with monkeypatch.context() as patch:
+        patch.setattr(remote, "connect", lambda url: nullcontext(spy))
+        assert len(open_corpus(store)) == 32
+    assert [call.args[0] for call in spy.listdir.mock_calls] == [
+        store + side for side in ("", "/valid", "/train")
+    ]
+    assert {name for name, *_ in spy.method_calls} == {"isdir", "listdir", "copy"}
+    assert ".tfrecord" not in str(spy.method_calls)
+    tf.io.gfile.remove(shard := tf.io.gfile.glob(f"{store}/train/*.tfrecord")[0])
+    with pytest.raises(UserError, match=f"{shard} is missing"):
+        open_corpus(store)
 
 
 def test_what_is_not_there_is_named_by_its_url(capsys, store):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tfspk.base.errors import UserError
 from tfspk.corpus.prepared import INDEX_COLUMNS, is_prepared, read_prepared
 from tfspk.preparation.demo import demo_corpus
-from tfspk.preparation.prepare import Settings, prepare
+from tfspk.preparing import prepare
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
@@ -28,7 +28,7 @@ def source():
 @pytest.fixture(scope="module")
 def intact(source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("prepared")
-    prepare(source, folder, Settings())
+    prepare(source, folder)
     return folder
 
 

@@ -13,9 +13,7 @@ from hypothesis import strategies as st
 
 from tfspk.base.errors import UserError
 from tfspk.cli.prepare import main
-from tfspk.preparation.catalogue import DOWNLOADS, Archive, Download
-from tfspk.preparation.download import download
-from tfspk.preparation.unpack import unpack
+from tfspk.preparation.download import DOWNLOADS, Archive, Download, download, unpack
 
 CONTENT = np.random.default_rng(0).bytes(5000)
 
@@ -69,20 +67,22 @@ class Handler(BaseHTTPRequestHandler):
 def server(monkeypatch):
     """Serves one small archive. Each of `cuts` breaks a reply off after that many bytes."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("tfspk.preparation.download._CHUNK_BYTES", 500)
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.body = tar_of("set/part/a/1.wav", "set/LICENSE")
         server.files = {"/7/set.tar.gz": server.body}
         server.ranges, server.cuts, server.resumes = [], [], True
         server.url = f"http://127.0.0.1:{server.server_port}"
         checksum = f"sha256:{hashlib.sha256(server.body).hexdigest()}"
-        server.dataset = Download((Archive("7/set.tar.gz", checksum, "set/part"),), ())
+        archive = Archive("7/set.tar.gz", checksum, "set/part")
+        monkeypatch.setitem(DOWNLOADS, "set", Download((archive,), {"data": "set/part"}))
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
 
 
 def fetch(server, folder):
-    download(server.dataset, folder, server.url)
+    assert download("set", folder, mirror=server.url) == {"data": folder / "set/part"}
     assert (folder / "set/part/a/1.wav").read_bytes() == CONTENT
 
 
@@ -95,7 +95,7 @@ def test_a_download_is_unpacked_and_not_fetched_twice(server, tmp_path):
 
 def test_a_broken_connection_is_resumed_at_once_or_by_the_next_command(server, tmp_path):
     server.cuts = [1000, 500, 0]
-    with pytest.raises(UserError, match=r"closed at byte 1,500.*again to resume"):
+    with pytest.raises(UserError, match=r"beyond byte 1,500.*again to resume"):
         fetch(server, tmp_path)
     fetch(server, tmp_path)
     assert server.ranges == [None, "bytes=1000-", "bytes=1500-", "bytes=1500-"]
@@ -133,9 +133,9 @@ def test_an_archive_that_the_user_brought_is_checked_and_never_deleted(server, t
 
 def test_a_missing_file_and_a_mirror_that_is_no_address_are_named(server, tmp_path):
     with pytest.raises(UserError, match=r"/x/7/set\.tar\.gz answered 404"):
-        download(server.dataset, tmp_path, server.url + "/x/")
+        download("set", tmp_path, mirror=server.url + "/x/")
     with pytest.raises(UserError, match="'nowhere' is not a web address"):
-        download(server.dataset, tmp_path, "nowhere")
+        download("set", tmp_path, mirror="nowhere")
 
 
 @pytest.mark.parametrize("name", DOWNLOADS)
@@ -143,14 +143,15 @@ def test_the_command_names_a_flag_for_each_folder(name, server, tmp_path, monkey
     archives, uses = [], DOWNLOADS[name].uses
     for archive in DOWNLOADS[name].archives:
         pack = zip_of if archive.path.endswith(".zip") else tar_of
-        body = pack(*(f"{part}/1.wav" for _, part in uses if part.startswith(archive.folder)))
+        body = pack(*(f"{part}/1.wav" for part in uses.values() if part.startswith(archive.folder)))
         server.files[f"/{archive.path}"] = body
         checksum = f"md5:{hashlib.md5(body).hexdigest()}"
         archives.append(Archive(archive.path, checksum, archive.folder))
     monkeypatch.setitem(DOWNLOADS, name, Download(tuple(archives), uses))
     assert main(["--download", name, "--mirror", server.url, str(tmp_path)]) == 0
     printed = capsys.readouterr().out
-    for flag, part in uses:
+    for use, part in uses.items():
+        flag = f"--set {use}=" if use.startswith("augment") else f"--{use} "
         assert f"{flag}{tmp_path / part}" in printed
         assert (tmp_path / part / "1.wav").read_bytes() == CONTENT
 

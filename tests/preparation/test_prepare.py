@@ -1,4 +1,5 @@
 import csv
+import resource
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 import soundfile
 
+from tfspk import preparing
+from tfspk.base.errors import UserError
 from tfspk.base.files import locked, size_text
 from tfspk.corpus import open_corpus
 from tfspk.preparation import staging
@@ -181,6 +184,9 @@ def test_mistakes_are_refused_before_anything_is_written(prepare, speech, out):
         ([speech / "nowhere", out], "does not exist"),
         ([speech, out, "--valid-speakers", 5], "Choose 0, or 2 to 4"),
         ([speech, out, "--set", "frontend.sample_rat=8000"], "sample_rate"),
+        ([speech, out, "--valid-speakers", -1], "Choose 0, or 2 to 4"),
+        ([speech, out, "--max-rejected", 10], "--max-rejected is 10"),
+        ([speech, out, "--jobs", 0], "--jobs is 0"),
         ([speech, speech / "kaldi", "--format", "kaldi"], "Choose a folder outside it"),
     ]:
         assert message in prepare(*words, status=2)
@@ -199,9 +205,59 @@ def test_a_full_disk_is_noticed_first(prepare, speech, out, monkeypatch):
     assert not list(out.rglob("*.tfrecord"))
 
 
+@pytest.mark.parametrize("form", ["tfrecord", "kaldi"])
+def test_a_disk_that_fills_up_is_named_and_the_work_goes_on_later(prepare, speech, out, form):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for size in (50, 50_000):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+        try:
+            with pytest.raises(UserError, match=f"^Cannot write {out}: File too large. Make room"):
+                preparing.prepare(speech, out, format=form)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    prepare(speech, out, "--format", form)
+    np.testing.assert_array_equal(open_corpus(out).read(35), open_corpus(speech).read(35))
+
+
+def test_the_function_gives_what_training_needs(speech, out):
+    (speech / "s0/empty.wav").touch()
+    prepared = preparing.prepare(speech, out)
+    places = [str(out / name) for name in ("", "train", "valid", "trials.txt")]
+    assert prepared == preparing.Prepared(*places, 36, 1, (out / "report.txt").read_text())
+    assert preparing.prepare([speech], out) == prepared
+
+
+def test_silence_is_silent_in_every_codec_and_at_every_rate(speech, out):
+    kinds = [
+        *[("wav", codec, 8000) for codec in ("ALAW", "ULAW", "GSM610", "IMA_ADPCM", "PCM_U8")],
+        *[("wav", "PCM_16", rate) for rate in (8000, 16000, 44100, 48000)],
+        *[("mp3", "MPEG_LAYER_III", 44100), ("ogg", "VORBIS", 22050), ("ogg", "OPUS", 48000)],
+    ]
+    for suffix, codec, rate in kinds:
+        samples = np.full(rate, 0.25 if codec == "PCM_16" else 0.0)
+        soundfile.write(speech / f"s0/{codec}-{rate}.{suffix}", samples, rate, codec)
+    assert preparing.prepare(speech, out, max_rejected=1).utterances == 36
+    assert [row["reason"] for row in table(out / "rejected.csv")] == ["silent"] * len(kinds)
+
+
+def test_work_begun_in_another_order_is_completed(speech, out, monkeypatch, assert_same_corpus):
+    write_part = staging._write_part
+
+    def stop_after_one(*arguments):
+        write_part(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(staging, "_write_part", stop_after_one)
+        patch.setattr("tfspk.preparation.prepare._shuffled", lambda *_: np.arange(36))
+        preparing.prepare(speech, out)
+    preparing.prepare(speech, out)
+    assert_same_corpus(open_corpus(out), open_corpus(speech))
+
+
 def test_two_commands_cannot_share_a_folder(prepare, speech, out):
     out.mkdir()
-    with locked(out, f"Another tfspk-prepare is writing to {out}. Wait for it, or stop it."):
+    with locked(out, ""):
         assert "Another tfspk-prepare" in prepare(speech, out, status=2)
 
 

@@ -9,7 +9,7 @@ from tfspk.corpus import open_corpus
 # Runs the command again and again, each time into a new folder and killed one change later.
 KILLER = """
 import itertools, os, signal, sys
-import tfspk.config, tfspk.preparation.prepare
+import rich.progress, tfspk.preparing
 from tfspk.cli.prepare import main
 
 root, stride, *words = sys.argv[1:]

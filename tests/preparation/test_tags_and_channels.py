@@ -3,9 +3,9 @@ import pytest
 import soundfile
 
 from tests.original_formats import write_senot, write_spknet
+from tfspk import preparing
 from tfspk.base.errors import UserError
 from tfspk.corpus import open_corpus
-from tfspk.preparation import prepare as library
 
 
 def test_multi_label_data_is_refused(prepare, tmp_path, out):
@@ -17,7 +17,7 @@ def test_multi_label_data_is_refused(prepare, tmp_path, out):
 def test_downmixing_is_reported(prepare, speech, out):
     soundfile.write(speech / "s0/wide.wav", np.random.default_rng(0).random((2000, 2)), 16000)
     with pytest.raises(UserError, match="opened with 2 channels"):
-        library.prepare(open_corpus(speech, channels=2), out, library.Settings())
+        preparing.prepare(open_corpus(speech, channels=2), out)
     assert "1 utterance(s) have several channels, which are averaged" in prepare(speech, out)
     assert "Downmixed     1 had several channels: s0/wide.wav" in (out / "report.txt").read_text()
 

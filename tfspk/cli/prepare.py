@@ -8,26 +8,12 @@
 If it is stopped, the same command carries on.
 """
 
-import logging
-import os
 import shlex
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable
-from contextlib import nullcontext
-from pathlib import Path
-from typing import TYPE_CHECKING
+from argparse import ArgumentParser, Namespace
 
 from tfspk.base.errors import UserError
-from tfspk.base.files import replacing
-from tfspk.base.remote import destination_url, list_files
 from tfspk.cli.command import add_allow_commands_flag, add_mixing_flags, add_set_flag, command
-from tfspk.framework import start_tensorflow
-from tfspk.preparation.catalogue import DOWNLOADS, OPENSLR
-
-if TYPE_CHECKING:
-    from tfspk.corpus import Corpus, Rejected
-
-log = logging.getLogger(__name__)
+from tfspk.preparation.download import DOWNLOADS, OPENSLR, download
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -60,27 +46,25 @@ def add_flags(parser: ArgumentParser) -> None:
     add_set_flag(parser)
     parser.add_argument(
         "--valid-speakers",
-        type=_whole_number_from(0),
+        type=int,
         metavar="N",
         help="speakers to hold out (default: 5%% of those with several clips, from 4 to 40)",
     )
     parser.add_argument(
         "--seed",
-        type=_whole_number_from(0),
+        type=int,
         default=0,
         metavar="N",
         help="for the split, the trials and the order in the shards (default: 0)",
     )
     parser.add_argument(
         "--max-rejected",
-        type=_share,
+        type=float,
         default=0.05,
         metavar="SHARE",
         help="fail if more than this share of the utterances is unusable (default: 0.05)",
     )
-    parser.add_argument(
-        "--jobs", type=_whole_number_from(1), metavar="N", help="threads (default: one a core)"
-    )
+    parser.add_argument("--jobs", type=int, metavar="N", help="threads (default: one a core)")
     add_mixing_flags(parser)
     add_allow_commands_flag(parser)
     parser.add_argument(
@@ -92,142 +76,48 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    out = Path(flags.out).expanduser()
     if flags.download and flags.data:
         raise UserError(
             f"--download takes one folder, and found {len(flags.data) + 1}. "
             "Download first, then prepare the result with a second command."
         )
-    url = destination_url(flags.out)
-    if url and (flags.download or flags.format == "kaldi"):
-        raise UserError(f"Only TFRecords can be read from {url}. Give a local folder.")
     if flags.download:
-        _download(flags.download, out, flags.mirror)
-    elif flags.data:
-        _prepare_and_suggest(flags, out, url)
-    else:
+        uses = download(flags.download, flags.out, mirror=flags.mirror)
+        words = []
+        for use, folder in uses.items():
+            words += ["--set", f"{use}={folder}"] if "." in use else [f"--{use}", str(folder)]
+        print(f"{flags.download} is in {flags.out}. To use it, add to tfspk-train:")
+        print(f"  {shlex.join(words)}")
+        return
+    if not flags.data:
         raise UserError(
             f"Found only '{flags.out}'. Give the data and then the folder to write: "
             "tfspk-prepare DATA OUT"
         )
+    from tfspk.preparing import prepare
 
-
-def _download(name: str, out: Path, mirror: str) -> None:
-    from tfspk.preparation.download import download
-
-    download(DOWNLOADS[name], out, mirror)
-    print(f"{name} is in {out}. To use it, add to tfspk-train:\n  {DOWNLOADS[name].flags(out)}")
-
-
-def _prepare_and_suggest(flags: Namespace, out: Path, url: str | None) -> None:
-    from tfspk.preparation.prepare import TRIALS
-
-    if url and list_files(url):
-        raise UserError(f"{url} is not empty. Give a new place, or delete what is there first.")
-    with replacing(out) if url else nullcontext(out) as folder:
-        _prepare(flags, folder)
-        is_split = (folder / TRIALS).exists()
-    place = url or str(out)
-    train = ["tfspk-train", "--params", flags.params]
-    train += [word for change in flags.overrides for word in ("--set", change)]
-    if is_split:
-        train += ["--data", f"{place}/train", "--valid", f"{place}/valid"]
-        train += ["--trials", f"{place}/{TRIALS}"]
-    else:
-        train += ["--data", place]
-    print(f"{place} is ready. Next:\n  {shlex.join(train)}")
-
-
-def _prepare(flags: Namespace, out: Path) -> None:
-    from tfspk.config import load_params
-    from tfspk.corpus import Features
-    from tfspk.preparation.destination import require_free
-    from tfspk.preparation.prepare import Settings, prepare
-
-    frontend = load_params(flags.params, flags.overrides).frontend
-    require_free(out)
-    if flags.format == "kaldi" and not flags.features:
-        _refuse_inside_audio_folder(out, flags.data)
-    corpus, rejected = _open(flags, frontend.sample_rate)
-    extractor = None
-    if isinstance(corpus.content, Features):
-        if flags.audio:
-            raise UserError(f"{corpus.name} holds features and no audio. Leave out --audio.")
-        log.info("%s holds features, which are packed as they are.", corpus.name)
-    elif flags.features:
-        start_tensorflow()
-        from tfspk.tasks.features import frontend_extractor
-
-        extractor = frontend_extractor(frontend)
-    settings = Settings(
+    prepared = prepare(
+        flags.data,
+        flags.out,
+        params=flags.params,
+        overrides=flags.overrides,
         format=flags.format,
-        extractor=extractor,
+        features=flags.features,
+        audio=flags.audio,
         valid_speakers=flags.valid_speakers,
         seed=flags.seed,
         max_rejected=flags.max_rejected,
-        jobs=flags.jobs or _cores(),
+        jobs=flags.jobs,
+        weights=flags.weights,
+        same_names=flags.same_names,
+        allow_commands=flags.allow_commands,
     )
-    print(prepare(corpus, out, settings, rejected))
-
-
-def _open(flags: Namespace, sample_rate: int) -> "tuple[Corpus, list[Rejected]]":
-    from tfspk.corpus import open_corpus
-    from tfspk.preparation.report import first_rejected
-
-    rejected: list[Rejected] = []
-    try:
-        corpus = open_corpus(
-            flags.data,
-            sample_rate=sample_rate,
-            weights=flags.weights,
-            same_names=flags.same_names,
-            allow_commands=flags.allow_commands,
-            on_reject=rejected.append,
-            prefer="audio" if flags.audio or flags.features else "features",
-        )
-        corpus.require_speakers(2)
-    except UserError as error:
-        if not rejected:
-            raise
-        # They are the likely cause, and no table of them gets written.
-        lines = [f"{error} These were rejected:", *first_rejected(rejected)]
-        raise UserError("\n".join(lines)) from error
-    return corpus, rejected
-
-
-def _refuse_inside_audio_folder(out: Path, sources: list[str]) -> None:
-    from tfspk.corpus.kaldi.directory import is_kaldi
-
-    for source in (Path(name).expanduser() for name in sources):
-        if out.resolve().is_relative_to(source.resolve()) and not is_kaldi(source):
-            raise UserError(
-                f"{out} is inside {source}, where its WAV files would be taken for another "
-                "speaker's. Choose a folder outside it."
-            )
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def _whole_number_from(least: int) -> Callable[[str], int]:
-    def whole_number(text: str) -> int:
-        if int(text) < least:
-            raise ArgumentTypeError(f"found {text}; give {least} or more")
-        return int(text)
-
-    return whole_number
-
-
-def _share(text: str) -> float:
-    try:
-        if 0 <= float(text) <= 1:
-            return float(text)
-    except ValueError:
-        pass
-    raise ArgumentTypeError(f"found {text}; give a share from 0 to 1, such as 0.1 for 10%")
+    train = ["tfspk-train", "--params", flags.params]
+    train += [word for change in flags.overrides for word in ("--set", change)]
+    train += ["--data", prepared.train]
+    if prepared.valid and prepared.trials:
+        train += ["--valid", prepared.valid, "--trials", prepared.trials]
+    print(f"{prepared.report}\n{prepared.path} is ready. Next:\n  {shlex.join(train)}")
 
 
 main = command("prepare", __doc__, add_flags, run)

@@ -1,5 +1,6 @@
 """Folders written by `tfspk-prepare`: TFRecord shards, and an index of where each payload lies."""
 
+import io
 import json
 import logging
 import os
@@ -150,7 +151,8 @@ def write_index(
     index = np.zeros(len(corpus), dtype=INDEX_COLUMNS)
     for name, column in zip(INDEX_COLUMNS.names or (), columns, strict=True):
         index[name] = column
-    np.save(folder / INDEX, index, allow_pickle=False)
+    np.save(saved := io.BytesIO(), index)  # Given a path, NumPy can miss a full disk.
+    (folder / INDEX).write_bytes(saved.getvalue())
     names = {"speakers": corpus.label_names, "ids": corpus.ids.tolist()}
     write_text(folder / NAMES, json.dumps(names, indent=0) + "\n")
     sizes = {shards[n].relative_to(folder).as_posix(): shards[n].stat().st_size for n in used}

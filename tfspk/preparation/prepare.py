@@ -6,6 +6,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -14,16 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
-from tfspk.base.files import locked, write_text
+from tfspk.base.files import locked, write_failures_named, write_text
 from tfspk.base.text import read_text
 from tfspk.corpus import Audio, Corpus, Origin, Rejected, open_corpus
 from tfspk.preparation import report
-from tfspk.preparation.checking import Extractor
-from tfspk.preparation.destination import Destination
-from tfspk.preparation.kaldi_directory import kaldi_keys, write_kaldi
-from tfspk.preparation.shards import write_shards
+from tfspk.preparation.packing import Destination, kaldi_keys, write_kaldi, write_shards
 from tfspk.preparation.split import hold_out_speakers, make_trials
-from tfspk.preparation.staging import Staged, stage
+from tfspk.preparation.staging import Extractor, Staged, stage
 from tfspk.scoring.trials import Trials, write_trials
 
 log = logging.getLogger(__name__)
@@ -32,8 +30,8 @@ TRIALS = "trials.txt"
 
 
 @dataclass(frozen=True)
-class Settings:
-    """Choices for `prepare`.
+class Layout:
+    """Choices for `prepare_corpus`.
 
     Attributes:
         extractor: Stores features in place of audio.
@@ -50,20 +48,20 @@ class Settings:
     jobs: int = 1
 
 
-def prepare(
-    corpus: Corpus, out: Path, settings: Settings, rejected: Sequence[Rejected] = ()
-) -> str:
-    """Writes `out`, or completes it after an interruption, and returns the report.
+def prepare_corpus(
+    corpus: Corpus, out: Path, layout: Layout, rejected: Sequence[Rejected] = ()
+) -> tuple[int, str]:
+    """Writes `out`, or completes it. Returns how many utterances it holds, and the report.
 
     Args:
         rejected: What was left out when `corpus` was opened.
     """
     destination = Destination(out)
     # What the index alone can rule out is refused before hours are spent on decoding.
-    _require_storable(corpus, settings)
+    _require_storable(corpus, layout)
     corpus.require_speakers(2)
-    hold_out_speakers(corpus, settings.valid_speakers)
-    keys = kaldi_keys(corpus) if settings.format == "kaldi" else None
+    hold_out_speakers(corpus, layout.valid_speakers)
+    keys = kaldi_keys(corpus) if layout.format == "kaldi" else None
     if keys and np.ptp(corpus.weights):
         log.warning("A Kaldi directory cannot hold weights: all its utterances will count alike.")
 
@@ -74,17 +72,18 @@ def prepare(
             "A model that uses the channels must train on %s itself.",
             *(downmixed, corpus.name),
         )
-    out.mkdir(parents=True, exist_ok=True)
-    with locked(out, f"Another tfspk-prepare is writing to {out}. Wait for it, or stop it."):
-        if not destination.begin(_inputs(corpus, origins, settings)):
-            open_corpus(out)  # Names a file that has since been lost or cut short.
+    with write_failures_named(out, out), ExitStack() as stack:
+        out.mkdir(parents=True, exist_ok=True)
+        stack.enter_context(locked(out, f"Another tfspk-prepare is writing to {out}. Wait for it."))
+        if not destination.begin(_inputs(corpus, origins, layout)):
+            size = len(open_corpus(out))  # Names a file that has since been lost or cut short.
             log.info("%s is already prepared from these inputs: nothing to do.", out)
-            return read_text(out / report.REPORT) if (out / report.REPORT).exists() else ""
-        order = _shuffled(origins, settings.seed)
-        staged = stage(corpus, order, destination.parts, settings.extractor, settings.jobs)
+            return size, read_text(out / report.REPORT) if (out / report.REPORT).exists() else ""
+        order = _shuffled(origins, layout.seed)
+        staged = stage(corpus, order, out, layout.extractor, layout.jobs)
         rejected = _all_rejected(corpus, origins, staged, rejected)
         report.write_rejected(out / report.REJECTED, rejected)
-        _require_few_rejected(rejected, staged.corpus, settings.max_rejected, out)
+        _require_few_rejected(rejected, staged.corpus, layout.max_rejected, out)
         staged.corpus.require_speakers(2)
 
         kept = np.sort(staged.records["row"]).tolist()
@@ -92,15 +91,15 @@ def prepare(
             *report.describe_corpus(staged, *_rates_and_seconds(corpus, origins, staged)),
             *report.describe_downmixed([corpus.ids[n] for n in kept if origins[n].channels > 1]),
             *report.describe_rejected(rejected),
-            *_split_and_pack(staged, destination, settings, keys),
+            *_split_and_pack(staged, destination, layout, keys),
         ]
         text = "".join(f"{line}\n" for line in lines)
         write_text(destination.result / report.REPORT, text)
         destination.finish()
-    return text
+    return len(kept), text
 
 
-def _require_storable(corpus: Corpus, settings: Settings) -> None:
+def _require_storable(corpus: Corpus, layout: Layout) -> None:
     content = corpus.content
     if corpus.tags is not None:
         raise UserError(
@@ -113,14 +112,14 @@ def _require_storable(corpus: Corpus, settings: Settings) -> None:
                 f"{corpus.name} was opened with {content.channels} channels, and a prepared "
                 "folder holds mono. Open it with channels=1, or train on it as it is."
             )
-    elif content.signals > 1 and settings.format == "kaldi":
+    elif content.signals > 1 and layout.format == "kaldi":
         raise UserError(
             f"{corpus.name} has {content.signals} signals side by side, which a Kaldi directory "
-            "cannot record. Use --format tfrecord."
+            'cannot record. Use `format="tfrecord"`.'
         )
 
 
-def _inputs(corpus: Corpus, origins: Sequence[Origin], settings: Settings) -> dict[str, Any]:
+def _inputs(corpus: Corpus, origins: Sequence[Origin], layout: Layout) -> dict[str, Any]:
     """All that the result depends on. Files count by size and time of change, and are not read."""
     digest = hashlib.sha256(json.dumps([corpus.label_names, corpus.ids.tolist()]).encode())
     for column in (corpus.labels, corpus.sessions, corpus.lengths, corpus.weights):
@@ -133,19 +132,19 @@ def _inputs(corpus: Corpus, origins: Sequence[Origin], settings: Settings) -> di
             digest.update(os.fsencode(path))
     return {
         "data": {"utterances": len(corpus), "fingerprint": digest.hexdigest()},
-        "content": asdict(settings.extractor.content if settings.extractor else corpus.content),
-        "format": settings.format,
-        "split": {"valid_speakers": settings.valid_speakers, "seed": settings.seed},
+        "content": asdict(layout.extractor.content if layout.extractor else corpus.content),
+        "format": layout.format,
+        "split": {"valid_speakers": layout.valid_speakers, "seed": layout.seed},
     }
 
 
 def _shuffled(origins: Sequence[Origin], seed: int) -> NDArray[np.intp]:
-    """Rows in random order, except that a command's segments stay together: it then runs once."""
+    """Rows in random order, except that the segments of a sequential file stay together."""
     places = np.random.default_rng(seed).permutation(len(origins))
-    place_of_command: dict[str, int] = {}
+    place_of_file: dict[str, int] = {}
     for row, origin in enumerate(origins):
-        if origin.path.startswith("`"):  # As `Command` prints itself.
-            places[row] = place_of_command.setdefault(origin.path, places[row])
+        if origin.sequential or origin.path.startswith("`"):  # As a command of features prints.
+            places[row] = place_of_file.setdefault(origin.path, places[row])
     return np.argsort(places, kind="stable")
 
 
@@ -172,7 +171,7 @@ def _require_few_rejected(
     )
     remedy = f"{out / report.REJECTED} lists them all. Repair or remove those files"
     if len(kept):
-        remedy += f", or add --max-rejected {enough:g} to go on without them"
+        remedy += f", or add `max_rejected={enough:g}` to go on without them"
     raise UserError("\n".join([heading, *report.first_rejected(rejected), f"{remedy}."]))
 
 
@@ -188,16 +187,16 @@ def _rates_and_seconds(
 
 
 def _split_and_pack(
-    staged: Staged, destination: Destination, settings: Settings, keys: dict[str, str] | None
+    staged: Staged, destination: Destination, layout: Layout, keys: dict[str, str] | None
 ) -> list[str]:
     """Writes all but the report, and returns its last lines."""
     corpus, folder = staged.corpus, destination.result
-    train, valid = hold_out_speakers(corpus, settings.valid_speakers, settings.seed)
+    train, valid = hold_out_speakers(corpus, layout.valid_speakers, layout.seed)
     duplicates = report.find_duplicates(staged)
     if duplicates:
         report.write_duplicates(folder / report.DUPLICATES, corpus, duplicates)
     copies = [corpus.items[row] for group in duplicates for row in group[1:]]
-    trials = _trials_without(valid, copies, settings.seed) if valid else None
+    trials = _trials_without(valid, copies, layout.seed) if valid else None
     if trials:
         ids = np.array([keys[name] for name in trials.ids], dtype=object) if keys else trials.ids
         write_trials(folder / TRIALS, replace(trials, ids=ids))

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import some_of
+from tfspk.base.files import replacing
 from tfspk.base.spreadsheets import as_plain_text
 from tfspk.corpus import Rejected
 from tfspk.corpus.table import NO_SESSION, Audio, Corpus
-from tfspk.preparation.checking import LOUDEST_CLIPPED_PEAK
-from tfspk.preparation.staging import Staged
+from tfspk.preparation.staging import LOUDEST_CLIPPED_PEAK, Staged
 from tfspk.scoring.trials import Trials
 
 REPORT, REJECTED, DUPLICATES = "report.txt", "rejected.csv", "duplicates.csv"
@@ -148,7 +148,10 @@ def _sessions(corpus: Corpus) -> str:
 
 def _write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     # The byte-order mark makes Excel read UTF-8. Quotes keep a cell whole where ';' separates.
-    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+    with (
+        replacing(path) as scratch,
+        scratch.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
+    ):
         writer = csv.writer(file, quoting=csv.QUOTE_ALL)
         writer.writerow(header)
         writer.writerows(map(as_plain_text, row) for row in rows)

@@ -18,17 +18,22 @@ from numpy.typing import NDArray
 
 from tfspk.base.files import require_space, size_text, write_text
 from tfspk.base.terminal import ProgressBar
-from tfspk.corpus.prepared import ShardReader, bytes_per_step, payload_key
+from tfspk.corpus.audio.silence import is_silent
+from tfspk.corpus.prepared import PCM_SCALE, UNFINISHED, ShardReader, bytes_per_step, payload_key
+from tfspk.corpus.rejects import BadUtterance, Reason
 from tfspk.corpus.table import Audio, Corpus, Features
 from tfspk.corpus.tfrecord import CHECKSUM_BYTES, utterance_record
-from tfspk.preparation.checking import Checked, Extractor, Fault, check_utterance
 
 log = logging.getLogger(__name__)
 
+PARTS = Path(UNFINISHED, "parts")
 SHARD_BYTES = 128_000_000
 # Even a small corpus gets several shards, for a streaming reader to interleave.
 _FEWEST_SHARDS, _FEWEST_ROWS_A_SHARD = 16, 16
 _RECORD_OVERHEAD_BYTES = 100
+# Lossy decoders and resampling overshoot full scale a little, and that is clipped. Anything
+# louder was saved on another scale, which clipping would turn into a square wave.
+LOUDEST_CLIPPED_PEAK = 2.0
 _RECORD_COLUMNS = np.dtype(
     [
         ("row", "i8"),  # In the source corpus.
@@ -41,6 +46,27 @@ _RECORD_COLUMNS = np.dtype(
         ("digest", "S32"),
     ]
 )
+
+
+@dataclass(frozen=True)
+class Extractor:
+    """Computes the features to store in place of audio."""
+
+    content: Features
+    frames_in: Callable[[int], int]
+    compute: Callable[[NDArray[np.float32]], NDArray[np.float32]]  # [samples] -> [frames, width]
+
+
+@dataclass(frozen=True)
+class Checked:
+    values: NDArray[np.int16] | NDArray[np.float32]  # [samples] or [frames, width], little-endian.
+    peak: float = 0.0  # Of stored audio, before it was fitted into 16 bits.
+
+
+@dataclass(frozen=True)
+class Fault:
+    reason: Reason
+    detail: str
 
 
 @dataclass(frozen=True)
@@ -60,25 +86,22 @@ class Staged:
 
 
 def stage(
-    corpus: Corpus, order: NDArray[np.intp], folder: Path, extractor: Extractor | None, jobs: int
+    corpus: Corpus, order: NDArray[np.intp], out: Path, extractor: Extractor | None, jobs: int
 ) -> Staged:
-    """Fills `folder` with the parts that it does not hold yet, taking the rows in `order`."""
+    """Writes the parts that the output folder does not hold yet, taking the rows in `order`."""
     content = extractor.content if extractor else corpus.content
     sizes = _estimated_sizes(corpus, extractor)
     count = max(
         math.ceil(sizes.sum() / SHARD_BYTES),
         min(_FEWEST_SHARDS, math.ceil(len(corpus) / _FEWEST_ROWS_A_SHARD)),
     )
-    plan = {
-        folder / f"part-{number:05d}.tfrecord": rows
-        for number, rows in enumerate(np.array_split(order, min(count, len(corpus))))
-    }
-    waiting = {part: rows for part, rows in plan.items() if not _receipt(part).exists()}
+    parts = [out / PARTS / f"part-{n:05d}.tfrecord" for n in range(min(count, len(corpus)))]
+    waiting = _waiting(parts, order)
     log.info("%s utterances will take about %s.", f"{len(corpus):,}", size_text(sizes.sum()))
-    if len(waiting) < len(plan):
-        log.info("Resuming: %d of %d parts are done.", len(plan) - len(waiting), len(plan))
+    if len(waiting) < len(parts):
+        log.info("Resuming: %d of %d parts are done.", len(parts) - len(waiting), len(parts))
     needed = sum(int(sizes[rows].sum()) for rows in waiting.values())
-    require_space(folder, needed, f"Preparing {corpus.name}")
+    require_space(out, needed, f"Preparing {corpus.name}")
 
     done = len(corpus) - sum(map(len, waiting.values()))
     with ThreadPoolExecutor(jobs) as pool, ProgressBar("Checking", len(corpus)) as bar:
@@ -95,7 +118,38 @@ def stage(
                 _write_part(part, corpus, content, outcomes, count_one)
         finally:
             pool.shutdown(cancel_futures=True)
-    return _gather(corpus, content, list(plan))
+    return _gather(corpus, content, parts)
+
+
+def check_utterance(corpus: Corpus, row: int, extractor: Extractor | None) -> Checked | Fault:
+    try:
+        values = corpus.read(row)
+    except BadUtterance as error:
+        return Fault(error.reason, error.detail)
+    if broken := np.count_nonzero(~np.isfinite(values)):
+        return Fault("not finite", f"{broken:,} of {values.size:,} values are NaN or infinite")
+    if not isinstance(corpus.content, Audio):
+        if len(values) > 1 and not np.ptp(values, axis=0).any():
+            return Fault("silent", f"all {len(values):,} frames are the same")
+        return Checked(values.astype("<f4"))
+
+    lowest, highest = float(values.min()), float(values.max())
+    if is_silent(values, corpus.content.sample_rate):
+        return Fault("silent", f"every sample lies between {lowest:.2g} and {highest:.2g}")
+    if extractor is None:
+        return _as_pcm(values, max(-lowest, highest))
+    if extractor.frames_in(len(values)) < 1:
+        return Fault("empty", f"{len(values):,} samples are too few for one frame")
+    features = extractor.compute(values)
+    if not np.isfinite(features).all():
+        return Fault("not finite", "the front end gave NaN or infinite values")
+    return Checked(features.astype("<f4"))
+
+
+def _as_pcm(waveform: NDArray[np.float32], peak: float) -> Checked:
+    scale = PCM_SCALE / peak if peak > LOUDEST_CLIPPED_PEAK else PCM_SCALE
+    steps = np.rint(waveform * np.float32(scale))
+    return Checked(steps.clip(-PCM_SCALE, PCM_SCALE - 1, out=steps).astype("<i2"), peak)
 
 
 def _estimated_sizes(corpus: Corpus, extractor: Extractor | None) -> NDArray[np.int64]:
@@ -111,6 +165,19 @@ def _estimated_sizes(corpus: Corpus, extractor: Extractor | None) -> NDArray[np.
 def _receipt(part: Path) -> Path:
     """Written after its part, and kept when the part has been copied and deleted."""
     return part.with_suffix(".json")
+
+
+def _waiting(parts: list[Path], order: NDArray[np.intp]) -> dict[Path, NDArray[np.intp]]:
+    """The rows of each unwritten part. The receipts decide, since the order may have changed."""
+    unwritten, done = [], []
+    for part in parts:
+        if _receipt(part).exists():
+            receipt = json.loads(_receipt(part).read_bytes())
+            done += [row for row, *_ in receipt["kept"] + receipt["faults"]]
+        else:
+            unwritten.append(part)
+    left = order[~np.isin(order, done)]
+    return dict(zip(unwritten, np.array_split(left, len(unwritten) or 1), strict=False))
 
 
 def _write_part(

@@ -6,7 +6,7 @@ from tfspk.config import to_dict
 from tfspk.config.frontends import Frontend
 from tfspk.corpus.table import Features
 from tfspk.models.frontends import build_frontend
-from tfspk.preparation.checking import Extractor
+from tfspk.preparation.staging import Extractor
 
 
 def frontend_extractor(options: Frontend) -> Extractor:
