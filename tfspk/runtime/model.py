@@ -120,7 +120,7 @@ class Model:
 
     def with_views(self, views: int) -> Embedder:
         """A segment classifier that averages its `probabilities` over this many views."""
-        raise NotImplementedError
+        raise NotImplementedError("Views need TensorFlow. Open the model with tfspk.load.")
 
     def embed(
         self, clip: Clip | Iterable[Clip], sample_rate: int | None = None
@@ -157,7 +157,7 @@ class Model:
     def voiceprints(
         self, clips: Sequence[Voice], sample_rate: int | None = None
     ) -> list[Voiceprint]:
-        stored = [self._as_stored(clip) for clip in clips]
+        stored = [self._as_stored(clip, sample_rate) for clip in clips]
         sounds = [clip for clip, found in zip(clips, stored, strict=True) if found is None]
         heard = iter(self._hear(sounds, sample_rate) if sounds else ())  # type: ignore[arg-type]
         return [found or next(heard) for found in stored]
@@ -203,7 +203,7 @@ class Model:
         rows = np.argsort(corpus.items)
         return [Voiceprint(found.vectors[row], float(found.seconds[row])) for row in rows]
 
-    def _as_stored(self, voice: Any) -> Voiceprint | None:
+    def _as_stored(self, voice: Any, sample_rate: int | None) -> Voiceprint | None:
         """None for a clip. A vector of the embedding's size is far too short to be one."""
         is_certain = isinstance(voice, Voiceprint)
         vector, seconds = voice if is_certain else Voiceprint(voice)
@@ -216,6 +216,7 @@ class Model:
                 raise UserError("The embedding is all zeros, or not finite. Embed the clip again.")
             return Voiceprint(vector.reshape(size).astype(np.float32), float(seconds))
         fewest = self.card.params.frontend.samples_for(self.chunking.min_chunk_size)
+        fewest = fewest * (sample_rate or self.sample_rate) // self.sample_rate
         if is_certain or (
             vector.dtype.kind == "f" and vector.ndim == 1 and 0 < len(vector) < fewest
         ):
