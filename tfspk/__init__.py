@@ -15,6 +15,8 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "loading": ("load", "extract", "evaluate", "calibrate", "export"),
+    "preparing": ("prepare", "Prepared"),
+    "preparation.download": ("download",),
     "runtime.verdicts": ("Voiceprint", "Verdict", "Identification"),
     "runtime.model": ("Model",),
     "runtime.gallery": ("Gallery",),
@@ -48,6 +50,9 @@ if TYPE_CHECKING:
     from tfspk.loading import export as export
     from tfspk.loading import extract as extract
     from tfspk.loading import load as load
+    from tfspk.preparation.download import download as download
+    from tfspk.preparing import Prepared as Prepared
+    from tfspk.preparing import prepare as prepare
     from tfspk.runtime.gallery import Gallery as Gallery
     from tfspk.runtime.model import Model as Model
     from tfspk.runtime.verdicts import Identification as Identification

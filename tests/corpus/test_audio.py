@@ -17,11 +17,11 @@ from scipy.io import wavfile
 from tfspk.base.errors import UserError
 from tfspk.corpus import BadUtterance
 from tfspk.corpus.audio import convert, probe, read_audio, tape
-from tfspk.corpus.audio.containers import ogg_ending
+from tfspk.corpus.audio.header import ogg_ending
 from tfspk.corpus.audio.resampling import resample_part
 from tfspk.corpus.clips import Clip, index_clips
 from tfspk.corpus.locations import Buffer
-from tfspk.corpus.options import Options
+from tfspk.corpus.table import Options
 
 RATE = 16000
 UNLABELLED = Options(need_speakers=False)

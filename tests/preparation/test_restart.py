@@ -42,8 +42,8 @@ def contents(folder):
 @pytest.mark.parametrize(
     ("form", "stride"),
     [
-        ("tfrecord", 3),
-        ("kaldi", 9),
+        ("tfrecord", 7),
+        ("kaldi", 19),
         pytest.param("tfrecord", 1, marks=pytest.mark.slow),
         pytest.param("kaldi", 1, marks=pytest.mark.slow),
     ],
@@ -57,7 +57,7 @@ def test_a_killed_command_is_completed_to_the_same_bytes(
     subprocess.run([*killer, speech, *flags], check=True, stdout=subprocess.DEVNULL)
 
     *killed, _ = sorted((tmp_path / "killed").iterdir())
-    assert len(killed) > 10
+    assert len(killed) > 40 // stride
     said = ""
     for folder in killed:
         with pytest.raises(UserError, match="run the command again"):

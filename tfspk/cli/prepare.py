@@ -11,6 +11,7 @@ If it is stopped, the same command carries on.
 import shlex
 from argparse import ArgumentParser, Namespace
 
+import tfspk
 from tfspk.base.errors import UserError
 from tfspk.cli.command import add_allow_commands_flag, add_mixing_flags, add_set_flag, command
 from tfspk.preparation.download import DOWNLOADS, OPENSLR, download
@@ -94,9 +95,7 @@ def run(flags: Namespace) -> None:
             f"Found only '{flags.out}'. Give the data and then the folder to write: "
             "tfspk-prepare DATA OUT"
         )
-    from tfspk.preparing import prepare
-
-    prepared = prepare(
+    prepared = tfspk.prepare(
         flags.data,
         flags.out,
         params=flags.params,

@@ -15,9 +15,8 @@ from tfspk.corpus.audio import Recording, probe
 from tfspk.corpus.audio.channels import common_channels, doubled
 from tfspk.corpus.audio.header import Header
 from tfspk.corpus.locations import Location
-from tfspk.corpus.options import Options
 from tfspk.corpus.rejects import BadUtterance, report
-from tfspk.corpus.table import Audio, Corpus, Origin
+from tfspk.corpus.table import Audio, Corpus, Options, Origin
 
 log = logging.getLogger(__name__)
 

@@ -15,10 +15,9 @@ from tfspk.corpus.combine import SameNames, combine
 from tfspk.corpus.kaldi import directory
 from tfspk.corpus.kaldi.specifiers import Specifier, read_specified
 from tfspk.corpus.manifests import delimited, json_lines, lhotse
-from tfspk.corpus.options import Options
 from tfspk.corpus.originals import c2ae, dcase_machines, dcase_scenes, senot, spknet
 from tfspk.corpus.rejects import Rejected
-from tfspk.corpus.table import Corpus
+from tfspk.corpus.table import Corpus, Options
 
 
 def _read_json_lines(path: Path, options: Options) -> Corpus:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, some_of
+from tfspk.corpus.rejects import Rejected
 
 NO_SESSION = -1
 
@@ -50,6 +51,19 @@ class Origin:
     sample_rate: int | None
     channels: int = 1
     sequential: bool = field(default=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Options:
+    """The caller's choices, as every format's reader receives them. See `open_corpus`."""
+
+    sample_rate: int = 16000
+    allow_commands: bool = False
+    on_reject: Callable[[Rejected], None] | None = None
+    need_speakers: bool = True
+    prefer: Literal["features", "audio"] = "features"
+    channels: int | None = 1
+    flat_width: int = 128
 
 
 class Reader(Protocol):

@@ -16,7 +16,7 @@ from tfspk.corpus import Audio, Corpus, Features, Origin, Rejected, clips
 from tfspk.corpus.assemble import assemble
 from tfspk.corpus.audio import convert
 from tfspk.corpus.locations import Buffer
-from tfspk.corpus.options import Options
+from tfspk.corpus.table import Options
 
 Clip = str | PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | ArrayLike | Corpus
 Pairs = Iterable[tuple[Clip, str]]

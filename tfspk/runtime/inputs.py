@@ -12,7 +12,7 @@ from tfspk.base.errors import some_of
 from tfspk.config import Params
 from tfspk.corpus import Corpus, Rejected, open_corpus
 from tfspk.corpus.kaldi.specifiers import Specifier, table_named_by
-from tfspk.corpus.options import Options
+from tfspk.corpus.table import Options
 from tfspk.runtime.clips import Clip, Pairs, gather, gather_pairs, is_pairs, refuse
 
 log = logging.getLogger(__name__)

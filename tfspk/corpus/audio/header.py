@@ -1,14 +1,27 @@
-"""What the decoders share: the header they report, their errors, and when they may seek."""
+"""What a file says of itself, and what libsndfile gets wrong of it: WAV sizes and Ogg endings."""
 
 import io
+import re
+import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 # A lossy decoder depends on what came before, so after a seek it starts this early.
 LEAD_IN_SECONDS = 1
 # Opus and AAC never quite settle after a seek, so earlier parts are decoded from the start.
 INEXACT_SEEK_AFTER_SECONDS = 30
+
+_CHUNK_NAME = re.compile(rb"[A-Za-z_][\w ]{3}")
+_TRAILERS = (b"LIST", b"id3 ", b"ID3", b"TAG", b"APETAGEX", b"RIFF")  # Even if cut short.
+_MOST_CHUNKS = 1000
+_MOST_JUNK_BYTES = 4096
+_BYTES_AT_ONCE = 1 << 20
+
+_PAGE_MARK = b"OggS\0"
+_PAGE = struct.Struct("<5xBqI8xB")  # flags, samples so far, stream, number of segment sizes
+_LARGEST_PAGE = 65307
+_END_OF_STREAM = 4
 
 Repairs = tuple[tuple[int, bytes], ...]
 
@@ -46,3 +59,119 @@ class Header:
 def open_source(source: str | bytes) -> BinaryIO:
     """`source` is a path, or a file's content."""
     return io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")
+
+
+def wav_repairs(source: str | bytes) -> tuple[Repairs, int]:
+    """What makes libsndfile read all of a WAV file's audio, and the bytes that the header claims.
+
+    A program that streams a recording, or is stopped, leaves that size at 0 or out of date.
+    """
+    with open_source(source) as file:
+        head, end = file.read(36), file.seek(0, io.SEEK_END)
+        order, start = ">" if head.startswith(b"RIFX") else "<", 12
+        for _ in range(_MOST_CHUNKS):
+            name, size = _chunk_at(file, start, order)
+            start += 8
+            if name in (b"data", b""):
+                break
+            start += size + size % 2
+        if is_rf64 := head[12:16] == b"ds64":
+            size = int.from_bytes(head[28:36], "little")
+        stop = start + size
+        if name != b"data" or stop >= end or _trails(file, stop, order):
+            return (), size
+        if size and (end - stop <= _MOST_JUNK_BYTES or _only_zeros_from(file, stop)):
+            return (), size
+    if is_rf64:
+        return ((20, struct.pack("<QQ", end - 8, end - start)),), size
+    # libsndfile marks its own unfinished files so, and reads those to their end, even past 4 GB.
+    return ((4, struct.pack(f"{order}I", 8)), (start - 4, bytes(4))), size
+
+
+def _chunk_at(file: BinaryIO, start: int, order: str) -> tuple[bytes, int]:
+    file.seek(start)
+    return struct.unpack(f"{order}4sI", raw) if len(raw := file.read(8)) == 8 else (b"", 0)
+
+
+def _trails(file: BinaryIO, start: int, order: str) -> bool:
+    """Whether what begins at `start` is another chunk or a tag, and so not audio."""
+    end = file.seek(0, io.SEEK_END)
+    for place in (start, start + start % 2):  # Not every writer pads a chunk to an even size.
+        name, size = _chunk_at(file, place, order)
+        file.seek(place)
+        if file.read(8).startswith(_TRAILERS) or (
+            _CHUNK_NAME.fullmatch(name) and place + 8 + size <= end
+        ):
+            return True
+    return False
+
+
+def _only_zeros_from(file: BinaryIO, start: int) -> bool:
+    file.seek(start)
+    return not any(block.strip(b"\0") for block in iter(lambda: file.read(_BYTES_AT_ONCE), b""))
+
+
+class Repaired(io.RawIOBase):
+    """A view of a file in which some bytes are replaced."""
+
+    def __init__(self, file: BinaryIO, repairs: Repairs) -> None:
+        self._file, self._repairs = file, repairs
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        start = self._file.tell()
+        content = bytearray(self._file.read(len(buffer)))
+        for offset, replacement in self._repairs:
+            for place, byte in enumerate(replacement, offset - start):
+                if 0 <= place < len(content):
+                    content[place] = byte
+        buffer[: len(content)] = content
+        return len(content)
+
+
+class OggEnding(NamedTuple):
+    """`last_page_samples` is None when the page before the last cannot be found."""
+
+    last_page_samples: int | None
+    is_complete: bool
+    is_chained: bool
+
+
+class _Page(NamedTuple):
+    flags: int
+    position: int
+    stream: int
+
+
+def ogg_ending(source: str | bytes) -> OggEnding:
+    """`source` is a path, or a file's content."""
+    with open_source(source) as file:
+        first_stream = _PAGE.unpack(file.read(_PAGE.size))[2]
+        file.seek(max(0, file.seek(0, io.SEEK_END) - 2 * _LARGEST_PAGE))
+        pages = _last_pages(file.read(), 2)
+    if not pages:
+        return OggEnding(None, is_complete=False, is_chained=False)
+    last = pages[0]
+    known = len(pages) == 2 and 0 <= pages[1].position <= last.position
+    return OggEnding(
+        last_page_samples=last.position - pages[1].position if known else None,
+        is_complete=bool(last.flags & _END_OF_STREAM),
+        is_chained=last.stream != first_stream,
+    )
+
+
+def _last_pages(tail: bytes, wanted: int) -> list[_Page]:
+    """Whole pages, from the last backwards."""
+    pages: list[_Page] = []
+    start = limit = len(tail)
+    while len(pages) < wanted and (start := tail.rfind(_PAGE_MARK, 0, start)) >= 0:
+        sizes = start + _PAGE.size
+        if sizes > limit:
+            continue
+        flags, position, stream, segments = _PAGE.unpack_from(tail, start)
+        if sizes + segments + sum(tail[sizes : sizes + segments]) <= limit:
+            pages.append(_Page(flags, position, stream))
+            limit = start
+    return pages

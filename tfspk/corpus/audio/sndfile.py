@@ -11,15 +11,18 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from tfspk.corpus.audio.containers import OggEnding, Repaired, ogg_ending, wav_repairs
 from tfspk.corpus.audio.header import (
     INEXACT_SEEK_AFTER_SECONDS,
     LEAD_IN_SECONDS,
     Header,
+    OggEnding,
+    Repaired,
     Repairs,
     Truncated,
     Undecodable,
+    ogg_ending,
     open_source,
+    wav_repairs,
 )
 
 _UNKNOWN_LENGTH = 2**62

@@ -23,8 +23,7 @@ from tfspk.corpus.kaldi.tables import (
 )
 from tfspk.corpus.listings import SAMPLED, on_their_channels, require_some_file
 from tfspk.corpus.locations import Location
-from tfspk.corpus.options import Options
-from tfspk.corpus.table import Corpus
+from tfspk.corpus.table import Corpus, Options
 
 log = logging.getLogger(__name__)
 

@@ -32,9 +32,8 @@ from tfspk.corpus.kaldi.tables import (
     speakers_beside,
 )
 from tfspk.corpus.locations import Location
-from tfspk.corpus.options import Options
 from tfspk.corpus.rejects import BadUtterance, report
-from tfspk.corpus.table import Corpus, Features, Origin, Reader
+from tfspk.corpus.table import Corpus, Features, Options, Origin, Reader
 
 log = logging.getLogger(__name__)
 

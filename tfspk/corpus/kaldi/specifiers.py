@@ -19,8 +19,7 @@ from tfspk.corpus.kaldi.directory import RECORDING_FORM, index_recordings, is_ka
 from tfspk.corpus.kaldi.features import index_features
 from tfspk.corpus.kaldi.tables import SCRIPT_FORM, KaldiTable, parse_table
 from tfspk.corpus.locations import Buffer
-from tfspk.corpus.options import Options
-from tfspk.corpus.table import Corpus
+from tfspk.corpus.table import Corpus, Options
 
 STANDARD_STREAM = "-"
 

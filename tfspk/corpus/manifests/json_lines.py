@@ -25,8 +25,7 @@ from tfspk.corpus.listings import (
     require_some_file,
 )
 from tfspk.corpus.locations import path_resolver
-from tfspk.corpus.options import Options
-from tfspk.corpus.table import Corpus
+from tfspk.corpus.table import Corpus, Options
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,8 @@ from tfspk.base.text import read_text
 from tfspk.corpus.clips import Clip, index_clips
 from tfspk.corpus.locations import Location, allowed_command, path_resolver
 from tfspk.corpus.manifests.json_lines import Entry, read_entries, require_files
-from tfspk.corpus.options import Options
 from tfspk.corpus.rejects import Rejected, report
-from tfspk.corpus.table import Corpus
+from tfspk.corpus.table import Corpus, Options
 
 log = logging.getLogger(__name__)
 

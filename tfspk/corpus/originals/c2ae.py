@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, some_of
 from tfspk.corpus.assemble import assemble
-from tfspk.corpus.options import Options
 from tfspk.corpus.originals import examples
 from tfspk.corpus.originals.dcase_machines import machine_label
 from tfspk.corpus.originals.examples import Malformed, Span
 from tfspk.corpus.rejects import BadUtterance, report, require_finite
-from tfspk.corpus.table import Corpus, Features, Origin
+from tfspk.corpus.table import Corpus, Features, Options, Origin
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from tfspk.base.errors import UserError, some_of
 from tfspk.corpus.clips import Clip, index_clips
 from tfspk.corpus.folder import audio_files, is_audio_file, read_folder
-from tfspk.corpus.options import Options
-from tfspk.corpus.table import Corpus
+from tfspk.corpus.table import Corpus, Options
 
 log = logging.getLogger(__name__)
 

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from tfspk.corpus.manifests.delimited import read_delimited
-from tfspk.corpus.options import Options
-from tfspk.corpus.table import Corpus
+from tfspk.corpus.table import Corpus, Options
 
 _LISTS, _TRAIN_LIST = "evaluation_setup", "fold1_train.csv"
 

@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.npz import Member, Npz, StoredArray, open_npz
 from tfspk.corpus.assemble import assemble
-from tfspk.corpus.options import Options
 from tfspk.corpus.rejects import require_finite
-from tfspk.corpus.table import Corpus, Features
+from tfspk.corpus.table import Corpus, Features, Options
 
 log = logging.getLogger(__name__)
 

@@ -14,11 +14,10 @@ from tfspk.base.errors import UserError
 from tfspk.base.text import numbered_lines, read_start
 from tfspk.corpus.assemble import assemble
 from tfspk.corpus.locations import path_resolver
-from tfspk.corpus.options import Options
 from tfspk.corpus.originals import examples
 from tfspk.corpus.originals.examples import Malformed, Span
 from tfspk.corpus.rejects import BadUtterance, report, require_finite
-from tfspk.corpus.table import Corpus, Features, Origin
+from tfspk.corpus.table import Corpus, Features, Options, Origin
 
 TRAIN_LIST, VALID_LIST = "tr.lst", "cv.lst"
 
