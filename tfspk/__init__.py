@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tfspk import framework as framework  # It lends TensorFlow's file systems to the readers.
 from tfspk.base.errors import UserError
-from tfspk.base.system import require_supported_system
+from tfspk.base.system import missing_package, require_supported_system
 
 __version__ = "0.1.0"
 
@@ -70,7 +70,10 @@ else:
         for module, names in _HOMES.items():
             if name in names:
                 require_supported_system()
-                return getattr(import_module(f"tfspk.{module}"), name)
+                try:
+                    return getattr(import_module(f"tfspk.{module}"), name)
+                except ModuleNotFoundError as error:
+                    raise missing_package(error) from error
         raise AttributeError(f"module 'tfspk' has no attribute '{name}'")
 
     def __dir__() -> list[str]:

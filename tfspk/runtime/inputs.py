@@ -82,5 +82,6 @@ def open_inputs(
         )
     finally:
         for reason in dict.fromkeys(reject.reason for reject in rejects):
-            names = [reject.id for reject in rejects if reject.reason == reason]
-            log.warning("Skipped %d as %s: %s.", len(names), reason, some_of(names))
+            alike = [each for each in rejects if each.reason == reason]
+            names = some_of([f"{each.id} ({each.detail})" for each in alike])
+            log.warning("Skipped %d as %s: %s.", len(alike), reason, names)
