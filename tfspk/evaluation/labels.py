@@ -101,6 +101,7 @@ def measure_classes(
     """`picture` is where to draw the confusion matrix."""
     card = model.card
     _require_known_labels(corpus, card)
+    card.require_fit(corpus)
     rows, outputs = (model.embedder if views == 1 else model.with_views(views)).run(corpus)
     truth, ranked = card.targets_of(corpus)[rows], np.argsort(-outputs["probabilities"], axis=1)
     hits, names = ranked == truth[:, np.newaxis], np.array(card.labels, object)
@@ -123,6 +124,7 @@ def measure_tags(model: Model, corpus: Corpus) -> TagFigures:
     _require_known_labels(corpus, card)
     if corpus.tags is None:
         corpus = pair_up(corpus, _PAIRS_PER_CLIP * len(corpus))
+    card.require_fit(corpus)
     rows, outputs = model.embedder.run(corpus)
     probabilities, truth = outputs["probabilities"], card.targets_of(corpus)[rows] > 0
     names = np.array(card.labels, object)
@@ -150,6 +152,7 @@ def measure_anomalies(model: Model, corpus: Corpus, max_fpr: float) -> AnomalyFi
     """Where no file is named as an anomaly, each id's anomalies are the other ids' clips."""
     card = model.card
     _require_known_labels(corpus, card)
+    card.require_fit(corpus)
     own = card.targets_of(corpus)
     anomalous = np.fromiter(map(is_anomalous, corpus.ids), bool, len(corpus))
     stand_ins = not anomalous.any()
@@ -232,7 +235,6 @@ def _draw_confusions(
 
 def _require_known_labels(corpus: Corpus, card: Card) -> None:
     noun = card.params.task.label_noun
-    card.require_fit(corpus)
     if not corpus.labelled:
         raise UserError(f"{corpus.name} has no labels. Put each of the {noun} in a sub-folder.")
     if unknown := sorted(set(corpus.label_names) - set(card.labels)):

@@ -1,5 +1,6 @@
 """`tfspk.evaluate`: the measurement that suits a model's task."""
 
+import logging
 from pathlib import Path
 
 from typing_extensions import Unpack
@@ -23,6 +24,8 @@ from tfspk.scoring.score import (
     write_results,
 )
 from tfspk.scoring.trials import Trials, read_trials
+
+log = logging.getLogger(__name__)
 
 _FOR_TRIALS = ("backend", "mean", "transform", "plda", "cohort", "enrol", "calibration", "report")
 
@@ -62,6 +65,8 @@ def evaluate(
         raise UserError("`confusion` and `views` are for a classifier, measured without `trials`.")
     if not verifies and (given := [name for name in _FOR_TRIALS if arguments.get(name)]):
         raise UserError(f"`{given[0]}` applies to trials, so with this model it needs `trials`.")
+    if not verifies and (unused := [x for x in arguments if arguments.get(x) and x != "output"]):
+        log.warning("`%s` is not used: it applies to trials.", unused[0])
     if views is not None:
         _check_views(model, views)
     if picture := Path(confusion).expanduser() if confusion else None:
