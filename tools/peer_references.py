@@ -1,15 +1,19 @@
 """Write checkpoints and embeddings with the peers' own classes, for tests/importing to compare.
 
 It runs in the environment that `make test-peers` sets up, which has PyTorch and not tfspk.
+WeSpeaker and 3D-Speaker are on no package index, so their classes are used only with --sources.
 """
 
 import argparse
 import os
+import runpy
 import shutil
 import sys
 import warnings
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 from unittest import mock
 
@@ -69,6 +73,12 @@ dataset_args:
   resample_rate: 16000
   fbank_args: {num_mel_bins: 80, frame_shift: 10, frame_length: 25, dither: 1.0}
 """
+# For each folder: the module and class in WeSpeaker, its recipe, and the checkpoint's name.
+AVERAGED = {
+    "wespeaker-campplus": ("campplus", "CAMPPlus", "campplus.yaml", "avg_model.pt"),
+    "wespeaker-ecapa": ("ecapa_tdnn", "ECAPA_TDNN_GLOB_c512", "ecapa_tdnn.yaml", "avg_model.pt"),
+    "wespeaker-resnet": ("resnet", "ResNet34", "resnet.yaml", "avg_model"),
+}
 
 Embed = Callable[[torch.Tensor], torch.Tensor]
 
@@ -162,24 +172,54 @@ def write_resemblyzer(folder: Path) -> None:
     write_embeddings(folder, embed)
 
 
-class _MakesAFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return os.mkdir, (str(self.path),)
-
-
-def write_unusable(folder: Path) -> None:
-    folder.mkdir()
-    torch.save(torch.nn.Linear(2, 2), folder / "whole-module.pt")
-    torch.save({"weight": _MakesAFolder(folder.resolve() / "ran")}, folder / "code.pt")
-    torch.save(torch.zeros(3), folder / "one-tensor.pt")
-    torch.save(torch.nn.Linear(2, 2).state_dict(), folder / "other-network.pt")
-    (folder / "cut-short.pt").write_bytes((folder / "other-network.pt").read_bytes()[:-200])
+def use_sources(folder: Path) -> None:
+    """Makes the two clones importable, less what WeSpeaker's commands and readers need."""
+    sys.path.append(str(folder / "3D-Speaker"))
+    sys.modules["wespeaker"] = package = ModuleType("wespeaker")
+    package.__path__ = [str(folder / "wespeaker" / "wespeaker")]
+    sys.modules["kaldiio"] = mock.Mock()
 
 
-def write_references(folder: Path) -> None:
+def as_wespeaker_embeds(network: torch.nn.Module) -> Embed:
+    steps = import_module("wespeaker.dataset.processor")
+
+    def embed(batch: torch.Tensor) -> torch.Tensor:
+        clips = ({"key": "", "label": 0, "wav": each[None], "sample_rate": RATE} for each in batch)
+        features = steps.apply_cmvn(steps.compute_fbank(clips, dither=0))
+        outputs = network(torch.stack([each["feat"] for each in features]))
+        return outputs[-1] if isinstance(outputs, tuple) else outputs
+
+    return embed
+
+
+def as_3d_speaker_embeds(network: torch.nn.Module) -> Embed:
+    fbank = import_module("speakerlab.process.processor").FBank(80, RATE, mean_nor=True)
+    return lambda batch: network(torch.stack([fbank(each) for each in batch]))
+
+
+def write_averaged(folder: Path, clone: Path) -> None:
+    """Two epochs' checkpoints, averaged by WeSpeaker's script, beside its VoxCeleb recipe."""
+    import yaml
+
+    module, name, recipe, checkpoint = AVERAGED[folder.name]
+    (epochs := folder / "epochs").mkdir(parents=True)
+    config = yaml.safe_load((clone / "examples/voxceleb/v2/conf" / recipe).read_text())
+    (folder / "config.yaml").write_text(yaml.dump(config))
+    network = getattr(import_module(f"wespeaker.models.{module}"), name)(**config["model_args"])
+    network.projection = torch.nn.Linear(config["model_args"]["embed_dim"], 10, bias=False)
+    embed = as_wespeaker_embeds(network)
+    for epoch in (1, 2):
+        randomise(network, embed)
+        torch.save(network.state_dict(), epochs / f"model_{epoch}.pt")
+    flags = ["--src_path", str(epochs), "--dst_model", str(folder / checkpoint), "--num", "2"]
+    with mock.patch("sys.argv", ["average_model.py", *flags]):
+        runpy.run_path(str(clone / "wespeaker/bin/average_model.py"), run_name="__main__")
+    shutil.rmtree(epochs)
+    network.load_state_dict(torch.load(folder / checkpoint))
+    write_embeddings(folder, embed)
+
+
+def write_references(folder: Path, sources: Path | None) -> None:
     torch.manual_seed(0)
     folder.mkdir(parents=True)
     for number in range(len(SAMPLES)):
@@ -188,7 +228,10 @@ def write_references(folder: Path) -> None:
         write_speechbrain(folder / name)
     write_wespeaker(folder / "wespeaker", folder / "pyannote")
     write_resemblyzer(folder / "resemblyzer")
-    write_unusable(folder / "unusable")
+    if sources is not None:
+        use_sources(sources)
+        for name in AVERAGED:
+            write_averaged(folder / name, sources / "wespeaker")
 
 
 def embed_with_resemblyzer(audio: Path, output: Path) -> None:
@@ -210,13 +253,21 @@ def main() -> None:
         metavar="AUDIO",
         help="instead, embed a folder of audio with Resemblyzer itself, for tfspk-score",
     )
+    parser.add_argument(
+        "--sources",
+        type=Path,
+        default=os.environ.get("TFSPK_TEST_SOURCES"),
+        metavar="DIR",
+        help="a folder with clones of wenet-e2e/wespeaker and modelscope/3D-Speaker "
+        "(default: $TFSPK_TEST_SOURCES)",
+    )
     flags = parser.parse_args()
     torch.set_grad_enabled(False)
     if flags.resemblyzer:
         embed_with_resemblyzer(flags.resemblyzer, flags.output)
     else:
         do_without_native_torchaudio()
-        write_references(flags.output)
+        write_references(flags.output, flags.sources)
 
 
 if __name__ == "__main__":

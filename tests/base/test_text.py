@@ -38,8 +38,9 @@ def test_gzip_is_unpacked_up_to_the_limit(tmp_path):
     [
         (b"key \0BFM \4\1\0\0\0\4\1\0\0\0\x81", "not a text file"),
         (b"\xff\xfea\0b", "save it as UTF-8"),
+        (b"a,b\0\nc,d\n\n\n\n", "not a text file"),
         (b"caf\x81", "save it as UTF-8"),
-        (gzip.compress(b"some text")[:-6], "damaged gzip"),
+        (gzip.compress(b"some text", mtime=0)[:-6], "damaged gzip"),
     ],
 )
 def test_what_is_not_text_is_refused(tmp_path, raw, message):

@@ -1,48 +1,34 @@
 """The manual keeps up with the parameters."""
 
 import re
-from dataclasses import MISSING, fields, is_dataclass
-from pathlib import Path
-from typing import get_args, get_type_hints
+from dataclasses import fields
 
 import pytest
 
-from tfspk.config import Params, to_dict
-from tfspk.config.documents import parse_yaml
+from tfspk.config import Params
+from tfspk.config.schema import forms_of, keys_of
+from tools.parameter_reference import PAGE, page
 
-DOCS = Path(__file__).parents[2] / "docs"
-pytestmark = pytest.mark.skipif(not DOCS.is_dir(), reason="docs/ is absent")
-
-
-def keys_of(kind, prefix=""):
-    """Each dotted key with its default, once for every type of part that has it."""
-    hints = get_type_hints(kind)
-    for field in fields(kind):
-        hint = hints[field.name]
-        yield prefix + field.name, field.default
-        for section in filter(is_dataclass, get_args(hint) or [hint]):
-            yield from keys_of(section, f"{prefix}{field.name}.")
+pytestmark = pytest.mark.skipif(not PAGE.exists(), reason="docs/ is absent")
 
 
-def test_every_key_is_named_in_some_page():
-    text = "\n".join(page.read_text("utf-8") for page in DOCS.glob("*.md"))
-    named = set(re.findall(r"`([\w.]+)[`=:]", text))
-    missing = {key for key, _ in keys_of(Params) if not {key, key.split(".")[-1]} & named}
-    assert sorted(missing) == []
+def names_in(kind):
+    for form in forms_of(kind):
+        yield from [form.type] if hasattr(form, "variants") else []
+        for field in fields(form):
+            yield field.name
+            yield from names_in(keys_of(form)[field.name])
 
 
-@pytest.mark.parametrize("page", ["parameters.md", "frontends.md", "augmentation.md"])
-def test_the_tables_give_true_defaults(page):
-    text = (DOCS / page).read_text("utf-8")
-    tables = "".join(re.findall(r"\| Key \| Default \|.*\n.*\n((?:\|.*\n)+)", text))
-    rows = [[cell.replace("`", "") for cell in row.split("|")[1:3]] for row in tables.splitlines()]
-    true = [
-        (key, "required" if value is MISSING else to_dict(value)) for key, value in keys_of(Params)
-    ]
-    stated = [
-        pair
-        for keys, values in rows
-        for pair in zip(parse_yaml(f"[{keys}]"), parse_yaml(f"[{values}]"), strict=True)
-    ]
-    assert stated
-    assert [pair for pair in stated if pair not in true and not pair[0].endswith(".type")] == []
+def test_the_reference_is_what_the_settings_give():
+    assert PAGE.read_text("utf-8") == page(), "Run tools/parameter_reference.py."
+
+
+def test_it_names_every_key_and_type():
+    assert set(names_in(Params)) - set(re.findall(r"[`.=](\w+)(?=[`=|])", page())) == set()
+
+
+def test_it_gives_defaults_choices_and_meanings():
+    assert "- `batch_size=32`: Segments a step" in page()
+    assert "`sampling=utterances|speakers|duration`" in page()
+    assert "**`aam_softmax`**. The margin is added to the angle." in page()

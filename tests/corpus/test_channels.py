@@ -108,6 +108,17 @@ def test_a_crop_is_mixed_as_it_is_in_the_whole(voice, start, count):
     assert_allclose(found, expected, atol=1e-5)
 
 
+def test_real_speech_is_inverted_only_where_it_would_cancel(real_data):
+    for path in sorted((real_data / "speech/dev").rglob("*.ogg"))[::30]:
+        speech = convert(soundfile.read(path)[0], 16000, 44100)
+        hiss = np.random.default_rng(0).normal(0, 3e-4, (len(speech), 2))
+        inverted = convert(np.column_stack([speech, -speech]) + hiss, 44100, 44100)
+        assert np.corrcoef(inverted, speech)[0, 1] > 0.99
+        for delay in (8, 20, 44, 90):  # Microphones up to 70 cm apart.
+            spaced = np.column_stack([speech, np.roll(speech, delay)])
+            assert_array_equal(convert(spaced, 44100, 44100), spaced.mean(axis=1))
+
+
 def test_ordinary_stereo_is_exactly_the_mean(voice):
     random, time = np.random.default_rng(0), np.arange(len(voice)) / 16000
     tones = [np.sin(2 * np.pi * hertz * time) for hertz in (250, 500, 1000, 440)]

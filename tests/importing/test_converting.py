@@ -5,16 +5,81 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.importing.published import HYPERPARAMS, WESPEAKER_CONFIG, ecapa_tensors, resnet_tensors
+from tests.importing.published import (
+    FIXTURES,
+    HYPERPARAMS,
+    PLAIN_CONFIG,
+    WESPEAKER_CONFIG,
+    campplus_tensors,
+    clips,
+    ecapa_tensors,
+    resnet_tensors,
+    wespeaker_ecapa_tensors,
+)
 from tfspk.base.errors import UserError
 from tfspk.importing.checkpoint import Checkpoint
-from tfspk.importing.recognising import convert
-from tfspk.importing.storing import as_task
+from tfspk.importing.importer import as_task, convert
+from tfspk.runtime.batching import pad_together
+
+FUNASR_CONFIG = "model: CAMPPlus\nmodel_conf: {embedding_size: 512}\nfrontend: WavFrontend\n"
 
 
-def converted(folder, tensors, text):
-    (folder / "model.yaml").write_text(text)
-    return convert(Checkpoint(folder / "model.pt", tensors))
+def converted(folder, tensors, text, frontend=None):
+    if text is not None:
+        (folder / "model.yaml").write_text(text)
+    return convert(Checkpoint(folder / "model.pt", tensors), frontend=frontend)
+
+
+@pytest.mark.parametrize(
+    ("name", "tensors", "frontend"),
+    [
+        ("campplus-wespeaker", campplus_tensors, "wespeaker"),
+        ("campplus-3d", campplus_tensors, "3d-speaker"),
+        ("ecapa-context", wespeaker_ecapa_tensors, None),
+        ("ecapa-plain", lambda: wespeaker_ecapa_tensors(context=False), None),
+    ],
+)
+def test_embeddings_equal_those_of_the_publishers_classes(name, tensors, frontend, tmp_path):
+    expected = np.load(FIXTURES / "tiny-embeddings.npz")[name]
+    task = as_task(converted(tmp_path, tensors(), PLAIN_CONFIG, frontend))
+    found = task.outputs(task.model(*pad_together(clips())))["embedding"]
+    spread = np.abs(expected[0] - expected[1]).max()  # What the clip itself decides.
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-3 * spread)
+
+
+@pytest.mark.parametrize(
+    ("size", "config", "given", "window"),
+    [
+        (512, PLAIN_CONFIG, None, "hamming"),
+        (512, PLAIN_CONFIG, "3d-speaker", "povey"),
+        (192, FUNASR_CONFIG, "3d-speaker", "povey"),
+        (192, None, "wespeaker", "hamming"),
+        (192, PLAIN_CONFIG, None, None),  # 3D-Speaker's, as WeSpeaker repacks it.
+        (512, FUNASR_CONFIG, None, None),
+        (512, None, None, None),
+    ],
+)
+def test_the_front_end_of_campplus_is_known_or_asked_for(size, config, given, window, tmp_path):
+    if window is None:
+        with pytest.raises(UserError, match=r"`frontend=wespeaker`.*`frontend=3d-speaker`"):
+            converted(tmp_path, campplus_tensors(size), config)
+    else:
+        frontend = converted(tmp_path, campplus_tensors(size), config, given).params.frontend
+        scale = {"hamming": 32768, "povey": 1}[window]
+        assert (frontend.window_type, frontend.sample_scale) == (window, scale)
+
+
+@pytest.mark.parametrize(
+    ("tensors", "config", "message"),
+    [
+        (campplus_tensors, "model_args: {config_str: relu-batchnorm}", "config_str is"),
+        (campplus_tensors, "model_args: {pooling_func: TAP}", "pooling_func is"),
+        (wespeaker_ecapa_tensors, "model_args: {pooling_func: TSTP}", "pooling_func is"),
+    ],
+)
+def test_other_forms_with_the_same_tensors_are_refused(tensors, config, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        converted(tmp_path, tensors(), config, "wespeaker")
 
 
 def test_ecapa_computes_speechbrains_block(tmp_path):
@@ -61,7 +126,8 @@ def test_wespeakers_and_pyannotes_files_give_the_same_model(tmp_path):
 
     stated = '{"sample_rate": 8000, "num_mel_bins": 12, "frame_length": 20, "task": null}'
     wrapped = convert(Checkpoint(Path("model.pt"), resnet_tensors("resnet."), stated))
-    assert as_task(wrapped).card == as_task(model).card
+    assert wrapped.params == model.params
+    np.testing.assert_equal(wrapped.weights, model.weights)
 
 
 @pytest.mark.parametrize(
@@ -99,6 +165,7 @@ def test_speechbrain_settings_that_would_be_misread_are_refused(old, new, messag
         ("false", "true", "two_emb_layer is true"),
         ("resample_rate: 8000", "cmvn_args: {norm_var: true}", "cmvn_args.norm_var is true"),
         ("resample_rate: 8000", "frontend: s3prl", 'frontend is "s3prl"'),
+        ("dither: 1.0", "window_type: povey", 'window_type is "povey"'),
         ("bins: 12", "bins: 80", "seg_1.weight has the shape"),
         (WESPEAKER_CONFIG, HYPERPARAMS, "model_args is missing"),
     ],
@@ -114,6 +181,8 @@ def test_wespeaker_settings_that_would_be_misread_are_refused(old, new, message,
         ({"bn1.running_var": None}, "it lacks bn1.running_var"),
         ({"seg_2.bias": np.zeros(5)}, "it also holds seg_2.bias"),
         ({"bn1.bias": np.array([0, np.nan])}, "bn1.bias holds NaN"),
+        ({"bn1.running_var": np.array([1, -1.0])}, "bn1 has a negative variance"),
+        ({"conv1.weight": np.array(1.0)}, r"conv1.weight has the shape \[\]"),
         ({"layer1.0.conv3.weight": np.zeros(1)}, "bottleneck blocks"),
         ({"seg_1.weight": None}, "holds conv1.weight, .* not a network that tfspk imports"),
     ],
@@ -127,12 +196,16 @@ def test_every_tensor_is_accounted_for(changes, message, tmp_path):
 def test_settings_are_never_guessed_or_ignored(tmp_path):
     ecapa, elsewhere = Checkpoint(tmp_path / "a.ckpt", ecapa_tensors()), tmp_path / "recipe.yaml"
     elsewhere.write_text(HYPERPARAMS)
-    with pytest.raises(UserError, match=r"no hyperparams\.yaml beside .* --config"):
+    with pytest.raises(UserError, match=r"no hyperparams\.yaml beside .* `config`"):
         convert(ecapa)
     assert convert(ecapa, elsewhere).params.encoder.dilations == (2,)
 
     sliding = Checkpoint(Path("a.bin"), resnet_tensors("resnet."), '{"fbank_centering_span": 3}')
     with pytest.raises(UserError, match="fbank_centering_span is 3"):
         convert(sliding)
-    with pytest.raises(UserError, match="Drop --config"):
+    with pytest.raises(UserError, match="settled without `config`"):
         convert(sliding, elsewhere)
+    with pytest.raises(UserError, match="settled without `frontend`"):
+        convert(ecapa, elsewhere, "wespeaker")
+    with pytest.raises(UserError, match=r"no config\.yaml beside .* `frontend=wespeaker`"):
+        convert(Checkpoint(tmp_path / "avg_model", resnet_tensors()))

@@ -15,28 +15,35 @@ from tfspk.artifacts.stored import StoredModel
 from tfspk.cli import evaluate, export, import_
 from tfspk.exporting.networks import KerasNetwork
 from tfspk.importing.checkpoint import read_checkpoint
-from tfspk.importing.locating import find_checkpoint
-from tfspk.importing.recognising import convert
-from tfspk.importing.storing import as_task
+from tfspk.importing.importer import as_task, convert
 from tfspk.runtime.batching import pad_together
 
 PEERS = Path(os.environ.get("TFSPK_TEST_PEERS", "")).absolute()
-PYTHON, REFERENCES = str(PEERS / "bin" / "python"), PEERS / "references"
+REFERENCES = PEERS / "references"
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(not os.environ.get("TFSPK_TEST_PEERS"), reason="run `make test-peers`"),
 ]
 
 
-def run_import(source, output):
-    return import_.main([str(source), "--output", str(output), "--python", PYTHON])
-
-
 @pytest.mark.parametrize(
-    "name", ["speechbrain", "speechbrain-other", "wespeaker", "pyannote", "resemblyzer"]
+    "checkpoint",
+    [
+        "speechbrain/embedding_model.ckpt",
+        "speechbrain-other/embedding_model.ckpt",
+        "wespeaker/avg_model.pt",
+        "pyannote/pytorch_model.bin",
+        "resemblyzer/pretrained.pt",
+        "wespeaker-campplus/avg_model.pt",
+        "wespeaker-ecapa/avg_model.pt",
+        "wespeaker-resnet/avg_model",
+    ],
 )
-def test_embeddings_equal_the_peers_from_the_waveform(name):
-    model = convert(read_checkpoint(find_checkpoint(str(REFERENCES / name)), PYTHON))
+def test_embeddings_equal_the_peers_from_the_waveform(checkpoint):
+    name = Path(checkpoint).parent.name
+    if name.startswith("wespeaker-") and not os.environ.get("TFSPK_TEST_SOURCES"):
+        pytest.skip("set TFSPK_TEST_SOURCES to a folder with a clone of WeSpeaker")
+    model = convert(read_checkpoint(REFERENCES / checkpoint))
     untrimmed = replace(model.params, features=replace(model.params.features, vad=None))
     clips = [soundfile.read(each, dtype="float32")[0] for each in sorted(REFERENCES.glob("*.wav"))]
     network = KerasNetwork.of(as_task(replace(model, params=untrimmed)))
@@ -56,7 +63,7 @@ def test_embeddings_equal_the_peers_from_the_waveform(name):
 @pytest.fixture(scope="module")
 def resemblyzer(tmp_path_factory):
     output = tmp_path_factory.mktemp("imported") / "resemblyzer"
-    assert run_import(REFERENCES / "resemblyzer", output) == 0
+    assert import_.main([str(REFERENCES / "resemblyzer"), "--output", str(output)]) == 0
     return output
 
 
@@ -72,20 +79,3 @@ def test_resemblyzer_exports(resemblyzer, suffix, tmp_path):
     assert export.main([str(resemblyzer), "--output", str(path)]) == 0
     assert StoredModel.open(path).card == StoredModel.open(resemblyzer).card
     assert cosine(tfspk.load(path).embed(clip), tfspk.load(resemblyzer).embed(clip)) > 0.9999
-
-
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("code.pt", "could run code"),
-        ("whole-module.pt", "holds torch.nn.modules.linear.Linear and not only weights"),
-        ("one-tensor.pt", "holds no named tensors"),
-        ("other-network.pt", "holds weight, bias: not a network"),
-        ("cut-short.pt", "download it again"),
-    ],
-)
-def test_other_files_are_refused_and_never_run(name, message, tmp_path, capsys):
-    assert run_import(REFERENCES / "unusable" / name, tmp_path / "model") == 2
-    assert message in capsys.readouterr().err
-    assert not (tmp_path / "model").exists()
-    assert not (REFERENCES / "unusable" / "ran").exists()

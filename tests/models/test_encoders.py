@@ -1,4 +1,4 @@
-"""What every speaker encoder promises, and the sizes of the recipes."""
+"""The encoders under XLA and in 16 bits, and the recipes' sizes. See also test_contract.py."""
 
 import math
 from functools import cache
@@ -13,7 +13,6 @@ from tfspk.config import load_params
 from tfspk.config.registry import build_part
 from tfspk.models.layers import context
 from tfspk.models.speaker import EmbeddingLayers
-from tfspk.models.weights import named_weights
 
 WIDTH = 13  # No stride divides it.
 REDIMNET = {"type": "redimnet", "strides": [2], "blocks": [1], "reductions": [8], "heads": 2}
@@ -72,6 +71,7 @@ TINY = {
     "redimnet-resnet": REDIMNET
     | {"channels": 2, "block": "resnet", "group_size": 1, "expansions": [2], "time_kernels": []},
 }
+NOT_COMPILED = ("dvector", "resnet", "senot", "atresn", "campplus", "redimnet")
 every_encoder = pytest.mark.parametrize("name", TINY)
 
 
@@ -95,7 +95,7 @@ def tiny_encoder(name, precision="float32"):
     return encoder
 
 
-def padded_batch(lengths, frames, filler=1e30):
+def padded_batch(lengths, frames, filler):
     """The same real frames whatever `frames` is."""
     features = np.full((len(lengths), frames, WIDTH), filler, np.float32)
     for row, length in enumerate(lengths):
@@ -116,39 +116,9 @@ def training_pass(encoder, features, lengths):
     return loss, tape.gradient(loss, weights), [scope.get_current_value(w) for w, _ in state]
 
 
-def filler_for(name):
-    """The TDNN and the recurrent layers compute on their padding, so it has to stay in range."""
-    return 50.0 if TINY[name]["type"] in ("lstm", "cbhg", "tdnn") else 1e30
-
-
-@every_encoder
-def test_padding_changes_no_real_frame(name):
-    encoder, shortest = tiny_encoder(name), tiny_params(name).encoder.min_frames
-    lengths = [shortest, shortest + 1, shortest + 10, shortest + 17]
-    features, _ = batch = padded_batch(lengths, shortest + 19, filler_for(name))
-    specs = [tf.TensorSpec([None, None, WIDTH]), tf.TensorSpec([None], tf.int32)]
-    traced = tf.function(lambda *inputs: encoder(*inputs)[:2], specs, autograph=False)
-    together, kept = traced(*batch)
-    assert together.shape[-1] is not None and kept[0] == TINY[name].get("segments", 1)
-    for row, length in enumerate(lengths):
-        alone, no_lengths, _ = encoder(features[row : row + 1, :length])
-        assert no_lengths is None
-        np.testing.assert_allclose(together[row, : kept[row]], alone[0], atol=1e-4)
-
-
-@every_encoder
-def test_padding_changes_no_gradient_or_statistic(name):
-    encoder = tiny_encoder(name)
-    tight = training_pass(encoder, *padded_batch([17, 22], 22, 0.0))
-    loose = training_pass(encoder, *padded_batch([17, 22], 25, filler_for(name)))
-    for expected, found in zip(tf.nest.flatten(tight), tf.nest.flatten(loose), strict=True):
-        assert np.isfinite(found).all()
-        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
-
-
 @pytest.mark.slow
-@every_encoder
-def test_xla_trains_alike(name):
+@pytest.mark.parametrize("name", [name for name in TINY if name.startswith(NOT_COMPILED)])
+def test_xla_trains_alike_where_it_is_only_an_option(name):
     encoder, batch = tiny_encoder(name), padded_batch([17, 22], 22, 1.0)
     compiled = tf.function(
         lambda *inputs: training_pass(encoder, *inputs), jit_compile=True, autograph=False
@@ -181,20 +151,6 @@ def test_tflite_needs_only_its_built_in_operations(name):
         traced = tf.function(lambda *inputs: encoder(*inputs).frames, autograph=False)
         function = traced.get_concrete_function(*specs)
     assert tf.lite.TFLiteConverter.from_concrete_functions([function]).convert()
-
-
-@pytest.mark.slow
-@every_encoder
-def test_weights_have_the_same_names_in_every_build(name):
-    again = tiny_encoder(name, "bfloat16")
-    assert list(named_weights(tiny_encoder(name))) == list(named_weights(again))
-
-
-@every_encoder
-def test_taps_line_up_with_the_output(name):
-    frames, _, taps = tiny_encoder(name)(tf.zeros([1, 20, WIDTH]))
-    assert set(taps) == set(tiny_params(name).encoder.taps)
-    assert all(tap.shape[1] == frames.shape[1] for tap in taps.values())
 
 
 def weight_counts(params):

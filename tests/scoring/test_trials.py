@@ -38,6 +38,7 @@ def pairs(trials):
         "sep=;\nNote;Label;Test;Enrol\nx;1;b;a\n;0;c;a\n",
         "modelid\tsegmentid\tside\ttargettype\na\tb\tL\ttarget\na\tc\tL\tnontarget\n",
         "Trials for the test\n,,\nEnrol ID,Test ID,Label\na,b,1\na,c,0\n",
+        "Trials;;\n;;\n1E+00;a;b\n0,0;a;c\n",
         "1 a b\n0 a c\n".encode("utf-16"),
     ],
 )
@@ -182,6 +183,12 @@ def test_a_side_column_is_never_dropped_in_silence(written, caplog):
     assert read_enrolment(written(table)) == {"ann": ["e1", "e2"], "bob": ["e3"]}
     with pytest.raises(UserError, match="lines 2 and 5: 'e1' has the side 'a' and 'b'"):
         read_enrolment(written(table + "cy\te1\tb\n"))
+
+
+def test_either_unicode_form_is_one_name(written):
+    assert set(read_speakers(written("a Zoe\u0308\nb Zo\u00eb\n")).values()) == {"Zo\u00eb"}
+    trials = read_trials(written("\u00e9 b\n"))
+    assert read_scores(written("e\u0301 b 0.5\n"), trials) == [0.5]
 
 
 def test_durations_keep_their_unit(written):

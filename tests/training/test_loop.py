@@ -4,10 +4,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.commands import refusal
 from tests.training.harness import (
     assert_identical,
     curve,
     events_of,
+    flags_for,
     history_of,
     newest_tensors,
     tensors_at,
@@ -115,6 +117,16 @@ def test_many_in_a_row_stop_the_run_with_advice(tmp_path, voices, monkeypatch):
     poison(monkeypatch, range(10**6))
     with pytest.raises(UserError, match=r"25 steps in a row.*Lower optimizer\.learning_rate"):
         train(tmp_path, voices, {"train.steps_per_epoch": 40})
+
+
+def test_a_short_run_that_skips_every_step_says_that_nothing_was_learned(
+    tmp_path, voices, capsys, caplog
+):
+    caplog.set_level("INFO", "tfspk")
+    flags = flags_for(tmp_path, voices, {"augment.gain_db": [0, 1e6], "train.select_by": "last"})
+    for _ in ("new", "finished"):
+        assert "Nothing was learned" in refusal(capsys, "train", *flags)
+    assert "Best" not in caplog.text and "export" not in caplog.text
 
 
 def test_a_time_limit_ends_the_run_and_end2end_validation_gives_a_loss(tmp_path, voices):

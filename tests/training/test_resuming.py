@@ -1,10 +1,13 @@
+import json
 import logging
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
+import tfspk
 from tests.tiny import write_voices
 from tests.training.harness import (
     RESTLESS,
@@ -119,3 +122,18 @@ def test_restart_moves_the_run_aside(run, voices):
 def test_a_folder_of_other_things_is_not_taken_for_a_run(voices):
     with pytest.raises(UserError, match="is not a run"):
         train(voices, voices)
+
+
+def test_a_released_run_keeps_its_value_of_a_key_that_the_recipe_has_gained(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parents[1] / "stored" / "1", tmp_path / "1"))
+    recipe = json.loads(Path("recipe.json").read_text())
+    recipe["frontend"]["sample_scale"] = 1.0  # The release had no such key.
+    before = history_of(Path("run"))
+    for epochs in (2, 3):  # The first resume writes params.json anew.
+        brief = {"train.max_epochs": epochs, "train.steps_per_epoch": 1}
+        resumed = tfspk.train(recipe, "prepared", run="run", overrides=brief)
+    assert [line["step"] for line in resumed.history] == [100, 101, 102]
+    assert history_of(resumed.path)[:1] == before
+    assert StoredModel.open("run").card.params.frontend.sample_scale == 32768
+    with pytest.raises(UserError, match=r"another frontend\.sample_scale"):
+        tfspk.train(recipe, "prepared", run="run", overrides=["frontend.sample_scale=1"])

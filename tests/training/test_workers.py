@@ -1,5 +1,7 @@
 import json
 import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
@@ -9,7 +11,7 @@ from tests.commands import refusal
 from tests.processes import free_addresses
 from tests.training.harness import RESTLESS, curve, flags_for, history_of, train
 from tfspk import UserError
-from tfspk.training.distributed.cluster import Cluster
+from tfspk.training.distributed.cluster import Cluster, WorkerLost, roll_call
 
 TWO = {"chief": ["127.0.0.1:1"], "worker": ["127.0.0.1:2"]}
 # The second epoch's rate is so high that it is rolled back.
@@ -84,22 +86,68 @@ def test_impossible_devices_are_refused(capsys, tmp_path, voices, flags, problem
     assert problem in refusal(capsys, "train", *flags_for(tmp_path / "run", voices), *flags)
 
 
+def outcomes(addresses, present, failing=None):
+    """What each of the workers that are `present` raises in the roll call, if anything."""
+
+    def attend(number):
+        with roll_call(Cluster(number, len(addresses), addresses)):
+            if number == failing:
+                raise UserError("bad data")
+
+    with ThreadPoolExecutor(len(present)) as pool:
+        return [each.exception(60) for each in [pool.submit(attend, each) for each in present]]
+
+
+@pytest.mark.parametrize("failing", [None, 0, 2])
+def test_a_worker_that_fails_while_getting_ready_stops_the_others(failing):
+    addresses = tuple(free_addresses(3))
+    for number, error in enumerate(outcomes(addresses, range(3), failing)):
+        if failing is None:
+            assert error is None
+        else:
+            assert str(error).startswith("bad data" if number == failing else "Another worker stop")
+    socket.create_server(("127.0.0.1", int(addresses[0].split(":")[1]))).close()  # Free again.
+
+
+@pytest.mark.parametrize("absent", [0, 1])
+def test_a_worker_that_never_comes_is_named_in_time(monkeypatch, absent):
+    monkeypatch.setenv("TFSPK_JOIN_SECONDS", "0.3")
+    addresses = tuple(free_addresses(2))
+    (error,) = outcomes(addresses, [1 - absent])
+    assert isinstance(error, WorkerLost)
+    assert f"No worker at {addresses[absent]} joined within 0.3 s" in str(error)
+
+
+def test_a_port_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        address = f"127.0.0.1:{other.getsockname()[1]}"
+        assert f"Cannot listen at {address}" in str(outcomes((address, *free_addresses(1)), [0])[0])
+
+
 @pytest.fixture
 def start_two(start, tmp_path, voices):
     """The second worker is given a run folder of its own, so that a test sees if it writes."""
 
-    def start_two(overrides):
+    def start_two(overrides, *flags_of_the_second):
         cluster = {"worker": free_addresses(2)}
         return [
             start(
                 "train",
                 *flags_for(tmp_path / run, voices, overrides),
+                *flags_of_the_second * index,
                 environment={"TF_CONFIG": tf_config(cluster, "worker", index)},
             )
             for index, run in enumerate(["run", "unused"])
         ]
 
     return start_two
+
+
+@pytest.mark.slow
+def test_a_worker_with_bad_data_ends_the_chief(start_two):
+    chief, other = start_two({}, "--valid", "absent")
+    assert "absent" in other.ends_with(2)
+    assert "Another worker stopped before training began" in chief.ends_with(75)
 
 
 @pytest.mark.slow

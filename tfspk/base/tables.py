@@ -24,6 +24,7 @@ _CELL[" "] = re.compile(rf'"({_INSIDE})"(?=\s)|(\S+)')
 _WHOLE = {s: rf'(?: *"{_INSIDE}" *|(?! *")[^{s}\n]*)' for s in _SEPARATORS}
 _RECORD = {s: re.compile(rf"(?:{cell}(?:[{s}]{cell})*)?") for s, cell in _WHOLE.items()}
 _DECLARED = re.compile(r'"?sep=([\t,;|])"?[,;]*', re.IGNORECASE)
+_TITLE = re.compile(r'(?!#|"?sep=)(.+)\n[,;|]*\n(?!#)(.+)')
 _COMMENT = re.compile(r"\s*#(?:\s|$)")
 _FILE_NAME = re.compile(r'\w\.(?:[a-z]\w{1,3}|3gp)[" ]*$', re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}", re.ASCII)
@@ -126,9 +127,7 @@ class Table:
             for line, cells in rows:
                 fits = self.heading or len(cells) == self.width
                 if not fits or not all(cells[at] for at in filled):
-                    raise self.malformed(
-                        line, cells, f"expected {len(filled)} filled columns, found"
-                    )
+                    raise self.malformed(line, cells, "a cell is empty, missing or extra in")
             yield [line for line, _ in rows], [[cells[at] for _, cells in rows] for at in used]
         self._warn_of_comments()
 
@@ -187,6 +186,12 @@ class Table:
         return is_wide and not _COMMENT.match(line) and not _DECLARED.fullmatch(line)
 
     def _find_first_row(self) -> None:
+        # With no heading, only a lone cell with an empty row below it shows itself as a title.
+        if found := _TITLE.match(self._text):
+            mark = _separator_of(found[2])
+            if mark in ",;|" and len(_filled(found[1], mark)) == 1 < len(_filled(found[2], mark)):
+                log.warning("%s: skipped line 1 as a title.", self.path)
+                self._start, self.line = found.end(1) + 1, 2
         while self._start < len(self._text):
             line = self._text[self._start : (stop := line_end(self._text, self._start))]
             if declared := _DECLARED.fullmatch(line.strip(" ")):

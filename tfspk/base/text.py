@@ -37,7 +37,9 @@ def read_text(path: Path, max_bytes: int | None = None, name: str = "") -> str:
     match = charset_normalizer.from_bytes(
         raw, 1, sample, math.inf, cp_isolation=candidates, preemptive_behaviour=False
     ).best()
-    if match is None or "\0" in (text := str(match)):
+    text = "" if match is None else str(match)
+    # Narrow text with a stray NUL passes for UTF-16, but then its line ends are gone.
+    if match is None or "\0" in text or (b"\n" in raw and "\n" not in text and not match.bom):
         raise UserError(
             f"{name} is not a text file in UTF-8, UTF-16, UTF-32 or Windows-1252. "
             "Check the path, or save it as UTF-8."

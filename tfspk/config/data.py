@@ -23,16 +23,19 @@ _MOST_CROP_LENGTHS = 10_000
 
 @dataclass(frozen=True)
 class Data:
-    min_frames: Count = 200
-    max_frames: Count = 200
-    crop_lengths: Count = 3
-    whole_utterances: bool = False
+    """Crops and sampling. Lengths are in frames, commonly 100 a second."""
+
+    min_frames: Count = 200  # The shortest crop. A batch's crops have one length.
+    max_frames: Count = 200  # The longest.
+    crop_lengths: Count = 3  # How many lengths there are. XLA compiles once for each.
+    whole_utterances: bool = False  # Train on whole clips, padded.
+    # What fills a clip shorter than the crop.
     short_utterances: Literal["repeat", "pad"] = "repeat"
-    sampling: Literal["speakers", "utterances", "duration"] = "utterances"
-    segments_per_speaker: Count = 1
-    stream: bool = False
-    shuffle_buffer: Count = 2048
-    cache_megabytes: Whole = 0
+    sampling: Literal["speakers", "utterances", "duration"] = "utterances"  # What is drawn evenly.
+    segments_per_speaker: Count = 1  # Above 1, speakers are drawn first, then their clips.
+    stream: bool = False  # Read a prepared folder shard by shard.
+    shuffle_buffer: Count = 2048  # Segments that a stream shuffles among.
+    cache_megabytes: Whole = 0  # Decoded data to keep in memory. An hour of audio takes 115.
 
     def __post_init__(self) -> None:
         require(
@@ -63,28 +66,35 @@ class Data:
 
 @dataclass(frozen=True)
 class Augment:
-    speeds: tuple[Speed, ...] = (1.0,)
-    noise: str | None = None
+    """Changes to training segments, in this order: speed, room, one added sound, telephone, gain,
+    channel swap, reversal, mixup, equaliser, masks. The first five and the equaliser need mono
+    audio. A probability that is null is 0.3 with a folder and 0 without. One without a folder uses
+    generated sounds, and for babble the other training speakers. Ranges are in dB.
+    """
+
+    speeds: tuple[Speed, ...] = (1.0,)  # Each makes a new speaker. Other tasks keep the label.
+    noise: str | None = None  # A folder of audio.
     noise_probability: Share | None = None
     noise_snr: tuple[float, float] = (0.0, 15.0)
-    music: str | None = None
+    music: str | None = None  # Likewise.
     music_probability: Share | None = None
     music_snr: tuple[float, float] = (5.0, 15.0)
-    babble: str | None = None
+    babble: str | None = None  # Likewise.
     babble_probability: Share | None = None
     babble_snr: tuple[float, float] = (13.0, 20.0)
-    babble_voices: tuple[Few, Few] = (3, 7)
-    rooms: str | None = None
+    babble_voices: tuple[Few, Few] = (3, 7)  # The fewest and most clips summed.
+    rooms: str | None = None  # A folder of impulse responses, of which 1.5 s are used.
     rooms_probability: Share | None = None
     gain_db: tuple[float, float] = (0.0, 0.0)
-    telephone_probability: Share = 0.0
-    equalizer_db: NonNegative = 0.0
-    time_masks: FewOrNone = 0
-    time_mask_frames: Count = 10
+    telephone_probability: Share = 0.0  # Filters to 300-3400 Hz.
+    equalizer_db: NonNegative = 0.0  # Deviation of a smooth random response. Use normalize level.
+    time_masks: FewOrNone = 0  # SpecAugment's.
+    time_mask_frames: Count = 10  # The widest.
     frequency_masks: FewOrNone = 0
     frequency_mask_bins: Count = 8
-    mixup_alpha: NonNegative = 0.0
+    mixup_alpha: NonNegative = 0.0  # Above 0, blends segments and labels by Beta(alpha, alpha).
     swap_channels_probability: Share = 0.0
+    # Pairs of class numbers that playing backwards exchanges.
     reversed_labels: tuple[tuple[Whole, Whole], ...] = ()
 
     def __post_init__(self) -> None:
@@ -132,11 +142,14 @@ class Augment:
 
 @dataclass(frozen=True)
 class Valid:
-    speakers: Whole | None = None
-    clips: Whole | None = None
-    seed: Whole = 0
-    max_frames: Count = 1000
-    max_batches: Count | None = None
+    """Without --valid, speakers are held out for the EER, and clips of the others for the loss."""
+
+    speakers: Whole | None = None  # Null is 5% of those with several clips, from 4 to 40.
+    clips: Whole | None = None  # Null is 5%, up to 1,000.
+    seed: Whole = 0  # Decides what is held out.
+    max_frames: Count = 1000  # A longer clip is cut around its middle.
+    max_batches: Count | None = None  # Use at most this many batches of clips.
+    # With end2end, the loss is GE2E on the clips of the EER.
     batches: Literal["sequential", "end2end"] = "sequential"
-    speakers_per_batch: Annotated[int, Bounds("2 or more", 2)] = 32
+    speakers_per_batch: Annotated[int, Bounds("2 or more", 2)] = 32  # Of a GE2E batch.
     segments_per_speaker: Annotated[int, Bounds("2 or more", 2)] = 4

@@ -31,18 +31,20 @@ class EncoderOptions(PartOptions, section="encoder"):
 
 @dataclass(frozen=True)
 class Lstm(EncoderOptions, type="lstm"):
+    """spknet's network: a dense layer with tanh, then LSTM layers."""
+
     recurrent: ClassVar[bool] = True
     units: Count = 128
     layers: Few = 2
     bidirectional: bool = False
-    peepholes: bool = False
-    projection: bool = True
+    peepholes: bool = False  # The gates see the cell. It rules out cuDNN.
+    projection: bool = True  # Whether there is that dense layer.
     dropout: BelowOne = 0.2
 
 
 @dataclass(frozen=True)
 class Dvector(EncoderOptions, type="dvector"):
-    """LSTM layers over each `window` frames, taken every `hop`. The defaults are Resemblyzer's."""
+    """Resemblyzer's LSTM, over each `window` frames, taken every `hop` (Wan et al., 2018)."""
 
     units: Count = 256
     layers: Few = 3
@@ -53,9 +55,9 @@ class Dvector(EncoderOptions, type="dvector"):
 
 @dataclass(frozen=True)
 class Tdnn(EncoderOptions, type="tdnn"):
-    """Unpadded convolutions, one for each of `kernels`. The defaults are Kaldi's x-vector."""
+    """Unpadded convolutions. The defaults are Kaldi's x-vector (Snyder et al., 2018)."""
 
-    channels: Count = 512
+    channels: Count = 512  # Of every layer but the last.
     output_channels: Count = 1500
     kernels: tuple[Count, ...] = (5, 3, 3, 1, 1)
     dilations: tuple[Count, ...] = (1, 2, 3, 1, 1)
@@ -83,10 +85,7 @@ class Tdnn(EncoderOptions, type="tdnn"):
 
 @dataclass(frozen=True)
 class Tdnnf(EncoderOptions, type="tdnnf"):
-    """Layer 1 is a plain convolution, then comes a factored layer for each of `kernels`.
-
-    Each of `skips` is a pair of layer numbers: the first's bottleneck joins the second's input.
-    """
+    """A convolution, then a factored layer for each of `kernels` (Povey et al., 2018)."""
 
     input_channels: Count = 512
     channels: Count = 1024
@@ -94,9 +93,10 @@ class Tdnnf(EncoderOptions, type="tdnnf"):
     output_channels: Count = 2048
     kernels: tuple[Count, ...] = (2, 1, 2, 1, 2, 2, 2, 1)
     dilations: tuple[Count, ...] = (2, 1, 3, 1, 3, 3, 3, 1)
+    # Pairs of layers: the first's bottleneck joins the second's input.
     skips: tuple[tuple[Count, Count], ...] = ((3, 5), (2, 7), (4, 7), (4, 9), (6, 9), (8, 9))
     activation: Activation = "relu"
-    constrain_every: Whole = 4
+    constrain_every: Whole = 4  # Steps between Kaldi's semi-orthogonal updates; 0 is never.
 
     def __post_init__(self) -> None:
         _require_aligned(self, "layer", "kernels", "dilations")
@@ -116,15 +116,15 @@ class Tdnnf(EncoderOptions, type="tdnnf"):
 
 @dataclass(frozen=True)
 class Ecapa(EncoderOptions, type="ecapa"):
-    """One block for each of `dilations`. The defaults are WeSpeaker's c512."""
+    """One block for each of `dilations`, as in WeSpeaker's c512 (Desplanques et al., 2020)."""
 
     channels: Count = 512
     output_channels: Count = 1536
     dilations: tuple[Count, ...] = (2, 3, 4)
-    groups: Few = 8
+    groups: Few = 8  # Res2Net's scale.
     squeeze_channels: Count = 128
-    reflect_padding: bool = False
-    output_norm: bool = False
+    reflect_padding: bool = False  # As in SpeechBrain.
+    output_norm: bool = False  # Likewise.
 
     def __post_init__(self) -> None:
         _require_aligned(self, "block", "dilations")
@@ -134,7 +134,7 @@ class Ecapa(EncoderOptions, type="ecapa"):
 
 @dataclass(frozen=True)
 class Restdnn(EncoderOptions, type="restdnn"):
-    """One residual block for each of `dilations`."""
+    """Like `ecapa`, but a block is one convolution, which a CPU runs much faster."""
 
     channels: Count = 128
     output_channels: Count = 384
@@ -147,17 +147,14 @@ class Restdnn(EncoderOptions, type="restdnn"):
 
 @dataclass(frozen=True)
 class Resnet(EncoderOptions, type="resnet"):
-    """One stage for each of `blocks`, twice as wide as the last. The defaults are ResNet34.
-
-    `max_pool`, `project_first` and `dense` give the form of tf-kaldi-speaker's entn-at fork.
-    """
+    """One stage for each of `blocks`, twice as wide as the last. The defaults are ResNet34."""
 
     channels: Count = 32
     blocks: tuple[Few, ...] = (3, 4, 6, 3)
-    time_stride: bool = True
-    max_pool: bool = False
-    project_first: bool = False
-    dense: tuple[Count, ...] = ()
+    time_stride: bool = True  # Stages halve time as well as frequency.
+    max_pool: bool = False  # After the first convolution.
+    project_first: bool = False  # The first shortcut has a convolution too.
+    dense: tuple[Count, ...] = ()  # Widths of layers on each flattened frame.
     activation: Activation = "relu"
 
     def __post_init__(self) -> None:
@@ -166,14 +163,14 @@ class Resnet(EncoderOptions, type="resnet"):
 
 @dataclass(frozen=True)
 class Campplus(EncoderOptions, type="campplus"):
-    """One densely connected block for each of `layers`."""
+    """One densely connected block for each of `layers` (Wang et al., 2023)."""
 
     head_channels: Count = 32
     channels: Count = 128
-    growth: Count = 32
+    growth: Count = 32  # Channels that a layer adds.
     layers: tuple[Few, ...] = (12, 24, 16)
     dilations: tuple[Count, ...] = (1, 2, 2)
-    segment_frames: Count = 100
+    segment_frames: Count = 100  # Of the gate's context, after halving.
 
     def __post_init__(self) -> None:
         _require_aligned(self, "block", "layers", "dilations")
@@ -181,14 +178,16 @@ class Campplus(EncoderOptions, type="campplus"):
 
 @dataclass(frozen=True)
 class Redimnet(EncoderOptions, type="redimnet"):
-    """One stage for each of `strides`. The defaults are B2."""
+    """One stage for each of `strides`. The defaults are B2 (Yakovlev et al., 2024)."""
 
     channels: Count = 16
     block: Literal["convnext", "resnet"] = "convnext"
     group_size: Count = 4
     strides: tuple[Count, ...] = (1, 2, 1, 2, 1, 2)
     blocks: tuple[Few, ...] = (2, 2, 3, 4, 4, 4)
+    # How many times wider a stage's 2-D blocks are.
     expansions: tuple[Count, ...] = (1, 1, 1, 1, 1, 1)
+    # How many times narrower its part over time is.
     reductions: tuple[Count, ...] = (12, 12, 12, 8, 8, 4)
     time_kernels: tuple[Count, ...] = (7, 19, 31, 59)
     heads: Count = 4
@@ -216,31 +215,28 @@ class C2ae(EncoderOptions, type="c2ae"):
 
 @dataclass(frozen=True)
 class Cbhg(EncoderOptions, type="cbhg"):
-    """One convolution of each width from 1 to `banks`. The defaults are voice-vector's."""
+    """voice-vector's bank of convolutions, highway layers and TensorFlow 1's GRU."""
 
     recurrent: ClassVar[bool] = True
     units: Count = 128
-    banks: Few = 8
+    banks: Few = 8  # One convolution of each width up to this.
     highways: FewOrNone = 2
     norm: Literal["instance", "layer", "batch", "none"] = "instance"
 
 
 @dataclass(frozen=True)
 class Senot(EncoderOptions, type="senot"):
-    """A ResNet shared by `segments` evenly spread pieces of the input. The defaults are SeNoT-Net.
-
-    There is one group for each of `blocks`, twice as wide as the last. The blocks of the second
-    and third groups have a neighbour module.
-    """
+    """A ResNet shared by `segments` evenly spread pieces of the input, as in SeNoT-Net."""
 
     segments: Few = 8
     segment_frames: Count = 80
     channels: Count = 64
     blocks: tuple[Few, ...] = (2, 2, 2, 2)
     stem_stride: Count = 1
-    pre_activation: bool = False
+    pre_activation: bool = False  # The original's preact18.
+    # In each block of the second and third groups.
     neighbour_module: Literal["none", "senot", "atresn"] = "senot"
-    neighbours: Count = 4
+    neighbours: Count = 4  # Points of other segments that a point is paired with.
 
     def __post_init__(self) -> None:
         _require_aligned(self, "group", "blocks")

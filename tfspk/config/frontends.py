@@ -13,7 +13,7 @@ Level = Annotated[float, Bounds("from -100 to 0 dB", -100, 0)]
 class Frontend(Variant, section="frontend"):
     """Cuts a waveform into frames of `frame_samples`, one every `hop_samples`."""
 
-    sample_rate: SampleRate = 16000
+    sample_rate: SampleRate = 16000  # Audio is resampled to it.
 
     @property
     def frame_samples(self) -> int:
@@ -27,6 +27,11 @@ class Frontend(Variant, section="frontend"):
     def edge_samples(self) -> int:
         """How many samples the two ends of a waveform are extended by, together."""
         raise NotImplementedError
+
+    @property
+    def lead_samples(self) -> int:
+        """How many of those lie before its start."""
+        return self.edge_samples // 2
 
     @property
     def width(self) -> int:
@@ -57,13 +62,14 @@ class KaldiOptions(Frontend):
     remove_dc_offset: bool = True
     round_to_power_of_two: bool = True
     snip_edges: bool = True
-    dither: NonNegative = 0.0
+    dither: NonNegative = 0.0  # In 16-bit steps, and in training only.
     num_mel_bins: Count = 80
     low_freq: NonNegative = 20.0
-    high_freq: float = 0.0
+    high_freq: float = 0.0  # 0 or less counts down from half the sample rate.
     use_energy: bool = False
     raw_energy: bool = True
     energy_floor: NonNegative = 0.0
+    # What a sample of 1.0 is multiplied by.
     sample_scale: Annotated[float, Bounds("from 0.001 to 1000000", 1e-3, 1e6)] = 32768.0
 
     def __post_init__(self) -> None:
@@ -100,6 +106,10 @@ class KaldiOptions(Frontend):
         return self.frame_samples - self.hop_samples + self.hop_samples // 2
 
     @property
+    def lead_samples(self) -> int:
+        return 0 if self.snip_edges else self.frame_samples // 2 - self.hop_samples // 2
+
+    @property
     def fft_size(self) -> int:
         rounded = 1 << (self.frame_samples - 1).bit_length()
         return rounded if self.round_to_power_of_two else self.frame_samples
@@ -111,6 +121,8 @@ class KaldiOptions(Frontend):
 
 @dataclass(frozen=True)
 class Fbank(KaldiOptions, type="fbank"):
+    """Kaldi's compute-fbank-feats."""
+
     use_log_fbank: bool = True
     use_power: bool = True
 
@@ -125,6 +137,8 @@ class Fbank(KaldiOptions, type="fbank"):
 
 @dataclass(frozen=True)
 class Mfcc(KaldiOptions, type="mfcc"):
+    """Kaldi's compute-mfcc-feats."""
+
     num_mel_bins: Count = 23
     use_energy: bool = True
     num_ceps: Count = 13
@@ -155,10 +169,10 @@ class Spectrum(Frontend, type="spectrum"):
     pad_mode: Literal["reflect", "constant"] = "reflect"
     power: Literal[1, 2] = 1
     scale: Literal["linear", "log", "db"] = "linear"
-    log_offset: Positive = 1e-8
-    top_db: Positive | None = 80.0
-    db_range: tuple[float, float] | None = None
-    min_level_db: Level | None = None
+    log_offset: Positive = 1e-8  # Added before the logarithm.
+    top_db: Positive | None = 80.0  # How far under the clip's peak db goes.
+    db_range: tuple[float, float] | None = None  # Map this range to 0..1, and clip.
+    min_level_db: Level | None = None  # First amplify a quieter waveform to this level.
 
     def __post_init__(self) -> None:
         require(
@@ -191,14 +205,16 @@ class Spectrum(Frontend, type="spectrum"):
 
 @dataclass(frozen=True)
 class Mel(Spectrum, type="mel"):
+    """librosa's melspectrogram."""
+
     power: Literal[1, 2] = 2
     scale: Literal["linear", "log", "db"] = "db"
     n_mels: Count = 80
     fmin: NonNegative = 0.0
     fmax: Positive | None = None
     htk: bool = False
-    area_norm: bool = True
-    symmetric_filters: bool = False
+    area_norm: bool = True  # Slaney's equal areas.
+    symmetric_filters: bool = False  # SpeechBrain's filters.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -216,12 +232,13 @@ class Mel(Spectrum, type="mel"):
 
 @dataclass(frozen=True)
 class Vad:
-    """Kaldi's energy detector, with the settings of its VoxCeleb recipe."""
+    """Drops unvoiced frames, by Kaldi's compute-vad. {} takes its VoxCeleb settings."""
 
     energy_threshold: float = 5.5
     energy_mean_scale: NonNegative = 0.5
     frames_context: Whole = 2
     proportion_threshold: Share = 0.12
+    # The first column, or the log of a linear spectrum's sum.
     energy: Literal["first", "sum"] = "first"
 
 
@@ -230,14 +247,20 @@ Form = Literal["plain", "centered", "envelope", "low"]
 
 @dataclass(frozen=True)
 class FeatureSteps:
+    """What is done to the frames, computed or stored."""
+
+    # Averaged; side by side; or also left minus right.
     channels: Literal["mono", "separate", "difference"] = "mono"
-    drop_silence: bool = False
-    selected_dim: Count | None = None
+    drop_silence: bool = False  # Leave out digital silence. Every speaker recipe does.
+    selected_dim: Count | None = None  # Keep this many leading columns.
+    # Subtract each column's mean, over the clip or a window; or one mean of all values.
     normalize: Literal["utterance", "sliding", "level", "none"] = "utterance"
-    variance: bool = False
-    window: Count = 300
+    variance: bool = False  # Also divide by the deviation.
+    window: Count = 300  # Frames of the sliding mean.
     vad: Vad | None = None
-    standardize: bool = False
+    standardize: bool = False  # By two numbers a signal, measured on the first training batches.
+    # One network for each form: as it is; less each bin's mean; 18 cosine coefficients, without the
+    # pitch; or the lowest 55% of the bins. Their embeddings are joined. Use normalize level.
     ensemble: tuple[Form, ...] = ("plain",)
 
     def __post_init__(self) -> None:

@@ -37,9 +37,9 @@ class ObjectiveOptions(PartOptions, section="objective"):
 class Classifier(ObjectiveOptions):
     """A loss over class vectors, with two optional terms that a weight of 0 turns off."""
 
-    ring_weight: NonNegative = 0.0
-    ring_radius: Positive = 20.0
-    mhe_weight: NonNegative = 0.0
+    ring_weight: NonNegative = 0.0  # Of (|x| - R)^2.
+    ring_radius: Positive = 20.0  # R at the start; it is learned.
+    mhe_weight: NonNegative = 0.0  # Of the mean of 1 / squared distance between class vectors.
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,12 @@ class Softmax(Classifier, type="softmax"):
 
 @dataclass(frozen=True)
 class MarginSoftmax(Classifier):
-    """Softmax over cosines. A null `scale` is the embedding's own norm.
-
-    The `lambda_*` keys blend the plain cosine into the target's score, less with every step.
+    """Softmax over cosines. The target's is blended with its plain cosine, whose weight is
+    max(lambda_min, lambda_base (1 + lambda_gamma step)^-lambda_power) to 1.
     """
 
-    scale: Positive | None = 32.0
-    sub_centers: Count = 1
+    scale: Positive | None = 32.0  # Null is the embedding's own norm.
+    sub_centers: Count = 1  # Vectors a class; the nearest counts.
     lambda_base: NonNegative = 0.0
     lambda_gamma: NonNegative = 1e-4
     lambda_power: NonNegative = 5.0
@@ -64,6 +63,8 @@ class MarginSoftmax(Classifier):
 
 @dataclass(frozen=True)
 class ASoftmax(MarginSoftmax, type="a_softmax"):
+    """The margin multiplies the angle."""
+
     margin: Multiple = 4
     scale: Positive | None = None
     lambda_base: NonNegative = 1000.0
@@ -73,9 +74,11 @@ class ASoftmax(MarginSoftmax, type="a_softmax"):
 
 @dataclass(frozen=True)
 class AmSoftmax(MarginSoftmax, type="am_softmax"):
+    """The margin is taken from the cosine."""
+
     margin: CosineGap = 0.2
-    margin_ramp: Ramp | None = None
-    top_k: Whole = 0
+    margin_ramp: Ramp | None = None  # Shares of the run between which it rises from 0.
+    top_k: Whole = 0  # This many nearest rivals get `top_k_margin` in their favour.
     top_k_margin: Angle = 0.06
 
     def __post_init__(self) -> None:
@@ -84,11 +87,15 @@ class AmSoftmax(MarginSoftmax, type="am_softmax"):
 
 @dataclass(frozen=True)
 class AamSoftmax(AmSoftmax, type="aam_softmax"):
+    """The margin is added to the angle."""
+
     margin: Angle = 0.2
 
 
 @dataclass(frozen=True)
 class SphereFace2(Classifier, type="sphereface2"):
+    """One binary loss for each class."""
+
     margin: Angle = 0.2
     margin_type: Literal["am", "aam"] = "am"
     margin_ramp: Ramp | None = None
@@ -103,12 +110,16 @@ class SphereFace2(Classifier, type="sphereface2"):
 
 @dataclass(frozen=True)
 class Metric(ObjectiveOptions):
+    """It sees the global batch, so it rules out mixup and train.accumulate."""
+
     compares_segments: ClassVar[bool] = True
     min_segments_per_speaker: ClassVar[int] = 2
 
 
 @dataclass(frozen=True)
 class SemihardTriplet(Metric, type="semihard_triplet"):
+    """Each pair with its nearest negative beyond it, by Euclidean distance."""
+
     margin: NonNegative = 0.2
     squared: bool = False
     normalize: bool = True
@@ -116,9 +127,11 @@ class SemihardTriplet(Metric, type="semihard_triplet"):
 
 @dataclass(frozen=True)
 class AngularTriplet(Metric, type="angular_triplet"):
+    """Triplets by cosine."""
+
     margin: NonNegative = 0.2
     margin_type: Literal["am", "aam", "a"] = "am"
-    triplets: Literal["all", "hard"] = "all"
+    triplets: Literal["all", "hard"] = "all"  # All that violate the margin, or each anchor's worst.
 
     def __post_init__(self) -> None:
         kinds: dict[str, Any] = {"am": CosineGap, "aam": Angle, "a": Multiple}
@@ -127,17 +140,17 @@ class AngularTriplet(Metric, type="angular_triplet"):
 
 @dataclass(frozen=True)
 class GeneralizedTriplet(Metric, type="generalized_triplet"):
-    """Its means run over the violations in the whole batch, so it needs the batch in one piece."""
+    """Triplets of a segment and two class centres, by squared distance."""
 
     min_segments_per_speaker: ClassVar[int] = 1
     margin: SquaredDistance = 0.4
-    target_margin: SquaredDistance = 0.0
-    top_k: Whole = 1
+    target_margin: SquaredDistance = 0.0  # Only segments further than this from their centre count.
+    top_k: Whole = 1  # Nearest rivals that count; 0 is all.
     centers: Literal["learned", "average"] = "learned"
     center_momentum: BelowOne = 0.9
     triplet_weight: NonNegative = 1.0
-    center_weight: NonNegative = 0.0
-    between_weight: NonNegative = 0.0
+    center_weight: NonNegative = 0.0  # Of the distance to the own centre.
+    between_weight: NonNegative = 0.0  # Of minus the distance between centres.
 
     def __post_init__(self) -> None:
         require(
@@ -149,11 +162,15 @@ class GeneralizedTriplet(Metric, type="generalized_triplet"):
 
 @dataclass(frozen=True)
 class Ge2e(Metric, type="ge2e"):
+    """Classifies each segment among the centroids of the batch's speakers."""
+
     initial_scale: Positive = 10.0
 
 
 @dataclass(frozen=True)
 class AngularPrototypical(Metric, type="angular_prototypical"):
+    """Classifies each speaker's first segment among the means of the others."""
+
     initial_scale: Positive = 10.0
 
 
@@ -170,9 +187,9 @@ class Reconstruction(ObjectiveOptions, type="reconstruction"):
 
     widths: tuple[Count, ...] = (128, 128, 128, 128)
     conditioned: bool = True
-    match_probability: Share = 0.75
-    non_match_target: float = 5.0
-    classifier_weight: NonNegative = 0.0
+    match_probability: Share = 0.75  # The share of windows that get their true id.
+    non_match_target: float = 5.0  # The constant that the others must give.
+    classifier_weight: NonNegative = 0.0  # Of a loss that names the id from the code.
 
 
 def _check_ramp(ramp: Ramp | None) -> None:

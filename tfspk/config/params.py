@@ -25,10 +25,10 @@ PARTS: dict[str, type[PartOptions]] = {
 
 @dataclass(frozen=True)
 class Params:
-    """A recipe with every default filled in. docs/parameters.md explains each key."""
+    """A recipe with every default filled in."""
 
-    description: str = ""
-    seed: Whole = 0
+    description: str = ""  # Text for the reader.
+    seed: Whole = 0  # Decides the starting weights, batches, augmentation, dither and dropout.
     task: tasks.TaskOptions = field(default_factory=tasks.Speaker)
     data: Data = field(default_factory=Data)
     augment: Augment = field(default_factory=Augment)
@@ -37,6 +37,8 @@ class Params:
     encoder: encoders.EncoderOptions = field(default_factory=encoders.Lstm)
     pooling: poolings.PoolingOptions = field(default_factory=poolings.Mean)
     embedding: poolings.Embedding = field(default_factory=poolings.Embedding)
+    # Factors a dense or 1-D convolution layer, as in {encoder/layer2/conv: 64}. A rank below 1 is
+    # the share of the singular values' sum to keep, and needs --init-from.
     low_rank: Mapping[str, Positive] = field(default_factory=dict)
     objective: objectives.ObjectiveOptions = field(default_factory=objectives.Softmax)
     optimizer: Optimizer = field(default_factory=Optimizer)

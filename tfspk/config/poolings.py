@@ -44,24 +44,28 @@ class LastFrame(PoolingOptions, type="last"):
 
 @dataclass(frozen=True)
 class Statistics(PoolingOptions, type="statistics"):
-    unbiased: bool = False
+    """The mean and the standard deviation."""
+
+    unbiased: bool = False  # As in WeSpeaker.
 
 
 @dataclass(frozen=True)
 class Attentive(PoolingOptions, type="attentive"):
+    """ECAPA-TDNN's statistics, with a weight for each frame and channel."""
+
     bottleneck: Count = 128
-    global_context: bool = True
-    hidden_norm: bool = False
+    global_context: bool = True  # The weights also see the clip's mean and deviation.
+    hidden_norm: bool = False  # As in SpeechBrain.
     unbiased_context: bool = False
     variance_floor: Positive = VARIANCE_FLOOR
 
 
 @dataclass(frozen=True)
 class KeysAndValues(PoolingOptions):
-    """Keys and values each come from a tap (null: the encoder's output) through dense layers."""
+    """Keys and values come from an inner layer, such as layer4_relu, or else the output."""
 
     key_input: str | None = None
-    key_layers: tuple[Count, ...] = ()
+    key_layers: tuple[Count, ...] = ()  # Widths of dense layers.
     value_input: str | None = None
     value_layers: tuple[Count, ...] = ()
 
@@ -73,15 +77,17 @@ class KeysAndValues(PoolingOptions):
 
 @dataclass(frozen=True)
 class SelfAttention(KeysAndValues, type="self_attention"):
+    """Each head's weighted mean and deviation, by a learned query."""
+
     key_layers: tuple[Count, ...] = (128,)
-    key_activation: LastActivation = "tanh"
+    key_activation: LastActivation = "tanh"  # After the last dense layer.
     value_activation: LastActivation = "linear"
     heads: Count = 1
-    split_keys: bool = False
+    split_keys: bool = False  # Give each head its own slice.
     split_values: bool = True
-    scale_scores: bool = True
-    output_activation: bool = False
-    penalty: NonNegative = 0.0
+    scale_scores: bool = True  # Divide by the root of the query's width.
+    output_activation: bool = False  # Batch normalisation and ReLU.
+    penalty: NonNegative = 0.0  # Weight of the loss term that keeps heads apart.
 
     def __post_init__(self) -> None:
         for key, split in [("key_layers", self.split_keys), ("value_layers", self.split_values)]:
@@ -95,25 +101,30 @@ class SelfAttention(KeysAndValues, type="self_attention"):
 
 @dataclass(frozen=True)
 class GhostVlad(KeysAndValues, type="ghost_vlad"):
+    """The summed residual to each centre. What the ghosts take is dropped."""
+
     centers: Count = 8
     ghosts: Whole = 2
-    final_norm: bool = True
+    final_norm: bool = True  # Scale the result to length 1.
 
 
 @dataclass(frozen=True)
 class Embedding:
-    size: Count | None = 128
+    """Dense layers after the pooling."""
+
+    size: Count | None = 128  # Of the last. Null means none.
+    # Widths of those before it, each with activation and normalisation.
     hidden: tuple[Count, ...] = ()
     bias: bool = True
-    input_norm: bool = False
+    input_norm: bool = False  # Batch normalisation of the pooled vector.
     output_norm: bool = False
     output_activation: bool = False
     activation: Activation = "relu"
-    norm_first: bool = False
-    affine_norm: bool = True
-    dropout: BelowOne = 0.0
-    length: Positive | None = None
-    node: str = "output"
+    norm_first: bool = False  # Normalise before the activation.
+    affine_norm: bool = True  # Normalisation learns a scale and an offset.
+    dropout: BelowOne = 0.0  # Of the pooled vector.
+    length: Positive | None = None  # Scale the output to this length.
+    node: str = "output"  # Where the embedding is taken, such as pooling, dense1 or dense1_bn.
 
     def __post_init__(self) -> None:
         require(

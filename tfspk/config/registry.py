@@ -31,7 +31,7 @@ before_loading: list[Callable[[], None]] = []
 LayerClass = TypeVar("LayerClass", bound=type)
 
 _REMEDY = "Install it, import it, or name its file or module with `plugin`."
-_layers: dict[type, type] = {}  # By the class of their settings.
+_layers: dict[Any, type] = {}  # By the class of their settings.
 _loading: ContextVar[str | None] = ContextVar("tfspk_plugin", default=None)
 
 
@@ -116,6 +116,20 @@ def load_plugin(source: str | PathLike[str]) -> None:
         except UserError:
             del sys.modules[module]
             raise
+
+
+def registered() -> dict[Any, type]:
+    """The layer of each part that has been imported, by the class of its settings."""
+    return {kind: layer for kind, layer in _layers.items() if kind in kind.variants.values()}
+
+
+def options_for(layer: type) -> Any:
+    """The class of a part's settings, which knows its `section` and its `type`."""
+    for options, each in registered().items():
+        if each is layer:
+            return options
+    name = getattr(layer, "__name__", repr(layer))
+    raise UserError(f"{name} is not registered. Give a class that @tfspk.register decorates.")
 
 
 def build_part(options: Any, *arguments: Any) -> Any:

@@ -7,18 +7,20 @@ from tfspk.config.schema import BelowOne, Count, Factor, NonNegative, Positive, 
 
 @dataclass(frozen=True)
 class ScheduleOptions(Variant, section="schedule"):
-    warmup: BelowOne = 0.0
-    min_learning_rate: NonNegative = 0.0
+    """The learning rate. Progress is the share of the steps or minutes, whichever is more."""
+
+    warmup: BelowOne = 0.0  # The share of the run over which it rises.
+    min_learning_rate: NonNegative = 0.0  # The floor.
 
 
 @dataclass(frozen=True)
 class AcceptReject(ScheduleOptions, type="accept_reject"):
-    """spknet's rule. The thresholds are relative improvements of the validation loss."""
+    """spknet's rule. An epoch that does not lower the validation loss is undone."""
 
-    factor: Factor = 0.5
-    halve_below: float = 0.003
-    stop_below: float = 0.001
-    min_epochs: Whole = 30
+    factor: Factor = 0.5  # What a cut multiplies the rate by.
+    halve_below: float = 0.003  # Cut when the loss gains less than this share.
+    stop_below: float = 0.001  # Stop when it gains less than this.
+    min_epochs: Whole = 30  # Do not stop sooner.
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,10 @@ class Patience(ScheduleOptions, type="patience"):
 
     min_learning_rate: NonNegative = 1e-6
     factor: Factor = 0.5
-    patience: Count = 4
-    repeat_every: Count = 2
+    patience: Count = 4  # Cut after this many.
+    repeat_every: Count = 2  # Then cut at this interval.
     early_stop: Count = 10
-    hold_epochs: Whole = 0
+    hold_epochs: Whole = 0  # No cut in this many first epochs.
 
 
 @dataclass(frozen=True)
@@ -61,4 +63,4 @@ class Step(ScheduleOptions, type="step"):
 
 @dataclass(frozen=True, kw_only=True)
 class RateFile(ScheduleOptions, type="file"):
-    path: str
+    path: str  # One rate a line, for each epoch.

@@ -8,6 +8,8 @@ from tfspk.config.schema import Count, Factor, Variant
 
 @dataclass(frozen=True)
 class TaskOptions(Variant, section="task"):
+    """What the model is for."""
+
     # What messages call the labels.
     label_noun: ClassVar[str] = "classes"
     # Whether the model is meant for labels that it was not trained on.
@@ -20,6 +22,8 @@ class TaskOptions(Variant, section="task"):
 
 @dataclass(frozen=True)
 class Speaker(TaskOptions, type="speaker"):
+    """An embedding, meant for new speakers."""
+
     label_noun: ClassVar[str] = "speakers"
     open_set: ClassVar[bool] = True
 
@@ -31,15 +35,19 @@ class Classify(TaskOptions, type="classify"):
 
 @dataclass(frozen=True)
 class Tag(TaskOptions, type="tag"):
+    """Several labels a clip."""
+
     label_noun: ClassVar[str] = "speakers"
     objective: ClassVar[str | None] = "sigmoid"
-    per_frame: bool = False
-    pairs_per_clip: Count = 4
+    per_frame: bool = False  # Score every frame. It needs pooling mean and no embedding layers.
+    pairs_per_clip: Count = 4  # Pairs drawn for each clip of an ordinary corpus.
 
 
 @dataclass(frozen=True)
 class Anomaly(TaskOptions, type="anomaly"):
+    """How unlike its machine's id a clip sounds."""
+
     label_noun: ClassVar[str] = "ids"
     objective: ClassVar[str | None] = "reconstruction"
     extra_inputs: ClassVar[tuple[str, ...]] = ("id",)
-    max_fpr: Factor = 0.1
+    max_fpr: Factor = 0.1  # Where the partial AUC ends.

@@ -1,12 +1,15 @@
-"""What holds for every listing of audio files: it finds its files, and its channels count."""
+"""What holds for every listing of clips: its files are found, and its channels and times count."""
 
 import logging
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from tfspk.base.errors import UserError, some_of
+from tfspk.corpus.assemble import speaker_name
 from tfspk.corpus.audio.header import Header
 from tfspk.corpus.clips import Clip
 from tfspk.corpus.locations import Location
@@ -41,6 +44,18 @@ def require_some_file(listing: str, sample: Sequence[str], resolve: Callable[[st
             f"looked for as {resolve(sample[0])}. Correct the paths; if they are relative, move "
             "the listing to the folder that they start from, or run the command there."
         )
+
+
+def warn_of_lookalikes(path: Path, names: Iterable[str]) -> None:
+    """They may be typing slips, or real ids such as 'aB3' and 'Ab3', so they are not merged."""
+    first_of: dict[str, str] = {}
+    pairs = []
+    for name in sorted(set(map(speaker_name, set(names)))):
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if first_of.setdefault(plain, name) != name:
+            pairs.append(f"'{first_of[plain]}' and '{name}'")
+    if pairs:
+        log.warning("%s has labels that look alike and count as two: %s.", path, some_of(pairs))
 
 
 def may_hold_times(title: str) -> bool:

@@ -15,7 +15,7 @@ from tfspk.config.inputs import Inputs
 from tfspk.config.poolings import Embedding
 from tfspk.config.registry import build_part
 from tfspk.models.encoders import Encoded, Encoder
-from tfspk.models.frontends import FeatureProcessing, build_frontend
+from tfspk.models.frontends import FeatureProcessing, build_frontend, silence
 from tfspk.models.frontends.filters import cosine_basis
 from tfspk.models.frontends.processing import Standardize
 from tfspk.models.frontends.spectra import PerChannel, transform
@@ -136,7 +136,7 @@ class SpeakerModel(keras.Model):
         frontend: Layer = build_frontend(params.frontend)
         if takes.channels > 1:
             frontend = PerChannel(frontend, signals > takes.channels, name="channels")
-        self.frontend = frontend
+        self.frontend, self.frontend_options = frontend, params.frontend
         self.processing = FeatureProcessing(
             params.features, params.encoder.min_frames, name="processing"
         )
@@ -161,11 +161,29 @@ class SpeakerModel(keras.Model):
         gains: Gains = None,
     ) -> tuple[tf.Tensor, Lengths]:
         """The features before standardisation, which is all that needs no weights."""
+        features, counts = inputs, lengths
         if self.takes.is_waveform(inputs.shape):
-            inputs, lengths = self.frontend(inputs, lengths, training=training)
+            features, counts = self.frontend(inputs, lengths, training=training)
+        if (silent := self._silent_frames(inputs, lengths, features)) is not None:
+            least = self.processing.min_frames
+            features, sounding = silence.without_silence(features, counts, silent, least)
+            # A crop is filled up with its own frames instead, which spares training the masks.
+            counts = None if training and counts is None else sounding
         if gains is not None:
-            inputs += gains[:, tf.newaxis]
-        return self.processing(inputs, lengths)
+            features += gains[:, tf.newaxis]
+        return self.processing(features, counts)
+
+    def _silent_frames(
+        self, inputs: tf.Tensor, lengths: Lengths, features: tf.Tensor
+    ) -> tf.Tensor | None:
+        """None where silence is kept, or cannot be told, as in features of unknown origin."""
+        options = self.frontend_options
+        if not self.processing.options.drop_silence:
+            return None
+        if self.takes.is_waveform(inputs.shape):
+            return silence.silent_by_samples(inputs, lengths, tf.shape(features)[1], options)
+        is_mono_audio = self.takes == Inputs()
+        return silence.silent_by_features(inputs, lengths, options) if is_mono_audio else None
 
     def features(
         self,

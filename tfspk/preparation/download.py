@@ -111,7 +111,8 @@ def download(name: str, out: str | PathLike[str], *, mirror: str = OPENSLR) -> d
 
 
 def _provide(archive: Archive, folder: Path, url: str) -> None:
-    import pooch  # Slow to import, and the command's help lists `DOWNLOADS`.
+    # Slow to import, and the command's help lists `DOWNLOADS`.
+    import pooch  # type: ignore[import-untyped]
 
     target, file = folder / archive.folder, folder / Path(archive.path).name
     if target.exists():

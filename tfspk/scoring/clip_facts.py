@@ -10,7 +10,8 @@ from typing import TypeVar
 
 from tfspk.base.errors import UserError, did_you_mean, some_of
 from tfspk.base.tables import Table, column_name
-from tfspk.corpus.listings import SECONDS_IN
+from tfspk.corpus.assemble import speaker_name
+from tfspk.corpus.listings import SECONDS_IN, warn_of_lookalikes
 from tfspk.scoring.trials import check_parts, is_part_column
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ def read_speakers(path: Path) -> dict[str, str]:
     """Reads lines of `clip speaker`, Kaldi's utt2spk, or those columns under a heading."""
     table = Table(path, _count_clip_and_speaker, _form("clip speaker"))
     key, value = table.position(*_CLIP_NAMES) or 0, table.position(*_SPEAKER_NAMES)
-    return _unique(table, _pairs(table, key, 1 if value is None else value))
+    return _labels(table, _pairs(table, key, 1 if value is None else value))
 
 
 def read_seconds(path: Path) -> dict[str, float]:
@@ -91,7 +92,7 @@ def read_groups(path: Path, column: str | None = None) -> dict[str, str]:
         form = _form("id value") + " For a wider table, name a column in `by`."
         table = Table(path, _count_key_of_two, form)
         columns = [at for at, name in enumerate(table.names) if name] or [0, 1]
-        return _unique(table, _pairs(table, *columns))
+        return _labels(table, _pairs(table, *columns))
 
     def count_known(names: list[str]) -> int:
         return 1 + _count_any_key(names) if len(names) > 1 and column_name(column) in names else 0
@@ -110,7 +111,7 @@ def read_groups(path: Path, column: str | None = None) -> dict[str, str]:
     rows = [(line, c[key], " ".join(c[value].split())) for line, c in table.rows([key, value])]
     if keyless := [str(line) for line, name, _ in rows if not name]:
         log.warning("%s: skipped line(s) %s, which name nobody.", path, some_of(keyless))
-    return _unique(table, (row for row in rows if row[1]))
+    return _labels(table, (row for row in rows if row[1]))
 
 
 def read_enrolment(path: Path) -> dict[str, list[str]]:
@@ -126,7 +127,7 @@ def read_enrolment(path: Path) -> dict[str, list[str]]:
         names = [*(cells[at] for at in listed), *cells[table.width if listed else 1 :]]
         if not cells[who] or not any(names):
             raise table.malformed(line, cells)
-        clips.setdefault(cells[who], {}).update(dict.fromkeys(filter(None, names)))
+        clips.setdefault(speaker_name(cells[who]), {}).update(dict.fromkeys(filter(None, names)))
     if not clips:
         raise UserError(f"{path} enrols nobody. Write lines of 'speaker clip clip ...'.")
     return {speaker: list(names) for speaker, names in clips.items()}
@@ -186,6 +187,12 @@ def _pairs(table: Table, key: int, value: int) -> Iterator[tuple[int, str, str]]
         if is_too_wide or not (cells[key] and cells[value]):
             raise table.malformed(line, cells)
         yield line, cells[key], cells[value]
+
+
+def _labels(table: Table, rows: Iterable[tuple[int, str, str]]) -> dict[str, str]:
+    labels = _unique(table, ((line, key, speaker_name(label)) for line, key, label in rows))
+    warn_of_lookalikes(table.path, labels.values())
+    return labels
 
 
 def _unique(table: Table, rows: Iterable[tuple[int, str, Value]]) -> dict[str, Value]:

@@ -24,12 +24,12 @@ def find_rows(wanted: Iterable[str], ids: Iterable[str], what: str, where: str) 
     row_of = {name: row for row, name in enumerate(present)}
     rows = np.array([row_of.get(name, -1) for name in names], dtype=np.intp)
     if (rows < 0).any():
-        respelled: dict[str, int] = {}
+        row_by_spelling: dict[str, int] = {}
         for name, row in row_of.items():
-            plain = _plain(name)
-            respelled[plain] = -1 if plain in respelled else row
+            plain = respelled(name)
+            row_by_spelling[plain] = -1 if plain in row_by_spelling else row
         for position in np.flatnonzero(rows < 0):
-            rows[position] = respelled.get(_plain(names[position]), -1)
+            rows[position] = row_by_spelling.get(respelled(names[position]), -1)
     if missing := [names[position] for position in np.flatnonzero(rows < 0)]:
         examples = f"Ids there look like: {', '.join(present[:2])}." if present else "It is empty."
         raise UserError(
@@ -39,6 +39,6 @@ def find_rows(wanted: Iterable[str], ids: Iterable[str], what: str, where: str) 
     return rows
 
 
-def _plain(name: str) -> str:
+def respelled(name: str) -> str:
     """macOS stores accents as separate characters, and Windows writes paths with backslashes."""
     return unicodedata.normalize("NFC", name).replace("\\", "/")

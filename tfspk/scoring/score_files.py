@@ -12,7 +12,7 @@ from tfspk.base.errors import UserError
 from tfspk.base.files import replacing
 from tfspk.base.spreadsheets import as_plain_text
 from tfspk.base.tables import Table, quoted
-from tfspk.scoring.ids import id_array
+from tfspk.scoring.ids import id_array, respelled
 from tfspk.scoring.trials import Trials, open_pairs
 
 _FORM = "Write 'enrol test score'."
@@ -42,15 +42,18 @@ def write_scores(path: Path, trials: Trials, scores: NDArray) -> None:
 
 def read_scores(path: Path, trials: Trials) -> NDArray[np.float64]:
     """`[trials]` scores from a file that lists at least those trials, in any order."""
-    position = {as_plain_text(name): at for at, name in enumerate(trials.ids)}
+    position = {respelled(name): at for at, name in enumerate(trials.ids)}
+    position |= {as_plain_text(name): at for at, name in enumerate(trials.ids)}
     position |= {name: at for at, name in enumerate(trials.ids)}
     table, columns = open_pairs(path, "score", _FORM)
     # The pair -1 matches nothing, and keeps the search below within the array.
     found = [(np.array([-1]), np.zeros(1), np.zeros(1, np.int64))]
     if len(columns) != 3 and (first := next(table.rows(), None)):
         raise table.malformed(*first)
-    for lines, (*sides, words) in table.columns(columns):
-        enrol, test = (np.array([position.get(name, -1) for name in side], int) for side in sides)
+    for lines, (words, *sides) in table.columns(columns[2:], columns[:2]):
+        for name in {*sides[0], *sides[1]}.difference(position):
+            position[name] = position.get(respelled(name), -1)
+        enrol, test = (np.array([position[name] for name in side], int) for side in sides)
         values, known = _scores(table, lines, words), (enrol >= 0) & (test >= 0)
         pairs = enrol * len(trials.ids) + test
         found.append((pairs[known], values[known], np.array(lines, np.int64)[known]))

@@ -22,9 +22,14 @@ from tfspk.scoring.ids import find_rows, id_array
 log = logging.getLogger(__name__)
 
 _LABELS = {
-    **dict.fromkeys(["1", "1.0", "1,0", "target", "tgt", "true"], 1),
-    **dict.fromkeys(["0", "0.0", "0,0", "nontarget", "non-target", "false"], 0),
-    **dict.fromkeys(["imp", "impostor", "imposter"], 0),
+    **dict.fromkeys(["target", "tgt", "true"], 1),
+    **dict.fromkeys(["nontarget", "non-target", "imp", "impostor", "imposter", "false"], 0),
+    # As people, spreadsheets and NumPy write numbers.
+    **{
+        f"{label}{tail}": label
+        for label in (0, 1)
+        for tail in ("", ".0", ",0", ".00", ",00", "e+00", ".00e+00", f".{'0' * 18}e+00")
+    },
 }
 # These match titles as `column_name` gives them.
 _PART = re.compile(

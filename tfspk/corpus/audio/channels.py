@@ -10,7 +10,8 @@ from tfspk.base.errors import UserError, some_of
 
 log = logging.getLogger(__name__)
 
-_FRAME_SECONDS = 0.032
+_FRAME = 256
+_WINDOW = np.hanning(_FRAME)
 _VOICE_HZ = (100, 4000)
 # The same speech through two rooms, or with a delay, correlates less than this either way.
 _RELATED = 0.35
@@ -44,11 +45,13 @@ def whole_seconds(start: int, stop: int, samples: int, sample_rate: int) -> tupl
 
 def _signs(samples: NDArray[np.float32], sample_rate: int) -> list[int]:
     """1 or -1 for each channel, to agree with the earlier channel that it most resembles."""
-    size = 2 ** round(np.log2(max(_FRAME_SECONDS * sample_rate, 4)))
-    frames, channels = len(samples) // size, samples.shape[1]
-    framed = samples[: frames * size].T.reshape(channels, frames, size)
-    low, high = (round(hertz * size / sample_rate) for hertz in _VOICE_HZ)
-    spectra = np.fft.rfft(framed * np.hanning(size))[..., low + 1 : high]
+    # Summing neighbours leaves about 8 kHz, which is enough to decide and much quicker.
+    step, channels = max(1, sample_rate // (2 * _VOICE_HZ[1])), samples.shape[1]
+    frames = len(samples) // (step * _FRAME)
+    whole = samples[: frames * _FRAME * step].T
+    summed = np.array([sum(each[first::step] for first in range(step)) for each in whole])
+    low, high = (round(hertz * _FRAME * step / sample_rate) for hertz in _VOICE_HZ)
+    spectra = np.fft.rfft(summed.reshape(channels, frames, _FRAME) * _WINDOW)[..., low + 1 : high]
     parts = np.concatenate([spectra.real, spectra.imag], axis=1)
     parts /= np.sqrt(np.square(parts).sum(axis=(1, 2), keepdims=True)) + 1e-30
     powers = np.square(parts).sum(axis=1)  # [channels, bins]

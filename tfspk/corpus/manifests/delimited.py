@@ -3,15 +3,13 @@
 import logging
 import math
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfspk.base.errors import UserError, some_of
+from tfspk.base.errors import UserError
 from tfspk.base.tables import Table
-from tfspk.corpus.assemble import speaker_name
 from tfspk.corpus.audio.header import Header
 from tfspk.corpus.clips import Clip, clip_id, index_clips
 from tfspk.corpus.listings import (
@@ -22,6 +20,7 @@ from tfspk.corpus.listings import (
     named_by_channel,
     on_their_channels,
     require_some_file,
+    warn_of_lookalikes,
 )
 from tfspk.corpus.locations import Location, path_resolver
 from tfspk.corpus.table import Corpus, Options
@@ -222,7 +221,7 @@ def _warn_of_speakers(path: Path, clips: Sequence[Clip], channels: Sequence[str]
             "%s: '%s' is one speaker's name in %d row(s). If it means unknown, remove them.",
             *(path, name, counts[name]),
         )
-    _warn_of_lookalikes(path, set(map(speaker_name, counts)))
+    warn_of_lookalikes(path, counts)
     first: dict[tuple[object, ...], Clip] = {}
     for clip, channel in zip(clips, channels or [""] * len(clips), strict=True):
         other = first.setdefault((clip.location, clip.start, clip.end, channel), clip)
@@ -233,15 +232,3 @@ def _warn_of_speakers(path: Path, clips: Sequence[Clip], channels: Sequence[str]
                 *(other.listed_at, clip.listed_at, other.speaker, clip.speaker),
             )
             return
-
-
-def _warn_of_lookalikes(path: Path, names: set[str]) -> None:
-    """They may be typing slips, or real ids such as 'aB3' and 'Ab3', so they are not merged."""
-    first_of: dict[str, str] = {}
-    pairs = []
-    for name in sorted(names):
-        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        if first_of.setdefault(plain, name) != name:
-            pairs.append(f"'{first_of[plain]}' and '{name}'")
-    if pairs:
-        log.warning("%s has labels that look alike and count as two: %s.", path, some_of(pairs))

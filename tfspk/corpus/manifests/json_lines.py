@@ -23,6 +23,7 @@ from tfspk.corpus.listings import (
     named_by_channel,
     on_their_channels,
     require_some_file,
+    warn_of_lookalikes,
 )
 from tfspk.corpus.locations import path_resolver
 from tfspk.corpus.table import Corpus, Options
@@ -147,6 +148,7 @@ def read_nemo(path: Path, text: str, options: Options) -> Corpus:
                 listed_at=entry.place,
             )
         )
+    warn_of_lookalikes(path, (clip.speaker for clip in clips if clip.speaker))
     keys = sorted({key for entry in entries for key in entry.fields} - {"offset", "duration"})
     if unused := [key for key in keys if may_hold_times(key) or key.lower() == "duration"]:
         log.warning(

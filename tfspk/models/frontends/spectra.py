@@ -75,8 +75,7 @@ class _KaldiLayer(FrontendLayer):
         if training and options.dither:
             samples += options.dither * random_like(samples, tf.random.stateless_normal, "dither")
         if not options.snip_edges:
-            before = options.frame_samples // 2 - options.hop_samples // 2
-            after = options.edge_samples - before
+            before, after = options.lead_samples, options.edge_samples - options.lead_samples
             samples = mirror_edges(samples, lengths, before, after, repeat_edge=True)
         raw = self.frames(samples)
         if options.remove_dc_offset:
@@ -125,7 +124,7 @@ class SpectrumLayer(FrontendLayer):
     def call(
         self, waveforms: tf.Tensor, lengths: Lengths = None, training: bool = False
     ) -> tuple[tf.Tensor, Lengths]:
-        options, edge = self.options, self.options.edge_samples // 2
+        options, edge = self.options, self.options.lead_samples
         if options.min_level_db is not None:
             waveforms = _raised_to(options.min_level_db, waveforms, lengths)
         if options.center and options.pad_mode == "reflect":

@@ -1,0 +1,244 @@
+"""All that a plug-in builds on, and `check_part`, which tells whether its part keeps the rules."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfspk.artifacts.card import Card
+from tfspk.base.errors import UserError, some_of
+from tfspk.config import load_params
+from tfspk.config.encoders import EncoderOptions
+from tfspk.config.inputs import Inputs
+from tfspk.config.objectives import ObjectiveOptions
+from tfspk.config.poolings import PoolingOptions
+from tfspk.config.registry import options_for
+from tfspk.config.schema import BelowOne, Count, NonNegative, Positive, Share, Whole, require
+from tfspk.exporting.export import write_checked
+from tfspk.exporting.weights import as_tree, assign, read_arrays
+from tfspk.models.encoders import Encoded, Encoder
+from tfspk.models.layers import BatchNorm, Conv1D, Dense, Dropout, Layer, context
+from tfspk.models.layers.conv2d import Conv2D
+from tfspk.models.layers.masking import Lengths, fill_padding, frame_mask, time_mean, time_softmax
+from tfspk.models.layers.norm import LayerNorm
+from tfspk.models.poolings import Pooling
+from tfspk.objectives import Objective, Progress
+from tfspk.tasks import Task, build_task
+
+__all__ = [
+    "BatchNorm", "BelowOne", "BrokenContract", "Conv1D", "Conv2D", "Count", "Dense", "Dropout",
+    "Encoded", "Encoder", "EncoderOptions", "Layer", "LayerNorm", "Lengths", "NonNegative",
+    "Objective", "ObjectiveOptions", "Pooling", "PoolingOptions", "Positive", "Progress", "Share",
+    "Whole", "check_part", "fill_padding", "frame_mask", "require", "time_mean", "time_softmax",
+]  # fmt: skip
+
+_NETWORK: dict[str, Any] = {
+    "data": {"min_frames": 2000, "max_frames": 2000, "segments_per_speaker": 2},
+    "features": {"normalize": "none"},
+    "encoder": {"type": "tdnn", "output_channels": 12, "kernels": [3], "dilations": [1]},
+    "embedding": {"size": 8},
+    "valid": {"max_frames": 2000},
+}
+_EXTRA_FRAMES = (0, 1, 10, 17, 4, 7)  # Each clip's, beyond the encoder's minimum.
+_LABELS = (0, 0, 1, 1, 2, 2)
+_JUNK = 50.0  # In the padding.
+
+
+class BrokenContract(UserError):
+    """A part breaks a rule that training, saving or exporting relies on."""
+
+
+class _Pass(NamedTuple):
+    loss: tf.Tensor
+    gradients: dict[str, tf.Tensor | None]
+    assignments: dict[str, tf.Tensor]
+
+
+def check_part(
+    part: type,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    sections: Mapping[str, Any] | None = None,
+    width: int = 13,
+    formats: Sequence[str] = ("savedmodel", "onnx", "tflite"),
+    xla: bool = True,
+) -> None:
+    """Tries a registered part in a small network, and raises BrokenContract at the first fault.
+
+    Padding must change nothing, gradients must reach every weight, a checkpoint must restore the
+    part, and each export must equal it.
+
+    Args:
+        part: The class that `tfspk.register` decorated.
+        settings: Its keys, as in a parameter file. Small sizes make the check quick.
+        sections: Other sections of a recipe, if the part works only beside certain others.
+        width: Of the features that the encoder is given.
+        formats: The exports to compare.
+        xla: Whether to compare a compiled training pass, where training would compile it.
+    """
+    chosen = options_for(part)
+    own = {chosen.section: {"type": chosen.type, **(settings or {})}}
+    params = load_params(_NETWORK | dict(sections or {}) | own)
+    task = build_task(Card(params, ("a", "b", "c"), Inputs(feature_width=width)))
+    _shake(task)
+    try:
+        outputs = _check_padding(task)
+        found = _check_training(task, chosen.section)
+        _check_saving(task, outputs, found)
+        if xla and task.model.encoder.faster_with_xla:
+            _check_compiling(task, found)
+        with TemporaryDirectory() as folder:
+            for name in formats:
+                write_checked(task, Path(folder, name), name)
+    except UserError as error:
+        raise BrokenContract(f"The {chosen.section} '{chosen.type}' fails. {error}") from error
+
+
+def _check_padding(task: Task) -> tf.Tensor:
+    """Returns the embeddings of the padded batch."""
+    features, lengths = _batch(task, spare=3, filler=_JUNK)
+    together = task.model.embed(features, lengths)
+    frames, counts, taps = together.encoded
+    _expect(counts is not None, "Given lengths, an encoder must return the lengths of its frames.")
+    for name in task.params.encoder.taps:
+        aligned = name in taps and taps[name].shape[1] == frames.shape[1]
+        _expect(aligned, f"The tap {name} must be returned, frame for frame with the output.")
+    for row in range(3):
+        alone = task.model.embed(features[row : row + 1, : lengths[row]])
+        _expect(
+            _close(frames[row, : counts[row]], alone.encoded.frames[0])
+            and _close(together.judged[row], alone.judged[0]),
+            f"Padding changes the output for a clip of {int(lengths[row])} frames, or it is not "
+            "finite. Use `lengths` wherever frames are mixed, as time_mean and Conv1D do.",
+        )
+    return together.judged
+
+
+def _check_training(task: Task, section: str) -> _Pass:
+    found, junk = _train(task), _train(task, spare=3, filler=_JUNK)
+    own = {name: each for name, each in found.gradients.items() if f"{section}/" in name}
+    # A normalisation or a softmax can rightly cancel an offset.
+    cut_off = [
+        name
+        for name, gradient in own.items()
+        if gradient is None or not (np.any(gradient) or name.endswith(("bias", "beta")))
+    ]
+    _expect(not cut_off, f"No gradient reaches {some_of(cut_off)}.")
+    reached = {name: each for name, each in found.gradients.items() if each is not None}
+    passes_on = any(np.any(each) for name, each in reached.items() if "encoder/" in name)
+    _expect(passes_on or section == "encoder", "No gradient passes through it to the encoder.")
+    _expect(_close(found, found), "The loss or a gradient is not finite.")
+    _expect(
+        _close(found, junk, 1e-3),
+        "Padding changes the loss, a gradient or a stored statistic in training. Normalise with "
+        "tfspk's BatchNorm, and give it `lengths`.",
+    )
+    size = 1e-3 / tf.linalg.global_norm(list(reached.values()))
+    stepped = {name: task.weights[name].value - size * each for name, each in reached.items()}
+    _expect(_loss(task, stepped) < found.loss, "A step against the gradient raises the loss.")
+    return found
+
+
+def _check_saving(task: Task, outputs: tf.Tensor, found: _Pass) -> None:
+    again = build_task(replace(task.card, params=replace(task.params, seed=task.params.seed + 1)))
+    renamed = sorted(task.weights.keys() - again.weights.keys())
+    _expect(
+        not renamed,
+        f"The next build has no weight {some_of(renamed)}. Give every sub-layer and weight a name.",
+    )
+    with TemporaryDirectory() as folder:
+        prefix = tf.train.Checkpoint(**as_tree(task.weights)).write(f"{folder}/checkpoint")
+        assign(again.weights, read_arrays(Path(prefix)), "Its checkpoint")
+    _expect(
+        _close(again.model.embed(*_batch(again)).judged, outputs)
+        and _close(_loss(again), found.loss),
+        "Restored from a checkpoint, it gives other results. Keep all state in add_weight's.",
+    )
+
+
+def _check_compiling(task: Task, found: _Pass) -> None:
+    remedy = "Set train.xla to false, or an encoder's faster_with_xla to False."
+    try:
+        with context.using(compiled=True):
+            compiled = tf.function(lambda: _train(task), jit_compile=True, autograph=False)()
+    except tf.errors.OpError as error:
+        raise UserError(f"XLA cannot compile its training. {remedy}") from error
+    _expect(_close(compiled, found, 1e-2), f"Compiled with XLA, it trains otherwise. {remedy}")
+
+
+def _shake(task: Task) -> None:
+    """Zero biases and unit gains would hide leaks."""
+    random = np.random.default_rng(0)
+    for weight in task.weights.values():
+        if "float" in weight.dtype:
+            weight.assign(weight.numpy() + random.uniform(-0.1, 0.2, weight.shape))
+
+
+def _batch(task: Task, spare: int = 0, filler: float = 0.0) -> tuple[tf.Tensor, tf.Tensor]:
+    """Features and lengths. The real frames are the same whatever the padding."""
+    lengths = [task.params.encoder.min_frames + extra for extra in _EXTRA_FRAMES]
+    shape = (len(lengths), max(lengths) + spare, task.card.inputs.width(task.params))
+    features = np.full(shape, filler, np.float32)
+    for row, length in enumerate(lengths):
+        features[row, :length] = np.random.default_rng(row).normal(size=(length, shape[2]))
+    return tf.constant(features), tf.constant(lengths)
+
+
+def _forward(task: Task, scope: keras.StatelessScope, **padding: Any) -> tf.Tensor:
+    """The training loss, as the trainer computes it. What layers assign goes to `scope`."""
+    features, lengths = _batch(task, **padding)
+    labels = tf.one_hot(_LABELS, 3) if task.params.task.type == "tag" else tf.constant(_LABELS)
+    keys = tf.constant([[0, row] for row in range(len(_LABELS))], tf.int64)
+    batch = {"inputs": features, "lengths": lengths, "labels": labels}
+    with scope, context.using(step=1, keys=keys):
+        terms, _ = task.losses(batch, Progress(tf.constant(1.0), tf.constant(1.0)))
+    return tf.add_n([*terms.values(), *scope.losses])
+
+
+def _loss(task: Task, values: Mapping[str, tf.Tensor] | None = None) -> tf.Tensor:
+    in_place = [(task.weights[name], value) for name, value in (values or {}).items()]
+    return _forward(task, keras.StatelessScope(in_place, collect_losses=True))
+
+
+def _train(task: Task, **padding: Any) -> _Pass:
+    scope = keras.StatelessScope(collect_losses=True)
+    with tf.GradientTape() as tape:
+        loss = _forward(task, scope, **padding)
+    weights = task.weights
+    known = {id(each) for weight in weights.values() for each in (weight, weight.value)}
+    _expect(
+        {*map(id, tape.watched_variables()), *scope.state_mapping} <= known,
+        "It has state that a checkpoint would lack. Make variables with add_weight, before "
+        "training, and use tfspk's Dropout in place of Keras's.",
+    )
+    trained = {name: weight.value for name, weight in weights.items() if weight.trainable}
+    assigned = {name: scope.get_current_value(weight) for name, weight in weights.items()}
+    return _Pass(
+        loss,
+        tf.nest.map_structure(
+            lambda each: each if each is None else tf.convert_to_tensor(each),
+            tape.gradient(loss, trained),
+        ),
+        {name: value for name, value in assigned.items() if value is not None},
+    )
+
+
+def _close(found: Any, expected: Any, tolerance: float = 1e-4) -> bool:
+    """Whether two structures of tensors are finite and alike."""
+    return all(
+        first.shape == second.shape
+        and np.isfinite(first).all()
+        and np.allclose(first, second, tolerance, tolerance)
+        for first, second in zip(tf.nest.flatten(found), tf.nest.flatten(expected), strict=True)
+        if first is not None
+    )
+
+
+def _expect(condition: object, fault: str) -> None:
+    if not condition:
+        raise UserError(fault)
