@@ -1,4 +1,4 @@
-# See docs/docker.md. Neither server has authentication, so their ports stay on 127.0.0.1.
+# See docs/deploying.md. Neither server has authentication, so their ports stay on 127.0.0.1.
 name: tfspk
 
 x-user: &user "${TFSPK_USER:-1000:1000}"
