@@ -12,6 +12,8 @@ STORES = build/stores
 RUNTIME = build/runtime
 
 BIN = $(VENV)/bin
+# A file's tests stay together, since they share trained models.
+PYTEST = $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 10))'
 # What an installation depends on. By content, since git and copying both change files' times.
 FINGERPRINT = { pwd -P; cat setup.cfg pyproject.toml; }
@@ -33,10 +35,10 @@ train: install
 	$(BIN)/tfspk-train --params params/lstm.json $(ARGS)
 
 test: install-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-slow: install-dev
-	$(BIN)/python -m pytest -m slow $(ARGS)
+	$(PYTEST) -m slow $(ARGS)
 
 # Resemblyzer's own list of dependencies needs a compiler.
 test-peers: install-dev
@@ -45,7 +47,7 @@ test-peers: install-dev
 	$(PEERS)/bin/python -m pip install --quiet --no-deps resemblyzer==0.1.4
 	rm -rf $(PEERS)/references
 	$(PEERS)/bin/python tools/peer_references.py $(PEERS)/references
-	TFSPK_TEST_PEERS=$(PEERS) $(BIN)/python -m pytest -m slow tests/importing $(ARGS)
+	TFSPK_TEST_PEERS=$(PEERS) $(BIN)/python -m pytest -m slow tests/importing/test_peers.py $(ARGS)
 
 # tensorflow-io holds TensorFlow at 2.16, so it too gets an environment of its own.
 test-stores:

@@ -129,10 +129,10 @@ def test_keys_with_no_effect_are_listed_in_one_line():
 @pytest.mark.parametrize(
     ("source", "case", "message"),
     [
-        ("hparams.yaml", None, "needs --case NAME. Choose from: short, slow, 2018"),
+        ("hparams.yaml", None, "needs `case=NAME`. Choose from: short, slow, 2018"),
         ("hparams.yaml", "shrt", "no case 'shrt'. Did you mean 'short'.* short, slow, 2018"),
         ("default.yaml", "", "hparams.yaml has no case ''. Choose from: short, slow, 2018"),
-        ("cbhg", "short", "cbhg.json holds none. Leave out --case"),
+        ("cbhg", "short", "cbhg.json holds none. Leave out `case`"),
         ({"rnn_size": 8}, "short", "holds none"),
         (None, "short", "holds none"),
         ({"signal": {"sr": 8000}}, "short", "no hparams.yaml lies beside it"),

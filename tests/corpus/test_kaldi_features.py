@@ -88,7 +88,7 @@ def test_ranges_take_part_of_a_matrix(tmp_path, write_files):
 def test_piped_features_need_permission(tmp_path, write_files):
     kaldiio.save_mat(str(tmp_path / "m"), np.eye(3, dtype=np.float32))
     write_files(feats_scp=f"u cat '{tmp_path}/m' |", utt2spk="u s")
-    with pytest.raises(UserError, match=r"feats\.scp, line 1 .* allow_commands"):
+    with pytest.raises(UserError, match=r"feats\.scp, line 1 .* `allow_commands"):
         open_corpus(tmp_path)
     np.testing.assert_array_equal(open_corpus(tmp_path, allow_commands=True).read(0), np.eye(3))
 

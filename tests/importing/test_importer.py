@@ -55,8 +55,8 @@ def written(monkeypatch):
         def __init__(self, card, weights, _source):
             self.card = card.with_weights(weights)
 
-    def write(task, path, light_twin):
-        paths.append((path, light_twin))
+    def write(task, path, chosen):
+        paths.append((path, chosen))
         task.card.write(path / EXPORT_CARD)
 
     monkeypatch.setattr("tfspk.exporting.networks.restore_task", Unbuilt)
@@ -98,7 +98,7 @@ def test_a_name_and_its_ids_share_one_entry_that_one_of_several_callers_makes(hu
     ways = ["campplus", "CAMPPLUS", CAMPPLUS.hub_id, f"hf://{CAMPPLUS.hub_id.lower()}", Path(url)]
     with ThreadPoolExecutor(len(ways)) as pool:
         (folder,) = set(pool.map(locate, ways))
-    assert written == [(folder, True)] and hub.downloads == sorted(CAMPPLUS_FILES)
+    assert written == [(folder, "twin")] and hub.downloads == sorted(CAMPPLUS_FILES)
     card = StoredModel.open(folder).card
     assert (card.provenance.source, card.params.frontend.window_type) == (url, "hamming")
     assert "CC BY 4.0" in card.provenance.licence and "WeSpeaker" in card.provenance.credit
@@ -182,7 +182,7 @@ def test_the_command_prints_the_front_end_and_takes_the_first_releases_flags(hub
     flags = ["--output", "model", "--python", "nowhere/python", "--revision", "v1"]
     assert main(["import", "hf://someone/ecapa", *flags]) == 0
     output, log = capsys.readouterr()
-    assert output == "model\n" and written == [(Path("model"), False)]
+    assert output == "model\n" and written == [(Path("model"), "savedmodel")]
     assert "Front end: SpeechBrain's (10 mel bands" in log
     assert any("/someone/ecapa/revision/v1" in path for _, path in hub.requests)
 
@@ -229,7 +229,7 @@ def test_the_list_gives_each_models_figures_and_terms(capsys):
     assert main(["models"]) == 0
     listed = capsys.readouterr().out
     assert listed.splitlines()[1].split()[:6] == ["campplus", "29", "MB", "512", "0.80%", "English"]
-    for each in tfspk.models():
+    for each in tfspk.published_models():
         assert (
             f"{each.name}: {each.url}\n  Licence: {each.licence}. Credit: {each.credit}" in listed
         )

@@ -22,14 +22,13 @@ from tfspk.cli.command import (
     command,
 )
 from tfspk.config import to_dict
-from tfspk.importing.named import locate
 from tfspk.training.job import resolve_params, train
 
 log = logging.getLogger(__name__)
 
 _SHARED = (
     *("params", "data", "valid", "trials", "overrides", "case", "replicas", "gpus", "checkpoint"),
-    *("weights", "same_names", "allow_commands", "data_service"),
+    *("weights", "same_names", "allow_commands", "data_service", "init_from"),
 )
 
 
@@ -81,8 +80,7 @@ def _numbers(text: str) -> list[int]:
 def training_arguments(flags: Namespace) -> dict[str, Any]:
     if flags.checkpoint and not flags.init_from:
         raise UserError("--checkpoint chooses among the checkpoints of --init-from. Give that too.")
-    initial = locate(flags.init_from) if flags.init_from else None
-    return {name: getattr(flags, name) for name in _SHARED} | {"init_from": initial}
+    return {name: getattr(flags, name) for name in _SHARED}
 
 
 def add_flags(parser: ArgumentParser) -> None:

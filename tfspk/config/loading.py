@@ -63,7 +63,7 @@ def load_params(
     if demo:
         content = _merge(content, _demo_budget(content, flatten(changes)))
     content = _merge(content, _floor_under_a_new_rate(flatten(content), flatten(changes)))
-    return params_from_dict(_merge(content, changes), f"{where} with --set" if changes else where)
+    return params_from_dict(_merge(content, changes), f"{where} with `overrides`" if changes else where)
 
 
 def recipe_name(source: ParamsSource, case: str | None = None) -> str:
@@ -161,16 +161,16 @@ def _nest(overrides: Overrides) -> dict[str, Any]:
 def _assignment(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not key or not equals:
-        raise UserError(f"--set {text}: write KEY=VALUE, as in --set train.batch_size=64.")
+        raise UserError(f"`overrides={text}`: write KEY=VALUE, as in train.batch_size=64.")
     if not value:  # Most likely a shell variable that is not set.
-        raise UserError(f"--set {text} has no value. To switch it off, write --set {key}=null.")
+        raise UserError(f"`overrides={text}` has no value. To switch it off, write {key}=null.")
     quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
     if takes_text(Params, key.split(".")) and value != "null" and not quoted:
         return key, value  # A path's '#', ':' and '[' are not YAML's, and 007 is not seven.
     try:
         return key, parse_yaml(value)
     except UserError as error:
-        raise UserError(f"--set {text}: {error}") from None
+        raise UserError(f"`overrides={text}`: {error}") from None
 
 
 def _floor_under_a_new_rate(given: Mapping[str, Any], changed: Mapping[str, Any]) -> dict[str, Any]:

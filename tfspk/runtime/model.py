@@ -116,6 +116,7 @@ class Model:
         """Takes up a calibration that has just been fitted."""
         with self._lock:
             card = replace(self.embedder.card, calibration=calibration)
+            self.card = replace(self.card, calibration=calibration)
             self._embedder, self.calibration = replace(self.embedder, card=card), calibration.fitted
 
     def with_views(self, views: int) -> Embedder:

@@ -16,7 +16,6 @@ from tfspk.base.remote import url_of
 from tfspk.config import Params, params_from_dict, tasks, to_dict
 from tfspk.corpus import Audio, Corpus, companion_validation, is_anomalous
 from tfspk.evaluation.verification import trials_for
-from tfspk.preparation.demo import demo_corpus
 from tfspk.preparation.pairs import pair_up
 from tfspk.preparation.split import hold_out_clips, hold_out_speakers
 from tfspk.runtime.inputs import open_for
@@ -156,6 +155,8 @@ def _open_training_corpus(params: Params, sources: DataSources) -> Corpus:
             "No `data` was given, so this trains on a demo corpus of synthesised voices.\n"
             "For real speech give `data` a folder with one sub-folder of audio for each speaker."
         )
+        from tfspk.preparation.demo import demo_corpus  # Late: SciPy is slow to import.
+
         return demo_corpus(params.frontend.sample_rate)
     return open_for(
         params,

@@ -14,6 +14,7 @@ from tfspk.artifacts.card import Card
 from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.npz import Npz, open_npz
+from tfspk.importing.named import locate
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ def open_initial_model(
         if checkpoint is not None:
             raise UserError(f"{path} is one set of weights. Drop `checkpoint`.")
         return InitialModel(path, arrays=_read_resnet(path))
-    stored = StoredModel.open(fspath(model), checkpoint)
+    stored = StoredModel.open(fspath(locate(model)), checkpoint)
     stored.require_weights("`init_from`")
     return InitialModel(stored.path, stored)
 

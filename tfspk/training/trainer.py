@@ -232,7 +232,7 @@ class Trainer:
 
     def _require_learning(self) -> None:
         """A run too short to reach `MOST_SKIPPED_IN_A_ROW` may still have skipped every step."""
-        if self.state.skipped_in_a_row and not int(self.step.optimizer.iterations):
+        if self.state.skipped_in_a_row and not self.step.optimizer.iterations.numpy():
             raise UserError(
                 f"Nothing was learned in {self.folder.location}: its steps were skipped, because "
                 f"the loss or its gradient was not finite. {_IF_NOT_FINITE} "

@@ -29,16 +29,16 @@ def choose_case(
         cases, defaults = content, read_document(defaults_path) if defaults_path else {}
     elif not voice_vector.recognises(content):
         raise UserError(
-            f"--case {case} chooses among the cases of voice-vector's hparams.yaml, and {path} "
-            "holds none. Leave out --case."
+            f"`case={case}` chooses among the cases of voice-vector's hparams.yaml, and {path} "
+            "holds none. Leave out `case`."
         )
     elif found := _beside(path, "default", "hparams"):
         cases_path, defaults_path = found, path
         cases, defaults = read_document(found), content
     else:
         raise UserError(
-            f"--case {case}: {path} holds voice-vector's defaults, and no hparams.yaml lies beside "
-            "it. Put the two files in one folder, or leave out --case."
+            f"`case={case}`: {path} holds voice-vector's defaults, and no hparams.yaml lies beside "
+            "it. Put the two files in one folder, or leave out `case`."
         )
     changes = _case_named(case, {str(name): each for name, each in cases.items()}, cases_path)
     over = f", over {defaults_path.name}" if defaults_path else ""
@@ -49,7 +49,7 @@ def choose_case(
 def _case_named(case: str | None, cases: Mapping[str, Any], path: Path) -> Mapping[str, Any]:
     known = f"Choose from: {', '.join(cases)}."
     if case is None:
-        raise UserError(f"{path} holds voice-vector's cases, so it needs --case NAME. {known}")
+        raise UserError(f"{path} holds voice-vector's cases, so it needs `case=NAME`. {known}")
     if case not in cases:
         nearest = did_you_mean(case, cases)
         advice = known if nearest == known else f"{nearest} {known}"
