@@ -7,7 +7,7 @@ EXTRAS = test,lint,onnx,tflite
 # The projects whose models tfspk imports get an environment of their own.
 PEERS = build/peers
 PEER_PACKAGES = torch==2.13.0 torchaudio==2.11.1 speechbrain==1.1.2 pyannote.audio==4.2.0 \
-    librosa==0.11.0 webrtcvad-wheels
+    librosa==0.11.0 webrtcvad-wheels more-itertools tiktoken safetensors
 STORES = build/stores
 RUNTIME = build/runtime
 
@@ -25,7 +25,7 @@ help:
 	@echo "make train      train the LSTM on the demo corpus"
 	@echo "make test       run the quick tests"
 	@echo "make test-slow  run the slow tests"
-	@echo "make test-peers compare tfspk-import with SpeechBrain, pyannote.audio and Resemblyzer"
+	@echo "make test-peers check against SpeechBrain, pyannote.audio, Resemblyzer and Whisper"
 	@echo "make test-stores train and export against a local S3 server, on TensorFlow 2.16"
 	@echo "make test-runtime build the install for servers, and use a model in it"
 	@echo "make lint       run ruff, mypy and import-linter"
@@ -40,14 +40,17 @@ test: install-dev
 test-slow: install-dev
 	$(PYTEST) -m slow $(ARGS)
 
-# Resemblyzer's own list of dependencies needs a compiler.
+# Resemblyzer's own list of dependencies needs a compiler, and Whisper's brings GPU libraries.
 test-peers: install-dev
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install --quiet --no-compile $(PEER_PACKAGES)
-	$(PEERS)/bin/python -m pip install --quiet --no-deps resemblyzer==0.1.4
+	$(PEERS)/bin/python -m pip install --quiet --no-deps resemblyzer==0.1.4 openai-whisper==20250625
 	rm -rf $(PEERS)/references
 	$(PEERS)/bin/python tools/peer_references.py $(PEERS)/references
-	TFSPK_TEST_PEERS=$(PEERS) $(BIN)/python -m pytest -m slow tests/importing/test_peers.py $(ARGS)
+	test -z "$$TFSPK_TEST_DATA" || \
+	    $(PEERS)/bin/python tools/whisper_reference.py "$$TFSPK_TEST_DATA" $(PEERS)/references/whisper
+	TFSPK_TEST_PEERS=$(PEERS) $(BIN)/python -m pytest -m slow -k "test_peers or whisper" \
+	    tests/importing/test_peers.py tests/diarization/test_formats.py $(ARGS)
 
 # tensorflow-io holds TensorFlow at 2.16, so it too gets an environment of its own.
 test-stores:

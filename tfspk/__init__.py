@@ -1,4 +1,4 @@
-"""Verify, identify and embed speakers, and train, measure and export the models that do.
+"""Verify, identify and diarize speakers, and train, measure and export the models that do.
 
 The names here are the public API: a function for each command, and what they take and return. Each
 is imported at first use, and TensorFlow only by a job that needs it.
@@ -14,12 +14,15 @@ from tfspk.base.system import missing_package, require_supported_system
 __version__ = "0.1.0"
 
 _HOMES = {
-    "loading": ("load", "extract", "evaluate", "calibrate", "export"),
+    "loading": ("load", "extract", "evaluate", "calibrate", "diarize", "export"),
     "preparing": ("prepare", "Prepared"),
     "preparation.download": ("download",),
     "runtime.verdicts": ("Voiceprint", "Verdict", "Identification"),
+    "runtime.screening": ("NoSpeech",),
     "runtime.model": ("Model",),
     "runtime.gallery": ("Gallery",),
+    "diarization.turns": ("Diarization", "Turn"),
+    "diarization.error_rates": ("score_turns",),
     "scoring.score": ("score",),
     "scoring.backend_training": ("train_backend", "adapt_backend", "calibrate_backend"),
     "scoring.evaluation": ("Evaluation",),
@@ -40,12 +43,16 @@ if TYPE_CHECKING:
     from tfspk.analysis.pictures import plot as plot
     from tfspk.analysis.rate_finder import find_lr as find_lr
     from tfspk.config.registry import register as register
+    from tfspk.diarization.error_rates import score_turns as score_turns
+    from tfspk.diarization.turns import Diarization as Diarization
+    from tfspk.diarization.turns import Turn as Turn
     from tfspk.evaluation.labels import AnomalyFigures as AnomalyFigures
     from tfspk.evaluation.labels import ClassFigures as ClassFigures
     from tfspk.evaluation.labels import TagFigures as TagFigures
     from tfspk.importing.catalogue import published_models as published_models
     from tfspk.importing.importer import import_model as import_model
     from tfspk.loading import calibrate as calibrate
+    from tfspk.loading import diarize as diarize
     from tfspk.loading import evaluate as evaluate
     from tfspk.loading import export as export
     from tfspk.loading import extract as extract
@@ -55,6 +62,7 @@ if TYPE_CHECKING:
     from tfspk.preparing import prepare as prepare
     from tfspk.runtime.gallery import Gallery as Gallery
     from tfspk.runtime.model import Model as Model
+    from tfspk.runtime.screening import NoSpeech as NoSpeech
     from tfspk.runtime.verdicts import Identification as Identification
     from tfspk.runtime.verdicts import Verdict as Verdict
     from tfspk.runtime.verdicts import Voiceprint as Voiceprint

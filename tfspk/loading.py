@@ -9,15 +9,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from numpy.typing import NDArray
+from typing_extensions import Unpack
 
 from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError
 from tfspk.corpus.kaldi.specifiers import table_named_by
-from tfspk.evaluation import measuring, verification
+from tfspk.diarization import outputs
+from tfspk.diarization.diarizer import Diarizer, DiarizingArguments
+from tfspk.diarization.turns import Diarization
+from tfspk.evaluation import calibrating, measuring
 from tfspk.exporting.plan import Exported, plan_export
 from tfspk.framework import start_tensorflow
 from tfspk.importing.named import locate
 from tfspk.runtime.batching import Outputs
+from tfspk.runtime.clips import Clip
 from tfspk.runtime.embedder import Chunking, Embedded, Embedder
 from tfspk.runtime.inputs import Data, open_inputs
 from tfspk.runtime.model import Model
@@ -44,19 +49,38 @@ class LoadedModel(Model):
         *,
         far: float = 0.01,
         quality: Sequence[str] = (),
+        cohort: bool = True,
         allow_commands: bool = False,
         sample_rate: int | None = None,
     ) -> Calibration:
         """Fits a calibration and stores it with the model, as `tfspk-calibrate` does."""
-        return verification.calibrate(
+        return calibrating.calibrate(
             self,
             data,
             trials,
             far=far,
             quality=quality,
+            cohort=cohort,
             allow_commands=allow_commands,
             sample_rate=sample_rate,
         )
+
+    def diarize(
+        self, clip: Clip, sample_rate: int | None = None, **arguments: Unpack[DiarizingArguments]
+    ) -> Diarization:
+        """Who spoke when: the turns, and each speaker's centroid.
+
+        Args:
+            speakers, min_speakers, max_speakers: How many people there are, if that is known.
+            by_channel: Each channel is one person, as in a recorded call.
+            segmentation: The ONNX file of the model that detects overlap, or False for none. By
+                default it is fetched once.
+            gallery, threshold: Name the speakers who reach the gallery's threshold, or this one.
+            enroll: Speakers to add to the gallery, as in `{"speaker2": "Ada"}`.
+            transcript: Whisper's JSON, SRT or VTT, whose words or lines get their speakers.
+        """
+        diarizer = Diarizer(self, arguments)
+        return diarizer.run(diarizer.open(clip, sample_rate))
 
     def keras_model(self) -> keras.Model:
         """A fresh copy of the network, from a run, a SavedModel or a named model."""
@@ -123,7 +147,8 @@ def taking_any_model(
 
 
 evaluate = taking_any_model(measuring.evaluate)
-calibrate = taking_any_model(verification.calibrate)
+calibrate = taking_any_model(calibrating.calibrate)
+diarize = taking_any_model(outputs.diarize)
 
 
 @taking_any_model

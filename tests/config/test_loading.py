@@ -139,7 +139,7 @@ def test_set_takes_sections_and_tables_and_the_last_one_wins():
         ("augment.speeds=[1,", "not valid YAML"),
         ("augment.speeds=0.9,1.0", "square brackets"),
         ("optimizer.learning_rate=0,01", 'is "0,01", but must be a number'),
-        ("train.batch=8", "with --set: train.batch is not a key.*train.batch_size"),
+        ("train.batch=8", "with `overrides`: train.batch is not a key.*train.batch_size"),
         pytest.param("seed" + ".a" * 5000 + "=1", "must be a whole number", id="deep"),
     ],
 )

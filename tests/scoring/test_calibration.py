@@ -12,10 +12,10 @@ from tfspk.scoring.backend import Backend
 from tfspk.scoring.calibration import (
     Calibration,
     QualityTerm,
-    fit_calibration,
     read_calibration,
     write_calibration,
 )
+from tfspk.scoring.calibration_fitting import fit_calibration
 from tfspk.scoring.clip_facts import ClipFacts
 from tfspk.scoring.evaluation import ScoringOptions, evaluate
 

@@ -36,7 +36,7 @@ def test_parts_by_the_shorter_side():
     trials = Trials(id_array("abcd"), np.array([0, 0, 2, 2]), np.array([2, 3, 3, 1]))
     names, parts = by_duration(trials, np.array([1, 9, 9, 9.0]))
     scores, labels = np.array([0.1, 0.2, 0.9, 0.8]), np.array([True, False, True, True])
-    short, long = measure_parts(names, parts, scores, labels, threshold=0.85)
+    short, long = measure_parts(names, parts, scores, labels, scores >= 0.85)
     assert short.name.startswith("1.0 to ")
     assert (short.eer, short.miss, short.false_accept) == (1, 1, 0)
     assert (long.targets, long.eer, long.miss, long.false_accept) == (2, None, 0.5, None)

@@ -52,7 +52,7 @@ def test_a_trial_list_and_a_gallery_enrol_by_one_rule(enrolled, enrol_by, calibr
 
     shuffled = np.random.default_rng(0).permutation(np.concatenate(rows))
     voices = Voices.enrol(vectors[shuffled], seconds[shuffled], shuffled // 6, enrol_by)
-    scores, ratios = Lineup(voices, calibration).compare(vectors[5], seconds[5])
+    scores, ratios, _ = Lineup(voices, calibration).compare(vectors[5], seconds[5], 0)
     np.testing.assert_allclose(ratios if calibration else scores, expected[:12], atol=1e-5)
 
 

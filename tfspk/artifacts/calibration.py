@@ -12,7 +12,7 @@ from tfspk.base.files import read_versioned, write_versioned
 if TYPE_CHECKING:
     from tfspk.scoring.calibration import Calibration
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,14 @@ JOBS = {
         "verify": "decide whether two recordings are one speaker",
         "enroll": "add speakers to a gallery, or list or remove them",
         "identify": "name the enrolled speaker of each recording",
+        "diarize": "find who spoke when, with names",
         "extract": "write one embedding for each utterance",
         "predict": "print a classifier's labels, or an anomaly score",
     },
     "Measure and calibrate": {
         "evaluate": "measure a model on a corpus",
         "calibrate": "fit a model's likelihood ratios and threshold",
-        "score": "score a trial list from embeddings",
+        "score": "score a trial list from embeddings, or turns against the truth",
         "backend": "train a mean, LDA, PLDA or calibration",
     },
     "Train": {

@@ -58,11 +58,16 @@ def add_calibration_flags(parser: ArgumentParser) -> None:
 
 
 def describe_calibration(calibration: Calibration) -> str:
+    accepts, misses = (
+        " ({:.1%} to {:.1%})".format(*each) if each else ""
+        for each in (calibration.false_accept_interval, calibration.miss_interval)
+    )
     return (
         f"The threshold is a log-likelihood ratio of {calibration.threshold:.4g}.\n"
         "On other speakers recorded like these, expect about "
-        f"{100 * calibration.false_accept_rate:g}% false accepts "
-        f"and {calibration.miss_rate:.1%} misses."
+        f"{100 * calibration.false_accept_rate:g}% false accepts{accepts} "
+        f"and {calibration.miss_rate:.1%} misses{misses}."
+        + "\nBrackets hold 95% intervals over speakers." * bool(accepts)
     )
 
 

@@ -1,4 +1,4 @@
-"""Fit a model's centring mean, likelihood ratios and threshold, and store them with it.
+"""Fit a model's likelihood ratios, threshold and cohort, and store them with it.
 
 Give speakers that the model was not trained on, recorded as they will be in service.
 
@@ -23,16 +23,22 @@ def add_flags(parser: ArgumentParser) -> None:
         "--trials", type=Path, metavar="FILE", help="default: pairs drawn from DATA's speakers"
     )
     add_calibration_flags(parser)
+    parser.add_argument(
+        "--no-cohort",
+        dest="cohort",
+        action="store_false",
+        help="quicker, but the threshold then holds only for recordings like DATA",
+    )
     add_json_flag(parser)
 
 
 def run(flags: Namespace) -> None:
     model = open_model(flags)
-    given = {name: getattr(flags, name) for name in ("far", "quality", "allow_commands")}
+    given = {name: getattr(flags, name) for name in ("far", "quality", "cohort", "allow_commands")}
     fitted = model.calibrate(flags.data, flags.trials, **given)
     if flags.json:
         tie = {"fingerprint": model.fingerprint, "vad": model.embedder.vad}
-        print(json.dumps(tie | fitted.to_json()))
+        print(json.dumps(tie | fitted.summary()))
     else:
         print(f"Calibrated {shlex.quote(model.stored.location)}. {describe_calibration(fitted)}")
 

@@ -59,7 +59,8 @@ def run(flags: Namespace) -> None:
         )
         return
     for name, each in speakers.items():
-        print(f"{name}\t{each.clips:,} clip(s)\t{each.seconds:.1f} s")
+        speech = "" if each.speech is None else f"\t{each.speech:.1f} s of speech"
+        print(f"{name}\t{each.clips:,} clip(s)\t{each.seconds:.1f} s{speech}")
     if not speakers:
         log.info("Nobody is enrolled in %s.", flags.gallery)
 

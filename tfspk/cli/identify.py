@@ -51,6 +51,8 @@ def _describe(found: Identification) -> str:
     verdicts = found.candidates
     best = next(iter(verdicts.values()))
     answer = found.speaker or ("?" if best.accepted is None else "unknown")
+    if found.reason:
+        return f"{answer}\t{found.reason}"
     if best.log_likelihood_ratio is None:
         figures = [f"{name} {each.score:.3f}" for name, each in verdicts.items()]
         return f"{answer}\tscores: {', '.join(figures)}"

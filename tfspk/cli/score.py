@@ -1,8 +1,11 @@
 """Score a trial list from embeddings, and measure the errors if it is labelled.
 
+Given RTTM files or folders instead, a system's and then the true ones, it gives DER and JER.
+
 examples:
   tfspk-score test.npz trials.txt --mean train.npz --report report.html
   tfspk-score test.ark trials --mean mean.vec --transform transform.mat --plda plda
+  tfspk-score found.rttm reference/ --uem reference/ --collar 0.25
 """
 
 from __future__ import annotations
@@ -133,12 +136,30 @@ def add_flags(parser: ArgumentParser) -> None:
     add_inputs(parser)
     add_clip_flags(parser)
     add_scoring_flags(parser)
+    group = parser.add_argument_group("turns (EMBEDDINGS and TRIALS are RTTM files or folders)")
+    group.add_argument("--uem", type=Path, metavar="FILE|DIR", help="the regions to score")
+    group.add_argument(
+        "--collar",
+        type=float,
+        metavar="SECONDS",
+        help="left out on each side of a true turn's start and end (default: 0)",
+    )
 
 
 def run(flags: Namespace) -> None:
+    from tfspk.diarization.error_rates import score_turns
     from tfspk.scoring.score import score
 
-    show(score(flags.embeddings, flags.trials, **scoring_arguments(flags)), flags)
+    arguments, inputs = scoring_arguments(flags), (flags.embeddings, flags.trials)
+    if not any(each.is_dir() or ".rttm" in map(str.lower, each.suffixes) for each in inputs):
+        if flags.uem or flags.collar is not None:
+            raise UserError("--uem and --collar are for turns. Give .rttm files or folders.")
+        show(score(*inputs, **arguments), flags)
+        return
+    if unused := [name for name, value in arguments.items() if value not in (None, [])]:
+        raise UserError(f"`{unused[0]}` is for trials, and these are turns. Drop it.")
+    found = score_turns(*inputs, uem=flags.uem, collar=flags.collar or 0)
+    print(json.dumps(found.summary()) if flags.json else found.describe())
 
 
 main = command("score", __doc__, add_flags, run)

@@ -39,8 +39,12 @@ def run(flags: Namespace) -> None:
         if model.calibration is not None and flags.threshold is None:
             basis += f", for {100 * model.calibration.false_accept_rate:g}% false accepts"
         lines["Decision"] = f"{'accept: same speaker' if verdict.accepted else 'reject'} ({basis})"
+    if verdict.reason:
+        lines["Decision"] = f"reject: cannot be judged. {verdict.reason}"
+        del lines["Likelihood ratio"]
     if flags.json:
-        print(json.dumps(asdict(verdict) | {"seconds": [first.seconds, second.seconds]}))
+        amounts = {name: [getattr(x, name) for x in (first, second)] for name in ("seconds", "speech")}
+        print(json.dumps(asdict(verdict) | amounts))
     else:
         print("\n".join(f"{title:<17} {text}" for title, text in lines.items()), flush=True)
     advise_if_uncalibrated(model, flags)

@@ -1,6 +1,8 @@
 """`tfspk.evaluate`: the measurement that suits a model's task."""
 
 import logging
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
 from typing_extensions import Unpack
@@ -8,6 +10,8 @@ from typing_extensions import Unpack
 from tfspk.base.errors import UserError
 from tfspk.base.spreadsheets import write_csv
 from tfspk.config import encoders, tasks
+from tfspk.corpus import Audio, Corpus
+from tfspk.corpus.audio.playable import as_mp3
 from tfspk.evaluation import labels
 from tfspk.evaluation.labels import AnomalyFigures, ClassFigures, TagFigures
 from tfspk.evaluation.verification import measure_trials
@@ -28,6 +32,7 @@ from tfspk.scoring.trials import Trials, read_trials
 log = logging.getLogger(__name__)
 
 _FOR_TRIALS = ("backend", "mean", "transform", "plda", "cohort", "enrol", "calibration", "report")
+_PLAYED_SECONDS = 20
 
 
 def evaluate(
@@ -77,7 +82,7 @@ def evaluate(
     if verifies:
         evaluation = measure_trials(model, corpus, listed, arguments)
         title = f"{model.stored.location} on {name_of(data, corpus.name)}"
-        write_results(evaluation, arguments, title)
+        write_results(evaluation, arguments, title, _sounds_of(corpus))
         return evaluation
     figures: ClassFigures | TagFigures | AnomalyFigures
     if isinstance(task, tasks.Tag):
@@ -89,6 +94,18 @@ def evaluate(
     if output := arguments.get("output"):
         write_csv(Path(output).expanduser(), figures.table)
     return figures
+
+
+def _sounds_of(corpus: Corpus) -> Callable[[str], bytes | None]:
+    @cache
+    def mp3_of(name: str) -> bytes | None:
+        if not isinstance(corpus.content, Audio) or not (rows := (corpus.ids == name).nonzero()[0]).size:
+            return None
+        rate = corpus.content.sample_rate
+        length = min(int(corpus.lengths[rows[0]]), _PLAYED_SECONDS * rate)
+        return as_mp3(partial(corpus.read, rows[0]), length, rate)
+
+    return mp3_of
 
 
 def _check_views(model: Model, views: int) -> None:

@@ -17,12 +17,13 @@ from tfspk.runtime.gallery_file import (
     EnrolledClip,
     GalleryFile,
     Maker,
-    Roll,
     checked_name,
 )
 from tfspk.runtime.inputs import Data, open_inputs
+from tfspk.runtime.mix_ups import warn_of_mix_ups
+from tfspk.runtime.screening import voiceprints_of
 from tfspk.runtime.verdicts import Identification, Judge, Verdict, Voiceprint
-from tfspk.scoring.speakers import EnrolBy, Voices, check_enrol_by
+from tfspk.scoring.speakers import EnrolBy, check_enrol_by
 
 if TYPE_CHECKING:
     from tfspk.runtime.model import Model, Voice
@@ -44,7 +45,8 @@ class Gallery:
     def enroll(self, speaker: str, *clips: Voice, sample_rate: int | None = None) -> int:
         """Adds the clips to a new or known speaker, and returns how many were not there already.
 
-        If one clip is unusable, none is added.
+        If one clip is unusable, none is added. A clip that is unlike the speaker's others, or like
+        somebody else's, is added with a warning.
         """
         name, voices = checked_name(speaker), [x for each in clips for x in self._unpacked(each)]
         if not voices:
@@ -57,16 +59,10 @@ class Gallery:
         """As `enroll`, for a corpus or (clip, speaker) pairs. Unusable clips are only counted."""
         corpus = open_inputs(data, self._model.card, clip_rate=sample_rate)
         corpus.require_speakers(1)
-        found = self._model.embedder.extract(corpus)
-        label_of = dict(zip(corpus.ids, corpus.labels, strict=True))
-        return self._add(
-            [
-                EnrolledClip(corpus.label_names[label_of[name]], name, Voiceprint(vector, seconds))
-                for name, vector, seconds in zip(
-                    found.ids, found.vectors, found.seconds, strict=True
-                )
-            ]
-        )
+        found = voiceprints_of(self._model.embedder, corpus, skip=True)
+        names = (corpus.label_names[label] for label in corpus.labels)
+        clips = zip(names, corpus.ids, strict=True)
+        return self._add([EnrolledClip(*each, found[each[1]]) for each in clips if each[1] in found])
 
     def verify(
         self,
@@ -77,7 +73,7 @@ class Gallery:
         threshold: float | None = None,
     ) -> Verdict:
         """The log-in: whether the clip is of the speaker whom it claims to be."""
-        judge = self._judge_of(self._file.roll(self._model.fingerprint, speaker))
+        judge = self._judge_of(speaker)
         return judge.verify(self._model.voiceprint(clip, sample_rate), threshold)
 
     def identify(
@@ -88,17 +84,15 @@ class Gallery:
         top: int = 3,
         threshold: float | None = None,
     ) -> Identification:
-        """The closest speaker, if close enough, and the `top` candidates."""
-        with self._lock:
-            # The version is read first, so that a write in between costs only a second reading.
-            state = self._file.version(), self._model.calibration
-            if self._everybody is None or self._everybody[0] != state:
-                self._everybody = state, self._judge_of(self._file.roll(self._model.fingerprint))
-            judge = self._everybody[1]
+        """The closest speaker, if close enough, and the `top` candidates.
+
+        A calibrated threshold rises with the number of people, so that its rate is a stranger's.
+        """
+        judge = self._judge_of_everybody()
         return judge.identify(self._model.voiceprint(clip, sample_rate), top, threshold)
 
     def speakers(self) -> dict[str, Enrolled]:
-        """Each speaker's number of `clips` and their `seconds`, in order of name."""
+        """Each speaker's number of `clips`, their `seconds` and those of `speech`, in order of name."""
         return self._file.speakers() if self.path.exists() else {}
 
     def remove(self, speaker: str) -> int:
@@ -118,12 +112,23 @@ class Gallery:
     def _add(self, clips: list[EnrolledClip]) -> int:
         added, vad = self._file.add(Maker(self._model.fingerprint, self._model.embedder.vad), clips)
         self._compare_vad(vad)
+        if added and (heard := [each for each in clips if each.voiceprint.speech is not None]):
+            named = [each._replace(speaker=checked_name(each.speaker)) for each in heard]
+            warn_of_mix_ups(named, self._file.roll(self._model.fingerprint)[0], self._model.calibration)
         return added
 
-    def _judge_of(self, roll: Roll) -> Judge:
-        self._compare_vad(roll.vad)
-        voices = Voices.enrol(roll.vectors, roll.seconds, roll.owners, self._enrol_by)
-        return Judge(roll.names, voices, self._model.calibration)
+    def _judge_of(self, speaker: str | None) -> Judge:
+        roll, vad = self._file.roll(self._model.fingerprint, speaker)
+        self._compare_vad(vad)
+        return Judge(roll, self._model.calibration, self._enrol_by)
+
+    def _judge_of_everybody(self) -> Judge:
+        with self._lock:
+            # The version is read first, so that a write in between costs only a second reading.
+            state = self._file.version(), self._model.calibration
+            if self._everybody is None or self._everybody[0] != state:
+                self._everybody = state, self._judge_of(None)
+            return self._everybody[1]
 
     def _compare_vad(self, enrolled_with: bool | None) -> None:
         if enrolled_with not in (None, self._model.embedder.vad) and not self._has_warned:

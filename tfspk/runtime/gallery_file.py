@@ -22,15 +22,15 @@ from numpy.typing import NDArray
 from tfspk.base.errors import UserError
 from tfspk.base.files import write_failures_named
 from tfspk.corpus.assemble import UNKNOWN_SPEAKER, speaker_name
-from tfspk.runtime.verdicts import Voiceprint
+from tfspk.runtime.verdicts import Roll, Voiceprint
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"tfsk", "big")
 _SECONDS_TO_WAIT = 60
 _TABLES = (
     "model (fingerprint TEXT NOT NULL, size INTEGER NOT NULL)",
     "clips (speaker TEXT NOT NULL, source TEXT NOT NULL, seconds REAL NOT NULL, "
-    "embedding BLOB NOT NULL)",
+    "embedding BLOB NOT NULL, speech REAL, profile BLOB)",
 )
 _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
@@ -38,6 +38,13 @@ _SCHEMA = (
     *(f"CREATE TABLE {table}" for table in _TABLES),
     "CREATE INDEX clips_by_speaker ON clips (speaker)",
 )
+_TO_VERSION_2 = (
+    "ALTER TABLE clips ADD COLUMN speech REAL",
+    "ALTER TABLE clips ADD COLUMN profile BLOB",
+    "PRAGMA user_version = 2",
+)
+# Format 1 is read as it is, through this, until somebody is enrolled in it.
+_AS_VERSION_2 = "CREATE TEMP VIEW clips AS SELECT *, NULL AS speech, NULL AS profile FROM main.clips"
 # Added to format 1, and so missing from galleries that tfspk 0.1 began.
 _SETTINGS = "CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value)"
 # A file that its first writer has not filled yet reads as empty, and is left as it is.
@@ -54,10 +61,11 @@ class EnrolledClip(NamedTuple):
 
 @dataclass(frozen=True)
 class Enrolled:
-    """How much of a speaker a gallery holds."""
+    """How much of a speaker a gallery holds. `speech` is None unless every clip's is known."""
 
     clips: int
     seconds: float
+    speech: float | None = None
 
 
 class Maker(NamedTuple):
@@ -65,17 +73,6 @@ class Maker(NamedTuple):
 
     fingerprint: str
     vad: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Roll:
-    """Enrolled clips as columns. `owners` index `names`; `vad` is None if it was not recorded."""
-
-    names: list[str]
-    owners: NDArray[np.intp]
-    vectors: NDArray[np.float32]
-    seconds: NDArray[np.float64]
-    vad: bool | None
 
 
 class GalleryFile:
@@ -105,25 +102,29 @@ class GalleryFile:
                 known = self._vectors([blob for (blob,) in database.execute(query, (name,))], size)
                 vectors = np.array([each.voiceprint.vector for each in own], "<f4")
                 for at in _new_among(vectors, known):
-                    source, seconds = _as_text(own[at].source), float(own[at].voiceprint.seconds)
-                    row = name, source, seconds, vectors[at].tobytes()
-                    added += database.execute("INSERT INTO clips VALUES (?, ?, ?, ?)", row).rowcount
+                    _, seconds, speech, profile = own[at].voiceprint
+                    blob = None if profile is None else np.asarray(profile, "<f4").tobytes()
+                    row = name, _as_text(own[at].source), float(seconds), vectors[at].tobytes()
+                    insert = "INSERT INTO clips VALUES (?, ?, ?, ?, ?, ?)"
+                    added += database.execute(insert, (*row, speech, blob)).rowcount
             return added, _vad(database)
 
-    def roll(self, fingerprint: str, speaker: str | None = None) -> Roll:
-        """Everybody's clips, or one speaker's. There is at least one."""
+    def roll(self, fingerprint: str, speaker: str | None = None) -> tuple[Roll, bool | None]:
+        """Everybody's clips, or one speaker's, at least one; and the gallery's `vad`."""
         only = () if speaker is None else (checked_name(speaker),)
-        query = "SELECT speaker, seconds, embedding FROM clips" + " WHERE speaker = ?" * len(only)
+        query = "SELECT speaker, seconds, embedding, profile FROM clips"
+        query += " WHERE speaker = ?" * len(only)
         with self._transaction() as database:
             size = self._require_model(database, fingerprint)
             self._require_somebody(database)
             if not (rows := database.execute(query, only).fetchall()):
                 raise self._not_enrolled(only[0])
             vad = _vad(database)
-        speakers, seconds, blobs = zip(*rows, strict=True)
+        speakers, seconds, blobs, stored = zip(*rows, strict=True)
         number_of = {name: number for number, name in enumerate(sorted(set(speakers)))}
         owners = np.array([number_of[name] for name in speakers])
-        return Roll(list(number_of), owners, self._vectors(blobs, size), np.array(seconds), vad)
+        profiles = [each and np.frombuffer(each, "<f4", len(each) // 4) for each in stored]
+        return Roll(list(number_of), owners, self._vectors(blobs, size), np.array(seconds), profiles), vad
 
     def version(self) -> object:
         """Differs whenever the content does. Not for several threads at once."""
@@ -195,6 +196,9 @@ class GalleryFile:
             if self._is_blank(database):
                 for statement in _SCHEMA if creates else _SCRATCH_SCHEMA:
                     database.execute(statement)
+            elif database.execute("PRAGMA user_version").fetchone()[0] == 1:
+                for statement in _TO_VERSION_2 if creates else [_AS_VERSION_2] * (not writes):
+                    database.execute(statement)
             yield database
             database.execute("COMMIT")
 
@@ -258,8 +262,9 @@ def checked_name(written: str) -> str:
 
 
 def _speakers(database: sqlite3.Connection) -> dict[str, Enrolled]:
-    query = "SELECT speaker, count(*), sum(seconds) FROM clips GROUP BY speaker ORDER BY speaker"
-    return {name: Enrolled(clips, seconds) for name, clips, seconds in database.execute(query)}
+    speech = "CASE WHEN count(speech) = count(*) THEN sum(speech) END"
+    query = f"SELECT speaker, count(*), sum(seconds), {speech} FROM clips GROUP BY 1 ORDER BY 1"
+    return {name: Enrolled(*amounts) for name, *amounts in database.execute(query)}
 
 
 def _is_empty(database: sqlite3.Connection) -> bool:

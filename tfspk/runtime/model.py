@@ -22,6 +22,7 @@ from tfspk.runtime.embedder import Chunking, Embedder, Problems, report
 from tfspk.runtime.gallery import Gallery
 from tfspk.runtime.inputs import open_clips
 from tfspk.runtime.prediction import Prediction, predict
+from tfspk.runtime.screening import voiceprints_of
 from tfspk.runtime.verdicts import Judge, Verdict, Voiceprint
 from tfspk.scoring.calibration import Calibration
 from tfspk.scoring.speakers import EnrolBy
@@ -110,6 +111,12 @@ class Model:
                 "The model was calibrated with `vad=%s`. Otherwise its ratios may be off.",
                 card.calibration.vad,
             )
+        if card.calibration.fitted.tail is None:
+            log.warning(
+                "%s was calibrated by an earlier tfspk. Its threshold does not hold over other "
+                "channels, nor allow for a gallery's size. Calibrate again.",
+                self.stored.location,
+            )
         return card.calibration.fitted
 
     def adopt(self, calibration: ModelCalibration) -> None:
@@ -130,8 +137,9 @@ class Model:
         clips = several(clip, self.card.inputs.feature_width is not None)
         if clips == []:
             return np.zeros((0, self.embedder.embedding_size), np.float32)
-        found = self._hear([clip] if clips is None else clips, sample_rate)  # type: ignore[list-item]
-        return found[0].vector if clips is None else np.array([each.vector for each in found])
+        corpus = open_clips([clip] if clips is None else clips, sample_rate, self.card)  # type: ignore[list-item]
+        vectors = self.embedder.extract(corpus, skip=False).vectors[np.argsort(corpus.items)]
+        return vectors[0] if clips is None else vectors
 
     def embed_windows(
         self, clip: Clip, sample_rate: int | None = None, *, seconds: float = 2, step: float = 1
@@ -152,7 +160,7 @@ class Model:
         return [TimedEmbedding(each.start, each.end, each.outputs["embedding"]) for each in windows]
 
     def voiceprint(self, clip: Voice, sample_rate: int | None = None) -> Voiceprint:
-        """The embedding with the seconds behind it: all that a later decision needs of a clip."""
+        """All that a later decision needs of a clip. One without speech raises `NoSpeech`."""
         return self.voiceprints([clip], sample_rate)[0]
 
     def voiceprints(
@@ -165,8 +173,11 @@ class Model:
 
     def score(self, first: Voice, second: Voice, sample_rate: int | None = None) -> float:
         """The cosine of two clips, centred if the model is calibrated: higher for one speaker."""
-        one, other = (self.voiceprint(each, sample_rate) for each in (first, second))
-        centring = self.calibration and replace(self.calibration, quality=())
+        one, other = (
+            self._as_stored(each, sample_rate) or Voiceprint(self.embed(each, sample_rate))  # type: ignore[arg-type]
+            for each in (first, second)
+        )
+        centring = self.calibration and replace(self.calibration, quality=(), cohort=None)
         return Judge.of_one(one, centring).verify(other).score
 
     def verify(
@@ -177,7 +188,11 @@ class Model:
         *,
         threshold: float | None = None,
     ) -> Verdict:
-        """The score, the likelihood ratio and the decision, as far as the model is calibrated."""
+        """The score, the likelihood ratio and the decision, as far as the model is calibrated.
+
+        A clip without speech raises `NoSpeech`. A pair that cannot be judged is not accepted, and
+        has a `reason`.
+        """
         one, other = (self.voiceprint(each, sample_rate) for each in (first, second))
         return Judge.of_one(one, self.calibration).verify(other, threshold)
 
@@ -200,14 +215,13 @@ class Model:
 
     def _hear(self, clips: Sequence[Clip], sample_rate: int | None) -> list[Voiceprint]:
         corpus = open_clips(clips, sample_rate, self.card)
-        found = self.embedder.extract(corpus, skip=False)
-        rows = np.argsort(corpus.items)
-        return [Voiceprint(found.vectors[row], float(found.seconds[row])) for row in rows]
+        found = voiceprints_of(self.embedder, corpus, skip=False)
+        return [found[name] for name in corpus.ids[np.argsort(corpus.items)]]
 
     def _as_stored(self, voice: Any, sample_rate: int | None) -> Voiceprint | None:
         """None for a clip. A vector of the embedding's size is far too short to be one."""
         is_certain = isinstance(voice, Voiceprint)
-        vector, seconds = voice if is_certain else Voiceprint(voice)
+        vector, seconds, speech, profile = voice if is_certain else Voiceprint(voice)
         is_list = isinstance(vector, list | tuple) and several(vector, False) is None
         if not (is_list or hasattr(vector, "__array__")) or np.size(vector) > _LARGEST_EMBEDDING:
             return None
@@ -215,7 +229,7 @@ class Model:
         if vector.dtype.kind == "f" and vector.shape in ((size,), (1, size)):
             if not np.isfinite(vector).all() or not vector.any():
                 raise UserError("The embedding is all zeros, or not finite. Embed the clip again.")
-            return Voiceprint(vector.reshape(size).astype(np.float32), float(seconds))
+            return Voiceprint(vector.reshape(size).astype(np.float32), float(seconds), speech, profile)
         fewest = self.card.params.frontend.samples_for(self.chunking.min_chunk_size)
         fewest = fewest * (sample_rate or self.sample_rate) // self.sample_rate
         if is_certain or (

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Lock
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,19 +71,8 @@ class OnnxNetwork(ExportedNetwork):
     def __init__(self, path: Path, card: Card) -> None:
         super().__init__(path, card)
         require_extra("onnx", f"Running {path}", "onnxruntime")
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4  # Its errors are raised as well.
-        options.intra_op_num_threads = min(usable_cores(), 8)  # It would count a container's host.
-        # Spinning threads would starve the one that decodes the next clips.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        # A plan of its buffers is kept for every length that it meets, and no two clips have one.
-        options.enable_mem_pattern = False
         with self.loading():
-            self._session = onnxruntime.InferenceSession(
-                path.read_bytes(), options, ["CPUExecutionProvider"]
-            )
+            self._session = onnx_session(path.read_bytes())
         self._inputs = [each.name for each in self._session.get_inputs()]
         self._outputs = [each.name for each in self._session.get_outputs()]
 
@@ -117,6 +107,19 @@ class TfliteNetwork(ExportedNetwork):
 
 
 LIGHT_NETWORKS: dict[str, type[ExportedNetwork]] = {"onnx": OnnxNetwork, "tflite": TfliteNetwork}
+
+
+def onnx_session(content: bytes) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # Its errors are raised as well.
+    options.intra_op_num_threads = min(usable_cores(), 8)  # It would count a container's host.
+    # Spinning threads would starve the one that decodes the next clips.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # A plan of its buffers is kept for every length that it meets, and no two clips have one.
+    options.enable_mem_pattern = False
+    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
 
 def cause_of(error: BaseException) -> str:

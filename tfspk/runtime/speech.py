@@ -36,8 +36,12 @@ class Track:
         whole = np.array([[0, corpus.lengths[row]]])
         if not hold or corpus.lengths[row] > _block_size(corpus.content):
             return cls(partial(corpus.read, row), whole, corpus.content)
-        values = corpus.read(row)
-        return cls(lambda start, count: values[start : start + count], whole, corpus.content)
+        return cls.holding(corpus.read(row), corpus.content)
+
+    @classmethod
+    def holding(cls, values: NDArray[np.float32], content: Audio | Features) -> Track:
+        whole = np.array([[0, len(values)]])
+        return cls(lambda start, count: values[start : start + count], whole, content)
 
     @cached_property
     def _starts(self) -> NDArray[np.int64]:

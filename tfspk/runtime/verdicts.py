@@ -10,16 +10,37 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.scoring.calibration import Calibration, Lineup
-from tfspk.scoring.speakers import Voices
+from tfspk.scoring.cohort import Doubt
+from tfspk.scoring.speakers import EnrolBy, Voices
 
 UNKNOWN_SECONDS = 0.0  # Behind an embedding that was given bare.
 
+_REMEDY = "Record again, for a few seconds and in a quiet place, or calibrate on such recordings."
+_REASONS = {
+    Doubt.NONE: None,
+    Doubt.BOTH: "Both clips were recorded unlike those that the calibration can vouch for, and "
+    f"a shared channel makes any two voices alike. {_REMEDY}",
+    Doubt.FIRST: "The first or enrolled clip was recorded unlike anything that the calibration "
+    f"has heard, so the voices cannot be compared. {_REMEDY}",
+    Doubt.SECOND: "The second or new clip was recorded unlike anything that the calibration "
+    f"has heard, so the voices cannot be compared. {_REMEDY}",
+}
+
 
 class Voiceprint(NamedTuple):
-    """A clip's raw embedding `[size]`, and the seconds of audio that it was made from."""
+    """All that a decision needs of a clip.
+
+    Attributes:
+        vector: The raw embedding `[size]`.
+        seconds: Of the audio that it was made from.
+        speech: How many of those hold speech, if that was measured.
+        profile: How the clip was recorded. Without one, nothing about it is declined.
+    """
 
     vector: NDArray[np.float32]
     seconds: float = UNKNOWN_SECONDS
+    speech: float | None = None
+    profile: NDArray[np.float32] | None = None
 
 
 @dataclass(frozen=True)
@@ -29,12 +50,19 @@ class Verdict:
     log_likelihood_ratio: Natural log, for one speaker against two. None if uncalibrated.
     threshold: On the ratio, or for an uncalibrated model on the score. None if there is none.
     accepted: Whether the threshold was reached. None without one.
+    reason: If the pair cannot be judged, why, and what to do. It is then not accepted.
     """
 
     score: float
     log_likelihood_ratio: float | None
     threshold: float | None
     accepted: bool | None
+    reason: str | None = None
+
+    @property
+    def strength(self) -> float:
+        """What the threshold applies to."""
+        return self.score if self.log_likelihood_ratio is None else self.log_likelihood_ratio
 
 
 @dataclass(frozen=True)
@@ -42,26 +70,38 @@ class Identification:
     """Attributes:
     speaker: The best candidate if accepted, otherwise None: unknown.
     candidates: The closest speakers, best first.
+    reason: That of the best candidate, if they could not be judged.
     """
 
     speaker: str | None
     candidates: dict[str, Verdict]
+    reason: str | None = None
+
+
+class Roll(NamedTuple):
+    """Enrolled clips as columns. `owners` index `names`."""
+
+    names: list[str]
+    owners: NDArray[np.intp]
+    vectors: NDArray
+    seconds: NDArray[np.float64]
+    profiles: Sequence[NDArray[np.float32] | None]
 
 
 class Judge:
     """Decides, for one clip after another, which of some named speakers it is."""
 
-    def __init__(
-        self, names: Sequence[str], voices: Voices, calibration: Calibration | None
-    ) -> None:
-        self._names, self.calibration = names, calibration
+    def __init__(self, roll: Roll, calibration: Calibration | None, enrol_by: EnrolBy = "scores") -> None:
+        self._names, self.calibration = roll.names, calibration
+        strangeness = self._strangeness(roll.profiles)
+        voices = Voices.enrol(roll.vectors, roll.seconds, roll.owners, enrol_by, strangeness)
         self._require_durations(voices.seconds)
         self._lineup = Lineup(voices, calibration)
 
     @classmethod
     def of_one(cls, known: Voiceprint, calibration: Calibration | None) -> "Judge":
         vectors, seconds = np.array([known.vector], np.float64), np.array([known.seconds])
-        return cls([""], Voices.enrol(vectors, seconds, np.zeros(1, int), "scores"), calibration)
+        return cls(Roll([""], np.zeros(1, np.intp), vectors, seconds, [known.profile]), calibration)
 
     def verify(self, test: Voiceprint, threshold: float | None = None) -> Verdict:
         """For the closest speaker."""
@@ -72,22 +112,29 @@ class Judge:
             raise UserError(f"`top` is {top}. Give 1 or more.")
         check_threshold(threshold, self.calibration is not None)
         self._require_durations(np.array(test.seconds))
-        scores, ratios = self._lineup.compare(test.vector, test.seconds)
+        (strangeness,) = self._strangeness([test.profile])
+        scores, ratios, doubts = self._lineup.compare(test.vector, test.seconds, strangeness)
         strengths = scores if ratios is None else ratios
         if threshold is None and self.calibration is not None:
-            threshold = self.calibration.threshold
+            threshold = self.calibration.threshold_among(len(self._names))
         closest = np.sort(np.argpartition(-strengths, min(top, len(scores)) - 1)[:top])
         candidates = {
             self._names[each]: Verdict(
                 float(scores[each]),
                 None if ratios is None else float(ratios[each]),
                 threshold,
-                None if threshold is None else bool(strengths[each] >= threshold),
+                None if threshold is None else bool(strengths[each] >= threshold and not doubts[each]),
+                _REASONS[doubts[each]],
             )
             for each in closest[np.argsort(-strengths[closest], kind="stable")]
         }
         name, best = next(iter(candidates.items()))
-        return Identification(name if best.accepted else None, candidates)
+        return Identification(name if best.accepted else None, candidates, best.reason)
+
+    def _strangeness(self, profiles: Sequence[NDArray | None]) -> NDArray[np.float64]:
+        if self.calibration is None or self.calibration.cohort is None:
+            return np.zeros(len(profiles))
+        return self.calibration.cohort.strangeness(profiles)
 
     def _require_durations(self, seconds: NDArray | None) -> None:
         is_needed = self.calibration is not None and self.calibration.needs_durations

@@ -14,7 +14,8 @@ from typing_extensions import Unpack
 from tfspk.base.errors import UserError
 from tfspk.base.files import replacing, write_failures_named
 from tfspk.scoring.backend import Backend, Plda, mean_of, project
-from tfspk.scoring.calibration import Calibration, check_fit, fit_calibration, write_calibration
+from tfspk.scoring.calibration import Calibration, write_calibration
+from tfspk.scoring.calibration_fitting import check_fit, fit_calibration
 from tfspk.scoring.clip_facts import read_speakers
 from tfspk.scoring.embeddings import Embeddings, read_embeddings
 from tfspk.scoring.kaldi_objects import encode_object

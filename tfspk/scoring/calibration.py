@@ -1,43 +1,25 @@
-"""Calibration: from scores to log-likelihood ratios and decisions, and how that map is fitted."""
+"""A calibration: the map from scores to log-likelihood ratios, and from those to decisions."""
 
-import logging
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfspk.base.errors import UserError, did_you_mean
+from tfspk.base.errors import UserError
 from tfspk.base.files import read_versioned, write_versioned
-from tfspk.scoring.backend import Backend, project, unit_length
-from tfspk.scoring.clip_facts import ClipFacts
-from tfspk.scoring.embeddings import Embeddings
-from tfspk.scoring.metrics import ErrorCurve, checked
-from tfspk.scoring.speakers import (
-    EnrolBy,
-    Enrolment,
-    TrialClips,
-    Voices,
-    group_means,
-    numbered,
-    pooled,
-    trial_speakers,
-)
+from tfspk.scoring.backend import Backend, project
+from tfspk.scoring.cohort import Cohort, Doubt, doubt_of, normalised
+from tfspk.scoring.speakers import Voices, pooled
 from tfspk.scoring.trials import Trials
 
-log = logging.getLogger(__name__)
-
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 QUALITY_MEASURES = ("duration", "magnitude")
 
-_FEWEST_SPEAKERS_FOR_A_MEAN = 8
-# Doddington's rule of 30: with 30 errors, a measured rate is within 30% at 90% confidence.
-_ERRORS_FOR_A_FIRM_RATE = 30
-_TRIALS_IN_A_CHUNK = 1024
-_MOST_NEWTON_STEPS = 100
+_ADDED_IN_VERSION_2 = ("tail", "false_accept_interval", "miss_interval", "cohort")
 
 
 @dataclass(frozen=True)
@@ -71,6 +53,9 @@ class Calibration:
         false_accept_rate: The rate that the threshold was chosen for.
         miss_rate: What that threshold cost on the fitting trials.
         backend: The `Backend.fingerprint` of the scores; None for a cosine.
+        tail: How far the threshold must rise to let in e times fewer impostors. None in format 1.
+        false_accept_interval, miss_interval: 95% intervals over speakers, given enough of them.
+        cohort: Normalises the score first, and knows which recordings it can vouch for.
     """
 
     mean: tuple[float, ...] | None
@@ -81,6 +66,10 @@ class Calibration:
     miss_rate: float
     quality: tuple[QualityTerm, ...] = ()
     backend: str | None = None
+    tail: float | None = None
+    false_accept_interval: tuple[float, ...] | None = None
+    miss_interval: tuple[float, ...] | None = None
+    cohort: Cohort | None = field(default=None, repr=False)
 
     @property
     def needs_durations(self) -> bool:
@@ -108,18 +97,36 @@ class Calibration:
         measures: dict[str, tuple[ArrayLike, ArrayLike]] = {
             "magnitude": (np.linalg.norm(first, axis=-1), np.linalg.norm(second, axis=-1))
         }
+        if self.cohort is not None:
+            measures["level"] = (self.cohort.levels(first, mean), self.cohort.levels(second, mean))
         return scores, self.ratios(scores, measures | ({"duration": seconds} if seconds else {}))
+
+    def measures_of(self, vectors: NDArray, seconds: NDArray | None) -> dict[str, NDArray]:
+        """All that `ratios` may need to know of each of `[rows, size]` raw embeddings."""
+        measures = quality_measures(vectors, seconds)
+        if self.cohort is not None:
+            mean = None if self.mean is None else np.array(self.mean)
+            measures["level"] = self.cohort.levels(vectors, mean)
+        return measures
 
     def ratios(
         self, scores: ArrayLike, measures: Mapping[str, tuple[ArrayLike, ArrayLike]]
     ) -> NDArray[np.float64]:
-        """Natural-log likelihood ratios, given each quality measure for both sides."""
+        """Natural-log likelihood ratios, given `measures_of` both sides."""
+        if self.cohort is not None:
+            if "level" not in measures:
+                raise UserError("This calibration needs the embeddings. Use its `compare`.")
+            scores = normalised(scores, *measures["level"])
         ratios = self.scale * np.asarray(scores, dtype=np.float64) + self.offset
         for term in self.quality:
             if term.measure not in measures:
                 raise UserError("This calibration uses the clips' durations. Give `durations`.")
             ratios = ratios + term.features(*measures[term.measure]) @ term.weights
         return ratios
+
+    def threshold_among(self, people: int) -> float:
+        """A stranger has a try at each person, so each try must succeed that much less often."""
+        return self.threshold + (self.tail or 0) * math.log(people)
 
     def accepts(self, ratios: ArrayLike) -> NDArray[np.bool_]:
         return np.asarray(ratios) >= self.threshold
@@ -136,12 +143,17 @@ class Calibration:
         return replace(backend, mean=None if self.mean is None else np.array(self.mean))
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return self.summary() | {"cohort": self.cohort and self.cohort.to_json()}
+
+    def summary(self) -> dict[str, Any]:
+        """As `to_json`, with only the size of the cohort."""
+        return asdict(replace(self, cohort=None)) | {"cohort": self.cohort and len(self.cohort)}
 
     @classmethod
     def from_json(cls, content: Any, where: str) -> "Calibration":
         """The inverse of `to_json`. `where` names the source in messages."""
         try:
+            content = dict.fromkeys(_ADDED_IN_VERSION_2) | content
             _check_keys(content, cls)
             rates = ("false_accept_rate", "miss_rate")
             numbers = {
@@ -150,9 +162,13 @@ class Calibration:
             if not isinstance(content["backend"], str | None):
                 raise ValueError("'backend' is not a string")
             return cls(
-                mean=None if content["mean"] is None else tuple(map(_number, content["mean"])),
+                mean=_numbers(content["mean"]),
                 quality=tuple(map(_quality_term, content["quality"])),
                 backend=content["backend"],
+                tail=None if content["tail"] is None else _number(content["tail"]),
+                false_accept_interval=_numbers(content["false_accept_interval"]),
+                miss_interval=_numbers(content["miss_interval"]),
+                cohort=None if content["cohort"] is None else Cohort.from_json(content["cohort"]),
                 **numbers,
             )
         except (TypeError, ValueError, OverflowError) as error:
@@ -164,27 +180,41 @@ class Calibration:
         return np.allclose(self.mean, mean, rtol=1e-5)
 
 
+class Compared(NamedTuple):
+    """For each speaker or trial: the score, the ratio if calibrated, and any `Doubt`."""
+
+    scores: NDArray[np.float64]
+    ratios: NDArray[np.float64] | None
+    doubts: NDArray[np.int8]
+
+    def pooled(self, groups: NDArray[np.intp]) -> "Compared":
+        """Means over the rows of each group that can be judged, or over all if none can."""
+        doubts = np.full(groups.max() + 1, max(Doubt), np.int8)
+        np.minimum.at(doubts, groups, self.doubts)
+        rows = (self.doubts == Doubt.NONE) | (doubts[groups] != Doubt.NONE)
+        ratios = None if self.ratios is None else pooled(self.ratios[rows], groups[rows])
+        return Compared(pooled(self.scores[rows], groups[rows]), ratios, doubts)
+
+
 class Lineup:
     """Enrolled speakers, centred and scaled once, to be compared with one clip after another."""
 
     def __init__(self, voices: Voices, calibration: Calibration | None) -> None:
-        self._owners, self._calibration = voices.owners, calibration
+        self._voices, self._calibration = voices, calibration
         self._mean = None if calibration is None else calibration.applied_to(Backend()).mean
         self._unit = project(voices.vectors, self._mean, None)
-        self._measures = _row_measures(voices.vectors, voices.seconds)
+        self._measures = calibration.measures_of(voices.vectors, voices.seconds) if calibration else {}
 
-    def compare(
-        self, vector: NDArray, seconds: float | None = None
-    ) -> tuple[NDArray[np.float64], NDArray[np.float64] | None]:
-        """`[speakers]` cosines with a raw embedding `[size]`, and the ratios if calibrated."""
-        row = np.asarray(vector, self._unit.dtype)[np.newaxis]
+    def compare(self, vector: NDArray, seconds: float, strangeness: float) -> Compared:
+        """Every speaker with a clip, whose raw embedding is `[size]`."""
+        row, ratios = np.asarray(vector, self._unit.dtype)[np.newaxis], None
         scores = np.clip(self._unit @ project(row, self._mean, None)[0], -1, 1)
-        if self._calibration is None:
-            return pooled(scores, self._owners), None
-        own = _row_measures(row, None if seconds is None else np.array([seconds]))
-        measures = {name: (self._measures[name], own[name]) for name in own.keys() & self._measures}
-        ratios = self._calibration.ratios(scores, measures)
-        return pooled(scores, self._owners), pooled(ratios, self._owners)
+        if self._calibration is not None:
+            own = self._calibration.measures_of(row, np.array([seconds]))
+            sides = {name: (known, own[name]) for name, known in self._measures.items()}
+            ratios = self._calibration.ratios(scores, sides)
+        doubts = doubt_of(self._voices.strangeness, strangeness)
+        return Compared(scores, ratios, doubts).pooled(self._voices.owners)
 
 
 def read_calibration(path: Path) -> Calibration:
@@ -195,171 +225,14 @@ def write_calibration(path: Path, calibration: Calibration) -> None:
     write_versioned(path, FORMAT_VERSION, calibration.to_json())
 
 
-def quality_measures(voices: Voices, pairs: Trials) -> dict[str, tuple[NDArray, NDArray]]:
-    """The measures at hand, for both sides of each pair of rows."""
-    measures = _row_measures(voices.vectors, voices.seconds)
-    return {name: (rows[pairs.enrol], rows[pairs.test]) for name, rows in measures.items()}
-
-
-def fit_calibration(
-    embeddings: Embeddings,
-    trials: Trials,
-    false_accept_rate: float = 0.01,
-    *,
-    quality: Sequence[str] = (),
-    facts: ClipFacts | None = None,
-    backend: Backend | None = None,
-    enrolment: Enrolment | None = None,
-    enrol_by: EnrolBy = "embeddings",
-    where: str = "The embedding table",
-) -> Calibration:
-    """Fits the map to log-likelihood ratios, and the threshold for a false-accept rate.
-
-    Args:
-        quality: Which of `QUALITY_MEASURES` to use; "duration" needs `facts.seconds`.
-        backend: By default a cosine, centred on the mean of the trials' embeddings.
-        where: Names `embeddings` in messages.
-    """
-    quality = check_fit(false_accept_rate, quality)
-    facts, backend = facts or ClipFacts(), backend or Backend()
-    is_target = require_enough(trials, false_accept_rate)
-    _warn_if_loose(is_target, false_accept_rate)
-    clips = TrialClips.of(trials, enrolment)
-    voices = clips.voices(embeddings, facts.seconds, enrol_by, where)
-    pairs, parts = voices.pairs(trials)
-    measures = quality_measures(voices, pairs)
-    terms = [_unweighted_term(name, measures) for name in quality]
-
-    mean, scores = backend.mean, None
-    if mean is None and backend.fingerprint() is None:
-        speakers = numbered(trial_speakers(trials, clips, facts.speakers))
-        if speakers.max() + 1 >= _FEWEST_SPEAKERS_FOR_A_MEAN:
-            mean, scores = _centre_and_score(voices.vectors, speakers[voices.owners], pairs)
-        else:
-            log.warning("%d speakers are too few for a mean: not centring.", speakers.max() + 1)
-    if scores is None:
-        scores = backend.scores(voices.vectors, voices.counts, pairs)
-
-    columns = [scores, *(row for term in terms for row in term.features(*measures[term.measure]).T)]
-    features = np.column_stack([pooled(column, parts) for column in columns])
-    weights, offset = _logistic_fit(features, is_target)
-    if weights[0] <= 0:
-        raise UserError(
-            "Target trials score no higher than impostors, so there is nothing to calibrate. "
-            "Check that the label 1 or 'target' means one speaker."
-        )
-    curve = ErrorCurve.of(features @ weights + offset, is_target)
-    threshold = curve.threshold_for(false_accept_rate)
-    return Calibration(
-        mean=None if mean is None else tuple(mean.tolist()),
-        scale=float(weights[0]),
-        offset=offset,
-        threshold=threshold,
-        false_accept_rate=false_accept_rate,
-        miss_rate=curve.rates_at(threshold)[0],
-        quality=tuple(
-            replace(term, weights=(float(lower), float(higher)))
-            for term, (lower, higher) in zip(terms, weights[1:].reshape(-1, 2), strict=True)
-        ),
-        backend=backend.fingerprint(),
-    )
-
-
-def check_fit(rate: float, quality: str | Sequence[str]) -> list[str]:
-    """Refuses an impossible false-accept rate, and returns the distinct quality measures."""
-    names = [quality] if isinstance(quality, str) else list(dict.fromkeys(quality))
-    if not 0 < rate < 1:
-        raise UserError(f"`far` is {rate:g}. Give a fraction, such as 0.01 for 1%.")
-    for name in names:
-        if name not in QUALITY_MEASURES:
-            advice = did_you_mean(name, QUALITY_MEASURES)
-            raise UserError(f"'{name}' is no quality measure. {advice}")
-    return names
-
-
-def require_enough(trials: Trials, rate: float) -> NDArray[np.bool_]:
-    """The labels, once it is clear that the trials can measure this false-accept rate."""
-    if trials.is_target is None:
-        raise UserError("Calibration needs labelled trials, such as '1 enrol test'.")
-    _, is_target = checked(np.zeros(len(trials)), trials.is_target)
-    impostors = int(np.count_nonzero(~is_target))
-    if impostors * rate < 1:
-        raise UserError(
-            f"{impostors:,} impostor trials cannot measure a false-accept rate of {rate:g}. "
-            f"Give at least {math.ceil(1 / rate):,}, or choose a higher `far`."
-        )
-    return is_target
-
-
-def _warn_if_loose(is_target: NDArray[np.bool_], rate: float) -> None:
-    if (errors := np.count_nonzero(~is_target) * rate) < _ERRORS_FOR_A_FIRM_RATE:
-        log.warning(
-            "The threshold rests on %d false accepts. %s impostor trials would make it firm.",
-            errors,
-            f"{math.ceil(_ERRORS_FOR_A_FIRM_RATE / rate):,}",
-        )
-
-
-def _unweighted_term(name: str, measures: Mapping[str, tuple[NDArray, NDArray]]) -> QualityTerm:
-    if name not in measures:
-        raise UserError("The quality measure 'duration' needs `durations`.")
-    values = np.maximum(np.concatenate(measures[name]), np.finfo(np.float32).tiny)
-    return QualityTerm(name, (0, 0), (float(values.min()), float(values.max())))
-
-
-def _centre_and_score(
-    vectors: NDArray, speakers: NDArray, trials: Trials
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The mean of all speakers, and cosines centred on the mean of all but each trial's own.
-
-    A mean that includes a trial's speakers pushes them apart. Impostors would then score lower
-    here than strangers do later, and the threshold would let in several times too many.
-    """
-    voices, _ = group_means(vectors, speakers)
-    total, scores = voices.sum(axis=0), np.empty(len(trials))
-    for start in range(0, len(trials), _TRIALS_IN_A_CHUNK):
-        chunk = slice(start, start + _TRIALS_IN_A_CHUNK)
-        enrol, test = trials.enrol[chunk], trials.test[chunk]
-        differ = (speakers[enrol] != speakers[test])[:, None]
-        others = total - voices[speakers[enrol]] - differ * voices[speakers[test]]
-        others /= len(voices) - 1 - differ
-        left, right = unit_length(vectors[enrol] - others), unit_length(vectors[test] - others)
-        scores[chunk] = np.einsum("ij,ij->i", left, right)
-    return total / len(voices), scores
-
-
-def _logistic_fit(features: NDArray, is_target: NDArray) -> tuple[NDArray[np.float64], float]:
-    """The weights and offset that minimise Cllr over `[trials, features]`."""
-    centre, spread = features.mean(axis=0), features.std(axis=0)
-    spread[spread < 1e-6] = np.inf  # A constant, such as one duration for all, gets no weight.
-    design = np.column_stack([(features - centre) / spread, np.ones(len(features))])
-    targets, impostors = np.count_nonzero(is_target), np.count_nonzero(~is_target)
-    shares = np.where(is_target, 0.5 / targets, 0.5 / impostors)
-    # Platt's softened labels keep the ratios finite when no trial is an error.
-    labels = np.where(is_target, (targets + 1) / (targets + 2), 1 / (impostors + 2))
-
-    def cost(weights: NDArray) -> float:
-        ratios = design @ weights
-        return float(shares @ (np.logaddexp(0, ratios) - labels * ratios))
-
-    best = np.zeros(design.shape[1])
-    for _ in range(_MOST_NEWTON_STEPS):
-        chances = (1 + np.tanh(design @ best / 2)) / 2
-        gradient = (shares * (chances - labels)) @ design
-        curvature = (design.T * (shares * chances * (1 - chances))) @ design
-        step, before = np.linalg.lstsq(curvature, gradient, rcond=1e-12)[0], cost(best)
-        if step @ gradient < 1e-15:
-            break
-        while cost(best - step) > before:
-            step /= 2
-        best -= step
-    weights = best[:-1] / spread
-    return weights, float(best[-1] - weights @ centre)
-
-
-def _row_measures(vectors: NDArray, seconds: NDArray | None) -> dict[str, NDArray]:
+def quality_measures(vectors: NDArray, seconds: NDArray | None) -> dict[str, NDArray]:
+    """Those at hand, for each of `[rows, size]` raw embeddings."""
     magnitudes = {"magnitude": np.sqrt(np.einsum("ij,ij->i", vectors, vectors))}
     return magnitudes if seconds is None else magnitudes | {"duration": seconds}
+
+
+def on_both_sides(measures: Mapping[str, NDArray], pairs: Trials) -> dict[str, tuple[NDArray, NDArray]]:
+    return {name: (rows[pairs.enrol], rows[pairs.test]) for name, rows in measures.items()}
 
 
 def _quality_term(content: Any) -> QualityTerm:
@@ -372,8 +245,12 @@ def _quality_term(content: Any) -> QualityTerm:
 
 
 def _check_keys(content: Any, kind: type) -> None:
-    if odd := set(content) ^ {field.name for field in fields(kind)}:
+    if odd := set(content) ^ {each.name for each in fields(kind)}:
         raise ValueError(f"these keys are missing or unknown: {', '.join(sorted(odd))}")
+
+
+def _numbers(values: Any) -> tuple[float, ...] | None:
+    return None if values is None else tuple(map(_number, values))
 
 
 def _number(value: Any) -> float:

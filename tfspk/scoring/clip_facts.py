@@ -42,12 +42,14 @@ class ClipFacts:
         seconds: For the report, and for a calibration that uses durations.
         groups: A metadata column for the report. It may be keyed by speaker instead.
         group_title: That column's name.
+        strangeness: As the calibration's cohort measures it, to decline what `verify` would.
     """
 
     speakers: Mapping[str, str] | None = None
     seconds: Mapping[str, float] | None = None
     groups: Mapping[str, str] | None = None
     group_title: str = "group"
+    strangeness: Mapping[str, float] | None = None
 
 
 def read_speakers(path: Path) -> dict[str, str]:

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.scoring.backend import Backend
-from tfspk.scoring.calibration import Calibration, quality_measures
+from tfspk.scoring.calibration import Calibration, Compared, on_both_sides
 from tfspk.scoring.clip_facts import ClipFacts
+from tfspk.scoring.cohort import Doubt, doubt_of
 from tfspk.scoring.embeddings import Embeddings
 from tfspk.scoring.ids import find_rows, id_array
 from tfspk.scoring.metrics import (
@@ -37,6 +38,7 @@ from tfspk.scoring.trials import Trials
 log = logging.getLogger(__name__)
 
 METRIC_TITLES = {"eer": "EER", "min_dcf": "minDCF", "act_dcf": "actual DCF", "cllr": "Cllr"}
+_SURELY_BROKEN = 2  # Times the promised rate, however wide the interval.
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class System:
 
     def figure(self, metric: str) -> str:
         """A metric and its interval, as in '7.01% (5.20% to 9.13%)'."""
-        form = "{:.2%}" if metric == "eer" else "{:.3f}"
+        form = "{:.2%}" if metric == "eer" or metric.endswith("_rate") else "{:.3f}"
         text = form.format(self.metrics[metric])
         if metric in self.intervals:
             text += f" ({' to '.join(map(form.format, self.intervals[metric]))})"
@@ -90,19 +92,23 @@ class Evaluation:
 
     Attributes:
         system: The embeddings' own result.
+        declined: `[trials]`, those that the calibration cannot judge, and so never accepts.
         others: The systems of `options.compare`.
         speaker_count: None where there are no metrics.
         seconds: The duration of each of `trials.ids`, if known.
         groups: The metadata value of each of `trials.ids`, if known.
+        speakers: The speaker of each of `trials.ids`, where there are metrics.
     """
 
     trials: Trials
     options: ScoringOptions
     system: System
+    declined: NDArray[np.bool_]
     others: tuple[System, ...] = ()
     speaker_count: int | None = None
     seconds: NDArray[np.float64] | None = None
     groups: NDArray[np.object_] | None = None
+    speakers: NDArray[np.object_] | None = None
 
     @property
     def scores(self) -> NDArray[np.float64]:
@@ -118,6 +124,15 @@ class Evaluation:
     def min_dcf(self) -> float | None:
         return self.system.metrics.get("min_dcf")
 
+    @property
+    def breaks_promise(self) -> bool | None:
+        """Whether more impostors got in than the calibration allows and chance explains."""
+        if (promised := self.system.metrics.get("promised_false_accept_rate")) is None:
+            return None
+        measured = self.system.metrics["false_accept_rate"]
+        lowest, _ = self.system.intervals.get("false_accept_rate", (0, 1))
+        return lowest > promised or measured > _SURELY_BROKEN * promised
+
     def summary(self) -> dict[str, Any]:
         """Every figure, ready for JSON. Rates are fractions."""
         summary = {**self.system.summary(), "backend": self.system.name, "trials": len(self.trials)}
@@ -125,6 +140,8 @@ class Evaluation:
             summary["targets"] = int(self.trials.is_target.sum())
             summary["speakers"] = self.speaker_count
             summary["p_target"] = self.options.costs.p_target
+        if self.breaks_promise is not None:
+            summary["breaks_promise"] = self.breaks_promise
         if self.others:
             summary["compared"] = {other.name: other.summary() for other in self.others}
         return summary
@@ -141,15 +158,23 @@ class Evaluation:
             + (" Brackets hold 95% intervals over speakers." if self.system.intervals else "")
         )
 
-    def decision(self) -> str | None:
-        """One sentence on the calibrated threshold, if there is one."""
-        metrics = self.system.metrics
+    def decisions(self) -> list[str]:
+        """Sentences on the calibrated threshold, if there is one."""
+        metrics, figure = self.system.metrics, self.system.figure
         if "threshold" not in metrics:
-            return None
-        return (
+            return []
+        promised = metrics["promised_false_accept_rate"]
+        lines = [
             f"At the calibrated threshold, {metrics['threshold']:.4g}: "
-            f"{metrics['false_accept_rate']:.2%} false accepts, {metrics['miss_rate']:.2%} misses."
-        )
+            f"{figure('false_accept_rate')} false accepts, for a promise of {100 * promised:g}%.",
+            f"{figure('miss_rate')} misses."
+            + f" {figure('declined_rate')} of all trials were declined." * bool(self.declined.any()),
+        ]
+        if self.breaks_promise:
+            lines.append("PROMISE BROKEN. Calibrate on more speakers, recorded as these were.")
+        elif metrics["false_accept_rate"] > promised:
+            lines.append("That is above the promise, but within what chance explains.")
+        return lines
 
     def describe(self) -> str:
         """The result for a terminal."""
@@ -162,8 +187,7 @@ class Evaluation:
                 if metric in system.metrics
             ]
             lines.append(f"  {'EER threshold':<14} {system.metrics['eer_threshold']:.4g}")
-            if system is self.system and (decision := self.decision()):
-                lines.append(f"  {decision}")
+            lines += [f"  {each}" for each in self.decisions() if system is self.system]
         return "\n".join(lines)
 
 
@@ -179,14 +203,14 @@ def evaluate(
     """
     options = options or ScoringOptions()
     facts, clips = options.facts, TrialClips.of(trials, options.enrolment)
-    voices = clips.voices(embeddings, facts.seconds, options.enrol_by, where)
+    voices = clips.voices(embeddings, facts.seconds, options.enrol_by, where, facts.strangeness)
     others = [System(str(path), read_scores(path, trials)) for path in options.compare]
-    system = _scored(voices, trials, options)
+    system, declined = _scored(voices, trials, options)
     is_target = trials.is_target
     if is_target is None or is_target.all() or not is_target.any():
         if is_target is not None:
             log.warning("Error rates need both target and impostor trials; these are of one kind.")
-        return Evaluation(trials, options, system)
+        return Evaluation(trials, options, system, declined)
 
     names = trial_speakers(trials, clips, facts.speakers)
     groups = None if facts.groups is None else _groups(clips, names, facts.groups)
@@ -197,26 +221,34 @@ def evaluate(
         log.info("No confidence intervals: they need at least %d speakers.", FEWEST_SPEAKERS)
         resamples = 0
     sides = speakers[trials.enrol], speakers[trials.test]
-    system, *others = (
-        _measured(each, is_target, sides, options.costs, resamples) for each in (system, *others)
-    )
-    if options.calibration is not None and system.curve is not None:
-        threshold = options.calibration.threshold
-        miss, accept = system.curve.rates_at(threshold)
-        decisions = {"threshold": threshold, "false_accept_rate": accept, "miss_rate": miss}
-        system = replace(system, metrics={**system.metrics, **decisions})
+    calibration = options.calibration
+    accepted = None if calibration is None else calibration.accepts(system.scores) & ~declined
+    system = _measured(system, is_target, sides, options.costs, resamples, accepted)
+    others = [_measured(each, is_target, sides, options.costs, resamples) for each in others]
+    if calibration is not None:
+        promise = {
+            "threshold": calibration.threshold,
+            "promised_false_accept_rate": calibration.false_accept_rate,
+            "declined_rate": float(declined.mean()),
+        }
+        system = replace(system, metrics={**system.metrics, **promise})
     seconds = None if voices.seconds is None else np.bincount(voices.owners, voices.seconds)
-    return Evaluation(trials, options, system, tuple(others), count, seconds, groups)
+    return Evaluation(trials, options, system, declined, tuple(others), count, seconds, groups, names)
 
 
-def _scored(voices: Voices, trials: Trials, options: ScoringOptions) -> System:
+def _scored(voices: Voices, trials: Trials, options: ScoringOptions) -> tuple[System, NDArray[np.bool_]]:
+    """With the trials that are declined."""
     calibration, (pairs, parts) = options.calibration, voices.pairs(trials)
     backend = options.backend if calibration is None else calibration.applied_to(options.backend)
     scores = backend.scores(voices.vectors, voices.counts, pairs)
     if calibration is None:
-        return System(backend.name, pooled(scores, parts), backend.gives_ratios)
-    ratios = calibration.ratios(scores, quality_measures(voices, pairs))
-    return System(f"{backend.name}, calibrated", pooled(ratios, parts), True)
+        return System(backend.name, pooled(scores, parts), backend.gives_ratios), np.zeros(len(trials), bool)
+    measures = on_both_sides(calibration.measures_of(voices.vectors, voices.seconds), pairs)
+    doubts = doubt_of(voices.strangeness[pairs.enrol], voices.strangeness[pairs.test])
+    _, ratios, doubts = Compared(scores, calibration.ratios(scores, measures), doubts).pooled(parts)
+    assert ratios is not None
+    name = backend.name + ", adaptive S-norm" * (calibration.cohort is not None)
+    return System(f"{name}, calibrated", ratios, True), doubts != Doubt.NONE
 
 
 def _measured(
@@ -225,6 +257,7 @@ def _measured(
     speakers: tuple[NDArray[np.int32], NDArray[np.int32]],
     costs: Costs,
     resamples: int,
+    accepted: NDArray[np.bool_] | None = None,
 ) -> System:
     curve = ErrorCurve.of(system.scores, is_target)
     metrics = {
@@ -234,9 +267,12 @@ def _measured(
     }
     if system.are_ratios:
         metrics |= {"act_dcf": curve.actual_dcf(costs), "cllr": cllr(system.scores, is_target)}
+    if accepted is not None:
+        metrics["false_accept_rate"] = float(accepted[~is_target].mean())
+        metrics["miss_rate"] = float((~accepted[is_target]).mean())
     intervals = (
         confidence_intervals(
-            system.scores, is_target, speakers, costs, system.are_ratios, resamples
+            system.scores, is_target, speakers, costs, system.are_ratios, resamples, accepted
         )
         if resamples
         else {}

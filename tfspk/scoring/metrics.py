@@ -169,6 +169,7 @@ def confidence_intervals(
     costs: Costs,
     are_ratios: bool,
     resamples: int,
+    accepted: NDArray[np.bool_] | None = None,
 ) -> dict[str, tuple[float, float]]:
     """The 95% percentile interval of each metric; the same for the same input.
 
@@ -179,11 +180,13 @@ def confidence_intervals(
     Args:
         speakers: `[trials]` speaker numbers from 0, for the enrolment and the test side.
         are_ratios: Whether to include `act_dcf` and `cllr`.
+        accepted: Each trial's decision, to include `false_accept_rate` and `miss_rate`.
     """
     speaker_count = int(max(side.max() for side in speakers)) + 1
     edges = _thresholds(scores[is_target], costs)
+    wrong = np.zeros(len(scores), bool) if accepted is None else accepted != is_target
     targets, impostors = (
-        _TrialsOfAKind(scores[rows], sign, speakers[0][rows], speakers[1][rows], edges)
+        _TrialsOfAKind(scores[rows], sign, (speakers[0][rows], speakers[1][rows]), edges, wrong[rows])
         for rows, sign in ((is_target, 1), (~is_target, -1))
     )
     random = np.random.default_rng(0)
@@ -192,7 +195,8 @@ def confidence_intervals(
         drawn = np.bincount(
             random.integers(speaker_count, size=speaker_count), minlength=speaker_count
         )
-        (hits, target_bits), (others, impostor_bits) = targets.weigh(drawn), impostors.weigh(drawn)
+        hits, target_bits, misses = targets.weigh(drawn)
+        others, impostor_bits, accepts = impostors.weigh(drawn)
         if not (hits.any() and others.any()):
             continue
         curve = ErrorCurve.of_counts(edges, hits, others)
@@ -200,6 +204,8 @@ def confidence_intervals(
         if are_ratios:
             figures["act_dcf"] = curve.actual_dcf(costs)
             figures["cllr"] = (target_bits / hits.sum() + impostor_bits / others.sum()) / 2
+        if accepted is not None:
+            figures |= {"false_accept_rate": accepts / others.sum(), "miss_rate": misses / hits.sum()}
         for name, value in figures.items():
             samples.setdefault(name, []).append(value)
     return {
@@ -219,8 +225,9 @@ class _TrialsOfAKind:
     """The target (`sign` 1) or impostor (-1) trials, each placed between two thresholds."""
 
     def __init__(
-        self, scores: NDArray, sign: int, enrol: NDArray, test: NDArray, edges: NDArray
+        self, scores: NDArray, sign: int, speakers: tuple[NDArray, NDArray], edges: NDArray, wrong: NDArray
     ) -> None:
+        (enrol, test), self._wrong = speakers, np.flatnonzero(wrong)
         self._bins = np.searchsorted(edges, scores, side="right") - 1
         self._bin_count = len(edges)
         self._bits = surprise(sign * scores)
@@ -228,9 +235,9 @@ class _TrialsOfAKind:
         # -1 finds the 1 that `weigh` appends: one speaker on both sides is counted once.
         self._test = np.where(test == enrol, -1, test).astype(np.intp)
 
-    def weigh(self, drawn: NDArray) -> tuple[NDArray, float]:
-        """The weight in each bin, and the weighted sum of the trials' surprise."""
+    def weigh(self, drawn: NDArray) -> tuple[NDArray, float, float]:
+        """The weight in each bin, and the weighted sums of surprise and of wrong decisions."""
         times = np.append(drawn, 1.0)
         weights = times[self._enrol] * times[self._test]
         bits = float(np.einsum("i,i->", weights, self._bits))
-        return np.bincount(self._bins, weights, self._bin_count), bits
+        return np.bincount(self._bins, weights, self._bin_count), bits, weights[self._wrong].sum()

@@ -1,9 +1,7 @@
 """An evaluation as one HTML page, with no scripts and nothing to fetch."""
 
-import base64
-import html
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,37 +12,25 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from tfspk.base.errors import UserError
-from tfspk.base.files import write_text
+from tfspk.base.markup import (
+    Markup, colour, colour_key, data_url, joined, page, player, table, tag, write_page,
+)
 from tfspk.scoring.evaluation import METRIC_TITLES, Evaluation
 from tfspk.scoring.metrics import ErrorCurve, equal_error_rate
 from tfspk.scoring.speakers import numbered
 from tfspk.scoring.trials import Trials
 
 _WORST_TRIALS, _DURATION_BANDS, _MOST_GROUPS = 15, 5, 30
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _DET_PERCENTS = (0.001, 0.01, 0.1, 0.5, 2, 5, 10, 20, 40, 60, 80)
 _DET_STEP = 0.005  # In standard deviations: finer than a pixel.
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1b1b1b; background: #fff;
-  max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
-h1 { font-size: 1.5rem; overflow-wrap: anywhere } h2 { font-size: 1.15rem; margin: 2rem 0 0 }
-p, figcaption { color: #555; margin: .4rem 0 }
-.table { overflow-x: auto }
-table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
-th, td { padding: .3rem .6rem; border-bottom: 1px solid #e5e5e5; text-align: right;
-  white-space: nowrap }
-.text { text-align: left; white-space: pre-wrap; overflow-wrap: anywhere; min-width: 9rem }
 .charts { display: flex; flex-wrap: wrap; gap: 1rem; margin-top: 1.5rem }
 figure { flex: 1 1 20rem; margin: 0 } img { width: 100% }
-.key, .bar { display: inline-block; height: .7em; margin-right: .5em }
-.key { width: 1.2em } .bar { background: #0072b2 }
+audio { display: block; height: 2rem; max-width: 100%; margin-top: .2rem }
 """
 
-
-class _Markup(str):
-    """HTML made here. Any other string is the user's, and is escaped."""
+# A clip's sound as mp3, by its id. None if there is none to play.
+Sounds = Callable[[str], bytes | None]
 
 
 @dataclass(frozen=True)
@@ -62,12 +48,11 @@ class Subset:
     false_accept: float | None
 
 
-def write_report(path: Path, evaluation: Evaluation, title: str) -> None:
-    # A file name that is not valid UTF-8 reaches Python as characters that cannot be written.
-    write_text(path, render_report(evaluation, title).encode(errors="backslashreplace").decode())
+def write_report(path: Path, evaluation: Evaluation, title: str, sounds: Sounds | None = None) -> None:
+    write_page(path, render_report(evaluation, title, sounds))
 
 
-def render_report(evaluation: Evaluation, title: str) -> str:
+def render_report(evaluation: Evaluation, title: str, sounds: Sounds | None = None) -> str:
     """The page: metrics, DET curves, score histograms, breakdowns and the worst trials."""
     trials, system = evaluation.trials, evaluation.system
     is_target = trials.is_target
@@ -77,12 +62,12 @@ def render_report(evaluation: Evaluation, title: str) -> str:
     threshold = system.metrics["threshold" if is_calibrated else "eer_threshold"]
     threshold_name = "calibrated threshold" if is_calibrated else "EER threshold"
     body = [
-        _tag("h1", title),
-        _tag("p", evaluation.overview()),
+        tag("p", evaluation.overview()),
         _metrics_table(evaluation),
-        _tag("p", evaluation.decision() or f"The EER is reached at a score of {threshold:.4g}."),
+        tag("p", " ".join(evaluation.decisions()) or f"The EER is at a score of {threshold:.4g}."),
         _charts(evaluation, is_target, threshold, threshold_name),
     ]
+    accepted = (system.scores >= threshold) & ~evaluation.declined
     splits = []
     if evaluation.seconds is not None:
         splits.append(("shorter side's duration", by_duration(trials, evaluation.seconds)))
@@ -90,28 +75,27 @@ def render_report(evaluation: Evaluation, title: str) -> str:
         column = evaluation.options.facts.group_title
         splits.append((column, by_group(trials, evaluation.groups)))
     for heading, (names, parts) in splits:
-        measured = measure_parts(names, parts, system.scores, is_target, threshold)
+        measured = measure_parts(names, parts, system.scores, is_target, accepted)
         body += [
-            _tag("h2", f"By {heading}"),
-            _tag("p", f"Misses and false accepts are at the {threshold_name}, {threshold:.4g}."),
+            tag("h2", f"By {heading}"),
+            tag("p", f"Misses and false accepts are at the {threshold_name}, {threshold:.4g}."),
             _parts_table(measured),
         ]
+    if evaluation.speakers is not None:
+        body += [
+            tag("h2", "By speaker"),
+            tag("p", f"The {_MOST_GROUPS} with the most errors at the {threshold_name}, worst first."),
+            _parts_table(by_speaker(trials, evaluation.speakers, system.scores, accepted), "Speaker"),
+        ]
     body += [
-        _tag("h2", "Lowest-scoring targets"),
-        _tag("p", "Labelled as one speaker. Listen for noise, silence or a wrong label."),
-        _worst_table(trials, system.scores, np.flatnonzero(is_target), sign=1),
-        _tag("h2", "Highest-scoring impostors"),
-        _tag("p", "Labelled as two speakers. Listen for one person under two names."),
-        _worst_table(trials, system.scores, np.flatnonzero(~is_target), sign=-1),
+        tag("h2", "Lowest-scoring targets"),
+        tag("p", "Labelled as one speaker. Listen for noise, silence or a wrong label."),
+        _worst_table(trials, system.scores, np.flatnonzero(is_target), 1, sounds),
+        tag("h2", "Highest-scoring impostors"),
+        tag("p", "Labelled as two speakers. Listen for one person under two names."),
+        _worst_table(trials, system.scores, np.flatnonzero(~is_target), -1, sounds),
     ]
-    head = [
-        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        _tag("title", title),
-        _tag("style", _Markup(_STYLE)),
-    ]
-    return "\n".join([*head, *body, "</html>\n"])
+    return page(title, body, _STYLE)
 
 
 def by_duration(trials: Trials, seconds: NDArray) -> tuple[list[str], NDArray]:
@@ -137,34 +121,48 @@ def by_group(trials: Trials, groups: NDArray) -> tuple[list[str], NDArray]:
     return [*names, "(rarer values)", "(sides differ)"], parts
 
 
+def by_speaker(trials: Trials, speakers: NDArray, scores: NDArray, accepted: NDArray) -> list[Subset]:
+    """The worst speakers' figures. An impostor trial counts for both of its speakers."""
+    assert trials.is_target is not None
+    names, numbers, is_target = sorted(set(speakers)), numbered(speakers), trials.is_target
+    sides = np.stack([numbers[trials.enrol], numbers[trials.test]])
+    harm = np.zeros(len(names))
+    for rows, wrong in ((is_target, ~accepted), (~is_target, accepted)):
+        errors, counts = (
+            np.bincount(sides[:, each].ravel(), minlength=len(names)) for each in (rows & wrong, rows)
+        )
+        harm += errors / np.maximum(counts, 1)
+    worst = np.argsort(-harm, kind="stable")[:_MOST_GROUPS]
+    own = ((names[each], (sides == each).any(axis=0)) for each in worst)
+    return [_subset(name, scores[rows], is_target[rows], accepted[rows]) for name, rows in own]
+
+
 def measure_parts(
-    names: Sequence[str], parts: NDArray, scores: NDArray, is_target: NDArray, threshold: float
+    names: Sequence[str], parts: NDArray, scores: NDArray, is_target: NDArray, accepted: NDArray
 ) -> list[Subset]:
     """The figures of each part that has trials."""
-    measured = []
-    for number, name in enumerate(names):
-        rows = parts == number
-        values, labels = scores[rows], is_target[rows]
-        targets, impostors = values[labels], values[~labels]
-        if len(values):
-            eer = equal_error_rate(values, labels) if len(targets) and len(impostors) else None
-            miss = float(np.mean(targets < threshold)) if len(targets) else None
-            accept = float(np.mean(impostors >= threshold)) if len(impostors) else None
-            measured.append(Subset(name, len(targets), len(impostors), eer, miss, accept))
-    return measured
+    own = ((name, parts == number) for number, name in enumerate(names))
+    return [_subset(x, scores[rows], is_target[rows], accepted[rows]) for x, rows in own if rows.any()]
 
 
-def _metrics_table(evaluation: Evaluation) -> _Markup:
+def _subset(name: str, scores: NDArray, is_target: NDArray, accepted: NDArray) -> Subset:
+    targets, impostors = accepted[is_target], accepted[~is_target]
+    eer = equal_error_rate(scores, is_target) if len(targets) and len(impostors) else None
+    miss = float(np.mean(~targets)) if len(targets) else None
+    accept = float(np.mean(impostors)) if len(impostors) else None
+    return Subset(name, len(targets), len(impostors), eer, miss, accept)
+
+
+def _metrics_table(evaluation: Evaluation) -> Markup:
     metrics = [metric for metric in METRIC_TITLES if metric in evaluation.system.metrics]
     rows: list[list[str]] = []
     for number, system in enumerate((evaluation.system, *evaluation.others)):
-        key = _tag("span", class_="key", style=f"background: {_colour(number)}")
         figures = [system.figure(name) if name in system.metrics else "" for name in metrics]
-        rows.append([_joined(key, system.name), *figures])
-    return _table(["System", *(METRIC_TITLES[metric] for metric in metrics)], rows)
+        rows.append([joined(colour_key(number), system.name), *figures])
+    return table(["System", *(METRIC_TITLES[metric] for metric in metrics)], rows)
 
 
-def _charts(evaluation: Evaluation, is_target: NDArray, threshold: float, name: str) -> _Markup:
+def _charts(evaluation: Evaluation, is_target: NDArray, threshold: float, name: str) -> Markup:
     system = evaluation.system
     curves = [each.curve for each in (system, *evaluation.others) if each.curve is not None]
     axis = "Log-likelihood ratio" if system.are_ratios else "Score"
@@ -174,11 +172,7 @@ def _charts(evaluation: Evaluation, is_target: NDArray, threshold: float, name: 
         _figure(det, "DET curves. Lower left is better; a dot marks the EER."),
         _figure(histogram, f"Scores: {system.name}."),
     ]
-    return _tag("div", *figures, class_="charts")
-
-
-def _colour(number: int) -> str:
-    return _COLOURS[number % len(_COLOURS)]
+    return tag("div", *figures, class_="charts")
 
 
 def _det_chart(curves: Sequence[ErrorCurve], trial_count: int) -> str:
@@ -190,9 +184,9 @@ def _det_chart(curves: Sequence[ErrorCurve], trial_count: int) -> str:
     for number, curve in enumerate(curves):
         points = ndtri(np.clip([curve.false_accept, curve.miss], least / 10, 0.999))
         moved = np.diff(np.round(points / _DET_STEP), prepend=np.inf).any(axis=0)
-        axes.plot(*points[:, moved], color=_colour(number), linewidth=1.6)
+        axes.plot(*points[:, moved], color=colour(number), linewidth=1.6)
         equal = ndtri(np.clip(curve.equal_error_rate(), least, 0.85))
-        axes.plot(equal, equal, "o", color=_colour(number), markersize=5, clip_on=False)
+        axes.plot(equal, equal, "o", color=colour(number), markersize=5, clip_on=False)
     ticks = np.array([percent for percent in _DET_PERCENTS if percent / 100 >= least])
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_ticks(ndtri(ticks / 100), [f"{percent:g}" for percent in ticks])
@@ -208,7 +202,7 @@ def _histogram(
     edges = np.histogram_bin_edges(scores, bins=60)
     for rows, title, shade in (
         (~is_target, "Impostors", "#777777"),
-        (is_target, "Targets", _colour(0)),
+        (is_target, "Targets", colour(0)),
     ):
         counts, _ = np.histogram(scores[rows], edges)
         axes.stairs(
@@ -234,13 +228,12 @@ def _svg(figure: Figure) -> str:
     return text.getvalue()
 
 
-def _figure(svg: str, caption: str) -> _Markup:
-    source = "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
-    image = _Markup(f'<img src="{source}" alt="{html.escape(caption)}">')
-    return _tag("figure", image, _tag("figcaption", caption))
+def _figure(svg: str, caption: str) -> Markup:
+    image = tag("img", src=data_url("image/svg+xml", svg.encode()), alt=caption)
+    return tag("figure", image, tag("figcaption", caption))
 
 
-def _parts_table(parts: Sequence[Subset]) -> _Markup:
+def _parts_table(parts: Sequence[Subset], title: str = "Trials") -> Markup:
     highest = max(part.eer or 0 for part in parts) or 1
     rows: list[list[str]] = []
     for part in parts:
@@ -249,34 +242,18 @@ def _parts_table(parts: Sequence[Subset]) -> _Markup:
             for rate in (part.eer, part.miss, part.false_accept)
         )
         width = f"width: {10 * (part.eer or 0) / highest:.1f}em"
-        bar = _tag("span", class_="bar", style=width)
+        bar = tag("span", class_="bar", style=width)
         counts = [f"{part.targets:,}", f"{part.impostors:,}"]
-        rows.append([part.name, *counts, _joined(bar, eer), miss, accept])
-    return _table(["Trials", "Targets", "Impostors", "EER", "Misses", "False accepts"], rows)
+        rows.append([part.name, *counts, joined(bar, eer), miss, accept])
+    return table([title, "Targets", "Impostors", "EER", "Misses", "False accepts"], rows)
 
 
-def _worst_table(trials: Trials, scores: NDArray, rows: NDArray, sign: int) -> _Markup:
+def _worst_table(trials: Trials, scores: NDArray, rows: NDArray, sign: int, sounds: Sounds | None) -> Markup:
+    def side(name: str) -> Markup:
+        mp3 = sounds(name) if sounds else None
+        return joined(name, player(mp3) if mp3 else "")
+
     worst = rows[np.argsort(sign * scores[rows], kind="stable")[:_WORST_TRIALS]]
     enrol, test = trials.ids[trials.enrol[worst]], trials.ids[trials.test[worst]]
-    cells = zip(enrol, test, map("{:.3f}".format, scores[worst]), strict=True)
-    return _table(["Enrolment", "Test", "Score"], cells, text_columns=2)
-
-
-def _table(heading: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> _Markup:
-    def line(kind: str, cells: Sequence[str]) -> _Markup:
-        texts = [_tag(kind, cell, class_="text") for cell in cells[:text_columns]]
-        return _tag("tr", *texts, *(_tag(kind, cell) for cell in cells[text_columns:]))
-
-    table = _tag("table", line("th", heading), *(line("td", row) for row in rows))
-    return _tag("div", table, class_="table")
-
-
-def _tag(name: str, /, *children: str, **attributes: str) -> _Markup:
-    listed = "".join(
-        f' {key.rstrip("_")}="{html.escape(value)}"' for key, value in attributes.items()
-    )
-    return _Markup(f"<{name}{listed}>{_joined(*children)}</{name}>")
-
-
-def _joined(*parts: str) -> _Markup:
-    return _Markup("".join(p if isinstance(p, _Markup) else html.escape(p) for p in parts))
+    cells = zip(map(side, enrol), map(side, test), map("{:.3f}".format, scores[worst]), strict=True)
+    return table(["Enrolment", "Test", "Score"], cells, text_columns=2)

@@ -169,14 +169,14 @@ def read_options(arguments: Mapping[str, Any]) -> ScoringOptions:
     )
 
 
-def write_results(evaluation: Evaluation, arguments: ScoringArguments, title: str) -> None:
-    """Writes the scores and the report, if asked to. `title` heads the report."""
+def write_results(evaluation: Evaluation, arguments: ScoringArguments, title: str, sounds: Callable[[str], bytes | None] | None = None) -> None:
+    """Writes the scores and the report, if asked to. The report plays the mp3 `sounds` of an id."""
     if output := arguments.get("output"):
         write_scores(Path(output).expanduser(), evaluation.trials, evaluation.scores)
     if report := arguments.get("report"):
         from tfspk.scoring.report import write_report  # Late: it needs matplotlib.
 
-        write_report(Path(report).expanduser(), evaluation, title)
+        write_report(Path(report).expanduser(), evaluation, title, sounds)
 
 
 def _read_backend(given: Mapping[str, Any]) -> Backend:

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 # FFmpeg also knows playlists, which would make it open other files and network addresses.
 _OPEN_OPTIONS = {
-    "format_whitelist": "aac,aiff,amr,ape,asf,caf,flac,matroska,mov,mp3,nistsphere,ogg,w64,wav,wv",
+    "format_whitelist": "aac,aiff,amr,ape,asf,caf,flac,matroska,mov,mp3,nistsphere,ogg,w64,wav,wv,"
+    "avi,flv,mpeg,mpegts",
     "protocol_whitelist": "file",
 }
 # In these containers a packet's time stamp is an exact count of samples.

@@ -1,0 +1,88 @@
+"""Find who spoke when in a meeting, a call or a broadcast.
+
+examples:
+  tfspk-diarize campplus meeting.mp4 --output meeting.html
+  tfspk-diarize campplus calls/ --speakers 2 --output turns/ --format rttm --format json
+  tfspk-diarize campplus meeting.wav --gallery people.db --enroll speaker2=Ada
+  tfspk-diarize campplus meeting.wav --gallery people.db --transcript whisper.json --output m.srt
+"""
+
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+
+from tfspk.base.errors import UserError
+from tfspk.cli.command import command
+from tfspk.cli.flags import add_model, add_threshold_flag, open_model
+from tfspk.diarization.diarizer import DiarizingArguments
+from tfspk.diarization.outputs import FORMATS, diarize
+from tfspk.diarization.rttm import rttm_text
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument("audio", nargs="+", metavar="AUDIO", help="audio or video, or a folder")
+    parser.add_argument(
+        "--output",
+        action="append",
+        default=[],
+        metavar="FILE|DIR",
+        help="an .rttm, .json, .srt, .vtt or .html file, or a folder; may repeat "
+        "(default: RTTM on standard output)",
+    )
+    parser.add_argument(
+        "--format",
+        action="append",
+        default=[],
+        choices=FORMATS,
+        help="what to write in a folder; may repeat (default: rttm)",
+    )
+    for name, text in {"": "exactly", "min-": "at least", "max-": "at most"}.items():
+        parser.add_argument(f"--{name}speakers", type=int, metavar="N", help=f"{text} N people")
+    parser.add_argument(
+        "--by-channel", action="store_true", help="each channel is one person, as in a call"
+    )
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument(
+        "--segmentation",
+        metavar="FILE",
+        help="pyannote's segmentation-3.0 as ONNX (default: fetched from Hugging Face, once)",
+    )
+    group.add_argument(
+        "--no-segmentation", action="store_true", help="use speech detection alone, and no overlap"
+    )
+    parser.add_argument("--gallery", type=Path, metavar="FILE", help="name the people it knows")
+    add_threshold_flag(parser)
+    parser.add_argument(
+        "--enroll",
+        type=_label_and_name,
+        action="append",
+        default=[],
+        metavar="SPEAKER=NAME",
+        help="add a speaker of this recording to the gallery, as in speaker2=Ada; may repeat",
+    )
+    parser.add_argument(
+        "--transcript", type=Path, metavar="FILE", help="Whisper's JSON, SRT or VTT, to attribute"
+    )
+
+
+def _label_and_name(text: str) -> tuple[str, str]:
+    label, equals, name = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"'{text}' has no '='. Write, for example, speaker2=Ada.")
+    return label, name
+
+
+def run(flags: Namespace) -> None:
+    arguments = {name: getattr(flags, name) for name in DiarizingArguments.__annotations__}
+    arguments["enroll"] = dict(flags.enroll)
+    if len(arguments["enroll"]) < len(flags.enroll):
+        raise UserError("--enroll gives one speaker two names. Keep one.")
+    if flags.no_segmentation:
+        arguments["segmentation"] = False
+    results = diarize(open_model(flags), flags.audio, flags.output, format=flags.format, **arguments)
+    if not flags.output:
+        sys.stdout.buffer.write("".join(map(rttm_text, results)).encode())
+
+
+main = command("diarize", __doc__, add_flags, run)

@@ -1,0 +1,1 @@
+"""Who spoke when: finding the turns, their files, and their error rates."""

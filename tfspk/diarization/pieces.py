@@ -1,0 +1,133 @@
+"""Cuts each voice of a recording into pieces of a few seconds, and embeds every piece once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.corpus import Audio
+from tfspk.corpus.audio import convert
+from tfspk.diarization.segmentation import (
+    FRAME,
+    HOP,
+    RATE,
+    SCENE_FRAMES,
+    Scene,
+    Segmenter,
+    plan_scenes,
+)
+from tfspk.runtime.detector import speech_spans
+from tfspk.runtime.embedder import Embedder, Problems
+from tfspk.runtime.inputs import open_clips
+from tfspk.runtime.speech import Track
+
+_SHORTEST, _ENOUGH, _LONGEST = (round(seconds / FRAME) for seconds in (0.3, 1.5, 3.2))
+_LONGEST_UNSEGMENTED = round(2.2 / FRAME)  # Nothing else would notice a change of speaker.
+_SCENES_AT_ONCE = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Frames of the recording in which one `voice` of a `scene` speaks.
+
+    Attributes:
+        frames: Those that the piece stands for.
+        heard: Those that are embedded. A short piece borrows more of the same voice.
+        alone: False if all of it is overlapped by another voice.
+    """
+
+    scene: Scene
+    voice: int
+    frames: NDArray[np.intp]
+    heard: NDArray[np.intp]
+    alone: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Heard:
+    """A recording's scenes and pieces, with a raw embedding for each piece."""
+
+    scenes: list[Scene]
+    pieces: list[Piece]
+    vectors: NDArray[np.float32]
+
+
+def listen(
+    track: Track, embedder: Embedder, segmenter: Segmenter | None, done: Callable[[float], None]
+) -> Heard:
+    """Reads a minute of the track at a time, and tells `done` how many seconds it has reached."""
+    plans = plan_scenes(len(track) // HOP) if len(track) >= _SHORTEST * HOP else []
+    scenes, pieces, vectors = [], [], [np.zeros((0, embedder.embedding_size), np.float32)]
+    for first in range(0, len(plans), _SCENES_AT_ONCE):
+        some = plans[first : first + _SCENES_AT_ONCE]
+        start, stop = some[0][0], some[-1][0] + SCENE_FRAMES
+        samples = track(start * HOP, (stop - start) * HOP)
+        seen = list(_scenes(samples, some, segmenter))
+        cut = [each for scene in seen for each in _pieces_of(scene, segmenter is not None)]
+        framed = samples[: len(samples) // HOP * HOP].reshape(-1, HOP)
+        kept, found = embed([framed[each.heard - start].ravel() for each in cut], embedder)
+        scenes, pieces = [*scenes, *seen], [*pieces, *(cut[each] for each in kept)]
+        vectors.append(found)
+        done(stop * FRAME)
+    return Heard(scenes, pieces, np.concatenate(vectors))
+
+
+def embed(clips: Sequence[NDArray], embedder: Embedder) -> tuple[list[int], NDArray[np.float32]]:
+    """Which of the clips, at `RATE`, are long and loud enough to embed, and their embeddings."""
+    found: dict[int, NDArray[np.float32]] = {}
+    if clips:
+        rate, problems = embedder.card.sample_rate, Problems()
+        corpus = open_clips([convert(each, RATE, rate) for each in clips], rate, embedder.card)
+        chunking = replace(embedder.chunking, chunk_size=10**6, min_chunk_size=1, normalize=False)
+        for window in replace(embedder, chunking=chunking).windows(corpus, problems):
+            found[int(corpus.items[window.row])] = window.outputs["embedding"]
+    vectors = np.array([found[each] for each in sorted(found)], np.float32)
+    return sorted(found), vectors.reshape(len(found), embedder.embedding_size)
+
+
+def samples_of(track: Track, frames: NDArray[np.intp]) -> NDArray[np.float32]:
+    span = track(int(frames[0]) * HOP, int(frames[-1] - frames[0] + 1) * HOP)
+    return span.reshape(-1, HOP)[frames - frames[0]].ravel()
+
+
+def _scenes(
+    samples: NDArray[np.float32], plans: list[tuple[int, range]], segmenter: Segmenter | None
+) -> Iterator[Scene]:
+    """The segmentation model hears voices in barks and engines, so the detector has a veto."""
+    speaking = np.zeros(len(samples) // HOP, bool)
+    for start, stop in speech_spans(Track.holding(samples, Audio(RATE))) // HOP:
+        speaking[start:stop] = True
+    plain = [Scene.of_speech(x, speaking[x - plans[0][0] :][:SCENE_FRAMES], y) for x, y in plans]
+    if segmenter is None or not speaking.any():
+        yield from plain
+        return
+    for scene, other in zip(segmenter.scenes(samples, plans), plain, strict=True):
+        yield scene if other.voices.any() else other
+
+
+def _pieces_of(scene: Scene, is_segmented: bool) -> Iterator[Piece]:
+    speaking = scene.voices > 0.5
+    for voice, active in enumerate(speaking.T):
+        frames = scene.start + np.flatnonzero(active & (speaking.sum(axis=1) == 1))
+        if not (alone := len(frames) >= _SHORTEST):
+            frames = scene.start + np.flatnonzero(active)
+        own = frames[(frames >= scene.core.start) & (frames < scene.core.stop)]
+        if len(frames) < _SHORTEST or len(own) < _SHORTEST // 2:
+            continue
+        for part in _split(own, _LONGEST if is_segmented else _LONGEST_UNSEGMENTED):
+            nearest = np.argsort(np.abs(frames - np.median(part)), kind="stable")[:_ENOUGH]
+            heard = part if len(part) >= _ENOUGH else np.union1d(part, frames[nearest])
+            yield Piece(scene, voice, part, heard, alone)
+
+
+def _split(frames: NDArray[np.intp], longest: int) -> list[NDArray[np.intp]]:
+    """At a pause if there is one, since that is where an unnoticed change of speaker would be."""
+    if len(frames) <= longest:
+        return [frames]
+    places = np.arange(len(frames) // 4, len(frames) * 3 // 4)
+    merit = frames[places] - frames[places - 1] - np.abs(places / len(frames) - 0.5)
+    cut = places[np.argmax(merit)]
+    return _split(frames[:cut], longest) + _split(frames[cut:], longest)

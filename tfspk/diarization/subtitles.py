@@ -1,0 +1,42 @@
+"""A diarization as SRT or WebVTT: the transcript's lines, or else just who is speaking."""
+
+import html
+import re
+
+from tfspk.diarization.turns import Cue, Diarization
+
+_WORD_JOINER = "\u2060"
+
+
+def srt_text(found: Diarization) -> str:
+    """SRT has no escapes, so an invisible joiner breaks up whatever a player would obey."""
+    return "".join(
+        f"{number}\n{_timing(cue, ',')}\n"
+        + re.sub(r"[<{\\]|-(?=->)", rf"\g<0>{_WORD_JOINER}", _line(cue))
+        + "\n\n"
+        for number, cue in enumerate(cues_of(found), 1)
+    )
+
+
+def vtt_text(found: Diarization) -> str:
+    blocks = ["WEBVTT"]
+    for cue in cues_of(found):
+        voice = f"<v {html.escape(cue.speaker, quote=False)}>" if cue.speaker else ""
+        blocks.append(f"{_timing(cue, '.')}\n{voice}{html.escape(_line(cue), quote=False)}")
+    return "\n\n".join(blocks) + "\n"
+
+
+def cues_of(found: Diarization) -> list[Cue]:
+    return found.transcript or [Cue(*each[:2], "", each.speaker) for each in found.exclusive_turns]
+
+
+def _line(cue: Cue) -> str:
+    return " ".join(": ".join(filter(None, [cue.speaker, cue.text])).split())
+
+
+def _timing(cue: Cue, point: str) -> str:
+    start, end = round(1000 * cue.start), round(1000 * cue.end)
+    return " --> ".join(
+        f"{ms // 3_600_000:02}:{ms // 60_000 % 60:02}:{ms // 1000 % 60:02}{point}{ms % 1000:03}"
+        for ms in (start, max(end, start + 1))
+    )

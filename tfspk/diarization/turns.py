@@ -1,0 +1,89 @@
+"""What diarization finds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Turn(NamedTuple):
+    """`start` and `end` are seconds into the recording."""
+
+    start: float
+    end: float
+    speaker: str
+
+
+class Cue(NamedTuple):
+    """A word or a line of a transcript. `speaker` is None if nobody was heard at all."""
+
+    start: float
+    end: float
+    text: str
+    speaker: str | None = None
+    words: tuple["Cue", ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Diarization:
+    """Who spoke when in one recording.
+
+    Attributes:
+        recording: Its file's name without the extension.
+        seconds: Its length.
+        turns: In order of their starts. Those of two speakers may overlap.
+        exclusive_turns: The same with one speaker at a time, which suits subtitles.
+        centroids: Each speaker's mean raw embedding `[size]`, in order of first speaking. Speakers
+            are "speaker1" and so on, unless a gallery has named them.
+        detects_overlap: False if the segmentation model was not used.
+        transcript: The given one, cut wherever the speaker changes.
+    """
+
+    recording: str
+    seconds: float
+    turns: list[Turn]
+    exclusive_turns: list[Turn]
+    centroids: dict[str, NDArray[np.float32]]
+    detects_overlap: bool
+    transcript: list[Cue] = field(default_factory=list)
+
+    @property
+    def speakers(self) -> list[str]:
+        return list(self.centroids)
+
+    @property
+    def talking_seconds(self) -> dict[str, float]:
+        totals = dict.fromkeys(self.centroids, 0.0)
+        for start, end, speaker in self.turns:
+            totals[speaker] += end - start
+        return totals
+
+    def renamed(self, names: Mapping[str, str]) -> "Diarization":
+        def turns(old: list[Turn]) -> list[Turn]:
+            return [each._replace(speaker=names.get(each.speaker, each.speaker)) for each in old]
+
+        return replace(
+            self,
+            turns=turns(self.turns),
+            exclusive_turns=turns(self.exclusive_turns),
+            centroids={names.get(old, old): vector for old, vector in self.centroids.items()},
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """Ready for JSON. The centroids are left out, since they are personal data."""
+        talking = self.talking_seconds
+        return {
+            "recording": self.recording,
+            "seconds": self.seconds,
+            "detects_overlap": self.detects_overlap,
+            "speakers": {name: {"seconds": round(talking[name], 3)} for name in talking},
+            "turns": [each._asdict() for each in self.turns],
+            "exclusive_turns": [each._asdict() for each in self.exclusive_turns],
+        } | ({"transcript": list(map(_plain, self.transcript))} if self.transcript else {})
+
+
+def _plain(cue: Cue) -> dict[str, Any]:
+    fields = {key: value for key, value in cue._asdict().items() if key != "words"}
+    return fields | ({"words": list(map(_plain, cue.words))} if cue.words else {})

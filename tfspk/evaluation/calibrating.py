@@ -1,0 +1,175 @@
+"""`tfspk.calibrate`: a threshold from a corpus, and a cohort that carries it to other channels."""
+
+import logging
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.artifacts.calibration import ModelCalibration
+from tfspk.artifacts.card import CALIBRATION
+from tfspk.base.errors import UserError
+from tfspk.base.terminal import ProgressBar
+from tfspk.corpus import Corpus
+from tfspk.evaluation.channels import Channel, common_channels
+from tfspk.evaluation.verification import CorpusTrials
+from tfspk.runtime.embedder import Embedder, Problems
+from tfspk.runtime.inputs import Data, open_clips, open_inputs
+from tfspk.runtime.model import Model
+from tfspk.runtime.screening import screen, voiceprints_of
+from tfspk.runtime.speech import Track, without_silence
+from tfspk.runtime.verdicts import Voiceprint
+from tfspk.scoring.calibration import Calibration
+from tfspk.scoring.calibration_fitting import check_fit, fit_calibration, require_enough
+from tfspk.scoring.clip_facts import ClipFacts
+from tfspk.scoring.cohort import FEWEST_SPEAKERS, Cohort
+from tfspk.scoring.embeddings import Embeddings
+from tfspk.scoring.ids import id_array
+from tfspk.scoring.score import File, name_of, opened
+from tfspk.scoring.speakers import TrialClips, trial_speakers
+from tfspk.scoring.trials import Trials, read_trials
+
+log = logging.getLogger(__name__)
+
+# Half of the drawn trials are impostors, so this many times 1 / rate gives 100 false accepts.
+_DRAWN_FOR_A_RATE, _FEWEST_DRAWN, _MOST_DRAWN = 200, 100_000, 4_000_000
+_MOST_SPEAKERS, _CLEAN_CLIPS, _CLIPS_A_CHANNEL = 120, 360, 30
+_LONGEST_SECONDS = 6
+
+
+def calibrate(
+    model: Model,
+    data: Data,
+    trials: File | Trials | None = None,
+    *,
+    far: float = 0.01,
+    quality: str | Sequence[str] = (),
+    cohort: bool = True,
+    allow_commands: bool = False,
+    sample_rate: int | None = None,
+) -> Calibration:
+    """Fits a calibration and stores it with the model, as `tfspk-calibrate` does.
+
+    It replaces the stored one in one step: a failure leaves the earlier one.
+
+    Args:
+        data: A corpus or (clip, speaker) pairs, of speakers that the model was not trained on,
+            recorded as they will be in service.
+        trials: Labelled trials. By default, pairs are drawn from the speakers.
+        far: The false-accept rate to set the threshold for.
+        quality: "duration", "magnitude" or both, as further terms of the ratio.
+        cohort: Without one, the threshold holds only for recordings like `data`, and no pair is
+            declined.
+        allow_commands: Whether to run the shell commands in a Kaldi table's piped entries.
+        sample_rate: Of arrays among the pairs, in Hz, if it is not the model's.
+    """
+    stored, measures = model.stored, check_fit(far, quality)
+    _require_served_node(model)
+    listed = opened(trials, read_trials)
+    if listed is not None and listed.is_target is None:
+        name = name_of(trials, "The trial list")
+        raise UserError(f"{name} has no labels. Write lines such as '1 enrol test'.")
+    count = max(_FEWEST_DRAWN, math.ceil(min(_DRAWN_FOR_A_RATE / far, _MOST_DRAWN)))
+    corpus = open_inputs(data, model.card, allow_commands, sample_rate)
+    chosen = CorpusTrials.choose(corpus, model.card, listed, most_drawn=count)
+    require_enough(chosen.trials, far)
+    _warn_of_single_sessions(chosen.corpus)
+
+    heard = voiceprints_of(model.embedder, chosen.corpus, skip=True)
+    embeddings = Embeddings(id_array(heard), np.array([each.vector for each in heard.values()]))
+    kept, facts = chosen.among({name: each.seconds for name, each in heard.items()}, ClipFacts())
+    clips = TrialClips.of(kept)
+    ids = embeddings.ids[clips.rows_in(embeddings.ids, chosen.embedded_name)]
+    speakers = dict(zip(ids, trial_speakers(kept, clips, facts.speakers), strict=True))
+    built = _cohort_of(model.embedder, chosen.corpus, heard, speakers, far) if cohort else None
+    fitted = fit_calibration(
+        embeddings, kept, far, quality=measures, facts=facts, cohort=built, where=chosen.embedded_name
+    )
+    log.info("Fitted on %s trials among %s clips.", f"{len(kept):,}", f"{len(kept.ids):,}")
+    calibration = ModelCalibration(model.fingerprint, fitted, model.embedder.vad)
+    replaces = model.embedder.card.calibration is not None
+    with stored.editing_card() as folder:
+        calibration.write(folder / CALIBRATION)
+    model.adopt(calibration)
+    if replaces:
+        log.info("This replaces the earlier calibration.")
+    if not stored.is_export:
+        log.info("Exports made from now on carry it; earlier ones do not.")
+    return fitted
+
+
+def _cohort_of(
+    embedder: Embedder,
+    corpus: Corpus,
+    heard: dict[str, Voiceprint],
+    speakers: dict[str, str],
+    far: float,
+) -> tuple[Cohort, list[str]] | None:
+    """Some of the clips as they are and through each channel, and their speakers' names."""
+    random = np.random.default_rng(0)
+    row_of = {name: row for row, name in enumerate(corpus.ids)}
+    ids = random.permutation(id_array(speakers))
+    names = list(dict.fromkeys(speakers[each] for each in ids))[:_MOST_SPEAKERS]
+    lack = None
+    if heard[ids[0]].profile is None:
+        lack = "it is made from recordings of speech, in mono"
+    elif len(names) < FEWEST_SPEAKERS:
+        lack = f"it takes {FEWEST_SPEAKERS} speakers, and there are {len(names)}"
+    if lack:
+        log.warning("No cohort: %s. The threshold holds only for recordings like these.", lack)
+        return None
+
+    own = [[each for each in ids if speakers[each] == name] for name in names]
+    # Speaker after speaker, so that each channel gets as many voices as it can.
+    turns = [(number, some[n % len(some)]) for n in range(_CLEAN_CLIPS) for number, some in enumerate(own)]
+    members = [(0, number, heard[each]) for number, each in dict.fromkeys(turns[:_CLEAN_CLIPS])]
+    channels, count = list(common_channels()), min(_CLIPS_A_CHANNEL, len(members))
+    with ProgressBar("Making the cohort", len(channels)) as bar:
+        for place, channel in enumerate(channels):
+            some = turns[place * count :][:count]
+            clips = [_through(channel, corpus, row_of[each], random) for _, each in some]
+            members += [(place + 1, some[at][0], each) for at, each in _hear(embedder, clips).items()]
+            bar.update(place + 1)
+    kinds, numbers, prints = zip(*members, strict=True)
+    vectors, profiles = (np.array([getattr(x, name) for x in prints]) for name in ("vector", "profile"))
+    return Cohort.fit(vectors, profiles, np.array(numbers), np.array(kinds), far), names
+
+
+def _through(channel: Channel, corpus: Corpus, row: int, random: np.random.Generator) -> NDArray:
+    track, rate = without_silence(Track.of(corpus, row, hold=True)), corpus.content.sample_rate  # type: ignore[union-attr]
+    count = min(len(track), _LONGEST_SECONDS * rate)
+    return channel(track((len(track) - count) // 2, count), rate, random)
+
+
+def _hear(embedder: Embedder, clips: list[NDArray]) -> dict[int, Voiceprint]:
+    """By place. What a channel has made unusable is left out, and that is no news."""
+    corpus = open_clips(clips, None, embedder.card)
+    screened = screen(embedder.card, corpus)
+    return {
+        int(corpus.items[row]): Voiceprint(outputs["embedding"], seconds, own.speech, own.profile)
+        for row, _, _, seconds, _, outputs in embedder.windows(corpus, Problems())
+        if (own := screened[corpus.ids[row]]).speech >= own.needed
+    }
+
+
+def _warn_of_single_sessions(corpus: Corpus) -> None:
+    if not corpus.labelled:
+        return
+    varied = sum(np.ptp(corpus.sessions[rows]) > 0 for rows in corpus.rows_by_label())
+    if 2 * varied < len(corpus.label_names):
+        log.warning(
+            "%d of these %d speakers have one session each, as far as the data tells, so expect "
+            "more misses than are stated. Give several, as in <speaker>/<session>/<clip>.",
+            *(len(corpus.label_names) - varied, len(corpus.label_names)),
+        )
+
+
+def _require_served_node(model: Model) -> None:
+    """A calibration at another node would never apply to what an export serves."""
+    served, node = (card.params.embedding.node for card in (model.stored.card, model.card))
+    if model.stored.is_export and node != served:
+        raise UserError(
+            f"{model.stored.location} serves the node '{served}', so that is the one to "
+            f"calibrate. Drop `node`, or export with `node={node}` first."
+        )

@@ -1,0 +1,77 @@
+"""Turns clips into voiceprints: refuses what is not speech, and notes how the rest was recorded."""
+
+import logging
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.artifacts.card import Card
+from tfspk.base.errors import UserError, some_of
+from tfspk.config import encoders
+from tfspk.corpus import Audio, BadUtterance, Corpus
+from tfspk.runtime.detector import speech_spans
+from tfspk.runtime.embedder import Embedder
+from tfspk.runtime.profile import profile_of
+from tfspk.runtime.speech import Track, without_silence
+from tfspk.runtime.verdicts import Voiceprint
+
+log = logging.getLogger(__name__)
+
+_LEAST_SPEECH = 0.5  # Seconds.
+_LEAST_SHARE = 0.6  # Of a clip that is hardly longer than that.
+
+
+class NoSpeech(UserError):
+    """A clip holds too little speech to say whose voice it is."""
+
+
+class Screening(NamedTuple):
+    """Seconds of `speech` among those of `sound`, and the profile `[measures]`."""
+
+    speech: float
+    sound: float
+    profile: NDArray[np.float32]
+
+    @property
+    def needed(self) -> float:
+        return min(_LEAST_SPEECH, _LEAST_SHARE * self.sound)
+
+
+def voiceprints_of(embedder: Embedder, corpus: Corpus, skip: bool) -> dict[str, Voiceprint]:
+    """By id. With `skip`, clips that are unusable or not speech are left out and counted."""
+    found, heard = embedder.extract(corpus, skip), screen(embedder.card, corpus)
+    refused = {name: each for name, each in heard.items() if each.speech < each.needed}
+    if refused and (not skip or refused.keys() >= {*found.ids}):
+        name, first = next(iter(refused.items()))
+        raise NoSpeech(
+            f"{name} has too little speech: {first.speech:.1f} s in {first.sound:.1f} s of sound, "
+            f"where {first.needed:.1f} s is the least. Give a recording of someone speaking."
+        )
+    if refused:
+        amounts = [f"{name} ({each.speech:.1f} s)" for name, each in refused.items()]
+        log.warning("Skipped %d with too little speech: %s.", len(refused), some_of(amounts))
+    return {
+        name: Voiceprint(vector, seconds)
+        if (own := heard.get(name)) is None
+        else Voiceprint(vector, seconds, own.speech, own.profile)
+        for name, vector, seconds in zip(found.ids, found.vectors, found.seconds.tolist(), strict=True)
+        if name not in refused
+    }
+
+
+def screen(card: Card, corpus: Corpus) -> dict[str, Screening]:
+    """By id, where a model of voices meets audio. The embedder names silent and damaged clips."""
+    params, found = card.params, dict[str, Screening]()
+    is_of_voices = params.task.label_noun == "speakers" or isinstance(params.encoder, encoders.Cbhg)
+    if not is_of_voices or corpus.content != Audio(card.sample_rate):
+        return found
+    for row, name in enumerate(corpus.ids):
+        try:
+            if len(track := without_silence(Track.of(corpus, row, hold=True))):
+                speech = float(np.diff(speech_spans(track)).sum() / card.sample_rate)
+                sound = len(track) / card.sample_rate
+                found[name] = Screening(speech, sound, profile_of(track, speech))
+        except BadUtterance:
+            continue
+    return found

@@ -1,0 +1,107 @@
+"""DER on meetings and spliced conversations, the count of speakers, speed, and long recordings.
+
+    python tools/benchmark_diarization.py MODEL DATA [--senko PYTHON] [--hours]
+
+The count is unknown, there is no collar, and overlap is scored. With `--senko`, a Python that has
+senko 0.2.2, the two are timed in turn on the 10-minute meeting, each warm.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import soundfile
+from measuring import run
+from splice_conversations import CHANNELS, write_conversations
+
+import tfspk
+from tfspk.diarization.rttm import read_rttm
+
+# Senko's compiled filter bank needs more than AVX2, so torchaudio's stands in for it.
+SENKO = """
+import sys, time, numpy as np, senko, soundfile, torch
+from torchaudio.compliance.kaldi import fbank
+def features(self, path, windows, **_):
+    wave = torch.from_numpy(soundfile.read(path, dtype="float32")[0])
+    cuts = (wave[max(0, int(a * 16000)) : int(b * 16000)] for a, b in windows)
+    padded = (torch.nn.functional.pad(x, (0, max(0, 400 - len(x)))) for x in cuts)
+    banks = [fbank(x[None], num_mel_bins=80) for x in padded]
+    sizes = np.array([len(x) for x in banks])
+    flat = torch.cat([x - x.mean(0) for x in banks]).numpy().ravel()
+    return flat, sizes, 80 * (sizes.cumsum() - sizes), 80
+senko.Diarizer._extract_fbank_features = features
+diarizer = senko.Diarizer(device="cpu", warmup=False)
+diarizer.diarize(sys.argv[1])
+start = time.perf_counter()
+found = diarizer.diarize(sys.argv[2])
+print(time.perf_counter() - start)
+"""
+
+
+def accuracy(model: tfspk.Model, data: Path, folder: Path, count: int) -> None:
+    for name in ("ami", "ami-rebuilt"):
+        meetings = data / "conversations" / name
+        turns = {each.recording: each.turns for each in tfspk.diarize(model, meetings)}
+        print(name, tfspk.score_turns(turns, meetings, uem=meetings).describe(), flush=True)
+    write_conversations(data, "test", folder, count)
+    found, true = tfspk.diarize(model, folder), read_rttm(folder)
+    for channel in ("", *CHANNELS):
+        own = [each for each in found if channel in each.recording]
+        errors = [len(x.speakers) - len({y.speaker for y in true[x.recording]}) for x in own]
+        sides = ({x.recording: x.turns for x in own}, {x.recording: true[x.recording] for x in own})
+        print(
+            f"spliced {channel}: DER {tfspk.score_turns(*sides).der:.1%}; of {len(own)} counts, "
+            f"{errors.count(0)} are right and {sum(abs(each) <= 1 for each in errors)} within one"
+        )
+
+
+def speed(model: tfspk.Model, meeting: Path, senko: Path, folder: Path) -> None:
+    samples, rate = soundfile.read(meeting, dtype="int16")
+    soundfile.write(short := folder / "short.wav", samples[: 60 * rate], rate)
+    soundfile.write(whole := folder / "whole.wav", samples, rate)
+    tfspk.diarize(model, short)
+    ratios = []
+    for _ in range(3):
+        theirs = float(run([senko, "-c", SENKO, short, whole]).output.split()[-1])
+        start = time.perf_counter()
+        tfspk.diarize(model, whole)
+        ratios.append((ours := time.perf_counter() - start) / theirs)
+        print(f"tfspk {ours:.1f} s, Senko {theirs:.1f} s", flush=True)
+    print(f"Median ratio: {statistics.median(ratios):.2f}")
+
+
+def long_recordings(model: str, meeting: Path, folder: Path) -> None:
+    """The meeting over and over, through the command."""
+    samples, rate = soundfile.read(meeting, dtype="int16")
+    for minutes in (18, 180):
+        with soundfile.SoundFile(path := folder / "long.flac", "w", rate, 1) as file:
+            while (lacking := 60 * minutes * rate - file.frames) > 0:
+                file.write(samples[:lacking])
+        start, output = time.perf_counter(), folder / "long.json"
+        ended = run([sys.executable, "-m", "tfspk", "diarize", model, path, "--output", output])
+        print(
+            f"{minutes} minutes: {time.perf_counter() - start:.0f} s, {ended.megabytes:.0f} MB, "
+            f"{len(json.loads(output.read_text())['speakers'])} speakers"
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--count", type=int, default=78, help="of spliced conversations")
+    parser.add_argument("--senko", type=Path, metavar="PYTHON", help="only time the two")
+    parser.add_argument("--hours", action="store_true", help="only time 18 minutes and 3 hours")
+    flags = parser.parse_args()
+    rebuilt = next((flags.data / "conversations" / "ami-rebuilt").glob("*.flac"))
+    with tempfile.TemporaryDirectory() as scratch:
+        if flags.hours:
+            long_recordings(flags.model, rebuilt, Path(scratch))
+        elif flags.senko:
+            speed(tfspk.load(flags.model), rebuilt, flags.senko, Path(scratch))
+        else:
+            accuracy(tfspk.load(flags.model), flags.data, Path(scratch), flags.count)
