@@ -3,7 +3,7 @@
     python tools/train_detector.py DATA
 
 DATA holds speech/train and sounds/train. The shipped weights were trained on LibriSpeech (Panayotov
-et al., 2015; CC BY 4.0), speechocean762 (Zhang et al., 2021; CC BY 4.0) and folds 1 to 4 of ESC-10
+et al., 2015; CC BY 4.0), speechocean762 (Zhang et al., 2021; CC BY 4.0) and folds 1 to 3 of ESC-10
 (Piczak, 2015; CC BY 3.0), with the demo corpus's voices and the music, tones and noises made here.
 Frames are labelled by their energy before anything is added to them.
 """
@@ -227,7 +227,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--examples", type=int, default=20_000)
     parser.add_argument("--steps", type=int, default=6000)
-    parser.add_argument("--hold-out", default="", metavar="FOLDS", help="of ESC-10, to tune on")
+    parser.add_argument("--hold-out", default="4", metavar="FOLDS", help="of ESC-10, to tune on")
     parser.add_argument("--output", default=Path(detector.__file__).with_name(detector.WEIGHTS))
     flags = parser.parse_args()
     voices, sounds = read(flags.data, flags.hold_out)

@@ -24,17 +24,21 @@ _HOP, _WINDOW = round(RATE * FRAME_SECONDS), 320
 _LEVEL_REACH = 75  # Frames each way, within which the loudest sets the level.
 _MARGIN = _LEVEL_REACH + sum(DILATIONS) + 2
 _FRAMES_AT_ONCE = 1500
-_SURE, _STILL_LIKELY = 0.9, 0.4  # A stretch must reach the one, and lasts while above the other.
+_STILL_LIKELY = 0.4
 _SHORTEST_PAUSE, _SHORTEST_BURST = 10, 5  # Frames.
 
 
-def speech_spans(track: Track) -> NDArray[np.int64]:
-    """`[spans, 2]`: where speech starts and stops, in samples of the track."""
+def speech_spans(track: Track, sure: float = 0.9) -> NDArray[np.int64]:
+    """`[spans, 2]`: where speech starts and stops, in samples of the track.
+
+    Args:
+        sure: The probability that a stretch must reach somewhere.
+    """
     assert isinstance(track.content, Audio)
     chances = speech_probabilities(track)
     speaking = np.zeros(len(chances), np.bool_)
     for start, stop in spans_of(chances > _STILL_LIKELY):
-        speaking[start:stop] = chances[start:stop].max() > _SURE
+        speaking[start:stop] = chances[start:stop].max() > sure
     for start, stop in spans_of(~speaking):
         speaking[start:stop] = start > 0 and stop < len(chances) and stop - start < _SHORTEST_PAUSE
     spans = spans_of(speaking)

@@ -18,8 +18,9 @@ from tfspk.runtime.verdicts import Voiceprint
 
 log = logging.getLogger(__name__)
 
-_LEAST_SPEECH = 0.5  # Seconds.
-_LEAST_SHARE = 0.6  # Of a clip that is hardly longer than that.
+_SURE = 0.99  # Music often reaches 0.9.
+# Seconds of sound, and of the speech needed in them. A long sound has more chances to deceive.
+_NEEDED = ((0, 0.8, 5, 30), (0, 0.5, 0.5, 3))
 
 
 class NoSpeech(UserError):
@@ -35,7 +36,7 @@ class Screening(NamedTuple):
 
     @property
     def needed(self) -> float:
-        return min(_LEAST_SPEECH, _LEAST_SHARE * self.sound)
+        return float(np.interp(self.sound, *_NEEDED))
 
 
 def voiceprints_of(embedder: Embedder, corpus: Corpus, skip: bool) -> dict[str, Voiceprint]:
@@ -69,7 +70,7 @@ def screen(card: Card, corpus: Corpus) -> dict[str, Screening]:
     for row, name in enumerate(corpus.ids):
         try:
             if len(track := without_silence(Track.of(corpus, row, hold=True))):
-                speech = float(np.diff(speech_spans(track)).sum() / card.sample_rate)
+                speech = float(np.diff(speech_spans(track, _SURE)).sum() / card.sample_rate)
                 sound = len(track) / card.sample_rate
                 found[name] = Screening(speech, sound, profile_of(track, speech))
         except BadUtterance:
