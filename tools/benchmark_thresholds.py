@@ -19,7 +19,7 @@ from conditions import HELD_OUT, RATE, TUNED, applied
 import tfspk
 from tfspk.corpus import Corpus, open_corpus
 from tfspk.runtime.inputs import open_clips
-from tfspk.runtime.screening import screen
+from tfspk.runtime.screening import voiceprints_of
 from tfspk.scoring.calibration import Calibration
 from tfspk.scoring.clip_facts import ClipFacts
 from tfspk.scoring.embeddings import Embeddings
@@ -27,22 +27,28 @@ from tfspk.scoring.evaluation import ScoringOptions, evaluate
 from tfspk.scoring.ids import id_array
 from tfspk.scoring.trials import Trials, read_trials
 
-Heard = tuple[np.ndarray, np.ndarray]  # Embeddings, and strangeness.
+Heard = tuple[np.ndarray, np.ndarray]  # Embeddings and bearings.
 
 
 def hear(model: tfspk.Model, clips: list[np.ndarray]) -> Heard:
     assert model.calibration and model.calibration.cohort
-    screened = screen(model.card, open_clips(clips, RATE, model.card)).values()
-    found = model.calibration.cohort.strangeness([each.profile for each in screened])
-    return model.embed(clips, RATE), np.where([x.speech < x.needed for x in screened], np.inf, found)
+    corpus = open_clips(clips, RATE, model.card)
+    found = voiceprints_of(model.embedder, corpus, skip=True)
+    names, anyone = corpus.ids[np.argsort(corpus.items)], next(iter(found.values()))
+    voices = [found.get(name, anyone) for name in names]
+    bearings = model.calibration.cohort.bearings([each.profile for each in voices])
+    bearings[[name not in found for name in names], 0] = np.inf
+    return np.array([each.vector for each in voices]), bearings
 
 
-def rates(first: Heard, second: Heard, pairs: np.ndarray, same: np.ndarray, fitted: Calibration) -> str:
+def rates(
+    first: Heard, second: Heard, pairs: np.ndarray, same: np.ndarray, fitted: Calibration
+) -> str:
     """False accepts, misses and declines in percent. Without a cohort, nothing is declined."""
-    vectors, strangeness = (np.concatenate(each) for each in zip(first, second, strict=True))
+    vectors, bearings = (np.concatenate(each) for each in zip(first, second, strict=True))
     ids = id_array(map(str, range(len(vectors))))
     trials = Trials(ids, pairs[0], pairs[1] + len(first[0]), same)
-    facts = ClipFacts(strangeness=fitted.cohort and dict(zip(ids, strangeness, strict=True)))
+    facts = ClipFacts(bearings=dict(zip(ids, bearings, strict=True)))
     options = ScoringOptions(calibration=fitted, facts=facts, resamples=0)
     found = evaluate(Embeddings(ids, vectors), trials, options).summary()
     keys = ("false_accept_rate", "miss_rate", "declined_rate")[: 3 if fitted.cohort else 2]
@@ -54,7 +60,9 @@ def spread_over_sessions(corpus: Corpus, count: int) -> np.ndarray:
     return np.concatenate(chosen)
 
 
-def strangers_admitted(model: tfspk.Model, corpus: Corpus, people: int, folder: Path, voices: list) -> float:
+def strangers_admitted(
+    model: tfspk.Model, corpus: Corpus, people: int, folder: Path, voices: list
+) -> float:
     """Over galleries of so many people with three clips each, and the clips of everyone else."""
     admitted, own = [], corpus.rows_by_label()
     for seed in range(5):
@@ -78,24 +86,33 @@ def main(source: Path, data: Path, count: int, folder: Path) -> None:
     copy = shutil.copytree if source.is_dir() else shutil.copy
     model = tfspk.load(copy(source, folder / source.name))
     plain, full = (model.calibrate(data / "speech/dev", cohort=each) for each in (False, True))
-    corpus, sounds = (open_corpus(data / x / "test", sample_rate=RATE) for x in ("speech", "sounds"))
+    corpus, sounds = (
+        open_corpus(data / x / "test", sample_rate=RATE) for x in ("speech", "sounds")
+    )
     clips = [corpus.read(row) for row in range(len(corpus))]
     voices = [voiceprint_or_none(model, clip) for clip in clips]
     refused = sum(voiceprint_or_none(model, sounds.read(row)) is None for row in range(len(sounds)))
-    print(f"Refused: {refused} of {len(sounds)} sounds, {voices.count(None)} of {len(clips)} clips.")
+    print(
+        f"Refused: {refused} of {len(sounds)} sounds, {voices.count(None)} of {len(clips)} clips."
+    )
     for people in (1, 8, 30):
         share = strangers_admitted(model, corpus, people, folder, voices)
         print(f"Strangers let into a gallery of {people}: {share:.2%}")
 
     listed = read_trials(data / "speech/test-trials.txt")
     assert listed.is_target is not None
-    official = listed.rows_in(corpus.ids, corpus.name)[[listed.enrol, listed.test]], listed.is_target
+    official = (
+        listed.rows_in(corpus.ids, corpus.name)[[listed.enrol, listed.test]],
+        listed.is_target,
+    )
     rows = spread_over_sessions(corpus, count)
     pairs = np.array(np.triu_indices(len(rows), 1))
     same, together = (np.equal(*each[rows][pairs]) for each in (corpus.labels, corpus.sessions))
     among = pairs[:, ~(same & together)], same[~(same & together)]
     clean = hear(model, clips)
-    print("False accepts, misses and declines, in %. Both clips without | with; one clip without | with.")
+    print(
+        "False accepts, misses and declines, in %. Both clips without | with; one clip without | with."
+    )
     print(f"{'clean':<28}", " | ".join(rates(clean, clean, *official, x) for x in (plain, full)))
     for name, condition in (TUNED | HELD_OUT).items():
         some, trials = (np.arange(len(clips)), official) if name == "telephone" else (rows, among)

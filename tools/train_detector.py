@@ -93,7 +93,9 @@ def tones() -> Samples:
     pitch = np.full(SAMPLES, random.choice([50, 60, 100, 120, *np.geomspace(80, 3000, 8)]))
     pitch *= random.uniform(0.8, 1.2) if pitch[0] > 120 else 1
     if chance(0.4):
-        pitch *= 2 ** (between(0.03, 1.5) * np.sin(between(0.5, 30) * TIMES + 6.3 * random.random()))
+        pitch *= 2 ** (
+            between(0.03, 1.5) * np.sin(between(0.5, 30) * TIMES + 6.3 * random.random())
+        )
     elif chance(0.3):
         pitch *= random.uniform(0.7, 1.4, 40)[(TIMES / between(0.1, 0.6)).astype(int)]
     sound = played(wave, pitch) + chance(0.3) * played(wave, pitch * random.uniform(1.05, 2))

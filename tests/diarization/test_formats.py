@@ -22,7 +22,13 @@ MARKUP = "<b>A & --> {\\an8}</b>"
 TURNS = [Turn(0.5, 4.0, "Ada B"), Turn(4.0, 7.25, "Ada_B"), Turn(9.0, 11.0, MARKUP)]
 SAID = [Cue(1, 3, "Hello there."), Cue(3.5, 7, "Well, café?"), Cue(8.5, 8.9, MARKUP)]
 FOUND = Diarization(
-    "my call", 12, TURNS, TURNS, {x.speaker: np.ones(2) for x in TURNS}, True, attributed(SAID, TURNS)
+    "my call",
+    12,
+    TURNS,
+    TURNS,
+    {x.speaker: np.ones(2) for x in TURNS},
+    True,
+    attributed(SAID, TURNS),
 )
 
 
@@ -41,7 +47,10 @@ def test_a_line_is_cut_where_the_speaker_changes(tmp_path):
     line = {"start": 3, "end": 5, "text": " So then? Yes."}
     line["words"] = [dict(zip(("word", "start", "end"), each, strict=True)) for each in words]
     lines = attributed(read(tmp_path, json.dumps({"segments": [line]})), TURNS)
-    assert [each[:4] for each in lines] == [(3, 4.1, "So then?", "Ada B"), (4.2, 5, "Yes.", "Ada_B")]
+    assert [each[:4] for each in lines] == [
+        (3, 4.1, "So then?", "Ada B"),
+        (4.2, 5, "Yes.", "Ada_B"),
+    ]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -129,6 +138,8 @@ def test_what_whisper_writes_gets_the_true_speakers(real_data):
         lines = attributed(read_transcript(folder / f"two.{suffix}"), turns)
         assert " ".join(each.text for each in lines).split() == content["text"].split()
         assert (lines[0].speaker, lines[-1].speaker) == ("first", "second")
-    words = [x for line in attributed(read_transcript(folder / "two.json"), turns) for x in line.words]
+    words = [
+        x for line in attributed(read_transcript(folder / "two.json"), turns) for x in line.words
+    ]
     assert len(words) > 10
     assert all((x.speaker == "first") == (x.start + x.end < 2 * change) for x in words)

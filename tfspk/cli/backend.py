@@ -67,7 +67,8 @@ def describe_calibration(calibration: Calibration) -> str:
         "On other speakers recorded like these, expect about "
         f"{100 * calibration.false_accept_rate:g}% false accepts{accepts} "
         f"and {calibration.miss_rate:.1%} misses{misses}."
-        + "\nBrackets hold 95% intervals over speakers." * bool(accepts)
+        + "\nBrackets hold 95% intervals over speakers."
+        * bool(accepts)
     )
 
 

@@ -80,7 +80,9 @@ def run(flags: Namespace) -> None:
         raise UserError("--enroll gives one speaker two names. Keep one.")
     if flags.no_segmentation:
         arguments["segmentation"] = False
-    results = diarize(open_model(flags), flags.audio, flags.output, format=flags.format, **arguments)
+    results = diarize(
+        open_model(flags), flags.audio, flags.output, format=flags.format, **arguments
+    )
     if not flags.output:
         sys.stdout.buffer.write("".join(map(rttm_text, results)).encode())
 

@@ -43,7 +43,9 @@ def run(flags: Namespace) -> None:
         lines["Decision"] = f"reject: cannot be judged. {verdict.reason}"
         del lines["Likelihood ratio"]
     if flags.json:
-        amounts = {name: [getattr(x, name) for x in (first, second)] for name in ("seconds", "speech")}
+        amounts = {
+            name: [getattr(x, name) for x in (first, second)] for name in ("seconds", "speech")
+        }
         print(json.dumps(asdict(verdict) | amounts))
     else:
         print("\n".join(f"{title:<17} {text}" for title, text in lines.items()), flush=True)

@@ -63,7 +63,9 @@ def load_params(
     if demo:
         content = _merge(content, _demo_budget(content, flatten(changes)))
     content = _merge(content, _floor_under_a_new_rate(flatten(content), flatten(changes)))
-    return params_from_dict(_merge(content, changes), f"{where} with `overrides`" if changes else where)
+    return params_from_dict(
+        _merge(content, changes), f"{where} with `overrides`" if changes else where
+    )
 
 
 def recipe_name(source: ParamsSource, case: str | None = None) -> str:

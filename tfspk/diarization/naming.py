@@ -91,7 +91,9 @@ def _excerpts(voices: Mapping[str, Voice]) -> dict[str, NDArray[np.float32]]:
         unit, weights = unit_length(heard.vectors[rows]), heard.weights[rows]
         rows = rows[np.argsort(-(unit @ (weights @ unit)) * weights**0.25)]
         before = np.cumsum([0, *(len(heard.pieces[row].frames) for row in rows[:-1])])
-        chosen += [(heard.pieces[row].frames, label, track) for row in rows[before < _EXCERPT_FRAMES]]
+        chosen += [
+            (heard.pieces[row].frames, label, track) for row in rows[before < _EXCERPT_FRAMES]
+        ]
     parts: dict[str, list[NDArray[np.float32]]] = {label: [] for label in voices}
     for frames, label, track in sorted(chosen, key=lambda each: each[0][0]):
         parts[label].append(samples_of(track, frames))

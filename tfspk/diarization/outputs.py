@@ -50,7 +50,9 @@ def diarize(
     """
     recordings = _recordings_in(_listed(audio))
     formats = [format] if isinstance(format, str) else list(format)
-    targets = {path: _targets(path, _listed(output), formats, len(recordings)) for path in recordings}
+    targets = {
+        path: _targets(path, _listed(output), formats, len(recordings)) for path in recordings
+    }
     files = sorted({file for some in targets.values() for file in some})
     check_outputs({"audio": recordings, "output": files, **arguments}, "output")
     if len(recordings) > 1 and (arguments.get("transcript") or arguments.get("enroll")):

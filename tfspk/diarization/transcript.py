@@ -92,7 +92,9 @@ def _subtitles(text: str, path: Path) -> Iterator[Cue]:
     lines, is_vtt = [each.strip() for each in text.split("\n")], text.lstrip().startswith("WEBVTT")
     timings = [at for at, line in enumerate(lines) if re.match(r"[\d:.,]+\s*--?>", line)]
     if not timings and text.strip() and not is_vtt:
-        raise UserError(f"{path} has no times. Give Whisper's JSON, SRT or VTT, not its plain text.")
+        raise UserError(
+            f"{path} has no times. Give Whisper's JSON, SRT or VTT, not its plain text."
+        )
     for at, following in zip(timings, [*timings[1:], len(lines)], strict=False):
         found = _TIMING.fullmatch(lines[at])
         start, end = (_seconds(*found.groups()[n : n + 4]) for n in (0, 4)) if found else (1, 0)

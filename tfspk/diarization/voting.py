@@ -31,7 +31,9 @@ def spans_from(heard: Heard, labels: NDArray[np.intp]) -> list[Span]:
     ]
     speaks, chosen = (np.concatenate(each) for each in zip(*found, strict=True))
     # Speech too brief for a piece of its own goes to whoever speaks nearest.
-    known, unknown = (np.flatnonzero(speaks & each) for each in (chosen[:, 0] >= 0, chosen[:, 0] < 0))
+    known, unknown = (
+        np.flatnonzero(speaks & each) for each in (chosen[:, 0] >= 0, chosen[:, 0] < 0)
+    )
     if len(known):
         chosen[unknown, 0] = chosen[known[_nearest(known, unknown)], 0]
     spans = []

@@ -84,7 +84,13 @@ def calibrate(
     speakers = dict(zip(ids, trial_speakers(kept, clips, facts.speakers), strict=True))
     built = _cohort_of(model.embedder, chosen.corpus, heard, speakers, far) if cohort else None
     fitted = fit_calibration(
-        embeddings, kept, far, quality=measures, facts=facts, cohort=built, where=chosen.embedded_name
+        embeddings,
+        kept,
+        far,
+        quality=measures,
+        facts=facts,
+        cohort=built,
+        where=chosen.embedded_name,
     )
     log.info("Fitted on %s trials among %s clips.", f"{len(kept):,}", f"{len(kept.ids):,}")
     calibration = ModelCalibration(model.fingerprint, fitted, model.embedder.vad)
@@ -122,17 +128,25 @@ def _cohort_of(
 
     own = [[each for each in ids if speakers[each] == name] for name in names]
     # Speaker after speaker, so that each channel gets as many voices as it can.
-    turns = [(number, some[n % len(some)]) for n in range(_CLEAN_CLIPS) for number, some in enumerate(own)]
+    turns = [
+        (number, some[n % len(some)])
+        for n in range(_CLEAN_CLIPS)
+        for number, some in enumerate(own)
+    ]
     members = [(0, number, heard[each]) for number, each in dict.fromkeys(turns[:_CLEAN_CLIPS])]
     channels, count = list(common_channels()), min(_CLIPS_A_CHANNEL, len(members))
     with ProgressBar("Making the cohort", len(channels)) as bar:
         for place, channel in enumerate(channels):
             some = turns[place * count :][:count]
             clips = [_through(channel, corpus, row_of[each], random) for _, each in some]
-            members += [(place + 1, some[at][0], each) for at, each in _hear(embedder, clips).items()]
+            members += [
+                (place + 1, some[at][0], each) for at, each in _hear(embedder, clips).items()
+            ]
             bar.update(place + 1)
     kinds, numbers, prints = zip(*members, strict=True)
-    vectors, profiles = (np.array([getattr(x, name) for x in prints]) for name in ("vector", "profile"))
+    vectors, profiles = (
+        np.array([getattr(x, name) for x in prints]) for name in ("vector", "profile")
+    )
     return Cohort.fit(vectors, profiles, np.array(numbers), np.array(kinds), far), names
 
 

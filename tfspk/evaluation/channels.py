@@ -3,7 +3,6 @@
 import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import soundfile
@@ -35,7 +34,9 @@ def band(low: float, high: float, order: int) -> Effect:
 
     def gains(hertz: Samples) -> Samples:
         with np.errstate(over="ignore"):
-            return ((1 + (low / hertz) ** (2 * order)) * (1 + (hertz / high) ** (2 * order))) ** -0.5
+            return (
+                (1 + (low / hertz) ** (2 * order)) * (1 + (hertz / high) ** (2 * order))
+            ) ** -0.5
 
     return lambda samples, rate, random: _filtered(samples, rate, gains)
 
@@ -95,6 +96,19 @@ def overload(share: float) -> Effect:
     )
 
 
+def coarse(bits: int) -> Effect:
+    def effect(samples: Samples, rate: int, random: np.random.Generator) -> Samples:
+        step = np.abs(samples).max() / 2 ** (bits - 1)
+        return np.round(samples / step) * step
+
+    return effect
+
+
+def same(seed: int, *effects: Effect) -> Effect:
+    """One room or microphone for every clip, since it is the sharing that does the harm."""
+    return lambda samples, rate, _: Channel("", effects)(samples, rate, np.random.default_rng(seed))
+
+
 def speed(factor: float) -> Effect:
     """Moves the pitch and the formants too, and so makes a voice that the data lacks."""
     return lambda samples, rate, random: convert(samples, round(rate * factor), rate)
@@ -128,6 +142,23 @@ def codec(subtype: str, coded_rate: int | None = None, compression: float | None
     return effect
 
 
+def line(subtype: str, reach: int | None = None) -> Effect:
+    """8 kHz. A cheap resampler, with a `reach` of so many samples, leaves images above 4 kHz."""
+
+    def effect(samples: Samples, rate: int, random: np.random.Generator) -> Samples:
+        received = codec(subtype)(convert(samples, rate, _LINE_RATE), _LINE_RATE, random)
+        if reach is None:
+            return convert(received, _LINE_RATE, rate)
+        taps = np.arange(-2 * reach, 2 * reach + 1) / 2
+        spaced = np.column_stack([received, np.zeros_like(received)]).ravel()
+        doubled = np.convolve(
+            spaced, np.sinc(taps) * np.kaiser(len(taps), random.uniform(4, 7)), "same"
+        )
+        return convert(doubled, 2 * _LINE_RATE, rate)
+
+    return effect
+
+
 def _filtered(samples: Samples, rate: int, gains: Callable[[Samples], Samples]) -> Samples:
     size = _fast_size(len(samples) + rate // 20)
     hertz = np.maximum(np.fft.rfftfreq(size, 1 / rate), 1e-3)
@@ -141,32 +172,42 @@ def _fast_size(least: int) -> int:
 
 def common_channels() -> Iterator[Channel]:
     """What a calibration's cohort is heard through."""
-    pcm, line = codec("PCM_16"), partial(codec, coded_rate=_LINE_RATE)
-    gentle, steep, lean = band(300, 3400, 4), band(300, 3400, 12), colour(4)
+    pcm = codec("PCM_16")
+    gentle, steep = band(300, 3400, 4), band(300, 3400, 12)
     kinds: dict[str, list[tuple[Effect, ...]]] = {
         "another microphone": [(colour(6), pcm), (colour(3), noise(30, 1))],
         "a telephone line": [
             (gentle, line("ULAW")),
             (steep, line("ALAW"), pcm),
             (band(300, 3400, 8), codec("ULAW")),
-            (lean, gentle, line("GSM610"), pcm),
-            (line("PCM_16"),),
+            (colour(4), gentle, line("GSM610"), pcm),
+            (gentle, line("ULAW", 10), pcm),
+            (steep, line("ULAW", 12)),
+            (gentle, line("ALAW", 2), pcm),
+            (line("PCM_16", 10), pcm),
+            (line("GSM610", 8), pcm),
             (line("PCM_16"), pcm),
             (band(300, 3400, 6), pcm),
         ],
         "a noisy telephone line": [
             (noise(15, 1), steep, line("ULAW")),
             (noise(5, 0.5), gentle, line("ULAW"), pcm),
+            (noise(12, 1), gentle, line("ULAW", 10), pcm),
             (gentle, line("ULAW"), noise(15, 0)),
             (room(0.5, 0), gentle, line("ULAW"), pcm),
         ],
         "noise": [(noise(*each),) for each in ((20, 0), (10, 0), (2, 0), (12, 1), (3, 1), (0, 2))],
         "a crowd": [(murmur(12),), (murmur(4),)],
         "a room": [
-            (lean, room(0.3, 0)),
-            (lean, room(0.6, -6)),
-            (lean, room(1.3, -8)),
-            (lean, room(0.6, -3), noise(12, 1)),
+            (same(1, colour(3), room(0.25, 0)),),
+            (same(2, colour(3), room(0.6, -6)),),
+            (same(3, colour(3), room(1.3, -8)),),
+            (same(4, colour(3), room(0.6, -3)), noise(12, 1)),
+        ],
+        "a loudspeaker": [
+            (band(400, 6000, 2), same(5, colour(5), overload(0.4), room(0.3, 0))),
+            (band(250, 4500, 3), same(6, colour(5), overload(0.6), room(0.15, 3))),
+            (band(600, 7000, 2), overload(0.3), same(7, colour(4), room(0.4, -3))),
         ],
         "a codec": [(codec("OPUS", 16000, 0.99),), (codec("MPEG_LAYER_III", 16000, 0.95),)],
         "a narrow band": [
@@ -175,6 +216,7 @@ def common_channels() -> Iterator[Channel]:
             (band(700, np.inf, 6), pcm),
         ],
         "overload": [(overload(0.25),), (overload(0.06),)],
+        "few bits": [(coarse(5),)],
         "another speed": [(speed(each),) for each in (0.8, 0.9, 1.12, 1.25)],
         "long pauses": [(excerpt(2.5), pauses(5), noise(25, 1))],
         "a short clip": [(excerpt(1),), (excerpt(2),), (excerpt(1.5), gentle, line("ULAW"), pcm)],

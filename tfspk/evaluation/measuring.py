@@ -99,7 +99,10 @@ def evaluate(
 def _sounds_of(corpus: Corpus) -> Callable[[str], bytes | None]:
     @cache
     def mp3_of(name: str) -> bytes | None:
-        if not isinstance(corpus.content, Audio) or not (rows := (corpus.ids == name).nonzero()[0]).size:
+        if (
+            not isinstance(corpus.content, Audio)
+            or not (rows := (corpus.ids == name).nonzero()[0]).size
+        ):
             return None
         rate = corpus.content.sample_rate
         length = min(int(corpus.lengths[rows[0]]), _PLAYED_SECONDS * rate)

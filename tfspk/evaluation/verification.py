@@ -1,10 +1,10 @@
 """A model on trials among the clips of a corpus."""
 
 import logging
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfspk.artifacts.card import Card
 from tfspk.base.errors import UserError
@@ -38,7 +38,7 @@ def measure_trials(
     seconds = dict(zip(embeddings.ids, embeddings.seconds.tolist(), strict=True))
     kept, facts = chosen.among(seconds, options.facts)
     if options.calibration is not None and (cohort := options.calibration.cohort) is not None:
-        facts = replace(facts, strangeness=_strangeness(cohort, model.card, chosen.corpus))
+        facts = replace(facts, bearings=_bearings(cohort, model.card, chosen.corpus))
     return evaluate(embeddings, kept, replace(options, facts=facts), chosen.embedded_name)
 
 
@@ -99,14 +99,13 @@ class CorpusTrials:
         return _among(self.trials, set(seconds)) if self.is_drawn else self.trials, facts
 
 
-def _strangeness(cohort: Cohort, card: Card, corpus: Corpus) -> dict[str, float]:
-    """What `verify` would refuse as not speech is declined too."""
-    heard = screen(card, corpus)
-    found = cohort.strangeness([each.profile for each in heard.values()])
-    return dict.fromkeys(corpus.ids, 0.0) | {
-        name: value if each.speech >= each.needed else math.inf
-        for (name, each), value in zip(heard.items(), found, strict=True)
-    }
+def _bearings(cohort: Cohort, card: Card, corpus: Corpus) -> dict[str, NDArray]:
+    """What `verify` would refuse as not speech gets an endless margin, and so is declined."""
+    screened = screen(card, corpus)
+    heard = [screened.get(name) for name in corpus.ids]
+    bearings = cohort.bearings([each.profile if each else None for each in heard])
+    bearings[[bool(each and each.speech < each.needed) for each in heard], 0] = np.inf
+    return dict(zip(corpus.ids, bearings, strict=True))
 
 
 def _among(trials: Trials, ids: set[str]) -> Trials:

@@ -57,7 +57,9 @@ def speech_probabilities(track: Track) -> NDArray[np.float32]:
         before = min(first, _MARGIN)
         count = round((before + _FRAMES_AT_ONCE + _MARGIN) * per_frame)
         samples = convert(track(round((first - before) * per_frame), count), rate, RATE)
-        found = _network(features_of(samples))[before:][: min(_FRAMES_AT_ONCE, len(chances) - first)]
+        found = _network(features_of(samples))[before:][
+            : min(_FRAMES_AT_ONCE, len(chances) - first)
+        ]
         chances[first : first + len(found)] = found
     return chances
 

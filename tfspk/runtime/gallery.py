@@ -62,7 +62,9 @@ class Gallery:
         found = voiceprints_of(self._model.embedder, corpus, skip=True)
         names = (corpus.label_names[label] for label in corpus.labels)
         clips = zip(names, corpus.ids, strict=True)
-        return self._add([EnrolledClip(*each, found[each[1]]) for each in clips if each[1] in found])
+        return self._add(
+            [EnrolledClip(*each, found[each[1]]) for each in clips if each[1] in found]
+        )
 
     def verify(
         self,
@@ -114,7 +116,9 @@ class Gallery:
         self._compare_vad(vad)
         if added and (heard := [each for each in clips if each.voiceprint.speech is not None]):
             named = [each._replace(speaker=checked_name(each.speaker)) for each in heard]
-            warn_of_mix_ups(named, self._file.roll(self._model.fingerprint)[0], self._model.calibration)
+            warn_of_mix_ups(
+                named, self._file.roll(self._model.fingerprint)[0], self._model.calibration
+            )
         return added
 
     def _judge_of(self, speaker: str | None) -> Judge:

@@ -44,7 +44,9 @@ _TO_VERSION_2 = (
     "PRAGMA user_version = 2",
 )
 # Format 1 is read as it is, through this, until somebody is enrolled in it.
-_AS_VERSION_2 = "CREATE TEMP VIEW clips AS SELECT *, NULL AS speech, NULL AS profile FROM main.clips"
+_AS_VERSION_2 = (
+    "CREATE TEMP VIEW clips AS SELECT *, NULL AS speech, NULL AS profile FROM main.clips"
+)
 # Added to format 1, and so missing from galleries that tfspk 0.1 began.
 _SETTINGS = "CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value)"
 # A file that its first writer has not filled yet reads as empty, and is left as it is.
@@ -124,7 +126,9 @@ class GalleryFile:
         number_of = {name: number for number, name in enumerate(sorted(set(speakers)))}
         owners = np.array([number_of[name] for name in speakers])
         profiles = [each and np.frombuffer(each, "<f4", len(each) // 4) for each in stored]
-        return Roll(list(number_of), owners, self._vectors(blobs, size), np.array(seconds), profiles), vad
+        return Roll(
+            list(number_of), owners, self._vectors(blobs, size), np.array(seconds), profiles
+        ), vad
 
     def version(self) -> object:
         """Differs whenever the content does. Not for several threads at once."""

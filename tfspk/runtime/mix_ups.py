@@ -43,10 +43,16 @@ def warn_of_mix_ups(
         )
         is_odd = (own < min(0, calibration.threshold)) & ~np.isnan(cosines[0])
         is_twin = (other >= calibration.threshold_among(len(roll.owners))) & ~np.isnan(cosines[1])
-    if odd := [f"{x.source or 'a clip'} ({x.speaker})" for x, y in zip(clips, is_odd, strict=True) if y]:
+    if odd := [
+        f"{x.source or 'a clip'} ({x.speaker})" for x, y in zip(clips, is_odd, strict=True) if y
+    ]:
         log.warning("Unlike their speaker's other clips: %s. Check who speaks.", some_of(odd))
     votes = Counter(zip(owners[is_twin], roll.owners[rows[1, is_twin]], strict=True))
-    pairs = {tuple(sorted(pair)) for pair, count in votes.items() if 2 * count >= np.sum(owners == pair[0])}
+    pairs = {
+        tuple(sorted(pair))
+        for pair, count in votes.items()
+        if 2 * count >= np.sum(owners == pair[0])
+    }
     if twins := [f"'{roll.names[one]}' and '{roll.names[other]}'" for one, other in sorted(pairs)]:
         log.warning("One voice seems to be enrolled under two names: %s.", some_of(twins))
 

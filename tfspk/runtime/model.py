@@ -229,7 +229,9 @@ class Model:
         if vector.dtype.kind == "f" and vector.shape in ((size,), (1, size)):
             if not np.isfinite(vector).all() or not vector.any():
                 raise UserError("The embedding is all zeros, or not finite. Embed the clip again.")
-            return Voiceprint(vector.reshape(size).astype(np.float32), float(seconds), speech, profile)
+            return Voiceprint(
+                vector.reshape(size).astype(np.float32), float(seconds), speech, profile
+            )
         fewest = self.card.params.frontend.samples_for(self.chunking.min_chunk_size)
         fewest = fewest * (sample_rate or self.sample_rate) // self.sample_rate
         if is_certain or (

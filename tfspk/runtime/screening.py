@@ -56,7 +56,9 @@ def voiceprints_of(embedder: Embedder, corpus: Corpus, skip: bool) -> dict[str, 
         name: Voiceprint(vector, seconds)
         if (own := heard.get(name)) is None
         else Voiceprint(vector, seconds, own.speech, own.profile)
-        for name, vector, seconds in zip(found.ids, found.vectors, found.seconds.tolist(), strict=True)
+        for name, vector, seconds in zip(
+            found.ids, found.vectors, found.seconds.tolist(), strict=True
+        )
         if name not in refused
     }
 

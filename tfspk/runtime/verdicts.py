@@ -10,21 +10,15 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.scoring.calibration import Calibration, Lineup
-from tfspk.scoring.cohort import Doubt
 from tfspk.scoring.speakers import EnrolBy, Voices
 
 UNKNOWN_SECONDS = 0.0  # Behind an embedding that was given bare.
 
-_REMEDY = "Record again, for a few seconds and in a quiet place, or calibrate on such recordings."
-_REASONS = {
-    Doubt.NONE: None,
-    Doubt.BOTH: "Both clips were recorded unlike those that the calibration can vouch for, and "
-    f"a shared channel makes any two voices alike. {_REMEDY}",
-    Doubt.FIRST: "The first or enrolled clip was recorded unlike anything that the calibration "
-    f"has heard, so the voices cannot be compared. {_REMEDY}",
-    Doubt.SECOND: "The second or new clip was recorded unlike anything that the calibration "
-    f"has heard, so the voices cannot be compared. {_REMEDY}",
-}
+_REASON = (
+    "The two clips share a line, room, noise or distortion that makes any voices alike, beyond "
+    "what the calibration can allow for. Record again in a quiet place or over a better line, or "
+    "calibrate on recordings like these."
+)
 
 
 class Voiceprint(NamedTuple):
@@ -34,7 +28,7 @@ class Voiceprint(NamedTuple):
         vector: The raw embedding `[size]`.
         seconds: Of the audio that it was made from.
         speech: How many of those hold speech, if that was measured.
-        profile: How the clip was recorded. Without one, nothing about it is declined.
+        profile: How the clip was recorded. Without one, a shared channel goes unnoticed.
     """
 
     vector: NDArray[np.float32]
@@ -91,10 +85,12 @@ class Roll(NamedTuple):
 class Judge:
     """Decides, for one clip after another, which of some named speakers it is."""
 
-    def __init__(self, roll: Roll, calibration: Calibration | None, enrol_by: EnrolBy = "scores") -> None:
+    def __init__(
+        self, roll: Roll, calibration: Calibration | None, enrol_by: EnrolBy = "scores"
+    ) -> None:
         self._names, self.calibration = roll.names, calibration
-        strangeness = self._strangeness(roll.profiles)
-        voices = Voices.enrol(roll.vectors, roll.seconds, roll.owners, enrol_by, strangeness)
+        bearings = self._bearings(roll.profiles)
+        voices = Voices.enrol(roll.vectors, roll.seconds, roll.owners, enrol_by, bearings)
         self._require_durations(voices.seconds)
         self._lineup = Lineup(voices, calibration)
 
@@ -112,29 +108,33 @@ class Judge:
             raise UserError(f"`top` is {top}. Give 1 or more.")
         check_threshold(threshold, self.calibration is not None)
         self._require_durations(np.array(test.seconds))
-        (strangeness,) = self._strangeness([test.profile])
-        scores, ratios, doubts = self._lineup.compare(test.vector, test.seconds, strangeness)
+        bearings = self._bearings([test.profile])
+        scores, ratios, margins = self._lineup.compare(test.vector, test.seconds, bearings)
         strengths = scores if ratios is None else ratios
-        if threshold is None and self.calibration is not None:
-            threshold = self.calibration.threshold_among(len(self._names))
+        declined = np.zeros(len(scores), bool)
+        if self.calibration is not None:
+            usual = self.calibration.threshold_among(len(self._names))
+            threshold = usual if threshold is None else threshold
+            declined = self.calibration.declines(strengths, margins, threshold)
         closest = np.sort(np.argpartition(-strengths, min(top, len(scores)) - 1)[:top])
         candidates = {
             self._names[each]: Verdict(
                 float(scores[each]),
                 None if ratios is None else float(ratios[each]),
                 threshold,
-                None if threshold is None else bool(strengths[each] >= threshold and not doubts[each]),
-                _REASONS[doubts[each]],
+                None
+                if threshold is None
+                else bool(strengths[each] >= threshold and not declined[each]),
+                _REASON if declined[each] else None,
             )
             for each in closest[np.argsort(-strengths[closest], kind="stable")]
         }
         name, best = next(iter(candidates.items()))
         return Identification(name if best.accepted else None, candidates, best.reason)
 
-    def _strangeness(self, profiles: Sequence[NDArray | None]) -> NDArray[np.float64]:
-        if self.calibration is None or self.calibration.cohort is None:
-            return np.zeros(len(profiles))
-        return self.calibration.cohort.strangeness(profiles)
+    def _bearings(self, profiles: Sequence[NDArray | None]) -> NDArray | None:
+        cohort = None if self.calibration is None else self.calibration.cohort
+        return None if cohort is None else cohort.bearings(profiles)
 
     def _require_durations(self, seconds: NDArray | None) -> None:
         is_needed = self.calibration is not None and self.calibration.needs_durations

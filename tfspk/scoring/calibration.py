@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from tfspk.base.errors import UserError
 from tfspk.base.files import read_versioned, write_versioned
 from tfspk.scoring.backend import Backend, project
-from tfspk.scoring.cohort import Cohort, Doubt, doubt_of, normalised
+from tfspk.scoring.cohort import Cohort, normalised
 from tfspk.scoring.speakers import Voices, pooled
 from tfspk.scoring.trials import Trials
 
@@ -55,7 +55,7 @@ class Calibration:
         backend: The `Backend.fingerprint` of the scores; None for a cosine.
         tail: How far the threshold must rise to let in e times fewer impostors. None in format 1.
         false_accept_interval, miss_interval: 95% intervals over speakers, given enough of them.
-        cohort: Normalises the score first, and knows which recordings it can vouch for.
+        cohort: Normalises the score first, and sets the margin for a shared channel.
     """
 
     mean: tuple[float, ...] | None
@@ -98,15 +98,14 @@ class Calibration:
             "magnitude": (np.linalg.norm(first, axis=-1), np.linalg.norm(second, axis=-1))
         }
         if self.cohort is not None:
-            measures["level"] = (self.cohort.levels(first, mean), self.cohort.levels(second, mean))
+            measures["level"] = (self.cohort.levels(first), self.cohort.levels(second))
         return scores, self.ratios(scores, measures | ({"duration": seconds} if seconds else {}))
 
     def measures_of(self, vectors: NDArray, seconds: NDArray | None) -> dict[str, NDArray]:
         """All that `ratios` may need to know of each of `[rows, size]` raw embeddings."""
         measures = quality_measures(vectors, seconds)
         if self.cohort is not None:
-            mean = None if self.mean is None else np.array(self.mean)
-            measures["level"] = self.cohort.levels(vectors, mean)
+            measures["level"] = self.cohort.levels(vectors)
         return measures
 
     def ratios(
@@ -123,6 +122,17 @@ class Calibration:
                 raise UserError("This calibration uses the clips' durations. Give `durations`.")
             ratios = ratios + term.features(*measures[term.measure]) @ term.weights
         return ratios
+
+    def margins(self, bearings: NDArray | None, others: NDArray | None) -> NDArray | float:
+        """By how much the ratios of pairs with these `Cohort.bearings` must clear a threshold."""
+        if self.cohort is None or bearings is None or others is None:
+            return 0.0
+        return self.scale * self.cohort.margins(bearings, others)
+
+    def declines(self, ratios: NDArray, margins: NDArray, threshold: float) -> NDArray[np.bool_]:
+        """Where the margin decides, or is so wide that a low ratio says nothing either."""
+        wide = 2 * self.scale * self.cohort.bad_excess if self.cohort else math.inf
+        return (ratios < threshold + margins) & ((ratios >= threshold) | (margins > wide))
 
     def threshold_among(self, people: int) -> float:
         """A stranger has a try at each person, so each try must succeed that much less often."""
@@ -180,22 +190,6 @@ class Calibration:
         return np.allclose(self.mean, mean, rtol=1e-5)
 
 
-class Compared(NamedTuple):
-    """For each speaker or trial: the score, the ratio if calibrated, and any `Doubt`."""
-
-    scores: NDArray[np.float64]
-    ratios: NDArray[np.float64] | None
-    doubts: NDArray[np.int8]
-
-    def pooled(self, groups: NDArray[np.intp]) -> "Compared":
-        """Means over the rows of each group that can be judged, or over all if none can."""
-        doubts = np.full(groups.max() + 1, max(Doubt), np.int8)
-        np.minimum.at(doubts, groups, self.doubts)
-        rows = (self.doubts == Doubt.NONE) | (doubts[groups] != Doubt.NONE)
-        ratios = None if self.ratios is None else pooled(self.ratios[rows], groups[rows])
-        return Compared(pooled(self.scores[rows], groups[rows]), ratios, doubts)
-
-
 class Lineup:
     """Enrolled speakers, centred and scaled once, to be compared with one clip after another."""
 
@@ -203,18 +197,23 @@ class Lineup:
         self._voices, self._calibration = voices, calibration
         self._mean = None if calibration is None else calibration.applied_to(Backend()).mean
         self._unit = project(voices.vectors, self._mean, None)
-        self._measures = calibration.measures_of(voices.vectors, voices.seconds) if calibration else {}
+        self._measures = (
+            calibration.measures_of(voices.vectors, voices.seconds) if calibration else {}
+        )
 
-    def compare(self, vector: NDArray, seconds: float, strangeness: float) -> Compared:
-        """Every speaker with a clip, whose raw embedding is `[size]`."""
-        row, ratios = np.asarray(vector, self._unit.dtype)[np.newaxis], None
+    def compare(
+        self, vector: NDArray, seconds: float, bearings: NDArray | None = None
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64] | None, NDArray[np.float64]]:
+        """`[speakers]` cosines with a raw embedding `[size]`, ratios if calibrated, and margins."""
+        row, owners = np.asarray(vector, self._unit.dtype)[np.newaxis], self._voices.owners
         scores = np.clip(self._unit @ project(row, self._mean, None)[0], -1, 1)
-        if self._calibration is not None:
-            own = self._calibration.measures_of(row, np.array([seconds]))
-            sides = {name: (known, own[name]) for name, known in self._measures.items()}
-            ratios = self._calibration.ratios(scores, sides)
-        doubts = doubt_of(self._voices.strangeness, strangeness)
-        return Compared(scores, ratios, doubts).pooled(self._voices.owners)
+        if self._calibration is None:
+            return pooled(scores, owners), None, np.zeros(owners.max() + 1)
+        own = self._calibration.measures_of(row, np.array([seconds]))
+        sides = {name: (known, own[name]) for name, known in self._measures.items()}
+        ratios = self._calibration.ratios(scores, sides)
+        margins = np.zeros(len(owners)) + self._calibration.margins(self._voices.bearings, bearings)
+        return pooled(scores, owners), pooled(ratios, owners), pooled(margins, owners)
 
 
 def read_calibration(path: Path) -> Calibration:
@@ -231,7 +230,9 @@ def quality_measures(vectors: NDArray, seconds: NDArray | None) -> dict[str, NDA
     return magnitudes if seconds is None else magnitudes | {"duration": seconds}
 
 
-def on_both_sides(measures: Mapping[str, NDArray], pairs: Trials) -> dict[str, tuple[NDArray, NDArray]]:
+def on_both_sides(
+    measures: Mapping[str, NDArray], pairs: Trials
+) -> dict[str, tuple[NDArray, NDArray]]:
     return {name: (rows[pairs.enrol], rows[pairs.test]) for name, rows in measures.items()}
 
 

@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, did_you_mean
 from tfspk.scoring.backend import Backend, unit_length
-from tfspk.scoring.calibration import QUALITY_MEASURES, Calibration, QualityTerm, on_both_sides, quality_measures
+from tfspk.scoring.calibration import (
+    QUALITY_MEASURES,
+    Calibration,
+    QualityTerm,
+    on_both_sides,
+    quality_measures,
+)
 from tfspk.scoring.clip_facts import ClipFacts
 from tfspk.scoring.cohort import Cohort
 from tfspk.scoring.embeddings import Embeddings
@@ -82,9 +88,13 @@ def fit_calibration(
     if cohort is not None:
         number_of = {name: number for number, name in enumerate(cohort[1])}
         members = np.array([number_of.get(name, -1) for name in names])[voices.owners]
-        scores = cohort[0].normalised_as_strangers(scores, voices.vectors, members, pairs)
+        scores = cohort[0].normalised_as_strangers(
+            scores, voices.vectors, members, np.array([pairs.enrol, pairs.test])
+        )
     elif mean is None and backend.fingerprint() is None:
-        mean, scores = _centred_if_better(voices.vectors, speakers[voices.owners], pairs, scores, is_target[parts])
+        mean, scores = _centred_if_better(
+            voices.vectors, speakers[voices.owners], pairs, scores, is_target[parts]
+        )
 
     columns = [scores, *(row for term in terms for row in term.features(*measures[term.measure]).T)]
     features = np.column_stack([pooled(column, parts) for column in columns])
@@ -99,7 +109,9 @@ def fit_calibration(
     threshold = curve.threshold_for(false_accept_rate)
     if speakers.max() + 1 >= FEWEST_SPEAKERS:
         draws = default_resamples(len(trials)) // 4
-        intervals = confidence_intervals(ratios, is_target, sides, Costs(), False, draws, ratios >= threshold)
+        intervals = confidence_intervals(
+            ratios, is_target, sides, Costs(), False, draws, ratios >= threshold
+        )
     return Calibration(
         mean=None if mean is None else tuple(mean.tolist()),
         scale=float(weights[0]),
@@ -186,7 +198,9 @@ def _centred_if_better(
     before, after = (equal_error_rate(each, is_target) for each in (plain, centred))
     if after <= before:
         return mean, centred
-    log.info("Not centring: it would raise the EER from %.2f%% to %.2f%%.", 100 * before, 100 * after)
+    log.info(
+        "Not centring: it would raise the EER from %.2f%% to %.2f%%.", 100 * before, 100 * after
+    )
     return None, plain
 
 

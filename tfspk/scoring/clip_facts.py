@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from numpy.typing import NDArray
+
 from tfspk.base.errors import UserError, did_you_mean, some_of
 from tfspk.base.tables import Table, column_name
 from tfspk.corpus.assemble import speaker_name
@@ -42,14 +44,14 @@ class ClipFacts:
         seconds: For the report, and for a calibration that uses durations.
         groups: A metadata column for the report. It may be keyed by speaker instead.
         group_title: That column's name.
-        strangeness: As the calibration's cohort measures it, to decline what `verify` would.
+        bearings: From the calibration's cohort, to decline what `verify` would.
     """
 
     speakers: Mapping[str, str] | None = None
     seconds: Mapping[str, float] | None = None
     groups: Mapping[str, str] | None = None
     group_title: str = "group"
-    strangeness: Mapping[str, float] | None = None
+    bearings: Mapping[str, NDArray] | None = None
 
 
 def read_speakers(path: Path) -> dict[str, str]:

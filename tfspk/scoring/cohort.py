@@ -1,33 +1,200 @@
-"""A calibration's cohort: other voices over many channels, and the limits of what it vouches for.
+"""A calibration's cohort: other voices over many channels, and what they say about a pair of clips.
 
-Two clips that share a channel score high whoever speaks. Adaptive S-norm takes that off, by how
-high each also scores against the cohort. It fails for a channel that the cohort lacks, so a pair
-whose profiles lie far from all of the cohort's is declined.
+Two clips that share a channel score high whoever speaks. Adaptive S-norm takes off much of that,
+by how high each also scores against the cohort. For the rest, a pair must clear the threshold by a
+margin, which grows as the two clips' profiles stray in the same direction.
 """
 
 from __future__ import annotations
 
 import base64
 from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import IntEnum
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfspk.scoring.backend import project
-from tfspk.scoring.trials import Trials
+from tfspk.scoring.backend import paired_products, unit_length
 
 FEWEST_SPEAKERS = 6
 
+_TOP, _NEIGHBOURS, _ROWS_AT_ONCE = 50, 15, 1024
+_LEAST_SPREAD, _SHRINKAGE = 1e-4, 0.1
+# Products of two profiles' offsets, in units of the variance within a channel. They describe the
+# profile and not the network, and were chosen on the conditions that tools/conditions.py tunes.
+_APART = (30, 60)  # From clean speech: where a shared offset begins to count, and counts fully.
+_UNKNOWN = (20, 40, 150)  # From the cohort: where it begins, costs a bad channel, and rules out.
+_LEAST_MARGIN, _UNKNOWN_SHARE = 0.6, 0.4
 
-class Doubt(IntEnum):
-    """Which clips keep a pair from being judged."""
 
-    NONE, BOTH, FIRST, SECOND = range(4)
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """Attributes:
+    vectors: `[rows, size]` embeddings of length 1.
+    speakers: `[rows]` numbers.
+    excess: `[rows]`, how much higher impostors still score over that row's channel.
+    places: `[rows, measures]`, each profile less `origin`, times `axes`.
+    origin: `[measures]`, the mean profile of the clips as they were given.
+    axes: `[measures, measures]`. Along them, one channel's profiles vary by 1.
+    """
 
-class Cohort: ...
-def doubt_of(a,b): return np.zeros(np.broadcast(a,b).shape,np.int8)
-def normalised(): ...
+    vectors: NDArray[np.float32]
+    speakers: NDArray[np.float32]
+    excess: NDArray[np.float32]
+    places: NDArray[np.float32]
+    origin: NDArray[np.float32]
+    axes: NDArray[np.float32]
+
+    @classmethod
+    def fit(
+        cls, vectors: NDArray, profiles: NDArray, speakers: NDArray, channels: NDArray, far: float
+    ) -> Cohort:
+        """`channels` numbers each row's, with 0 for the clips as they were given."""
+        rows_of = [np.flatnonzero(channels == each) for each in np.unique(channels)]
+        within = np.concatenate([profiles[rows] - profiles[rows].mean(axis=0) for rows in rows_of])
+        scales = np.maximum(within.std(axis=0), 0.01)
+        shape = (within / scales).T @ (within / scales) / len(within)
+        sizes, turns = np.linalg.eigh((1 - _SHRINKAGE) * shape + _SHRINKAGE * np.eye(len(shape)))
+        origin, axes = profiles[rows_of[0]].mean(axis=0), turns / np.sqrt(sizes) / scales[:, None]
+        origin, axes = _rounded(origin), _rounded(axes)
+        parts = unit_length(vectors), speakers, np.zeros(len(vectors)), (profiles - origin) @ axes
+        cohort = cls(*map(_rounded, (*parts, origin, axes)))
+        # Each channel is tried without its own rows, as a slightly different one would be.
+        usual, excess = cohort._highest_impostors(rows_of[0], far, False), np.zeros(len(vectors))
+        for rows in rows_of[1:]:
+            excess[rows] = max(0, cohort._highest_impostors(rows, far, True) - usual)
+        return replace(cohort, excess=_rounded(excess))
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Cohort) and (other is self or other.to_json() == self.to_json())
+
+    def __hash__(self) -> int:
+        return hash(self.origin.tobytes())
+
+    def levels(self, vectors: NDArray, without: NDArray | None = None) -> NDArray[np.float64]:
+        """`[..., 2]`: the mean and spread of each raw embedding's highest cohort scores.
+
+        The closest speaker is left out, since it may be the very person.
+
+        Args:
+            without: `[rows, 2]`, further speakers to leave out for each.
+        """
+        unit = unit_length(np.atleast_2d(vectors).astype(np.float32))
+        levels, top = np.empty((len(unit), 2)), min(_TOP, len(self) // 3)
+        for start in range(0, len(unit), _ROWS_AT_ONCE):
+            some = slice(start, start + _ROWS_AT_ONCE)
+            scores = unit[some] @ self.vectors.T
+            for each in () if without is None else without[some].T:
+                scores[each[:, None] == self.speakers] = -1
+            scores[self.speakers[scores.argmax(axis=1), None] == self.speakers] = -1
+            highest = np.partition(scores, -top, axis=1)[:, -top:].astype(np.float64)
+            levels[some, 0], levels[some, 1] = highest.mean(axis=1), highest.std(axis=1)
+        return levels.reshape(*vectors.shape[:-1], 2)
+
+    def normalised_as_strangers(
+        self, scores: NDArray, vectors: NDArray, speakers: NDArray, pairs: NDArray
+    ) -> NDArray[np.float64]:
+        """For `[2, trials]` pairs of rows, whose `speakers` are the cohort's own, or else -1."""
+        cases, case_of = np.unique(
+            np.column_stack([pairs.ravel(), speakers[pairs[::-1]].ravel()]),
+            axis=0,
+            return_inverse=True,
+        )
+        levels = [
+            self.levels(vectors[rows], np.column_stack([speakers[rows], others]))
+            for rows, others in (x.T for x in np.array_split(cases, len(cases) // 50_000 + 1))
+        ]
+        return normalised(scores, *np.concatenate(levels)[case_of.reshape(pairs.shape)])
+
+    def bearings(self, profiles: Sequence[NDArray | None]) -> NDArray[np.float32]:
+        """`[clips, 1 + 2 * measures]`, which is what `margins` compares.
+
+        They are the excess near each profile, and its offsets from clean speech and from its
+        neighbours. An unknown profile has NaN and no offsets.
+        """
+        found = np.zeros((len(profiles), 1 + 2 * len(self.origin)), np.float32)
+        found[:, 0] = np.nan
+        known = [at for at, each in enumerate(profiles) if np.shape(each) == self.origin.shape]  # type: ignore[arg-type]
+        count, lengths = min(_NEIGHBOURS, len(self)), np.square(self.places).sum(axis=1)
+        for start in range(0, len(known), _ROWS_AT_ONCE):
+            rows = known[start : start + _ROWS_AT_ONCE]
+            places = (np.array([profiles[each] for each in rows]) - self.origin) @ self.axes
+            near = np.argpartition(lengths - 2 * places @ self.places.T, count - 1)[:, :count]
+            rest = places - self.places[near].mean(axis=1)
+            found[rows] = np.column_stack([self.excess[near].mean(axis=1), places, rest])
+        return found
+
+    def margins(self, first: NDArray, second: NDArray) -> NDArray[np.float64]:
+        """By how much pairs with these `bearings` must clear the threshold, in normalised scores."""
+        with np.errstate(invalid="ignore"):
+            excess = np.sqrt(first[:, 0] * second[:, 0])
+        # Where one clip's profile is unknown, it may well share the other's channel.
+        excess = np.where(np.isnan(excess), np.fmax(np.fmax(first[:, 0], second[:, 0]), 0), excess)
+        halves = slice(1, 1 + len(self.origin)), slice(1 + len(self.origin), None)
+        apart, unknown = (np.einsum("...i,...i", first[:, x], second[:, x]) for x in halves)
+        worst = self.bad_excess * np.interp(apart, _APART, (0, 1))
+        beyond = np.maximum(unknown - _UNKNOWN[0], 0) / (_UNKNOWN[1] - _UNKNOWN[0])
+        is_outside = unknown > np.maximum(_UNKNOWN[2], _UNKNOWN_SHARE * apart)
+        return np.where(
+            is_outside, np.inf, np.maximum(excess, _LEAST_MARGIN * worst) + beyond * worst
+        )
+
+    @cached_property
+    def bad_excess(self) -> float:
+        """How far this model's impostors rise over one of the worse channels."""
+        return float(np.quantile(self.excess, 0.92))
+
+    def to_json(self) -> dict[str, str]:
+        arrays = {each.name: getattr(self, each.name).astype("<f2") for each in fields(self)}
+        return {name: base64.b64encode(each.tobytes()).decode() for name, each in arrays.items()}
+
+    @classmethod
+    def from_json(cls, content: Any) -> Cohort:
+        """Raises a ValueError or TypeError if it is damaged."""
+        decoded = (
+            np.frombuffer(base64.b64decode(x, validate=True), "<f2") for x in dict(content).values()
+        )
+        flat = cls(**dict(zip(content, map(_rounded, decoded), strict=True)))
+        rows, measures = len(flat.speakers), len(flat.origin)
+        if rows < FEWEST_SPEAKERS or not all(
+            np.isfinite(each).all() for each in vars(flat).values()
+        ):
+            raise ValueError("its cohort is damaged")
+        return replace(
+            flat,
+            vectors=flat.vectors.reshape(rows, -1),
+            excess=flat.excess.reshape(rows),
+            places=flat.places.reshape(rows, measures),
+            axes=flat.axes.reshape(measures, measures),
+        )
+
+    def _highest_impostors(self, rows: NDArray[np.intp], far: float, unheard: bool) -> float:
+        """The normalised score that `far` of the impostors among these rows reach, 1% at least."""
+        speakers, vectors = self.speakers[rows].astype(int), self.vectors[rows]
+        pairs = np.array(np.nonzero(speakers[:, None] < speakers))
+        if not pairs.size:
+            return -np.inf
+        kept = np.setdiff1d(np.arange(len(self)), rows) if unheard else slice(None)
+        others = replace(self, vectors=self.vectors[kept], speakers=self.speakers[kept])
+        scores = paired_products(vectors, vectors, *pairs)
+        scores = others.normalised_as_strangers(scores, vectors, speakers, pairs)
+        return float(np.quantile(scores, 1 - max(far, 0.01)))
+
+
+def normalised(scores: ArrayLike, first: ArrayLike, second: ArrayLike) -> NDArray[np.float64]:
+    """Adaptive S-norm, given both sides' `Cohort.levels`."""
+    one, other = (
+        (scores - each[..., 0]) / np.maximum(each[..., 1], _LEAST_SPREAD)
+        for each in map(np.asarray, (first, second))
+    )
+    return (one + other) / 2
+
+
+def _rounded(values: NDArray) -> NDArray[np.float32]:
+    """As they are stored, so that a fresh calibration and its file give the same answers."""
+    return values.astype(np.float16).astype(np.float32)

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.scoring.backend import Backend
-from tfspk.scoring.calibration import Calibration, Compared, on_both_sides
+from tfspk.scoring.calibration import Calibration, on_both_sides
 from tfspk.scoring.clip_facts import ClipFacts
-from tfspk.scoring.cohort import Doubt, doubt_of
 from tfspk.scoring.embeddings import Embeddings
 from tfspk.scoring.ids import find_rows, id_array
 from tfspk.scoring.metrics import (
@@ -38,6 +37,7 @@ from tfspk.scoring.trials import Trials
 log = logging.getLogger(__name__)
 
 METRIC_TITLES = {"eer": "EER", "min_dcf": "minDCF", "act_dcf": "actual DCF", "cllr": "Cllr"}
+_PAIRS_AT_ONCE = 10_000
 _SURELY_BROKEN = 2  # Times the promised rate, however wide the interval.
 
 
@@ -168,7 +168,8 @@ class Evaluation:
             f"At the calibrated threshold, {metrics['threshold']:.4g}: "
             f"{figure('false_accept_rate')} false accepts, for a promise of {100 * promised:g}%.",
             f"{figure('miss_rate')} misses."
-            + f" {figure('declined_rate')} of all trials were declined." * bool(self.declined.any()),
+            + f" {figure('declined_rate')} of all trials were declined."
+            * bool(self.declined.any()),
         ]
         if self.breaks_promise:
             lines.append("PROMISE BROKEN. Calibrate on more speakers, recorded as these were.")
@@ -203,7 +204,7 @@ def evaluate(
     """
     options = options or ScoringOptions()
     facts, clips = options.facts, TrialClips.of(trials, options.enrolment)
-    voices = clips.voices(embeddings, facts.seconds, options.enrol_by, where, facts.strangeness)
+    voices = clips.voices(embeddings, facts.seconds, options.enrol_by, where, facts.bearings)
     others = [System(str(path), read_scores(path, trials)) for path in options.compare]
     system, declined = _scored(voices, trials, options)
     is_target = trials.is_target
@@ -233,22 +234,32 @@ def evaluate(
         }
         system = replace(system, metrics={**system.metrics, **promise})
     seconds = None if voices.seconds is None else np.bincount(voices.owners, voices.seconds)
-    return Evaluation(trials, options, system, declined, tuple(others), count, seconds, groups, names)
+    return Evaluation(
+        trials, options, system, declined, tuple(others), count, seconds, groups, names
+    )
 
 
-def _scored(voices: Voices, trials: Trials, options: ScoringOptions) -> tuple[System, NDArray[np.bool_]]:
+def _scored(
+    voices: Voices, trials: Trials, options: ScoringOptions
+) -> tuple[System, NDArray[np.bool_]]:
     """With the trials that are declined."""
     calibration, (pairs, parts) = options.calibration, voices.pairs(trials)
     backend = options.backend if calibration is None else calibration.applied_to(options.backend)
     scores = backend.scores(voices.vectors, voices.counts, pairs)
     if calibration is None:
-        return System(backend.name, pooled(scores, parts), backend.gives_ratios), np.zeros(len(trials), bool)
+        return System(backend.name, pooled(scores, parts), backend.gives_ratios), np.zeros(
+            len(trials), bool
+        )
     measures = on_both_sides(calibration.measures_of(voices.vectors, voices.seconds), pairs)
-    doubts = doubt_of(voices.strangeness[pairs.enrol], voices.strangeness[pairs.test])
-    _, ratios, doubts = Compared(scores, calibration.ratios(scores, measures), doubts).pooled(parts)
-    assert ratios is not None
+    ratios, margins = pooled(calibration.ratios(scores, measures), parts), np.zeros(len(pairs))
+    if (bearings := voices.bearings) is not None:
+        for rows in np.array_split(np.arange(len(pairs)), len(pairs) // _PAIRS_AT_ONCE + 1):
+            margins[rows] = calibration.margins(
+                bearings[pairs.enrol[rows]], bearings[pairs.test[rows]]
+            )
+    declined = calibration.declines(ratios, pooled(margins, parts), calibration.threshold)
     name = backend.name + ", adaptive S-norm" * (calibration.cohort is not None)
-    return System(f"{name}, calibrated", ratios, True), doubts != Doubt.NONE
+    return System(f"{name}, calibrated", ratios, True), declined
 
 
 def _measured(

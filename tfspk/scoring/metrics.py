@@ -186,7 +186,9 @@ def confidence_intervals(
     edges = _thresholds(scores[is_target], costs)
     wrong = np.zeros(len(scores), bool) if accepted is None else accepted != is_target
     targets, impostors = (
-        _TrialsOfAKind(scores[rows], sign, (speakers[0][rows], speakers[1][rows]), edges, wrong[rows])
+        _TrialsOfAKind(
+            scores[rows], sign, (speakers[0][rows], speakers[1][rows]), edges, wrong[rows]
+        )
         for rows, sign in ((is_target, 1), (~is_target, -1))
     )
     random = np.random.default_rng(0)
@@ -205,7 +207,10 @@ def confidence_intervals(
             figures["act_dcf"] = curve.actual_dcf(costs)
             figures["cllr"] = (target_bits / hits.sum() + impostor_bits / others.sum()) / 2
         if accepted is not None:
-            figures |= {"false_accept_rate": accepts / others.sum(), "miss_rate": misses / hits.sum()}
+            figures |= {
+                "false_accept_rate": accepts / others.sum(),
+                "miss_rate": misses / hits.sum(),
+            }
         for name, value in figures.items():
             samples.setdefault(name, []).append(value)
     return {
@@ -225,7 +230,12 @@ class _TrialsOfAKind:
     """The target (`sign` 1) or impostor (-1) trials, each placed between two thresholds."""
 
     def __init__(
-        self, scores: NDArray, sign: int, speakers: tuple[NDArray, NDArray], edges: NDArray, wrong: NDArray
+        self,
+        scores: NDArray,
+        sign: int,
+        speakers: tuple[NDArray, NDArray],
+        edges: NDArray,
+        wrong: NDArray,
     ) -> None:
         (enrol, test), self._wrong = speakers, np.flatnonzero(wrong)
         self._bins = np.searchsorted(edges, scores, side="right") - 1

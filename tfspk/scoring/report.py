@@ -13,7 +13,16 @@ from scipy.special import ndtri
 
 from tfspk.base.errors import UserError
 from tfspk.base.markup import (
-    Markup, colour, colour_key, data_url, joined, page, player, table, tag, write_page,
+    Markup,
+    colour,
+    colour_key,
+    data_url,
+    joined,
+    page,
+    player,
+    table,
+    tag,
+    write_page,
 )
 from tfspk.scoring.evaluation import METRIC_TITLES, Evaluation
 from tfspk.scoring.metrics import ErrorCurve, equal_error_rate
@@ -48,7 +57,9 @@ class Subset:
     false_accept: float | None
 
 
-def write_report(path: Path, evaluation: Evaluation, title: str, sounds: Sounds | None = None) -> None:
+def write_report(
+    path: Path, evaluation: Evaluation, title: str, sounds: Sounds | None = None
+) -> None:
     write_page(path, render_report(evaluation, title, sounds))
 
 
@@ -84,8 +95,13 @@ def render_report(evaluation: Evaluation, title: str, sounds: Sounds | None = No
     if evaluation.speakers is not None:
         body += [
             tag("h2", "By speaker"),
-            tag("p", f"The {_MOST_GROUPS} with the most errors at the {threshold_name}, worst first."),
-            _parts_table(by_speaker(trials, evaluation.speakers, system.scores, accepted), "Speaker"),
+            tag(
+                "p",
+                f"The {_MOST_GROUPS} with the most errors at the {threshold_name}, worst first.",
+            ),
+            _parts_table(
+                by_speaker(trials, evaluation.speakers, system.scores, accepted), "Speaker"
+            ),
         ]
     body += [
         tag("h2", "Lowest-scoring targets"),
@@ -121,7 +137,9 @@ def by_group(trials: Trials, groups: NDArray) -> tuple[list[str], NDArray]:
     return [*names, "(rarer values)", "(sides differ)"], parts
 
 
-def by_speaker(trials: Trials, speakers: NDArray, scores: NDArray, accepted: NDArray) -> list[Subset]:
+def by_speaker(
+    trials: Trials, speakers: NDArray, scores: NDArray, accepted: NDArray
+) -> list[Subset]:
     """The worst speakers' figures. An impostor trial counts for both of its speakers."""
     assert trials.is_target is not None
     names, numbers, is_target = sorted(set(speakers)), numbered(speakers), trials.is_target
@@ -129,7 +147,8 @@ def by_speaker(trials: Trials, speakers: NDArray, scores: NDArray, accepted: NDA
     harm = np.zeros(len(names))
     for rows, wrong in ((is_target, ~accepted), (~is_target, accepted)):
         errors, counts = (
-            np.bincount(sides[:, each].ravel(), minlength=len(names)) for each in (rows & wrong, rows)
+            np.bincount(sides[:, each].ravel(), minlength=len(names))
+            for each in (rows & wrong, rows)
         )
         harm += errors / np.maximum(counts, 1)
     worst = np.argsort(-harm, kind="stable")[:_MOST_GROUPS]
@@ -142,7 +161,9 @@ def measure_parts(
 ) -> list[Subset]:
     """The figures of each part that has trials."""
     own = ((name, parts == number) for number, name in enumerate(names))
-    return [_subset(x, scores[rows], is_target[rows], accepted[rows]) for x, rows in own if rows.any()]
+    return [
+        _subset(x, scores[rows], is_target[rows], accepted[rows]) for x, rows in own if rows.any()
+    ]
 
 
 def _subset(name: str, scores: NDArray, is_target: NDArray, accepted: NDArray) -> Subset:
@@ -248,7 +269,9 @@ def _parts_table(parts: Sequence[Subset], title: str = "Trials") -> Markup:
     return table([title, "Targets", "Impostors", "EER", "Misses", "False accepts"], rows)
 
 
-def _worst_table(trials: Trials, scores: NDArray, rows: NDArray, sign: int, sounds: Sounds | None) -> Markup:
+def _worst_table(
+    trials: Trials, scores: NDArray, rows: NDArray, sign: int, sounds: Sounds | None
+) -> Markup:
     def side(name: str) -> Markup:
         mp3 = sounds(name) if sounds else None
         return joined(name, player(mp3) if mp3 else "")

@@ -169,7 +169,12 @@ def read_options(arguments: Mapping[str, Any]) -> ScoringOptions:
     )
 
 
-def write_results(evaluation: Evaluation, arguments: ScoringArguments, title: str, sounds: Callable[[str], bytes | None] | None = None) -> None:
+def write_results(
+    evaluation: Evaluation,
+    arguments: ScoringArguments,
+    title: str,
+    sounds: Callable[[str], bytes | None] | None = None,
+) -> None:
     """Writes the scores and the report, if asked to. The report plays the mp3 `sounds` of an id."""
     if output := arguments.get("output"):
         write_scores(Path(output).expanduser(), evaluation.trials, evaluation.scores)

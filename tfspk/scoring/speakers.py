@@ -31,18 +31,23 @@ class Voices:
         counts: `[rows]`, how many clips each is the average of.
         seconds: `[rows]`, those clips' total duration, if known.
         owners: `[rows]`, speaker numbers that use every number from 0 up.
-        strangeness: `[rows]`, how far each was recorded from what a cohort knows; 0 if unknown.
+        bearings: `[rows, ...]`, how each was recorded, as a calibration's cohort sees it.
     """
 
     vectors: NDArray
     counts: NDArray[np.intp]
     seconds: NDArray | None
     owners: NDArray[np.intp]
-    strangeness: NDArray
+    bearings: NDArray | None = None
 
     @classmethod
     def enrol(
-        cls, vectors: NDArray, seconds: NDArray | None, owners: NDArray, enrol_by: EnrolBy, strangeness: NDArray | None = None
+        cls,
+        vectors: NDArray,
+        seconds: NDArray | None,
+        owners: NDArray,
+        enrol_by: EnrolBy,
+        bearings: NDArray | None = None,
     ) -> "Voices":
         """From a row for each clip.
 
@@ -51,13 +56,12 @@ class Voices:
         pairs of clips lets more of them in. By "scores", each clip stays a row, and it holds.
         """
         check_enrol_by(enrol_by)
-        strangeness = np.zeros(len(owners)) if strangeness is None else strangeness
         if enrol_by == "scores" or np.array_equal(owners, np.arange(len(owners))):
-            return cls(vectors, np.ones(len(owners), np.intp), seconds, owners, strangeness)
+            return cls(vectors, np.ones(len(owners), np.intp), seconds, owners, bearings)
         means, counts = group_means(vectors, owners)
         totals = None if seconds is None else np.bincount(owners, seconds)
-        numbers = np.arange(len(counts))
-        return cls(means.astype(vectors.dtype), counts, totals, numbers, pooled(strangeness, owners))
+        bearings = None if bearings is None else group_means(bearings, owners)[0]
+        return cls(means.astype(vectors.dtype), counts, totals, np.arange(len(counts)), bearings)
 
     def pairs(self, trials: Trials) -> tuple[Trials, NDArray[np.intp]]:
         """The trials between rows, and the number of the trial that each is part of.
@@ -122,7 +126,7 @@ class TrialClips:
         seconds: Mapping[str, float] | None,
         enrol_by: EnrolBy,
         where: str,
-        strangeness: Mapping[str, float] | None = None,
+        bearings: Mapping[str, NDArray] | None = None,
     ) -> Voices:
         """The rows to score, owned by the list's ids. `where` names `embeddings` in messages."""
         return Voices.enrol(
@@ -130,7 +134,9 @@ class TrialClips:
             None if seconds is None else self._look_up(seconds, "`durations`").astype(np.float64),
             np.repeat(np.arange(len(self.counts)), self.counts),
             enrol_by,
-            None if strangeness is None else self._look_up(strangeness, where).astype(np.float64),
+            None
+            if bearings is None
+            else np.array(list(bearings.values()))[self.rows_in(list(bearings), where)],
         )
 
     def first_values(self, values: Mapping[str, str], where: str) -> NDArray[np.object_]:
