@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,6 +54,11 @@ class Heard:
     scenes: list[Scene]
     pieces: list[Piece]
     vectors: NDArray[np.float32]
+
+    @cached_property
+    def weights(self) -> NDArray[np.float64]:
+        """Each piece's seconds. One that is all overlap says less about its speaker."""
+        return FRAME * np.array([len(x.frames) * (1 if x.alone else 0.2) for x in self.pieces])
 
 
 def listen(
