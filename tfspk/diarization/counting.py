@@ -57,7 +57,9 @@ class Groups:
         weights, seconds = self.seconds[:, None], total(self.seconds)
         left, right = total(weights * self.left), total(weights * self.right)
         whole = np.column_stack([(left * right).sum(axis=1), seconds**2])
-        own = weights**2 * np.column_stack([(self.left * self.right).sum(axis=1), np.ones(len(self))])
+        own = weights**2 * np.column_stack(
+            [(self.left * self.right).sum(axis=1), np.ones(len(self))]
+        )
         within = total(self.within) + (whole - total(own)) / 2
         return Groups(left / seconds[:, None], right / seconds[:, None], seconds, within)
 
@@ -105,7 +107,9 @@ def cluster(pieces: Groups, least: int, most: int | None) -> NDArray[np.intp]:
         blocks = np.array_split(np.arange(len(groups)), -(-len(groups) // max(_AT_ONCE, 2 * least)))
         firsts = []
         for rows in blocks:
-            steps = _merges(groups[rows])[: len(rows) - max(_LEFT_OF_A_BLOCK, least // len(blocks) + 1)]
+            steps = _merges(groups[rows])[
+                : len(rows) - max(_LEFT_OF_A_BLOCK, least // len(blocks) + 1)
+            ]
             firsts.append(rows[_after(steps, len(rows))])
         labels = np.unique(np.concatenate(firsts), return_inverse=True)[1]
         groups, group_of = groups.joined(labels), labels[group_of]
@@ -120,7 +124,11 @@ def cluster(pieces: Groups, least: int, most: int | None) -> NDArray[np.intp]:
     natural = next((at for at, step in enumerate(steps) if step[2] < _ALIKE), len(steps))
     wanted = int(np.clip(counts[natural], least, most or len(groups) + least))
     fitting = np.flatnonzero(np.equal(counts, wanted))
-    stop = fitting[np.abs(fitting - natural).argmin()] if len(fitting) else max(0, len(groups) - wanted)
+    stop = (
+        fitting[np.abs(fitting - natural).argmin()]
+        if len(fitting)
+        else max(0, len(groups) - wanted)
+    )
 
     firsts_of = _after(steps[:stop], len(groups))
     largest = np.argsort(-np.bincount(firsts_of, groups.seconds, len(groups)), kind="stable")
@@ -134,7 +142,11 @@ def _merges(groups: Groups) -> list[tuple[int, int, float]]:
 
     Two groups are compared by how consistent each is, since people vary more in some recordings.
     """
-    likeness, seconds, within = groups.left @ groups.right.T, groups.seconds.copy(), groups.within.copy()
+    likeness, seconds, within = (
+        groups.left @ groups.right.T,
+        groups.seconds.copy(),
+        groups.within.copy(),
+    )
     np.fill_diagonal(likeness, -np.inf)
 
     def merits(row: int) -> NDArray:

@@ -17,6 +17,7 @@ from tfspk.evaluation.verification import CorpusTrials
 from tfspk.runtime.embedder import Embedder, Problems
 from tfspk.runtime.inputs import Data, open_clips, open_inputs
 from tfspk.runtime.model import Model
+from tfspk.runtime.profile import ordinary_covariance
 from tfspk.runtime.screening import screen, voiceprints_of
 from tfspk.runtime.speech import Track, without_silence
 from tfspk.runtime.verdicts import Voiceprint
@@ -147,7 +148,9 @@ def _cohort_of(
     vectors, profiles = (
         np.array([getattr(x, name) for x in prints]) for name in ("vector", "profile")
     )
-    return Cohort.fit(vectors, profiles, np.array(numbers), np.array(kinds), far), names
+    return Cohort.fit(
+        vectors, profiles, np.array(numbers), np.array(kinds), ordinary_covariance(), far
+    ), names
 
 
 def _through(channel: Channel, corpus: Corpus, row: int, random: np.random.Generator) -> NDArray:

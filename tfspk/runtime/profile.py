@@ -5,6 +5,7 @@ sound itself, move when anything is done to it, and need no list of what can be 
 """
 
 from functools import cache
+from importlib.resources import files
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -31,6 +32,12 @@ def profile_of(track: Track, speech_seconds: float) -> NDArray[np.float32]:
     return np.append(np.mean(pieces, axis=0), amounts).astype(np.float32)
 
 
+def ordinary_covariance() -> NDArray[np.float32]:
+    """`[measures, measures]`, among people's own rooms and microphones."""
+    with files(__package__).joinpath("profile.npz").open("rb") as file, np.load(file) as stored:
+        return stored["covariance"]
+
+
 def _measures(samples: NDArray[np.float32]) -> NDArray[np.floating]:
     samples = (samples - samples.mean()) / (samples.std() + 1e-12)
     samples = np.pad(samples, (0, max(0, 8 * _WINDOW - len(samples))), "wrap")
@@ -52,7 +59,7 @@ def _measures(samples: NDArray[np.float32]) -> NDArray[np.floating]:
 
 
 def _of_bands(levels: NDArray) -> NDArray:
-    """Which bands carry sound, how far it stands above their floor, and whether they move as one."""
+    """Which bands carry sound, how far above their floor, and whether they move as one."""
     floor, top = np.percentile(levels, [10, 90], axis=0)
     scaled = (levels - levels.mean(axis=0)) / (levels.std(axis=0) + 1e-3)
     together = (scaled[:, 2:] * scaled[:, :-2]).mean(axis=0)

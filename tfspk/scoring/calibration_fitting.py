@@ -46,6 +46,7 @@ _FEWEST_SPEAKERS_FOR_A_MEAN = 8
 # Doddington's rule of 30: with 30 errors, a measured rate is within 30% at 90% confidence.
 _ERRORS_FOR_A_FIRM_RATE = 30
 _PAIRS_OF_PEOPLE_FOR_A_FIRM_RATE = 10
+_MISSES_FOR_A_MARGIN = 0.007  # The most that ordinary recordings may pay for one.
 _TRIALS_IN_A_CHUNK = 1024
 _MOST_NEWTON_STEPS = 100
 
@@ -107,6 +108,8 @@ def fit_calibration(
     ratios, intervals = features @ weights + offset, {}
     curve = ErrorCurve.of(ratios, is_target)
     threshold = curve.threshold_for(false_accept_rate)
+    affordable = min(1, curve.rates_at(threshold)[0] + _MISSES_FOR_A_MARGIN)
+    spare = max(0, np.quantile(ratios[is_target], affordable) - threshold)
     if speakers.max() + 1 >= FEWEST_SPEAKERS:
         draws = default_resamples(len(trials)) // 4
         intervals = confidence_intervals(
@@ -127,7 +130,7 @@ def fit_calibration(
         tail=_tail_of(ratios[~is_target], false_accept_rate),
         false_accept_interval=intervals.get("false_accept_rate"),
         miss_interval=intervals.get("miss_rate"),
-        cohort=cohort and cohort[0],
+        cohort=cohort and cohort[0].sparing_the_ordinary(spare / weights[0]),
     )
 
 
@@ -184,7 +187,7 @@ def _unweighted_term(name: str, measures: Mapping[str, tuple[NDArray, NDArray]])
 
 def _tail_of(impostors: NDArray, rate: float) -> float:
     """As if the top scores were exponential, which errs on the safe side where they are normal."""
-    top = np.sort(impostors)[-max(2, math.ceil(len(impostors) * min(0.5, 10 * rate))) :]
+    top = np.sort(impostors)[-max(20, math.ceil(len(impostors) * min(0.5, 2 * rate))) :]
     return float(top.mean() - top[0])
 
 

@@ -20,13 +20,15 @@ from tfspk.scoring.backend import paired_products, unit_length
 
 FEWEST_SPEAKERS = 6
 
-_TOP, _NEIGHBOURS, _ROWS_AT_ONCE = 50, 15, 1024
-_LEAST_SPREAD, _SHRINKAGE = 1e-4, 0.1
-# Products of two profiles' offsets, in units of the variance within a channel. They describe the
-# profile and not the network, and were chosen on the conditions that tools/conditions.py tunes.
-_APART = (30, 60)  # From clean speech: where a shared offset begins to count, and counts fully.
-_UNKNOWN = (20, 40, 150)  # From the cohort: where it begins, costs a bad channel, and rules out.
-_LEAST_MARGIN, _UNKNOWN_SHARE = 0.6, 0.4
+_TOP, _ROWS_AT_ONCE = 50, 1024
+_LEAST_SPREAD, _SHRINKAGE = 1e-4, 0.05
+# The rest describe the profile and not the network, and were chosen on the conditions that
+# tools/conditions.py tunes. A squared offset below this is within what ordinary recordings span:
+_ORDINARY = 30
+# An offset that no channel explains counts from here, plus a share of the whole offset:
+_UNEXPLAINED, _UNEXPLAINED_SHARE = 50, 0.08
+_UNEXPLAINED_STEP, _STEPS_TO_OUTSIDE = 5, 10
+_LEAST_MARGIN, _MARGIN_FOR_NOVELTY = 0.6, 2  # Like each step, in units of `bad_excess`.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,38 +36,51 @@ class Cohort:
     """Attributes:
     vectors: `[rows, size]` embeddings of length 1.
     speakers: `[rows]` numbers.
-    excess: `[rows]`, how much higher impostors still score over that row's channel.
-    places: `[rows, measures]`, each profile less `origin`, times `axes`.
     origin: `[measures]`, the mean profile of the clips as they were given.
-    axes: `[measures, measures]`. Along them, one channel's profiles vary by 1.
+    axes: `[measures, measures]`. Along them, ordinary recordings' profiles vary by 1.
+    places: `[channels, measures]`, each one's mean profile less `origin`, times `axes`.
+    excess: `[channels]`, how much higher impostors still score over each.
     """
 
     vectors: NDArray[np.float32]
     speakers: NDArray[np.float32]
-    excess: NDArray[np.float32]
-    places: NDArray[np.float32]
     origin: NDArray[np.float32]
     axes: NDArray[np.float32]
+    places: NDArray[np.float32]
+    excess: NDArray[np.float32]
 
     @classmethod
     def fit(
-        cls, vectors: NDArray, profiles: NDArray, speakers: NDArray, channels: NDArray, far: float
+        cls,
+        vectors: NDArray,
+        profiles: NDArray,
+        speakers: NDArray,
+        channels: NDArray,
+        ordinary: NDArray,
+        far: float,
     ) -> Cohort:
-        """`channels` numbers each row's, with 0 for the clips as they were given."""
+        """Args:
+        channels: `[rows]` numbers, with 0 for the clips as they were given.
+        ordinary: The covariance of many people's profiles, which a few speakers understate.
+        """
         rows_of = [np.flatnonzero(channels == each) for each in np.unique(channels)]
-        within = np.concatenate([profiles[rows] - profiles[rows].mean(axis=0) for rows in rows_of])
-        scales = np.maximum(within.std(axis=0), 0.01)
-        shape = (within / scales).T @ (within / scales) / len(within)
-        sizes, turns = np.linalg.eigh((1 - _SHRINKAGE) * shape + _SHRINKAGE * np.eye(len(shape)))
-        origin, axes = profiles[rows_of[0]].mean(axis=0), turns / np.sqrt(sizes) / scales[:, None]
-        origin, axes = _rounded(origin), _rounded(axes)
-        parts = unit_length(vectors), speakers, np.zeros(len(vectors)), (profiles - origin) @ axes
-        cohort = cls(*map(_rounded, (*parts, origin, axes)))
+        means = np.array([profiles[rows].mean(axis=0) for rows in rows_of])
+        within = np.concatenate([profiles[x] - y for x, y in zip(rows_of, means, strict=True)])
+        covariance = (within.T @ within / len(within) + ordinary) / 2
+        scales = np.sqrt(np.maximum(np.diag(covariance), 1e-4))
+        shape = (1 - _SHRINKAGE) * covariance / np.outer(scales, scales)
+        sizes, turns = np.linalg.eigh(shape + _SHRINKAGE * np.eye(len(shape)))
+        origin, axes = _rounded(means[0]), _rounded(turns / np.sqrt(sizes) / scales[:, None])
+        parts = unit_length(vectors), speakers, origin, axes, (means - origin) @ axes
+        cohort = cls(*map(_rounded, (*parts, np.zeros(len(means)))))
         # Each channel is tried without its own rows, as a slightly different one would be.
-        usual, excess = cohort._highest_impostors(rows_of[0], far, False), np.zeros(len(vectors))
-        for rows in rows_of[1:]:
-            excess[rows] = max(0, cohort._highest_impostors(rows, far, True) - usual)
-        return replace(cohort, excess=_rounded(excess))
+        highest = [cohort._highest_impostors(rows, far, at > 0) for at, rows in enumerate(rows_of)]
+        return replace(cohort, excess=_rounded(np.maximum(np.subtract(highest, highest[0]), 0)))
+
+    def sparing_the_ordinary(self, margin: float) -> Cohort:
+        """With at most this margin for the channels that ordinary recordings are taken for."""
+        limits = np.where(self._is_apart, np.inf, margin)
+        return replace(self, excess=_rounded(np.minimum(self.excess, limits)))
 
     def __len__(self) -> int:
         return len(self.vectors)
@@ -112,42 +127,47 @@ class Cohort:
         return normalised(scores, *np.concatenate(levels)[case_of.reshape(pairs.shape)])
 
     def bearings(self, profiles: Sequence[NDArray | None]) -> NDArray[np.float32]:
-        """`[clips, 1 + 2 * measures]`, which is what `margins` compares.
+        """`[clips, 2 + 2 * measures]`, which is what `margins` compares.
 
-        They are the excess near each profile, and its offsets from clean speech and from its
-        neighbours. An unknown profile has NaN and no offsets.
+        They are the nearest channel's excess, whether it is out of the ordinary, and the profile's
+        offsets from `origin` and from that channel. An unknown profile has NaN and then zeros.
         """
-        found = np.zeros((len(profiles), 1 + 2 * len(self.origin)), np.float32)
+        found = np.zeros((len(profiles), 2 + 2 * len(self.origin)), np.float32)
         found[:, 0] = np.nan
-        known = [at for at, each in enumerate(profiles) if np.shape(each) == self.origin.shape]  # type: ignore[arg-type]
-        count, lengths = min(_NEIGHBOURS, len(self)), np.square(self.places).sum(axis=1)
-        for start in range(0, len(known), _ROWS_AT_ONCE):
-            rows = known[start : start + _ROWS_AT_ONCE]
+        if rows := [
+            at for at, x in enumerate(profiles) if x is not None and len(x) == len(self.origin)
+        ]:
             places = (np.array([profiles[each] for each in rows]) - self.origin) @ self.axes
-            near = np.argpartition(lengths - 2 * places @ self.places.T, count - 1)[:, :count]
-            rest = places - self.places[near].mean(axis=1)
-            found[rows] = np.column_stack([self.excess[near].mean(axis=1), places, rest])
+            near = (np.square(self.places).sum(axis=1) - 2 * places @ self.places.T).argmin(axis=1)
+            parts = self.excess[near], self._is_apart[near], places, places - self.places[near]
+            found[rows] = np.column_stack(parts)
         return found
 
     def margins(self, first: NDArray, second: NDArray) -> NDArray[np.float64]:
-        """By how much pairs with these `bearings` must clear the threshold, in normalised scores."""
+        """How far pairs with these `bearings` must clear the threshold, in normalised scores."""
         with np.errstate(invalid="ignore"):
             excess = np.sqrt(first[:, 0] * second[:, 0])
         # Where one clip's profile is unknown, it may well share the other's channel.
         excess = np.where(np.isnan(excess), np.fmax(np.fmax(first[:, 0], second[:, 0]), 0), excess)
-        halves = slice(1, 1 + len(self.origin)), slice(1 + len(self.origin), None)
-        apart, unknown = (np.einsum("...i,...i", first[:, x], second[:, x]) for x in halves)
-        worst = self.bad_excess * np.interp(apart, _APART, (0, 1))
-        beyond = np.maximum(unknown - _UNKNOWN[0], 0) / (_UNKNOWN[1] - _UNKNOWN[0])
-        is_outside = unknown > np.maximum(_UNKNOWN[2], _UNKNOWN_SHARE * apart)
-        return np.where(
-            is_outside, np.inf, np.maximum(excess, _LEAST_MARGIN * worst) + beyond * worst
+        halves = slice(2, 2 + len(self.origin)), slice(2 + len(self.origin), None)
+        shared, novel = (np.einsum("...i,...i", first[:, x], second[:, x]) for x in halves)
+        is_channel = (first[:, 1] + second[:, 1] > 0) & (shared > _ORDINARY)
+        least = _LEAST_MARGIN + _MARGIN_FOR_NOVELTY * np.clip(novel / np.maximum(shared, 1), 0, 1)
+        steps = (
+            np.maximum(novel - _UNEXPLAINED - _UNEXPLAINED_SHARE * np.abs(shared), 0)
+            / _UNEXPLAINED_STEP
         )
+        margins = np.maximum(excess, self.bad_excess * is_channel * least) + self.bad_excess * steps
+        return np.where(steps > _STEPS_TO_OUTSIDE, np.inf, margins)
 
     @cached_property
     def bad_excess(self) -> float:
         """How far this model's impostors rise over one of the worse channels."""
-        return float(np.quantile(self.excess, 0.92))
+        return float(np.quantile(self.excess, 0.9))
+
+    @cached_property
+    def _is_apart(self) -> NDArray[np.bool_]:
+        return np.square(self.places).sum(axis=1) > _ORDINARY
 
     def to_json(self) -> dict[str, str]:
         arrays = {each.name: getattr(self, each.name).astype("<f2") for each in fields(self)}
@@ -168,8 +188,7 @@ class Cohort:
         return replace(
             flat,
             vectors=flat.vectors.reshape(rows, -1),
-            excess=flat.excess.reshape(rows),
-            places=flat.places.reshape(rows, measures),
+            places=flat.places.reshape(len(flat.excess), measures),
             axes=flat.axes.reshape(measures, measures),
         )
 
