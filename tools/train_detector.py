@@ -1,4 +1,4 @@
-"""Trains the speech detector whose weights ship in tfspk/runtime. About five minutes on one core.
+"""Trains the speech detector whose weights ship in tfspk/runtime. About ten minutes on one core.
 
     python tools/train_detector.py DATA
 
@@ -150,7 +150,7 @@ def example(
         if chance(0.25):
             samples = samples + between(0.05, 1) * other_sound(sounds)
     else:
-        samples = excerpt(voices[random.choice(3, p=[0.6, 0.28, 0.12])], 1.2)
+        samples = excerpt(voices[random.choice(3, p=[0.55, 0.25, 0.2])], 1.2)
         if chance(0.15):
             samples = samples + between(0.1, 1) * excerpt(voices[0], 1.2)
         labels = spoken_frames(samples)
@@ -164,7 +164,7 @@ def read(data: Path, held_out: str) -> tuple[list[list[Samples]], list[Samples]]
     """Long readings, short ones and synthetic voices; sounds with their silence and without."""
     speech = open_corpus(data / "speech" / "train", sample_rate=RATE)
     is_read = np.char.startswith(speech.ids.astype(str), "ls")
-    demo = demo_corpus(RATE, seed=1000, voices=400, sessions=1, clips=1)
+    demo = demo_corpus(RATE, seed=1000, voices=800, sessions=1, clips=1)
     voices = [
         [speech.read(row) for row in np.flatnonzero(is_read)],
         [speech.read(row) for row in np.flatnonzero(~is_read)[::3]],
@@ -227,8 +227,8 @@ def train(features: NDArray, labels: NDArray, steps: int) -> dict[str, NDArray]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--examples", type=int, default=20_000)
-    parser.add_argument("--steps", type=int, default=6000)
+    parser.add_argument("--examples", type=int, default=30_000)
+    parser.add_argument("--steps", type=int, default=11_000)
     parser.add_argument("--hold-out", default="4", metavar="FOLDS", help="of ESC-10, to tune on")
     parser.add_argument("--output", default=Path(detector.__file__).with_name(detector.WEIGHTS))
     flags = parser.parse_args()

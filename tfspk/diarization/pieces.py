@@ -120,13 +120,16 @@ def _pieces_of(scene: Scene, is_segmented: bool) -> Iterator[Piece]:
         frames = scene.start + np.flatnonzero(active & (speaking.sum(axis=1) == 1))
         if not (alone := len(frames) >= _SHORTEST):
             frames = scene.start + np.flatnonzero(active)
-        own = frames[(frames >= scene.core.start) & (frames < scene.core.stop)]
-        if len(frames) < _SHORTEST or len(own) < _SHORTEST // 2:
-            continue
-        for part in _split(own, _LONGEST if is_segmented else _LONGEST_UNSEGMENTED):
-            nearest = np.argsort(np.abs(frames - np.median(part)), kind="stable")[:_ENOUGH]
-            heard = part if len(part) >= _ENOUGH else np.union1d(part, frames[nearest])
-            yield Piece(scene, voice, part, heard, alone)
+        # Without the segmentation model, anyone may be speaking after a pause.
+        pauses = [] if is_segmented else np.flatnonzero(np.diff(frames) > _SHORTEST) + 1
+        for run in np.split(frames, pauses):
+            own = run[(run >= scene.core.start) & (run < scene.core.stop)]
+            if len(run) < _SHORTEST or len(own) < _SHORTEST // 2:
+                continue
+            for part in _split(own, _LONGEST if is_segmented else _LONGEST_UNSEGMENTED):
+                nearest = np.argsort(np.abs(run - np.median(part)), kind="stable")[:_ENOUGH]
+                heard = part if len(part) >= _ENOUGH else np.union1d(part, run[nearest])
+                yield Piece(scene, voice, part, heard, alone)
 
 
 def _split(frames: NDArray[np.intp], longest: int) -> list[NDArray[np.intp]]:

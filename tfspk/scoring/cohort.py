@@ -21,13 +21,15 @@ from tfspk.scoring.backend import paired_products, unit_length
 FEWEST_SPEAKERS = 6
 
 _TOP, _ROWS_AT_ONCE = 50, 1024
-_LEAST_SPREAD, _SHRINKAGE = 1e-4, 0.05
+_LEAST_SPREAD, _SHRINKAGE, _LEAST_BAD_EXCESS = 1e-4, 0.05, 3.0
 # The rest describe the profile and not the network, and were chosen on the conditions that
 # tools/conditions.py tunes. A squared offset below this is within what ordinary recordings span:
 _ORDINARY = 30
+_USUAL = 45  # That of one clip, in which its words and its voice count too.
 # An offset that no channel explains counts from here, plus a share of the whole offset:
 _UNEXPLAINED, _UNEXPLAINED_SHARE = 50, 0.08
 _UNEXPLAINED_STEP, _STEPS_TO_OUTSIDE = 5, 10
+_SAME_CLIP = 0.5  # Two profiles this close are of one recording, and so of one speaker.
 _LEAST_MARGIN, _MARGIN_FOR_NOVELTY = 0.6, 2  # Like each step, in units of `bad_excess`.
 
 
@@ -65,12 +67,16 @@ class Cohort:
         """
         rows_of = [np.flatnonzero(channels == each) for each in np.unique(channels)]
         means = np.array([profiles[rows].mean(axis=0) for rows in rows_of])
-        within = np.concatenate([profiles[x] - y for x, y in zip(rows_of, means, strict=True)])
-        covariance = (within.T @ within / len(within) + ordinary) / 2
-        scales = np.sqrt(np.maximum(np.diag(covariance), 1e-4))
-        shape = (1 - _SHRINKAGE) * covariance / np.outer(scales, scales)
-        sizes, turns = np.linalg.eigh(shape + _SHRINKAGE * np.eye(len(shape)))
-        origin, axes = _rounded(means[0]), _rounded(turns / np.sqrt(sizes) / scales[:, None])
+        within = profiles - means[np.unique(channels, return_inverse=True)[1]]
+        # People who vary in other ways than the ordinary show it only when they are held out.
+        held_out = [
+            np.square(within[fold & (channels == 0)] @ _whitening(within[~fold], ordinary)).sum(
+                axis=1
+            )
+            for fold in (speakers % FEWEST_SPEAKERS == each for each in range(FEWEST_SPEAKERS))
+        ]
+        wider = max(1, np.median(np.concatenate(held_out)) / _USUAL)
+        origin, axes = _rounded(means[0]), _rounded(_whitening(within, ordinary) / np.sqrt(wider))
         parts = unit_length(vectors), speakers, origin, axes, (means - origin) @ axes
         cohort = cls(*map(_rounded, (*parts, np.zeros(len(means)))))
         # Each channel is tried without its own rows, as a slightly different one would be.
@@ -158,12 +164,18 @@ class Cohort:
             / _UNEXPLAINED_STEP
         )
         margins = np.maximum(excess, self.bad_excess * is_channel * least) + self.bad_excess * steps
+        offsets = first[:, halves[0]] - second[:, halves[0]]
+        margins[
+            (np.einsum("ij,ij->i", offsets, offsets) < _SAME_CLIP)
+            & (shared > 0)
+            & np.isfinite(margins)
+        ] = 0
         return np.where(steps > _STEPS_TO_OUTSIDE, np.inf, margins)
 
     @cached_property
     def bad_excess(self) -> float:
         """How far this model's impostors rise over one of the worse channels."""
-        return float(np.quantile(self.excess, 0.9))
+        return max(_LEAST_BAD_EXCESS, float(np.quantile(self.excess, 0.9)))
 
     @cached_property
     def _is_apart(self) -> NDArray[np.bool_]:
@@ -212,6 +224,14 @@ def normalised(scores: ArrayLike, first: ArrayLike, second: ArrayLike) -> NDArra
         for each in map(np.asarray, (first, second))
     )
     return (one + other) / 2
+
+
+def _whitening(offsets: NDArray, ordinary: NDArray) -> NDArray:
+    covariance = (offsets.T @ offsets / len(offsets) + ordinary) / 2
+    scales = np.sqrt(np.maximum(np.diag(covariance), 1e-4))
+    shape = (1 - _SHRINKAGE) * covariance / np.outer(scales, scales)
+    sizes, turns = np.linalg.eigh(shape + _SHRINKAGE * np.eye(len(shape)))
+    return turns / np.sqrt(sizes) / scales[:, None]
 
 
 def _rounded(values: NDArray) -> NDArray[np.float32]:

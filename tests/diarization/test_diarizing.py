@@ -1,0 +1,193 @@
+"""From a recording to named turns, with a model that needs no training."""
+
+import json
+
+import numpy as np
+import pytest
+import soundfile
+from scipy.cluster.hierarchy import fcluster, linkage
+
+import tfspk
+from tests.commands import refusal, run
+from tests.runtime.conftest import STORED
+from tests.spectral import RATE, spectral_model, spoken
+from tfspk import Turn, UserError
+from tfspk.diarization import counting, diarizer
+from tfspk.diarization.segmentation import FRAME, SCENE_FRAMES, Scene
+
+PLAIN = {"segmentation": False}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return spectral_model(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="module")
+def people():
+    return spoken(3, 3, 7)
+
+
+def conversation(people, order, gap=0.8):
+    """The samples and the true turns."""
+    samples, turns, lines = np.zeros(RATE * 4 * len(order) + RATE), [], list(map(iter, people))
+    start = RATE // 2
+    for who in order:
+        clip = next(lines[who])
+        samples[start : start + len(clip)] += clip * 0.05 / clip.std()
+        turns.append(Turn(start / RATE, (start + len(clip)) / RATE, str(who)))
+        start += len(clip) + round(gap * RATE)
+    return samples, turns
+
+
+def errors(found, turns):
+    return tfspk.score_turns({"a": found.turns}, {"a": turns}, collar=0.2).total.rates()
+
+
+@pytest.mark.parametrize("order", [[0] * 5, [0, 1, 0, 1, 1, 0], [2, 0, 1, 2, 1, 0, 0, 2, 1]])
+def test_speakers_are_counted_and_followed(model, people, order):
+    samples, turns = conversation(people, order)
+    found = model.diarize(samples, **PLAIN)
+    assert found.speakers == [f"speaker{n + 1}" for n in range(len(set(order)))]
+    assert errors(found, turns)["der"] < 0.1
+    first = model.embed(people[order[0]][0])
+    assert np.argmin([np.linalg.norm(each - first) for each in found.centroids.values()]) == 0
+
+
+@pytest.mark.parametrize(
+    ("counts", "expected"),
+    [
+        ({"speakers": 2}, 2),
+        ({"min_speakers": 5}, 5),
+        ({"max_speakers": 1}, 1),
+        ({"max_speakers": 9}, 3),
+    ],
+)
+def test_a_given_count_is_honoured(model, people, counts, expected):
+    samples, _ = conversation(people, [2, 0, 1, 2, 1, 0, 0, 2, 1])
+    assert len(model.diarize(samples, **counts, **PLAIN).speakers) == expected
+
+
+@pytest.mark.parametrize(
+    "samples", [np.zeros(30_000), np.sin(np.arange(30_000)) / 4, np.ones(50) / 9]
+)
+def test_no_speech_gives_no_turns(model, samples):
+    found = model.diarize(samples, **PLAIN)
+    assert (found.turns, found.centroids) == ([], {})
+
+
+def test_overlap_follows_the_segmentation(model, people, monkeypatch):
+    samples, turns = conversation(people, [0, 1, 0, 1, 0, 1, 0, 1], gap=-0.6)
+
+    class Oracle:
+        def scenes(self, samples, plans):
+            for number, (start, core) in enumerate(plans):
+                times, voices = (
+                    (start + np.arange(SCENE_FRAMES)) * FRAME,
+                    np.zeros((SCENE_FRAMES, 3)),
+                )
+                for begin, end, who in turns:  # A voice's number holds only within its scene.
+                    voices[(begin <= times) & (times < end), (int(who) + number) % 3] = 1
+                yield Scene(start, voices, voices.sum(axis=1, keepdims=True) >= [1, 2], core)
+
+    monkeypatch.setattr(diarizer, "open_segmenter", lambda source: Oracle())
+    found = model.diarize(samples[: round(turns[-1].end * RATE)])
+    assert found.detects_overlap
+    assert errors(found, turns)["der"] < 0.02
+    starts, ends = np.transpose([each[:2] for each in found.exclusive_turns])
+    assert (starts[1:] >= ends[:-1]).all()
+
+
+def test_a_call_is_split_by_channel_despite_its_echo(model, people):
+    samples, turns = conversation(people, [0, 1, 0, 1])
+    sides = np.zeros((len(samples), 2))
+    for start, end, who in turns:
+        span = slice(round(start * RATE), round(end * RATE))
+        sides[span] = samples[span, None] * ([0.1, 1] if who == "0" else [1, 0.1])
+    found = model.diarize(sides, by_channel=True, **PLAIN)
+    assert (found.turns[0].speaker, errors(found, turns)["der"] < 0.1) == ("speaker2", True)
+    with pytest.raises(UserError, match="one channel"):
+        model.diarize(samples, by_channel=True, **PLAIN)
+
+
+def test_the_next_meeting_knows_who_was_enrolled(model, people, tmp_path):
+    names = {"gallery": tmp_path / "people.db", "threshold": 0.8, **PLAIN}
+    monday, _ = conversation([each[:3] for each in people], [0, 1, 0, 1, 0, 1])
+    assert model.diarize(monday, enroll={"speaker2": "Bo"}, **names).speakers == ["speaker1", "Bo"]
+    tuesday, _ = conversation([each[3:] for each in people], [1, 2, 1, 2, 1, 2])
+    assert model.diarize(tuesday, **names).speakers == ["Bo", "speaker2"]
+    assert model.diarize(tuesday, **names | {"threshold": -1}).speakers == ["Bo", "speaker2"]
+    with pytest.raises(UserError, match="Names need a threshold"):
+        model.diarize(tuesday, **names | {"threshold": None})
+
+
+def planted(sizes, noise):
+    """Pieces of 2 s whose likeness is 1 within a speaker and 0 between, plus noise."""
+    truth = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
+    vectors = np.eye(64)[truth] + np.random.default_rng(1).normal(0, noise, (len(truth), 64))
+    return counting.Groups(
+        vectors, vectors, np.full(len(truth), 2.0), np.zeros((len(truth), 2))
+    ), truth
+
+
+def test_ten_seconds_in_an_hour_are_not_lost():
+    pieces, truth = planted([900, 600, 295, 5], 0.1)
+    labels = counting.cluster(pieces, 1, None)
+    assert len(set(zip(labels, truth, strict=True))) == len(set(labels)) == 4
+
+
+def test_without_its_allowances_the_merging_is_scipys_average_linkage(monkeypatch):
+    monkeypatch.setattr(counting, "_BENEFIT_OF_DOUBT", 0)
+    monkeypatch.setattr(counting, "_PRIOR", 1e15)
+    pieces, _ = planted([20, 15, 10], 0.3)
+    distances = (100 - pieces.left @ pieces.right.T)[np.triu_indices(45, 1)]
+    theirs = fcluster(linkage(distances, "average"), 7, "maxclust")
+    assert len(set(zip(counting.cluster(pieces, 7, 7), theirs, strict=True))) == 7
+
+
+def test_the_command_writes_each_format_and_says_what_it_lacks(people, tmp_path, capsys, caplog):
+    samples, _ = conversation(people, [0, 1, 0, 1])
+    for name in ("a.wav", "b.flac"):
+        soundfile.write(tmp_path / name, samples, RATE)
+    diarize = "diarize", STORED / "export.onnx"
+    kinds = "rttm", "json", "srt", "vtt", "html"
+    formats = [word for kind in kinds for word in ("--format", kind)]
+    run(
+        capsys,
+        *diarize,
+        tmp_path,
+        "--speakers",
+        2,
+        "--no-segmentation",
+        "--output",
+        tmp_path / "out",
+        *formats,
+    )
+    assert "overlapping speech is not detected" in caplog.text
+    assert {each.name for each in (tmp_path / "out").iterdir()} == {
+        f"{x}.{y}" for x in "ab" for y in kinds
+    }
+    written = json.loads((tmp_path / "out/a.json").read_text())
+    assert (list(written["speakers"]), written["detects_overlap"]) == (
+        ["speaker1", "speaker2"],
+        False,
+    )
+    printed = run(capsys, *diarize, tmp_path / "a.wav", "--speakers", 2, "--no-segmentation").out
+    assert printed == (tmp_path / "out/a.rttm").read_text()
+
+    for words, message in {
+        "--speakers 3 --max-speakers 2": "contradict",
+        "--output a.docx": "end in one of",
+        "--enroll speaker1=Ada": "Give --gallery too",
+        f"--segmentation {STORED / 'export.onnx'}": "is not the segmentation model",
+    }.items():
+        assert message in refusal(capsys, *diarize, tmp_path / "a.wav", *words.split())
+
+
+def test_without_a_network_it_works_and_says_what_to_fetch(model, people, monkeypatch, caplog):
+    def unreachable(*arguments, **options):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
+    assert model.diarize(people[0][0]).speakers == ["speaker1"]
+    assert "overlap is not detected. Download onnx/model.onnx" in caplog.text

@@ -1,0 +1,219 @@
+"""A threshold keeps its promise: no speech, no verdict; other channels; many people."""
+
+import json
+import logging
+import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import signal
+
+import tfspk
+from tests.commands import refusal, result, run
+from tests.runtime.conftest import STORED
+from tests.spectral import RATE, spectral_model, spoken
+from tests.tiny import cosine
+from tfspk.scoring.calibration import Calibration
+
+FAR = 0.05
+TIMES = np.arange(3 * RATE) / RATE
+SOUNDS = {
+    "hiss": np.random.default_rng(0).normal(0, 0.01, len(TIMES)),
+    "hum": sum(np.sin(2 * np.pi * 50 * n * TIMES) / n for n in range(1, 9)) / 9,
+    "tone": np.sin(2 * np.pi * 440 * TIMES) / 4,
+    "melody": signal.sawtooth(2 * np.pi * 220 * 2 ** (np.floor(TIMES * 3) * 5 % 12 / 12) * TIMES)
+    / 4,
+}
+
+
+def pairs(people, change=lambda clip: clip):
+    return [(change(clip), f"p{n}") for n, clips in enumerate(people) for clip in clips]
+
+
+def filtered(kind, hertz):
+    return lambda clip: signal.sosfilt(signal.butter(6, hertz, kind, fs=RATE, output="sos"), clip)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("promise")
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    model = spectral_model(folder)
+    model.calibrate(pairs(spoken(1, 10, 2)), far=FAR)
+    return model
+
+
+@pytest.fixture(scope="module")
+def strangers():
+    return spoken(2, 12, 3)
+
+
+@pytest.mark.parametrize("name", SOUNDS)
+def test_no_speech_no_verdict(model, strangers, name, tmp_path):
+    sound, voice, gallery = SOUNDS[name], strangers[0][0], model.gallery(tmp_path / "people.db")
+    gallery.enroll("Ada", voice)
+    for job in (
+        lambda: model.verify(voice, sound),
+        lambda: gallery.enroll("Bo", voice, sound),
+        lambda: gallery.identify(sound),
+        lambda: gallery.verify("Ada", sound),
+    ):
+        with pytest.raises(tfspk.NoSpeech, match=r"too little speech: 0\.\d s in 3\.0 s"):
+            job()
+    assert list(gallery.speakers()) == ["Ada"]
+    assert model.score(sound, sound) == pytest.approx(1)
+
+
+def test_quiet_speech_is_speech(model, strangers):
+    loud, quiet = (model.voiceprint(strangers[0][0] * gain) for gain in (1, 0.01))
+    assert quiet.speech == pytest.approx(loud.speech, abs=0.05)
+    assert loud.speech > 0.7 * loud.seconds
+
+
+def test_the_ratio_is_of_the_score_under_adaptive_s_norm(model, folder, strangers):
+    fitted, (first, second) = model.calibration, model.embed([each[0] for each in strangers[:2]])
+    sides = []
+    for vector in (first, second):
+        scores = fitted.cohort.vectors @ vector / np.linalg.norm(vector)
+        top = np.sort(scores[fitted.cohort.speakers != fitted.cohort.speakers[scores.argmax()]])[
+            -50:
+        ]
+        sides.append((cosine(first, second) - top.mean()) / top.std())
+    expected = fitted.scale * np.mean(sides) + fitted.offset
+    reloaded = spectral_model(folder)
+    assert reloaded.calibration == fitted
+    assert reloaded.verify(first, second).log_likelihood_ratio == pytest.approx(expected, abs=1e-3)
+    assert fitted.compare(first, second)[1] == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        filtered("lowpass", 1200),
+        filtered("bandstop", (700, 2200)),
+        lambda x: x + np.sin(np.arange(len(x))) * x.std() / 2,
+    ],
+    ids=["low-pass", "band-stop", "whistle"],
+)
+def test_a_shared_channel_lets_no_more_impostors_in(model, strangers, change):
+    clean = tfspk.evaluate(model, pairs(strangers), calibration=False, bootstrap=0)
+    plain = tfspk.evaluate(model, pairs(strangers, change), calibration=False, bootstrap=0)
+    threshold = np.quantile(clean.scores[~clean.trials.is_target], 1 - FAR)
+    assert np.mean(plain.scores[~plain.trials.is_target] > threshold) > 2 * FAR
+    found = tfspk.evaluate(model, pairs(strangers, change), bootstrap=0).summary()
+    assert found["false_accept_rate"] <= FAR
+
+
+def test_clean_speech_is_judged(model, strangers):
+    found = tfspk.evaluate(model, pairs(strangers)).summary()
+    assert found["declined_rate"] < 0.05
+    assert found["miss_rate"] < 0.3
+    assert (found["promised_false_accept_rate"], found["breaks_promise"]) == (FAR, False)
+
+
+def test_what_cannot_be_judged_is_declined_with_a_reason(model, strangers, tmp_path):
+    clip = strangers[1][0]
+    odd = clip + np.sin(np.arange(len(clip))) * clip.std()
+    assert (model.verify(clip, clip).accepted, model.verify(clip, clip).reason) == (True, None)
+    verdict = model.verify(odd, odd, threshold=-50)
+    assert (verdict.accepted, "calibrate on recordings like these" in verdict.reason) == (
+        False,
+        True,
+    )
+    gallery = model.gallery(tmp_path / "people.db")
+    gallery.enroll("Ada", odd)
+    found = gallery.identify(odd)
+    assert (found.speaker, found.reason) == (None, verdict.reason)
+
+
+def test_a_breach_is_flagged_and_the_report_plays_the_worst(model, strangers, tmp_path):
+    lax = replace(model.calibration, threshold=-50)
+    found = tfspk.evaluate(model, pairs(strangers), calibration=lax, report=tmp_path / "r.html")
+    assert "for a promise of 5%" in found.describe() and "PROMISE BROKEN" in found.describe()
+    page = (tmp_path / "r.html").read_text()
+    assert page.count("data:audio/mpeg") == 60
+    assert page.split("By speaker")[1].split("<h2>")[0].count("<tr>") == 1 + len(strangers)
+
+
+def test_a_strangers_chance_stays_as_the_gallery_grows(tmp_path):
+    random, model = np.random.default_rng(0), spectral_model(tmp_path)
+    own = random.normal(size=(60, 1, 64)) + random.normal(0, 0.5, (60, 3, 64))
+    rows = np.array(np.triu_indices(180, 1))
+    ids = np.array([f"s{n // 3}/{n}" for n in range(180)], object)
+    trials = tfspk.scoring.trials.Trials(ids, *rows, rows[0] // 3 == rows[1] // 3)
+    embeddings = tfspk.scoring.embeddings.Embeddings(ids, own.reshape(180, 64))
+    model.calibration = tfspk.scoring.calibration_fitting.fit_calibration(embeddings, trials, FAR)
+    gallery, visitors = model.gallery(tmp_path / "people.db"), random.normal(size=(400, 64))
+    for number, voice in enumerate(own[:30]):
+        gallery.enroll(f"s{number}", voice[0])
+    fixed, allowing = (
+        np.mean(
+            [gallery.identify(each, threshold=threshold).speaker is not None for each in visitors]
+        )
+        for threshold in (model.calibration.threshold, None)
+    )
+    assert allowing <= FAR < 0.5 < fixed
+    assert gallery.identify(own[7, 1]).speaker == "s7"
+    assert gallery.verify("s7", own[7, 1]).threshold == model.calibration.threshold
+
+
+@pytest.mark.parametrize("calibrated", [True, False])
+def test_enrolling_warns_of_mix_ups(model, strangers, calibrated, tmp_path, caplog):
+    gallery = (model if calibrated else spectral_model(tmp_path)).gallery(tmp_path / "people.db")
+    gallery.enroll("Ada", strangers[0])
+    gallery.enroll("Bo", strangers[1])
+    assert not [each for each in caplog.records if each.levelno >= logging.WARNING]
+    gallery.enroll("Cy", [*strangers[2], strangers[3][0]])
+    assert "Unlike their speaker's other clips: a clip (Cy)." in caplog.text
+    gallery.enroll("Di", strangers[1])
+    assert "under two names: 'Bo' and 'Di'" in caplog.text
+    assert 5 < gallery.speakers()["Ada"].speech <= gallery.speakers()["Ada"].seconds
+
+
+def test_calibrating_says_where_its_promise_is_weak(tmp_path, caplog):
+    data = [*pairs(spoken(1, 5, 4)), (SOUNDS["hiss"], "p0")]
+    fitted = spectral_model(tmp_path).calibrate(data, far=FAR)
+    for words in (
+        "5 speakers are too few to vouch",
+        "one session each",
+        "clip-20 (0.0 s)",
+        "No cohort",
+    ):
+        assert words in caplog.text
+    low, high = fitted.false_accept_interval
+    assert low < FAR < high
+
+
+@pytest.mark.parametrize(
+    "change", [{"vectors": "AAAA"}, {"axes": "!"}, {"excess": 1}, {"more": ""}]
+)
+def test_a_damaged_cohort_is_refused(model, change):
+    stored = json.loads(json.dumps(model.calibration.to_json()))
+    with pytest.raises(tfspk.UserError, match="Calibrate again"):
+        Calibration.from_json(stored | {"cohort": stored["cohort"] | change}, "it")
+
+
+def test_what_the_first_release_stored_refuses_noise_and_asks_to_calibrate(
+    tmp_path, monkeypatch, capsys, caplog
+):
+    import soundfile
+
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+    soundfile.write("hiss.wav", SOUNDS["hiss"], RATE)
+    gallery, before = ("--gallery", "gallery.db"), (STORED / "gallery.db").read_bytes()
+    assert "too little speech" in refusal(capsys, "identify", "export.onnx", "hiss.wav", *gallery)
+    assert "Calibrate again" in caplog.text
+    found = result(capsys, "identify", "export.onnx", "first.wav", *gallery)["results"][0]
+    assert (tmp_path / "stored/gallery.db").read_bytes() == before
+
+    assert "s of speech" in run(capsys, "enroll", "export.onnx", "Ada", "first.wav", *gallery).out
+    with closing(sqlite3.connect("gallery.db")) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+    later = result(capsys, "identify", "export.onnx", "first.wav", *gallery)["results"][0]
+    assert later["candidates"]["Zoë"] == pytest.approx(found["candidates"]["Zoë"], abs=1e-4)
