@@ -108,6 +108,7 @@ def _check_padding(task: Task) -> tf.Tensor:
     for name in task.params.encoder.taps:
         aligned = name in taps and taps[name].shape[1] == frames.shape[1]
         _expect(aligned, f"The tap {name} must be returned, frame for frame with the output.")
+    assert counts is not None
     for row in range(3):
         alone = task.model.embed(features[row : row + 1, : lengths[row]])
         _expect(

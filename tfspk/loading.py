@@ -36,7 +36,8 @@ if TYPE_CHECKING:
     import keras
 
 _Path = str | PathLike[str]
-_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 class LoadedModel(Model):
@@ -200,7 +201,8 @@ def export(
     """
     if isinstance(run, Model):
         checkpoint = run.stored.checkpoint if checkpoint is None else checkpoint
-        run, node = run.stored.location, node or run.card.params.embedding.node
+        node = node or run.card.params.embedding.node
+        run = run.stored.location
     place = None if output is None else Path(output).expanduser()
     plan = plan_export(open_stored(run, checkpoint), place, format, int8, node)
     start_tensorflow()

@@ -33,7 +33,7 @@ def main() -> None:
     parser.add_argument("clips", nargs=2, metavar="CLIP")
     parser.add_argument("--rounds", type=int, default=7)
     flags = parser.parse_args()
-    commands = {
+    commands: dict[str, list[object]] = {
         "bare": [sys.executable, "-c", BARE],
         "tfspk": [Path(sys.executable).with_name("tfspk-verify"), "--json"],
     }

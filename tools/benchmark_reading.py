@@ -12,6 +12,7 @@ import tempfile
 import time
 import tracemalloc
 from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
@@ -28,12 +29,13 @@ RATE = 16000
 CODECS = {"webm": "libopus", "aac": "aac"}
 
 
-def write_audio(path, minutes):
+def write_audio(path: Path, minutes: int) -> None:
     voice = np.resize(demo_corpus(voices=1, sessions=1, clips=1).read(0), (1, 60 * RATE))
     with av.open(str(path), "w") as container:
         # The encoders' quickest settings: only decoding is timed.
         options = {"compression_level": "0", "aac_coder": "fast"}
         stream = container.add_stream(CODECS[path.suffix[1:]], RATE, options, layout="mono")
+        assert isinstance(stream, av.AudioStream)
         for minute in range(minutes):
             frame = av.AudioFrame.from_ndarray(voice, format="fltp", layout="mono")
             frame.sample_rate, frame.pts = RATE, minute * 60 * RATE
@@ -41,16 +43,16 @@ def write_audio(path, minutes):
         container.mux(stream.encode(None))
 
 
-def cpu_seconds(action):
+def cpu_seconds(action: Callable[[], object]) -> float:
     start = time.process_time()
     action()
     return round(time.process_time() - start, 2)
 
 
-def measure_audio(path):
+def measure_audio(path: Path) -> dict[str, float]:
     corpus = open_corpus(path, need_speakers=False)
 
-    def read_chunks():
+    def read_chunks() -> None:
         for start in range(0, int(corpus.lengths[0]) - 10 * RATE, 10 * RATE):
             corpus.read(0, start, 20 * RATE)
 
@@ -63,14 +65,14 @@ def measure_audio(path):
     return {"whole_seconds": whole, "chunks_seconds": chunks, "chunks_peak_mb": round(peak / 1e6)}
 
 
-def measure_remote(shards):
-    url, requests, connect = f"ram://reading-{shards}", Counter(), remote.connect
+def measure_remote(shards: int) -> dict[str, int]:
+    url, requests, connect = f"ram://reading-{shards}", Counter[str](), remote.connect
     corpus = demo_corpus(8000, voices=shards, sessions=1, clips=1)
     with mock.patch("tfspk.preparation.staging.SHARD_BYTES", 1):  # One utterance a shard.
         prepare(corpus, url)
 
     @contextmanager
-    def counting(url):
+    def counting(url: str) -> Iterator[mock.Mock]:
         with connect(url) as store:
             yield (spy := mock.Mock(wraps=store))
             requests.update(name for name, *_ in spy.method_calls)
@@ -80,7 +82,7 @@ def measure_remote(shards):
     return dict(requests)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=int, default=3)
     parser.add_argument("--shards", type=int, default=32)

@@ -4,7 +4,7 @@
 
 Copies of MODEL, an export, are calibrated on DATA/speech/dev with a cohort and without. Clean and
 telephoned speech are tried on all of speech/test-trials.txt, and the other conditions on every
-pair among `--clips` clips of each test speaker, with targets across sessions. A clip that is refused
+pair among `--clips` clips of each test speaker, with targets across sessions. A clip refused
 as not speech counts as a decline, and a declined target as a miss.
 """
 
@@ -110,15 +110,17 @@ def main(source: Path, data: Path, count: int, folder: Path) -> None:
     same, together = (np.equal(*each[rows][pairs]) for each in (corpus.labels, corpus.sessions))
     among = pairs[:, ~(same & together)], same[~(same & together)]
     clean = hear(model, clips)
-    print(
-        "False accepts, misses and declines, in %. Both clips without | with; one clip without | with."
-    )
+    print("False accepts, misses, declines, in %: both clips without | with; one without | with.")
     print(f"{'clean':<28}", " | ".join(rates(clean, clean, *official, x) for x in (plain, full)))
     for name, condition in (TUNED | HELD_OUT).items():
-        some, trials = (np.arange(len(clips)), official) if name == "telephone" else (rows, among)
-        heard = hear(model, [applied(condition, clips[row], row, data) for row in some])
+        some, (tried, labels) = (
+            (np.arange(len(clips)), official) if name == "telephone" else (rows, among)
+        )
+        heard = hear(model, [applied(condition, clips[row], row, data) for row in some.tolist()])
         firsts = heard, (clean[0][some], clean[1][some])
-        cells = [rates(first, heard, *trials, each) for first in firsts for each in (plain, full)]
+        cells = [
+            rates(first, heard, tried, labels, each) for first in firsts for each in (plain, full)
+        ]
         print(f"{name + ' *' * (name in HELD_OUT):<28}", " | ".join(cells), flush=True)
 
 

@@ -24,12 +24,9 @@ def main(data: Path) -> None:
     for name, rows in zip(corpus.label_names, corpus.rows_by_label(), strict=True):
         for row in random.choice(rows, EXCERPTS * name.startswith("ls")):
             count = round(random.uniform(3, 6) * RATE)
-            clip = corpus.read(
-                row, int(random.integers(max(1, corpus.lengths[row] - count))), count
-            )
-            profiles.append(
-                profile.profile_of(without_silence(Track.holding(clip, corpus.content)), 3)
-            )
+            start = int(random.integers(max(1, int(corpus.lengths[row]) - count)))
+            track = Track.holding(corpus.read(row, start, count), corpus.content)
+            profiles.append(profile.profile_of(without_silence(track), 3))
     covariance = np.cov(np.transpose(profiles)).astype(np.float32)
     np.savez_compressed(Path(profile.__file__).with_suffix(".npz"), covariance=covariance)
 

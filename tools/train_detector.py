@@ -10,6 +10,7 @@ Frames are labelled by their energy before anything is added to them.
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -111,7 +112,7 @@ def pulsing() -> Samples:
     """An envelope: steady, switched, swelling, or as uneven as syllables."""
     cycle = np.sin(2 * np.pi * between(0.5, 9) * TIMES + 6.3 * random.random())
     uneven = np.interp(TIMES, np.linspace(0, 3, 24), random.random(24) ** 3)
-    return [np.ones(SAMPLES), cycle > 0, 1 + random.random() * cycle, uneven][
+    return [np.ones(SAMPLES), 1.0 * (cycle > 0), 1 + random.random() * cycle, uneven][
         random.choice(4, p=[0.4, 0.2, 0.2, 0.2])
     ]
 
@@ -126,8 +127,8 @@ def through_a_channel(samples: Samples) -> Samples:
         (0.25, channels.room(between(0.15, 1.5), random.uniform(-10, 8))),
         (0.6, channels.colour(random.uniform(2, 9))),
         (0.1, channels.overload(between(0.03, 0.5))),
-        (0.25, channels.band(300, 3400, random.integers(2, 12))),
-        (0.15, channels.band(between(50, 1200), between(1300, 6000), random.integers(2, 9))),
+        (0.25, channels.band(300, 3400, int(random.integers(2, 12)))),
+        (0.15, channels.band(between(50, 1200), between(1300, 6000), int(random.integers(2, 9)))),
         (0.4, channels.noise(random.uniform(15, 50), random.uniform(0, 2))),
     ]
     chosen = tuple(effect for share, effect in effects if chance(share))
@@ -166,8 +167,8 @@ def read(data: Path, held_out: str) -> tuple[list[list[Samples]], list[Samples]]
     is_read = np.char.startswith(speech.ids.astype(str), "ls")
     demo = demo_corpus(RATE, seed=1000, voices=800, sessions=1, clips=1)
     voices = [
-        [speech.read(row) for row in np.flatnonzero(is_read)],
-        [speech.read(row) for row in np.flatnonzero(~is_read)[::3]],
+        [speech.read(row) for row in np.flatnonzero(is_read).tolist()],
+        [speech.read(row) for row in np.flatnonzero(~is_read)[::3].tolist()],
         [demo.read(row) for row in range(len(demo))],
     ]
     corpus, sounds = open_corpus(data / "sounds" / "train", sample_rate=RATE), []
@@ -180,7 +181,7 @@ def read(data: Path, held_out: str) -> tuple[list[list[Samples]], list[Samples]]
     return voices, sounds
 
 
-def train(features: NDArray, labels: NDArray, steps: int) -> dict[str, NDArray]:
+def train(features: NDArray, labels: NDArray, steps: int) -> dict[str, Any]:
     start_tensorflow()
     import keras
     import tensorflow as tf
@@ -212,8 +213,10 @@ def train(features: NDArray, labels: NDArray, steps: int) -> dict[str, NDArray]:
         rows = random.integers(len(labels), size=BATCH_FRAMES // length)
         part = slice(start := random.integers(FRAMES - length + 1), start + length)
         # A tilt and a level of its own for each clip, so that none is learned by heart.
-        ends = random.normal(0, 0.07, (2, len(rows), 1))
-        batch = np.maximum(features[rows, part] + np.linspace(*ends, detector.BANDS, axis=-1), -1)
+        low, high = random.normal(0, 0.07, (2, len(rows), 1))
+        batch = np.maximum(
+            features[rows, part] + np.linspace(low, high, detector.BANDS, axis=-1), -1
+        )
         losses.append(step(batch.astype(np.float32), labels[rows, part].astype(np.float32)))
         if number % 500 == 0:
             print(f"Step {number}: loss {np.mean(losses[-500:]):.3f}", flush=True)

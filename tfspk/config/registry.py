@@ -86,7 +86,7 @@ def register(
         if known is None or known is not settings:  # Else the settings are built in.
             own = _checked(settings or base, base, name)
             known = new_class(own.__name__, (own,), {"type": name})
-            known.plugin = _loading.get() or _plugin_name(layer)
+            known.plugin = _loading.get() or _plugin_name(layer)  # type: ignore[attr-defined]
         _layers[known] = layer
         return layer
 

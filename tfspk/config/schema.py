@@ -146,7 +146,7 @@ def forms_of(kind: Any) -> list[Any]:
         return [form for each in get_args(kind) for form in forms_of(each)]
     if not is_dataclass(kind):
         return []
-    return list(kind.variants.values()) if "variants" in vars(kind) else [kind]
+    return list(vars(kind)["variants"].values()) if "variants" in vars(kind) else [kind]
 
 
 def require_readable(section: Any) -> None:

@@ -77,7 +77,7 @@ def label_pieces(
     labels[rows] = cluster(pieces[rows], least, most)
 
     speakers = pieces[labels >= 0].joined(labels[labels >= 0])
-    for row in np.flatnonzero(labels < 0):
+    for row in np.flatnonzero(labels < 0).tolist():
         likeness, piece = speakers.right @ pieces.left[row], heard.pieces[row]
         for at in range(max(0, row - 8), min(row + 9, len(labels))):
             other = heard.pieces[at]  # Nobody overlaps themselves.
@@ -192,8 +192,8 @@ def _probe(heard: Heard, track: Track, embedder: Embedder) -> tuple[float, float
     kept, found = embed(clips, embedder)
     vectors = np.full((len(clips), found.shape[1]), np.nan)
     vectors[kept] = unit_length(found)
-    vectors = vectors.reshape(len(chosen), 2 + len(_SPEEDS), -1)
-    cosines = np.einsum("ni,nki->nk", vectors[:, 0], vectors[:, 1:])
+    by_piece = vectors.reshape(len(chosen), 2 + len(_SPEEDS), -1)
+    cosines = np.einsum("ni,nki->nk", by_piece[:, 0], by_piece[:, 1:])
     if not (usable := ~np.isnan(cosines).any(axis=1)).any():
         return 0.0, 0.0, 1.0  # Nothing is long enough to tell voices apart by.
     seconds = np.mean([len(each) for each in clips[:: 2 + len(_SPEEDS)]]) / RATE

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from tfspk.corpus import Audio, Corpus
 from tfspk.corpus.audio import convert
 from tfspk.corpus.table import Options
 from tfspk.diarization.counting import label_pieces
-from tfspk.diarization.naming import check_naming, name_speakers
+from tfspk.diarization.naming import Voice, check_naming, name_speakers
 from tfspk.diarization.pieces import Heard, listen
 from tfspk.diarization.segmentation import FRAME, HOP, RATE, Segmentation, open_segmenter
 from tfspk.diarization.transcript import attributed, read_transcript
@@ -75,7 +75,7 @@ class Diarizer:
         assert isinstance(corpus.content, Audio)
         whole, sides = Track.of(corpus, 0), corpus.content.channels
         tracks = [_side_of(whole, each) for each in range(sides)] if sides > 1 else [whole]
-        seconds, spans, voices = len(whole) / RATE, list[Span](), []
+        seconds, spans, voices = len(whole) / RATE, list[Span](), list[Voice]()
         with ProgressBar("Diarizing", seconds * sides) as bar:
             for side, track in enumerate(tracks):
                 done = partial(lambda before, now: bar.update(before + now), side * seconds)
@@ -110,19 +110,21 @@ class Diarizer:
 
 
 def _counts(arguments: DiarizingArguments) -> tuple[int, int | None]:
-    given = {name: arguments.get(name) for name in ("speakers", "min_speakers", "max_speakers")}
+    given: dict[str, Any] = {
+        name: arguments.get(name) for name in ("speakers", "min_speakers", "max_speakers")
+    }
     counts = {name: count for name, count in given.items() if count is not None}
     for name, count in counts.items():
         if not isinstance(count, int | np.integer) or count < 1:
             raise UserError(f"`{name}` is {count!r}. Give a whole number from 1.")
         if arguments.get("by_channel"):
             raise UserError(f"`by_channel` takes each channel for one person. Drop `{name}`.")
-    least = max(counts.get("speakers", 1), counts.get("min_speakers", 1))  # type: ignore[type-var]
-    most = min((counts[x] for x in ("speakers", "max_speakers") if x in counts), default=None)  # type: ignore[type-var]
-    if most is not None and least > most:  # type: ignore[operator]
+    least = max(counts.get("speakers", 1), counts.get("min_speakers", 1))
+    most = min((counts[x] for x in ("speakers", "max_speakers") if x in counts), default=None)
+    if most is not None and least > most:
         listed = " and ".join(f"`{name}={count}`" for name, count in counts.items())
         raise UserError(f"{listed} contradict each other. Change or drop one.")
-    return least, most  # type: ignore[return-value]
+    return least, most
 
 
 def _side_of(whole: Track, channel: int) -> Track:

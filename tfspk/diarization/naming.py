@@ -55,8 +55,8 @@ def name_speakers(
     each speaker is judged by an excerpt, like any other clip.
     """
     if absent := [label for label in enroll if label not in voices]:
-        found = ", ".join(voices) or "nobody"
-        raise UserError(f"`enroll` names '{absent[0]}', and this recording has {found}.")
+        present = ", ".join(voices) or "nobody"
+        raise UserError(f"`enroll` names '{absent[0]}', and this recording has {present}.")
     prints = {}
     for label, excerpt in _excerpts(voices).items():
         try:

@@ -108,7 +108,7 @@ def _recordings_in(sources: list[Path]) -> list[Path]:
     counts = Counter("_".join(each.stem.split()) for each in recordings)
     if twins := [str(x) for x in recordings if counts["_".join(x.stem.split())] > 1]:
         raise UserError(
-            f"{some_of(twins)} would get one name in the output. Rename them, or diarize them apart."
+            f"{some_of(twins)} would get one name in the output. Rename them, or run them apart."
         )
     return recordings
 

@@ -66,7 +66,8 @@ def listen(
 ) -> Heard:
     """Reads a minute of the track at a time, and tells `done` how many seconds it has reached."""
     plans = plan_scenes(len(track) // HOP) if len(track) >= _SHORTEST * HOP else []
-    scenes, pieces, vectors = [], [], [np.zeros((0, embedder.embedding_size), np.float32)]
+    scenes, pieces = list[Scene](), list[Piece]()
+    vectors = [np.zeros((0, embedder.embedding_size), np.float32)]
     for first in range(0, len(plans), _SCENES_AT_ONCE):
         some = plans[first : first + _SCENES_AT_ONCE]
         start, stop = some[0][0], some[-1][0] + SCENE_FRAMES
@@ -121,7 +122,7 @@ def _pieces_of(scene: Scene, is_segmented: bool) -> Iterator[Piece]:
         if not (alone := len(frames) >= _SHORTEST):
             frames = scene.start + np.flatnonzero(active)
         # Without the segmentation model, anyone may be speaking after a pause.
-        pauses = [] if is_segmented else np.flatnonzero(np.diff(frames) > _SHORTEST) + 1
+        pauses = np.flatnonzero((np.diff(frames) > _SHORTEST) & (not is_segmented)) + 1
         for run in np.split(frames, pauses):
             own = run[(run >= scene.core.start) & (run < scene.core.stop)]
             if len(run) < _SHORTEST or len(own) < _SHORTEST // 2:

@@ -40,7 +40,7 @@ def attributed(cues: Sequence[Cue], turns: Sequence[Turn]) -> list[Cue]:
     starts, ends = (np.array([each[side] for each in turns]) for side in (0, 1))
 
     def spoken(cue: Cue) -> Cue:
-        first, last = np.searchsorted(ends, cue.start), np.searchsorted(starts, cue.end)
+        first, last = int(ends.searchsorted(cue.start)), int(starts.searchsorted(cue.end))
         near = turns[max(0, first - 1) : last + 1]
         shares = [min(cue.end, each.end) - max(cue.start, each.start) for each in near]
         totals: dict[str, float] = {}
@@ -48,7 +48,7 @@ def attributed(cues: Sequence[Cue], turns: Sequence[Turn]) -> list[Cue]:
             totals[each.speaker] = totals.get(each.speaker, 0) + max(0, share)
         if any(totals.values()):
             return cue._replace(speaker=max(totals, key=totals.__getitem__))
-        return cue._replace(speaker=near[np.argmax(shares)].speaker if near else None)
+        return cue._replace(speaker=near[shares.index(max(shares))].speaker if near else None)
 
     lines = []
     for cue in cues:

@@ -94,7 +94,7 @@ class Gallery:
         return judge.identify(self._model.voiceprint(clip, sample_rate), top, threshold)
 
     def speakers(self) -> dict[str, Enrolled]:
-        """Each speaker's number of `clips`, their `seconds` and those of `speech`, in order of name."""
+        """Each speaker's `clips`, `seconds` and seconds of `speech`, in order of name."""
         return self._file.speakers() if self.path.exists() else {}
 
     def remove(self, speaker: str) -> int:
@@ -106,9 +106,9 @@ class Gallery:
         takes_audio = self._model.card.inputs.feature_width is None
         if isinstance(given, Voiceprint):
             return [given]
-        is_table = takes_audio and isinstance(given, np.ndarray) and given.ndim == 2
-        if is_table and np.shape(given)[1] == self._model.embedder.embedding_size:
-            return list(np.asarray(given))
+        size = self._model.embedder.embedding_size
+        if takes_audio and isinstance(given, np.ndarray) and given.shape[1:] == (size,):
+            return list(given)
         return list(several(given, not takes_audio) or [given])
 
     def _add(self, clips: list[EnrolledClip]) -> int:

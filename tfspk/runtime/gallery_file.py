@@ -113,14 +113,14 @@ class GalleryFile:
 
     def roll(self, fingerprint: str, speaker: str | None = None) -> tuple[Roll, bool | None]:
         """Everybody's clips, or one speaker's, at least one; and the gallery's `vad`."""
-        only = () if speaker is None else (checked_name(speaker),)
+        only = [] if speaker is None else [checked_name(speaker)]
         query = "SELECT speaker, seconds, embedding, profile FROM clips"
         query += " WHERE speaker = ?" * len(only)
         with self._transaction() as database:
             size = self._require_model(database, fingerprint)
             self._require_somebody(database)
             if not (rows := database.execute(query, only).fetchall()):
-                raise self._not_enrolled(only[0])
+                raise self._not_enrolled(*only)
             vad = _vad(database)
         speakers, seconds, blobs, stored = zip(*rows, strict=True)
         number_of = {name: number for number, name in enumerate(sorted(set(speakers)))}

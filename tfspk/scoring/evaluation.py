@@ -106,7 +106,7 @@ class Evaluation:
     declined: NDArray[np.bool_]
     others: tuple[System, ...] = ()
     speaker_count: int | None = None
-    seconds: NDArray[np.float64] | None = None
+    seconds: NDArray | None = None
     groups: NDArray[np.object_] | None = None
     speakers: NDArray[np.object_] | None = None
 

@@ -74,7 +74,8 @@ class Voices:
         parts = np.repeat(np.arange(len(trials)), np.bincount(self.owners)[trials.enrol])
         enrol = first_rows[trials.enrol][parts] + np.arange(len(parts))
         enrol -= np.searchsorted(parts, parts)
-        return Trials(trials.ids[self.owners], enrol, first_rows[trials.test][parts]), parts
+        sides = (each.astype(np.int32) for each in (enrol, first_rows[trials.test][parts]))
+        return Trials(trials.ids[self.owners], next(sides), next(sides)), parts
 
 
 def check_enrol_by(enrol_by: str) -> None:

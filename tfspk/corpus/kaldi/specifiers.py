@@ -160,8 +160,8 @@ class _ArchivedWav(Buffer):
         vars(self).update(name=name, _span=(archive, offset, size))
 
     @property
-    def content(self) -> bytes:  # type: ignore[override]
-        return _fetched(*self._span)
+    def content(self) -> bytes:
+        return _fetched(*self._span)  # type: ignore[arg-type]
 
 
 @lru_cache(maxsize=4)  # A long recording is read in many parts.
