@@ -68,8 +68,9 @@ def test_an_onnx_model_does_every_job(call):
         "calibrate export.onnx prepared --far 0.1 --json",
         "enroll export.onnx Ada second.wav --gallery new.db",
         "identify export.onnx second.wav --gallery new.db --json",
+        "diarize export.onnx first.wav --output first.html",
     )
-    assert [status for status, _, _ in ended] == [0] * 7, ended
+    assert [status for status, _, _ in ended] == [0] * 8, ended
     verdict, evaluated, scored, fitted, found = (json.loads(ended[n][1]) for n in (0, 1, 3, 4, 6))
     assert verdict["score"] == pytest.approx(EXPECTED["score"], abs=1e-3)
     assert evaluated["eer"] == scored["eer"] == pytest.approx(EXPECTED["eer"])
@@ -82,8 +83,9 @@ def test_other_jobs_say_what_to_install(call):
         "train --params recipe.json --data prepared --run new": "tensorflow",
         "export run --output new.onnx --format onnx": "tensorflow",
         "verify run first.wav second.wav": "tensorflow",
-        "inspect run": "tensorflow",
+        "inspect run": "",
         "plot run": "matplotlib",
+        "find-lr --params recipe.json --data prepared": "",
         "evaluate export.onnx prepared/valid --report report.html": "matplotlib",
         "prepare prepared/valid features --format kaldi": "",
     }

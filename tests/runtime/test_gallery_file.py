@@ -105,9 +105,9 @@ def test_another_model_can_neither_read_nor_write(file):
 
 
 def test_a_newer_format_is_refused(file):
-    execute(file.path, "PRAGMA user_version = 2")
+    execute(file.path, "PRAGMA user_version = 3")
     for attempt in (file.speakers, lambda: file.add(MODEL, [clip("Cy")])):
-        with pytest.raises(UserError, match=r"format version 2.*Upgrade"):
+        with pytest.raises(UserError, match=r"format version 3.*Upgrade"):
             attempt()
 
 

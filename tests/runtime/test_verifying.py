@@ -27,7 +27,7 @@ def calibrated(tiny_run, voices, tmp_path_factory):
     path = shutil.copytree(tiny_run, tmp_path_factory.mktemp("calibrated") / "run")
     model = tfspk.load(path)
     assert model.calibration is None
-    assert model.calibrate(voices, far=0.1, quality=["duration"]) == model.calibration
+    assert model.calibrate(voices, far=0.1, quality=["duration"], cohort=False) == model.calibration
     return path
 
 
@@ -39,7 +39,7 @@ def model(calibrated):
 def by_hand(model, path, first, second):
     """The score and the ratio, from the numbers in the stored file."""
     stored = json.loads((path / "calibration.json").read_text())
-    score = cosine(*(model.embed(clip) - np.array(stored["mean"]) for clip in (first, second)))
+    score = cosine(*(model.embed(clip) - np.array(stored["mean"] or 0) for clip in (first, second)))
     (term,) = stored["quality"]
     seconds = np.clip(sorted(soundfile.info(x).duration for x in (first, second)), *term["limits"])
     return score, stored["scale"] * score + stored["offset"] + np.log(seconds) @ term["weights"]
@@ -110,7 +110,7 @@ def test_an_export_carries_the_calibration_and_can_get_its_own(
     export = tmp_path / "export"
     run(capsys, "export", calibrated, "--output", export)
     assert tfspk.load(export).calibration == model.calibration
-    found = result(capsys, "calibrate", export, voices, "--far", 0.2, "--vad")
+    found = result(capsys, "calibrate", export, voices, "--far", 0.2, "--vad", "--no-cohort")
     assert (found["false_accept_rate"], found["fingerprint"]) == (0.2, model.fingerprint)
 
     speech = soundfile.read(clips[0][0])[0]
@@ -160,7 +160,7 @@ def test_a_stale_calibration_is_not_written_into_an_export(calibrated, tmp_path)
 
 
 @pytest.mark.parametrize(
-    "change", [{"scale": "big"}, {"fingerprint": None}, {"format_version": 2}, {"extra": 1}]
+    "change", [{"scale": "big"}, {"fingerprint": None}, {"format_version": 3}, {"extra": 1}]
 )
 def test_a_damaged_calibration_is_named(calibrated, tmp_path, change):
     Card.read(calibrated).write(tmp_path)
@@ -200,7 +200,7 @@ def test_a_run_and_its_export_share_a_gallery(
     assert "no gallery" in refusal(capsys, "identify", calibrated, own, *gallery)
     assert result(capsys, "enroll", calibrated, "007", own, *gallery)["added"] == 1
     again = result(capsys, "enroll", tiny_export, "007", own, *gallery)
-    assert again == {"added": 0, "speakers": {"007": {"clips": 1, "seconds": 1.0}}}
+    assert again == {"added": 0, "speakers": {"007": {"clips": 1, "seconds": 1.0, "speech": 1.0}}}
     assert run(capsys, "identify", calibrated, own, *gallery).out.split("\t")[:2] == [
         str(own),
         "007",

@@ -9,7 +9,6 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tfspk.analysis.rate_finder import find_lr
 from tfspk.cli.command import add_json_flag, command
 from tfspk.cli.train import add_training_flags, training_arguments
 from tfspk.config import recipe_name
@@ -35,6 +34,8 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
+    from tfspk.analysis.rate_finder import find_lr  # Late: a server lacks its needs.
+
     sweep = {name: vars(flags)[name] for name in ("start", "factor", "stages", "steps")}
     output = flags.output or f"{recipe_name(flags.params, flags.case)}-rates"
     found = find_lr(**training_arguments(flags), **sweep, output=output)

@@ -10,7 +10,6 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tfspk.analysis.inspection import Architecture, inspect
 from tfspk.cli.command import (
     add_allow_commands_flag,
     add_case_flag,
@@ -43,6 +42,8 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
+    from tfspk.analysis.inspection import Architecture, inspect  # Late: a server lacks its needs.
+
     names = "overrides case checkpoint untrained angles tsne metadata by allow_commands"
     found = inspect(flags.target, flags.data, **{name: vars(flags)[name] for name in names.split()})
     shapes = [flags.weights] if isinstance(found, Architecture) else []

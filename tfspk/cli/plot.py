@@ -7,7 +7,6 @@ example:
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tfspk.analysis.pictures import plot
 from tfspk.cli.command import command
 
 
@@ -19,6 +18,8 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
+    from tfspk.analysis.pictures import plot  # Late: a server lacks matplotlib.
+
     print(plot(flags.runs, flags.output).location)
 
 

@@ -22,7 +22,12 @@ from tfspk.runtime.screening import screen, voiceprints_of
 from tfspk.runtime.speech import Track, without_silence
 from tfspk.runtime.verdicts import Voiceprint
 from tfspk.scoring.calibration import Calibration
-from tfspk.scoring.calibration_fitting import check_fit, fit_calibration, require_enough
+from tfspk.scoring.calibration_fitting import (
+    WITHOUT_A_COHORT,
+    check_fit,
+    fit_calibration,
+    require_enough,
+)
 from tfspk.scoring.clip_facts import ClipFacts
 from tfspk.scoring.cohort import FEWEST_SPEAKERS, Cohort
 from tfspk.scoring.embeddings import Embeddings
@@ -124,7 +129,7 @@ def _cohort_of(
     elif len(names) < FEWEST_SPEAKERS:
         lack = f"it takes {FEWEST_SPEAKERS} speakers, and there are {len(names)}"
     if lack:
-        log.warning("No cohort: %s. The threshold holds only for recordings like these.", lack)
+        log.warning("No cohort: %s. %s", lack, WITHOUT_A_COHORT)
         return None
 
     own = [[each for each in ids if speakers[each] == name] for name in names]

@@ -18,8 +18,9 @@ from tfspk.runtime.verdicts import Voiceprint
 
 log = logging.getLogger(__name__)
 
-_SURE = 0.99  # Music often reaches 0.9.
-# Seconds of sound, and of the speech needed in them. A long sound has more chances to deceive.
+# By the seconds of sound, since a long one has more chances to deceive: how sure the detector must
+# be, and how many seconds of speech it must find.
+_SURE = ((0.5, 1.5), (0.8, 0.99))
 _NEEDED = ((0, 0.8, 5, 30), (0, 0.5, 0.5, 3))
 
 
@@ -72,8 +73,9 @@ def screen(card: Card, corpus: Corpus) -> dict[str, Screening]:
     for row, name in enumerate(corpus.ids):
         try:
             if len(track := without_silence(Track.of(corpus, row, hold=True))):
-                speech = float(np.diff(speech_spans(track, _SURE)).sum() / card.sample_rate)
                 sound = len(track) / card.sample_rate
+                spans = speech_spans(track, float(np.interp(sound, *_SURE)))
+                speech = float(np.diff(spans).sum() / card.sample_rate)
                 found[name] = Screening(speech, sound, profile_of(track, speech))
         except BadUtterance:
             continue

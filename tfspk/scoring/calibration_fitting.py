@@ -42,6 +42,8 @@ from tfspk.scoring.trials import Trials
 
 log = logging.getLogger(__name__)
 
+WITHOUT_A_COHORT = "The threshold holds only for recordings like these."
+
 _FEWEST_SPEAKERS_FOR_A_MEAN = 8
 # Doddington's rule of 30: with 30 errors, a measured rate is within 30% at 90% confidence.
 _ERRORS_FOR_A_FIRM_RATE = 30
@@ -69,7 +71,8 @@ def fit_calibration(
     Args:
         quality: Which of `QUALITY_MEASURES` to use; "duration" needs `facts.seconds`.
         backend: By default a cosine, centred on the trials' speakers unless that does harm.
-        cohort: To normalise the cosine with, and the name of each of its speakers.
+        cohort: To normalise the cosine with, and the name of each of its speakers. Nothing is
+            centred then, since that let in more strangers wherever it was measured.
         where: Names `embeddings` in messages.
     """
     quality = check_fit(false_accept_rate, quality)
@@ -89,10 +92,14 @@ def fit_calibration(
     if cohort is not None:
         number_of = {name: number for number, name in enumerate(cohort[1])}
         members = np.array([number_of.get(name, -1) for name in names])[voices.owners]
-        scores = cohort[0].normalised_as_strangers(
-            scores, voices.vectors, members, np.array([pairs.enrol, pairs.test])
-        )
-    elif mean is None and backend.fingerprint() is None:
+        rows = np.array([pairs.enrol, pairs.test])
+        normed = cohort[0].normalised_as_strangers(scores, voices.vectors, members, rows)
+        if normed[is_target[parts]].mean() > normed[~is_target[parts]].mean():
+            scores = normed
+        else:
+            log.warning("No cohort: with it, this model tells nobody apart. %s", WITHOUT_A_COHORT)
+            cohort = None
+    if cohort is None and mean is None and backend.fingerprint() is None:
         mean, scores = _centred_if_better(
             voices.vectors, speakers[voices.owners], pairs, scores, is_target[parts]
         )

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
 import numpy as np
@@ -103,12 +104,12 @@ class Evaluation:
     trials: Trials
     options: ScoringOptions
     system: System
-    declined: NDArray[np.bool_]
     others: tuple[System, ...] = ()
     speaker_count: int | None = None
     seconds: NDArray | None = None
     groups: NDArray[np.object_] | None = None
     speakers: NDArray[np.object_] | None = None
+    declined: NDArray[np.bool_] | np.bool_ = np.False_
 
     @property
     def scores(self) -> NDArray[np.float64]:
@@ -158,11 +159,11 @@ class Evaluation:
             + (" Brackets hold 95% intervals over speakers." if self.system.intervals else "")
         )
 
-    def decisions(self) -> list[str]:
-        """Sentences on the calibrated threshold, if there is one."""
+    def decision(self) -> str | None:
+        """A few lines on the calibrated threshold, if there is one."""
         metrics, figure = self.system.metrics, self.system.figure
         if "threshold" not in metrics:
-            return []
+            return None
         promised = metrics["promised_false_accept_rate"]
         lines = [
             f"At the calibrated threshold, {metrics['threshold']:.4g}: "
@@ -175,7 +176,7 @@ class Evaluation:
             lines.append("PROMISE BROKEN. Calibrate on more speakers, recorded as these were.")
         elif metrics["false_accept_rate"] > promised:
             lines.append("That is above the promise, but within what chance explains.")
-        return lines
+        return "\n".join(lines)
 
     def describe(self) -> str:
         """The result for a terminal."""
@@ -188,7 +189,8 @@ class Evaluation:
                 if metric in system.metrics
             ]
             lines.append(f"  {'EER threshold':<14} {system.metrics['eer_threshold']:.4g}")
-            lines += [f"  {each}" for each in self.decisions() if system is self.system]
+            if system is self.system and (decision := self.decision()):
+                lines.append(indent(decision, "  "))
         return "\n".join(lines)
 
 
@@ -211,7 +213,7 @@ def evaluate(
     if is_target is None or is_target.all() or not is_target.any():
         if is_target is not None:
             log.warning("Error rates need both target and impostor trials; these are of one kind.")
-        return Evaluation(trials, options, system, declined)
+        return Evaluation(trials, options, system, declined=declined)
 
     names = trial_speakers(trials, clips, facts.speakers)
     groups = None if facts.groups is None else _groups(clips, names, facts.groups)
@@ -235,7 +237,7 @@ def evaluate(
         system = replace(system, metrics={**system.metrics, **promise})
     seconds = None if voices.seconds is None else np.bincount(voices.owners, voices.seconds)
     return Evaluation(
-        trials, options, system, declined, tuple(others), count, seconds, groups, names
+        trials, options, system, tuple(others), count, seconds, groups, names, declined
     )
 
 
