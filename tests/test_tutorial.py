@@ -25,6 +25,7 @@ def blocks(language):
     return "".join(re.findall(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
 
 
+@pytest.mark.slow
 def test_the_tutorial_ends_in_a_calibrated_exported_verifier(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     # Within one session, even a barely trained network tells the voices apart.

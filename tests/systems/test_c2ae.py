@@ -94,6 +94,7 @@ def test_other_ids_stand_in_where_no_clip_is_an_anomaly(run, records, tmp_path, 
     assert "one id and no file named anomaly" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_dcase_folders_give_an_export_of_waveform_and_id(fan, tmp_path, capsys):
     settings = journeys.BRIEF | TINY | {"train.max_epochs": 1}
     run = tfspk.train("c2ae", fan, run=tmp_path / "run", overrides=settings).path

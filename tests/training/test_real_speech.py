@@ -45,6 +45,7 @@ def test_a_prepared_folder_gives_the_first_losses_of_its_audio(speech, tmp_path)
     assert found == pytest.approx(expected, abs=1e-2)
 
 
+@pytest.mark.slow
 def test_a_short_run_from_kaldi_features_learns(speech, tmp_path):
     (recipe := tmp_path / "fbank.json").write_text(json.dumps({"frontend": {"num_mel_bins": 40}}))
     flags = ["--format", "kaldi", "--features", "--params", str(recipe), "--jobs", "1"]

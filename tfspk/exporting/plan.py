@@ -8,7 +8,7 @@ from tfspk.artifacts.card import PARAMS, Card
 from tfspk.artifacts.stored import EXPORT_CARD, EXPORTS, StoredModel, export_versions, is_export
 from tfspk.base.errors import UserError, did_you_mean
 from tfspk.base.remote import Mirror, list_files, url_of
-from tfspk.base.system import require_extra
+from tfspk.base.system import require_extra, require_full_install
 from tfspk.config import to_dict
 from tfspk.config.frontends import Fbank
 from tfspk.config.inputs import Inputs
@@ -79,6 +79,7 @@ def plan_export(
         raise UserError(f"`int8` is for `format=tflite`, and the format is {chosen}.")
     if chosen == "sherpa":
         _require_sherpa_fit(stored.card)
+    require_full_install("Exporting", "tensorflow")
     if kind is not None:
         require_extra(kind, f"`format={chosen}`", *_MODULES[kind])
     path = output or _default_path(stored, chosen, int8)

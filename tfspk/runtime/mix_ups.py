@@ -42,7 +42,9 @@ def warn_of_mix_ups(
             for each in rows
         )
         is_odd = (own < min(0, calibration.threshold)) & ~np.isnan(cosines[0])
-        is_twin = (other >= calibration.threshold_among(len(roll.owners))) & ~np.isnan(cosines[1])
+        is_twin = (other >= calibration.threshold_among(max(1, len(roll.names) - 1))) & ~np.isnan(
+            cosines[1]
+        )
     if odd := [
         f"{x.source or 'a clip'} ({x.speaker})" for x, y in zip(clips, is_odd, strict=True) if y
     ]:

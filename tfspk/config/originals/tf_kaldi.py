@@ -1,4 +1,4 @@
-"""The flat JSON of tf-kaldi-speaker and its forks. docs/systems.md says what each key becomes."""
+"""The flat JSON of tf-kaldi-speaker and its forks. docs/systems.md lists the differences."""
 
 import logging
 from collections.abc import Mapping
