@@ -21,9 +21,9 @@ from tfspk.scoring.backend import unit_length
 
 _PROBES, _SPEEDS = 8, (0.82, 1.2)
 _FURTHER = 0.3  # Another speed keeps some of a voice, so other people lie this much further off.
-_ALIKE, _BENEFIT_OF_DOUBT = 0.72, 0.42  # Less speech is less evidence for another speaker.
+_ALIKE, _BENEFIT_OF_DOUBT = 0.72, 0.38  # Less speech is less evidence for another speaker.
 _PRIOR = 20.0  # Seconds squared, for which a group is taken to be as consistent as a piece.
-_LEAST_SECONDS = ((0, 1000), (1.5, 5))  # By all speech: longer recordings hold more odd sounds.
+_LEAST_SECONDS = ((0, 1000), (0.8, 5))  # By all speech: longer recordings hold more odd sounds.
 _AT_ONCE, _LEFT_OF_A_BLOCK = 1500, 50
 
 

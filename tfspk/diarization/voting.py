@@ -29,16 +29,21 @@ def spans_from(heard: Heard, labels: NDArray[np.intp]) -> list[Span]:
         _vote(scene.core, heard.scenes[max(0, at - 2) : at + 3], owned, labels.max() + 1)
         for at, scene in enumerate(heard.scenes)
     ]
-    speaks, chosen = (np.concatenate(each) for each in zip(*found, strict=True))
-    # Speech too brief for a piece of its own goes to whoever speaks nearest.
-    known, unknown = (
-        np.flatnonzero(speaks & each) for each in (chosen[:, 0] >= 0, chosen[:, 0] < 0)
-    )
-    if len(known):
-        chosen[unknown, 0] = chosen[known[_nearest(known, unknown)], 0]
+    crowd, chosen = (np.concatenate(each) for each in zip(*found, strict=True))
+    # Speech too brief for a piece of its own goes to whoever speaks nearest, and is not speaking.
+    for place in range(2):
+        unknown = np.flatnonzero(crowd[:, place] & (chosen[:, place] == _NOBODY))
+        distances = np.full(len(unknown), np.inf)
+        for label, known in enumerate(
+            [np.flatnonzero(chosen[:, 0] == x) for x in range(labels.max() + 1)]
+        ):
+            if len(known):
+                away = np.abs(known[_nearest(known, unknown)] - unknown)
+                closer = (away < distances) & (chosen[unknown, 1 - place] != label)
+                chosen[unknown[closer], place], distances[closer] = label, away[closer]
     spans = []
     for label in range(labels.max() + 1):
-        active = speaks & (chosen == label).any(axis=1)
+        active = (chosen == label).any(axis=1)
         for start, stop in spans_of(~active):
             active[start:stop] = 0 < start < stop < min(len(active), start + _SHORTEST_PAUSE)
         spans += [(a, b, label) for a, b in spans_of(active).tolist() if b - a >= _SHORTEST_TURN]
@@ -58,7 +63,7 @@ def one_at_a_time(spans: Sequence[Span]) -> list[Span]:
 def _vote(
     core: range, scenes: Sequence[Scene], owned: dict[Scene, list[tuple[Piece, int]]], speakers: int
 ) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
-    """For each frame of `core`: whether anyone speaks, and the first and second speaker."""
+    """For each frame of `core`: whether one speaks and whether two do, and the first and second speaker."""
     votes, crowd = np.zeros((len(core), speakers + 1)), np.zeros((len(core), 2))
     weights = np.zeros((len(core), 1))
     for scene in scenes:
@@ -75,7 +80,7 @@ def _vote(
     speaking = crowd / weights > 0.5
     chosen = np.argsort(-votes, axis=1, kind="stable")[:, :2]
     is_sure = speaking & (np.take_along_axis(votes, chosen, 1) / weights > _LEAST_VOTE)
-    return speaking[:, 0], np.where(is_sure, chosen, _NOBODY)
+    return speaking, np.where(is_sure, chosen, _NOBODY)
 
 
 def _nearest(rising: NDArray[np.intp], frames: NDArray[np.intp]) -> NDArray[np.intp]:
