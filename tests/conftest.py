@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -32,6 +33,13 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TFSPK_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def graphs_stay():
+    """Collecting the TensorFlow graphs of earlier files would take a quarter of the run."""
+    yield
+    gc.freeze()
 
 
 def pytest_collection_finish():

@@ -82,7 +82,7 @@ def test_other_jobs_say_what_to_install(call):
     jobs = {
         "train --params recipe.json --data prepared --run new": "tensorflow",
         "export run --output new.onnx --format onnx": "tensorflow",
-        "verify run first.wav second.wav": "tensorflow",
+        "verify run first.wav second.wav": "keras",
         "inspect run": "",
         "plot run": "matplotlib",
         "find-lr --params recipe.json --data prepared": "",

@@ -177,13 +177,14 @@ def test_after_a_killed_download_several_processes_make_one_entry(hub, start, vo
     assert card.is_calibrated and card.provenance == CAMPPLUS.provenance
 
 
-def test_the_command_prints_the_front_end_and_takes_the_first_releases_flags(hub, written, capsys):
+def test_the_command_prints_the_front_end_and_takes_the_first_releases_flags(
+    hub, written, capsys, caplog
+):
     Path("someone").mkdir()  # It hides the hub's owner, unless the id is marked.
     flags = ["--output", "model", "--python", "nowhere/python", "--revision", "v1"]
     assert main(["import", "hf://someone/ecapa", *flags]) == 0
-    output, log = capsys.readouterr()
-    assert output == "model\n" and written == [(Path("model"), "savedmodel")]
-    assert "Front end: SpeechBrain's (10 mel bands" in log
+    assert capsys.readouterr().out == "model\n" and written == [(Path("model"), "savedmodel")]
+    assert "Front end: SpeechBrain's (10 mel bands" in caplog.text
     assert any("/someone/ecapa/revision/v1" in path for _, path in hub.requests)
 
 

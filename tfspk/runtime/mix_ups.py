@@ -34,7 +34,7 @@ def warn_of_mix_ups(
     if calibration is None:
         usual = np.array([np.median(cosines[0, owners == each]) for each in owners])
         is_odd = cosines[0] < usual / 2
-        is_twin = cosines[1] >= np.where(np.isnan(usual), _SAME_CLIP, usual)
+        is_twin = cosines[1] >= usual
     else:
         seconds = np.array([each.voiceprint.seconds for each in clips])
         own, other = (
@@ -45,6 +45,7 @@ def warn_of_mix_ups(
         is_twin = (other >= calibration.threshold_among(max(1, len(roll.names) - 1))) & ~np.isnan(
             cosines[1]
         )
+    is_twin |= cosines[1] >= _SAME_CLIP
     if odd := [
         f"{x.source or 'a clip'} ({x.speaker})" for x, y in zip(clips, is_odd, strict=True) if y
     ]:
