@@ -215,5 +215,6 @@ def test_what_the_first_release_stored_refuses_noise_and_asks_to_calibrate(
     assert "s of speech" in run(capsys, "enroll", "export.onnx", "Ada", "first.wav", *gallery).out
     with closing(sqlite3.connect("gallery.db")) as database:
         assert database.execute("PRAGMA user_version").fetchone() == (2,)
+        assert ("Ada", "first.wav") in database.execute("SELECT speaker, source FROM clips")
     later = result(capsys, "identify", "export.onnx", "first.wav", *gallery)["results"][0]
     assert later["candidates"]["Zoë"] == pytest.approx(found["candidates"]["Zoë"], abs=1e-4)

@@ -40,7 +40,7 @@ def run(flags: Namespace) -> None:
         tie = {"fingerprint": model.fingerprint, "vad": model.embedder.vad}
         print(json.dumps(tie | fitted.summary()))
     else:
-        print(f"Calibrated {shlex.quote(model.stored.location)}. {describe_calibration(fitted)}")
+        print(f"Calibrated {shlex.quote(flags.model)}. {describe_calibration(fitted)}")
 
 
 main = command("calibrate", __doc__, add_flags, run)

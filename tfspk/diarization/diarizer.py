@@ -59,6 +59,8 @@ class Diarizer:
         self._model, self._arguments, self.rate = model, arguments, RATE
         self._least, self._most = _counts(arguments)
         self._cues = opened(arguments.get("transcript"), read_transcript)
+        if self._cues == []:
+            log.warning("The transcript %s holds no words.", arguments["transcript"])
         self._gallery = opened(arguments.get("gallery"), model.gallery)
         check_naming(model, self._gallery, arguments.get("threshold"), arguments.get("enroll"))
         self._segmenter = open_segmenter(arguments.get("segmentation"))

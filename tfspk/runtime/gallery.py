@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfspk.base.errors import UserError
+from tfspk.corpus import Corpus
 from tfspk.runtime.clips import several
 from tfspk.runtime.gallery_file import (
     Enrolled,
@@ -52,7 +53,8 @@ class Gallery:
         if not voices:
             raise UserError(f"Give at least one clip of '{name}'.")
         found = self._model.voiceprints(voices, sample_rate)
-        sources = [str(each) if isinstance(each, str | PathLike) else "" for each in voices]
+        named = [each.ids[0] if isinstance(each, Corpus) else each for each in voices]
+        sources = [str(each) if isinstance(each, str | PathLike) else "" for each in named]
         return self._add([EnrolledClip(name, *each) for each in zip(sources, found, strict=True)])
 
     def enroll_corpus(self, data: Data, *, sample_rate: int | None = None) -> int:

@@ -41,6 +41,9 @@ def warn_of_mix_ups(
             calibration.compare(roll.vectors[each], vectors, (roll.seconds[each], seconds))[1]
             for each in rows
         )
+        if (cohort := calibration.cohort) is not None:
+            profiles = [x.voiceprint.profile for x in clips], [roll.profiles[x] for x in rows[1]]
+            other = other - calibration.margins(*map(cohort.bearings, profiles))
         is_odd = (own < min(0, calibration.threshold)) & ~np.isnan(cosines[0])
         is_twin = (other >= calibration.threshold_among(max(1, len(roll.names) - 1))) & ~np.isnan(
             cosines[1]

@@ -97,7 +97,7 @@ def render_report(evaluation: Evaluation, title: str, sounds: Sounds | None = No
             tag("h2", "By speaker"),
             tag(
                 "p",
-                f"The {_MOST_GROUPS} with the most errors at the {threshold_name}, worst first.",
+                f"Up to {_MOST_GROUPS}, by their errors at the {threshold_name}, worst first.",
             ),
             _parts_table(
                 by_speaker(trials, evaluation.speakers, system.scores, accepted), "Speaker"
