@@ -63,7 +63,7 @@ def one_at_a_time(spans: Sequence[Span]) -> list[Span]:
 def _vote(
     core: range, scenes: Sequence[Scene], owned: dict[Scene, list[tuple[Piece, int]]], speakers: int
 ) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
-    """For each frame of `core`: whether one speaks and whether two do, and the first and second speaker."""
+    """For each frame of `core`: whether one and two speak, and the first and second speaker."""
     votes, crowd = np.zeros((len(core), speakers + 1)), np.zeros((len(core), 2))
     weights = np.zeros((len(core), 1))
     for scene in scenes:
