@@ -6,6 +6,7 @@ environment instead, with the packages that the install lacks hidden from Python
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -82,18 +83,18 @@ def test_other_jobs_say_what_to_install(call):
     jobs = {
         "train --params recipe.json --data prepared --run new": "tensorflow",
         "export run --output new.onnx --format onnx": "tensorflow",
-        "verify run first.wav second.wav": "keras",
+        "verify run first.wav second.wav": "tensorflow|keras",
         "inspect run": "",
         "plot run": "matplotlib",
         "find-lr --params recipe.json --data prepared": "",
         "evaluate export.onnx prepared/valid --report report.html": "matplotlib",
-        "prepare prepared/valid features --format kaldi": "",
+        "prepare prepared/valid features --format kaldi --features --params recipe.json": "kaldiio|tensorflow|keras",
     }
     for (job, lacking), (status, _, message) in zip(
         jobs.items(), commands(call, *jobs), strict=True
     ):
         assert status == 2, job
-        assert lacking in message and "pip install" in message, job
+        assert re.search(f"needs ({lacking}).*pip install", message), job
 
 
 @only_built
