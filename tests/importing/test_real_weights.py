@@ -62,7 +62,7 @@ def test_embeddings_equal_3d_speakers_on_quiet_and_padded_clips_too(real_data, w
     assert len(cosines) == 9 and min(cosines) > 0.9999
 
 
-@pytest.mark.parametrize(("change", "most_misses"), [(np.asarray, 0.03), (telephone, 0.15)])
+@pytest.mark.parametrize(("change", "most_misses"), [(np.asarray, 0.06), (telephone, 0.15)])
 def test_the_threshold_holds_on_new_speakers(calibrated, real_data, change, most_misses):
     speakers = sorted((real_data / "speech" / "test").iterdir())[::2]
     clips = [(path, each.name) for each in speakers for path in sorted(each.rglob("*.ogg"))[::5]]

@@ -72,4 +72,5 @@ def test_running_out_of_memory_suggests_what_to_change(start, tmp_path, voices):
 
     huge = {"encoder.output_channels": 40_000, "train.batch_size": 2048, "data.max_frames": 30}
     trainer = start("train", *flags_for(tmp_path / "run", voices, huge), preexec_fn=limit)
-    assert "train.batch_size 2048. Lower it, or keep it and raise train.acc" in trainer.ends_with(2)
+    advice = "train.batch_size 2048 and encoder.output_channels 40000. Lower them, or raise train.a"
+    assert advice in trainer.ends_with(2)

@@ -62,6 +62,9 @@ def _run(lstm: keras.layers.Layer, frames: tf.Tensor, training: bool) -> tf.Tens
 def _reverse(frames: tf.Tensor, lengths: Lengths) -> tf.Tensor:
     if lengths is None:
         return tf.reverse(frames, axis=[1])
+    if context.current().converter == "onnx":  # tf2onnx would fold it away, and the lengths too.
+        times, ends = tf.range(tf.shape(frames)[1])[tf.newaxis], lengths[:, tf.newaxis]
+        return tf.gather(frames, tf.where(times < ends, ends - 1 - times, times), batch_dims=1)
     return tf.reverse_sequence(frames, lengths, seq_axis=1, batch_axis=0)
 
 
