@@ -3,7 +3,7 @@
     python tools/benchmark_diarization.py MODEL DATA [--senko PYTHON] [--hours]
 
 The count is unknown, there is no collar, and overlap is scored. With `--senko`, a Python that has
-senko 0.2.2, the two are timed in turn on the 10-minute meeting, each warm.
+senko 0.2.2, it is scored, and the two are timed in turn on the 10-minute meeting, each warm.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import soundfile
 from measuring import run
@@ -23,7 +24,7 @@ from tfspk.diarization.rttm import read_rttm
 
 # Senko's compiled filter bank needs more than AVX2, so torchaudio's stands in for it.
 SENKO = """
-import sys, time, numpy as np, senko, soundfile, torch
+import json, sys, time, numpy as np, senko, soundfile, torch
 from torchaudio.compliance.kaldi import fbank
 def features(self, path, windows, **_):
     wave = torch.from_numpy(soundfile.read(path, dtype="float32")[0])
@@ -35,10 +36,13 @@ def features(self, path, windows, **_):
     return flat, sizes, 80 * (sizes.cumsum() - sizes), 80
 senko.Diarizer._extract_fbank_features = features
 diarizer = senko.Diarizer(device="cpu", warmup=False)
-diarizer.diarize(sys.argv[1])
-start = time.perf_counter()
-found = diarizer.diarize(sys.argv[2])
-print(time.perf_counter() - start)
+results = []
+for path in sys.argv[1:]:
+    start, found = time.perf_counter(), diarizer.diarize(path) or {}
+    kinds = {x: found.get(f"{x}_segments", []) for x in ("raw", "merged")}
+    results.append({"seconds": time.perf_counter() - start, **kinds})
+print()
+print(json.dumps(results, default=float))
 """
 
 
@@ -59,6 +63,27 @@ def accuracy(model: tfspk.Model, data: Path, folder: Path, count: int) -> None:
         )
 
 
+def by_senko(python: Path, paths: list[Path]) -> list[dict[str, Any]]:
+    return json.loads(run([python, "-c", SENKO, *paths]).output.splitlines()[-1])
+
+
+def senko_accuracy(python: Path, data: Path, folder: Path) -> None:
+    """Of both of its results. It reads only WAV."""
+    for name in ("ami", "ami-rebuilt"):
+        meetings, paths = data / "conversations" / name, []
+        for source in sorted(meetings.glob("*.flac")):
+            paths.append(folder / f"{source.stem}.wav")
+            soundfile.write(paths[-1], *soundfile.read(source, dtype="int16"))
+        results = dict(zip(paths, by_senko(python, paths), strict=True))
+        for kind in ("raw", "merged"):
+            turns = {
+                path.stem: [tfspk.Turn(x["start"], x["end"], x["speaker"]) for x in found[kind]]
+                for path, found in results.items()
+            }
+            der = tfspk.score_turns(turns, meetings, uem=meetings).der
+            print(f"Senko, {kind}, on {name}: DER {der:.1%}", flush=True)
+
+
 def speed(model: tfspk.Model, meeting: Path, senko: Path, folder: Path) -> None:
     samples, rate = soundfile.read(meeting, dtype="int16")
     soundfile.write(short := folder / "short.wav", samples[: 60 * rate], rate)
@@ -66,7 +91,7 @@ def speed(model: tfspk.Model, meeting: Path, senko: Path, folder: Path) -> None:
     tfspk.diarize(model, short)
     ratios = []
     for _ in range(3):
-        theirs = float(run([senko, "-c", SENKO, short, whole]).output.split()[-1])
+        theirs = by_senko(senko, [short, whole])[1]["seconds"]
         start = time.perf_counter()
         tfspk.diarize(model, whole)
         ratios.append((ours := time.perf_counter() - start) / theirs)
@@ -94,7 +119,9 @@ if __name__ == "__main__":
     parser.add_argument("model")
     parser.add_argument("data", type=Path)
     parser.add_argument("--count", type=int, default=78, help="of spliced conversations")
-    parser.add_argument("--senko", type=Path, metavar="PYTHON", help="only time the two")
+    parser.add_argument(
+        "--senko", type=Path, metavar="PYTHON", help="only measure Senko, and time the two"
+    )
     parser.add_argument("--hours", action="store_true", help="only time 18 minutes and 3 hours")
     flags = parser.parse_args()
     rebuilt = next((flags.data / "conversations" / "ami-rebuilt").glob("*.flac"))
@@ -102,6 +129,7 @@ if __name__ == "__main__":
         if flags.hours:
             long_recordings(flags.model, rebuilt, Path(scratch))
         elif flags.senko:
+            senko_accuracy(flags.senko, flags.data, Path(scratch))
             speed(tfspk.load(flags.model), rebuilt, flags.senko, Path(scratch))
         else:
             accuracy(tfspk.load(flags.model), flags.data, Path(scratch), flags.count)
