@@ -88,7 +88,7 @@ def test_other_jobs_say_what_to_install(call):
         "plot run": "matplotlib",
         "find-lr --params recipe.json --data prepared": "",
         "evaluate export.onnx prepared/valid --report report.html": "matplotlib",
-        "prepare prepared/valid features --format kaldi --features --params recipe.json": "kaldiio|tensorflow|keras",
+        "prepare prepared/valid features --features --params recipe.json": "tensorflow|keras",
     }
     for (job, lacking), (status, _, message) in zip(
         jobs.items(), commands(call, *jobs), strict=True

@@ -45,6 +45,7 @@ def read(url):
         return file.read()
 
 
+@pytest.mark.slow
 def test_from_preparing_to_verifying_with_nothing_on_the_disk(
     capsys, caplog, monkeypatch, tmp_path, store, recipe, voices
 ):

@@ -48,6 +48,7 @@ def test_pairs_in_memory_are_scored_as_their_embeddings_are():
         )
 
 
+@pytest.mark.slow
 def test_pairs_calibrate_as_their_corpus_does():
     model = tfspk.load("export.onnx")
     from_corpus = model.calibrate("prepared", far=0.1)

@@ -70,6 +70,7 @@ def put(files):
         Path(name).write_bytes(content)
 
 
+@pytest.mark.slow
 def test_a_hub_model_is_fetched_once_then_runs_without_tensorflow_and_is_adapted(hub, voices):
     clip = next(voices.rglob("*.wav"))
     model = tfspk.load("someone/ecapa")
