@@ -171,7 +171,7 @@ def _hear(embedder: Embedder, clips: list[NDArray]) -> dict[int, Voiceprint]:
     return {
         int(corpus.items[row]): Voiceprint(outputs["embedding"], seconds, own.speech, own.profile)
         for row, _, _, seconds, _, outputs in embedder.windows(corpus, Problems())
-        if (own := screened[corpus.ids[row]]).speech >= own.needed
+        if (own := screened[corpus.ids[row]]).is_speech
     }
 
 

@@ -104,7 +104,7 @@ def _bearings(cohort: Cohort, card: Card, corpus: Corpus) -> dict[str, NDArray]:
     screened = screen(card, corpus)
     heard = [screened.get(name) for name in corpus.ids]
     bearings = cohort.bearings([each.profile if each else None for each in heard])
-    bearings[[bool(each and each.speech < each.needed) for each in heard], 0] = np.inf
+    bearings[[bool(each and not each.is_speech) for each in heard], 0] = np.inf
     return dict(zip(corpus.ids, bearings, strict=True))
 
 

@@ -39,11 +39,15 @@ class Screening(NamedTuple):
     def needed(self) -> float:
         return float(np.interp(self.sound, *_NEEDED))
 
+    @property
+    def is_speech(self) -> bool:
+        return self.speech >= self.needed
+
 
 def voiceprints_of(embedder: Embedder, corpus: Corpus, skip: bool) -> dict[str, Voiceprint]:
     """By id. With `skip`, clips that are unusable or not speech are left out and counted."""
     found, heard = embedder.extract(corpus, skip), screen(embedder.card, corpus)
-    refused = {name: each for name, each in heard.items() if each.speech < each.needed}
+    refused = {name: each for name, each in heard.items() if not each.is_speech}
     if refused and (not skip or refused.keys() >= {*found.ids}):
         name, first = next(iter(refused.items()))
         raise NoSpeech(
