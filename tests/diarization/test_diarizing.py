@@ -14,6 +14,7 @@ from tests.spectral import RATE, spectral_model, spoken
 from tfspk import Turn, UserError
 from tfspk.diarization import counting, diarizer
 from tfspk.diarization.segmentation import FRAME, SCENE_FRAMES, Scene
+from tfspk.runtime import linkage
 
 PLAIN = {"segmentation": False}
 
@@ -125,7 +126,7 @@ def planted(sizes, noise):
     """Pieces of 2 s whose likeness is 1 within a speaker and 0 between, plus noise."""
     truth = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
     vectors = np.eye(64)[truth] + np.random.default_rng(1).normal(0, noise, (len(truth), 64))
-    return counting.Groups(
+    return linkage.Groups(
         vectors, vectors, np.full(len(truth), 2.0), np.zeros((len(truth), 2))
     ), truth
 

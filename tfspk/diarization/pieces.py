@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.corpus import Audio
-from tfspk.corpus.audio import convert
 from tfspk.diarization.segmentation import (
     FRAME,
     HOP,
@@ -21,8 +20,8 @@ from tfspk.diarization.segmentation import (
     plan_scenes,
 )
 from tfspk.runtime.detector import speech_spans
-from tfspk.runtime.embedder import Embedder, Problems
-from tfspk.runtime.inputs import open_clips
+from tfspk.runtime.embedder import Embedder
+from tfspk.runtime.linkage import embed_samples
 from tfspk.runtime.speech import Track
 
 _SHORTEST, _ENOUGH, _LONGEST = (round(seconds / FRAME) for seconds in (0.3, 1.5, 3.2))
@@ -75,24 +74,13 @@ def listen(
         seen = list(_scenes(samples, some, segmenter))
         cut = [each for scene in seen for each in _pieces_of(scene, segmenter is not None)]
         framed = samples[: len(samples) // HOP * HOP].reshape(-1, HOP)
-        kept, found = embed([framed[each.heard - start].ravel() for each in cut], embedder)
+        kept, found = embed_samples(
+            [framed[each.heard - start].ravel() for each in cut], RATE, embedder
+        )
         scenes, pieces = [*scenes, *seen], [*pieces, *(cut[each] for each in kept)]
         vectors.append(found)
         done(stop * FRAME)
     return Heard(scenes, pieces, np.concatenate(vectors))
-
-
-def embed(clips: Sequence[NDArray], embedder: Embedder) -> tuple[list[int], NDArray[np.float32]]:
-    """Which of the clips, at `RATE`, are long and loud enough to embed, and their embeddings."""
-    found: dict[int, NDArray[np.float32]] = {}
-    if clips:
-        rate, problems = embedder.card.sample_rate, Problems()
-        corpus = open_clips([convert(each, RATE, rate) for each in clips], rate, embedder.card)
-        chunking = replace(embedder.chunking, chunk_size=10**6, min_chunk_size=1, normalize=False)
-        for window in replace(embedder, chunking=chunking).windows(corpus, problems):
-            found[int(corpus.items[window.row])] = window.outputs["embedding"]
-    vectors = np.array([found[each] for each in sorted(found)], np.float32)
-    return sorted(found), vectors.reshape(len(found), embedder.embedding_size)
 
 
 def samples_of(track: Track, frames: NDArray[np.intp]) -> NDArray[np.float32]:

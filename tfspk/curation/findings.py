@@ -1,0 +1,191 @@
+"""What an audit finds, and its files: a table for each fault, a page, and the cleaned manifest."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfspk.base.errors import UserError
+from tfspk.base.markup import Markup, joined, page, player, table, tag, write_page
+from tfspk.base.spreadsheets import write_csv
+from tfspk.corpus import Corpus
+from tfspk.corpus.manifests.writing import unlistable, write_manifest
+from tfspk.evaluation.measuring import sounds_of
+
+log = logging.getLogger(__name__)
+
+CLEANED, REPORT = "cleaned.csv", "report.html"
+_MOST_PLAYED = 50  # Rows of each table.
+_STYLE = "audio { display: block; height: 2rem; width: 15rem }"
+
+
+class WrongLabel(NamedTuple):
+    """Clips unlike their speaker's others. They get the likely name, or are left out."""
+
+    clip: str
+    speaker: str
+    likely_speaker: str | None
+    own_likeness: float
+    other_likeness: float
+
+
+class SamePerson(NamedTuple):
+    """Two names for one person. Their clips get the second."""
+
+    speaker: str
+    same_as: str
+    likeness: float
+    clip: str
+    other_clip: str
+
+
+class TwoPeople(NamedTuple):
+    """Two people under one name, or one recorded very differently. The second gets a new name."""
+
+    speaker: str
+    new_speaker: str
+    clips_moved: int
+    likeness: float
+    clip: str
+    other_clip: str
+
+
+class Duplicate(NamedTuple):
+    """Copies of one recording. The first is left out."""
+
+    clip: str
+    other_clip: str
+    correlation: float
+
+
+class WithoutSpeech(NamedTuple):
+    """Clips with too little speech to tell a voice by. They are left out."""
+
+    clip: str
+    speaker: str
+    reason: str
+
+
+class SharedSpeaker(NamedTuple):
+    """People who are in the test set too. They are left out."""
+
+    speaker: str
+    test_speaker: str
+    likeness: float
+    clip: str
+    test_clip: str
+
+
+_TABLES: dict[str, tuple[str, Any]] = {
+    "wrong_labels": ("Wrong labels", WrongLabel),
+    "same_person": ("One person under two names", SamePerson),
+    "two_people": ("Two people under one name", TwoPeople),
+    "duplicates": ("Duplicates", Duplicate),
+    "no_speech": ("Clips without speech", WithoutSpeech),
+    "shared_with_test": ("Speakers shared with the test set", SharedSpeaker),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Audit:
+    """A list for each fault, the surest first. A likeness is near 1 for one voice, and 0 for two.
+
+    Attributes:
+        same: The likeness from which two voices were taken for one person.
+        unchecked: Speakers with one clip, whose label nothing can confirm.
+        shared_with_test: None if no test set was given.
+        cleaned: The speaker of each clip that stays, by id.
+    """
+
+    clips: int
+    same: float
+    unchecked: int
+    wrong_labels: list[WrongLabel]
+    same_person: list[SamePerson]
+    two_people: list[TwoPeople]
+    duplicates: list[Duplicate]
+    no_speech: list[WithoutSpeech]
+    shared_with_test: list[SharedSpeaker] | None
+    cleaned: dict[str, str]
+
+    def tables(self) -> dict[str, Sequence[Any]]:
+        return {name: rows for name in _TABLES if (rows := getattr(self, name)) is not None}
+
+    def summary(self) -> dict[str, int]:
+        kept = {"kept_clips": len(self.cleaned), "kept_speakers": len(set(self.cleaned.values()))}
+        counts = {name: len(rows) for name, rows in self.tables().items()}
+        return {"clips": self.clips, **counts, "unchecked_speakers": self.unchecked, **kept}
+
+    def overview(self) -> str:
+        text = "Of {clips:,} clips, {kept_clips:,} stay, with {kept_speakers:,} speakers."
+        text += " {unchecked_speakers:,} speaker(s) have one clip, and cannot be checked." * bool(
+            self.unchecked
+        )
+        return text.format_map(self.summary())
+
+    def describe(self) -> str:
+        lines = [f"{len(rows):>7,}  {_TABLES[name][0]}" for name, rows in self.tables().items()]
+        return "\n".join([*lines, self.overview()])
+
+
+def require_room_for(folder: Path, inputs: Iterable[object]) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file. Give `output` a folder.")
+    written = {(folder / name).resolve() for name in (CLEANED, *(f"{x}.csv" for x in _TABLES))}
+    for given in (each for each in inputs if isinstance(each, str | PathLike)):
+        if (
+            path := Path(given).expanduser().resolve()
+        ) in written or folder.resolve().is_relative_to(path):
+            raise UserError(f"Writing in {folder} would change {given}. Give another `output`.")
+
+
+def write_audit(folder: Path, audit: Audit, corpus: Corpus, test: Corpus | None) -> None:
+    for name, (_, kind) in _TABLES.items():
+        if (rows := getattr(audit, name)) is None:
+            (folder / f"{name}.csv").unlink(missing_ok=True)  # An earlier audit's.
+        else:
+            write_csv(folder / f"{name}.csv", [kind._fields, *rows])
+    write_page(folder / REPORT, page(f"Audit of {corpus.name}", _body(audit, corpus, test), _STYLE))
+    if reason := unlistable(corpus):
+        (folder / CLEANED).unlink(missing_ok=True)
+        log.warning("There is no %s: %s.", CLEANED, reason)
+        return
+    kept = np.flatnonzero([name in audit.cleaned for name in corpus.ids])
+    write_manifest(folder / CLEANED, corpus, kept, [audit.cleaned[x] for x in corpus.ids[kept]])
+
+
+def _body(audit: Audit, corpus: Corpus, test: Corpus | None) -> Iterator[Markup]:
+    sounds = {"clip": (own := sounds_of(corpus)), "other_clip": own}
+    sounds |= {} if test is None else {"test_clip": sounds_of(test)}
+    suspects = {each.clip for each in audit.wrong_labels}
+    example_of = {speaker: x for x, speaker in audit.cleaned.items() if x not in suspects}
+
+    def with_player(text: str, clip: str | None, column: str = "clip") -> Markup:
+        mp3 = None if clip is None else sounds[column](clip)
+        return joined(text, player(mp3) if mp3 else "")
+
+    def cell(column: str, value: Any, kind: type) -> str:
+        if column in sounds:
+            return with_player(value, value, column)
+        if kind is WrongLabel and column.endswith("speaker"):
+            return with_player(value or "(nobody here)", example_of.get(value))
+        return f"{value:.2f}" if isinstance(value, float) else str(value)
+
+    yield tag("p", f"{audit.overview()} A likeness is near 1 for one voice, and near 0 for two.")
+    for name, rows in audit.tables().items():
+        title, kind = _TABLES[name]
+        yield tag("h2", f"{title}: {len(rows):,}")
+        more = f" These are the first {_MOST_PLAYED} of {name}.csv." * (len(rows) > _MOST_PLAYED)
+        if rows:
+            types = kind.__annotations__
+            columns = sorted(kind._fields, key=lambda each: types[each] in (int, float))
+            lines = [
+                [cell(x, getattr(row, x), kind) for x in columns] for row in rows[:_MOST_PLAYED]
+            ]
+            heading = [each.replace("_", " ").capitalize() for each in columns]
+            yield tag("p", f"{kind.__doc__}{more}")
+            yield table(heading, lines, sum(types[each] not in (int, float) for each in columns))
