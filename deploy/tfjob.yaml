@@ -1,4 +1,5 @@
-# Two workers with four GPUs each, under Kubeflow's training operator, which sets TF_CONFIG.
+# Two workers with four GPUs each, for clusters that have Kubeflow's legacy Training Operator v1.
+# kubernetes.yaml does the same with no operator.
 # Push docker/'s GPU image to your registry, and name it and your volume claim below.
 apiVersion: kubeflow.org/v1
 kind: TFJob
@@ -29,6 +30,9 @@ spec:
                 limits: {nvidia.com/gpu: 4}
               volumeMounts:
                 - {name: shared, mountPath: /shared}
+                - {name: shm, mountPath: /dev/shm}
           volumes:
             - name: shared
               persistentVolumeClaim: {claimName: tfspk}
+            - name: shm  # NCCL passes gradients between a pod's GPUs through shared memory.
+              emptyDir: {medium: Memory, sizeLimit: 2Gi}

@@ -21,6 +21,7 @@ from tfspk.training.distributed.cluster import Devices
 from tfspk.training.initial_model import open_initial_model
 from tfspk.training.job import Location, Recipe, params_of_a_new_run
 from tfspk.training.memory import naming_oversized_keys, require_room_for_a_batch
+from tfspk.training.teacher import taught
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +90,7 @@ def find_lr(
     allow_commands: bool = False,
     data_service: str | None = None,
     sample_rate: int | None = None,
+    teacher: Location | None = None,
 ) -> Sweep:
     """Sweeps the learning rate and suggests one, as `tfspk-find-lr` does. No run is touched.
 
@@ -102,7 +104,7 @@ def find_lr(
     if not (2 <= stages <= 300 and steps >= 1):
         raise UserError("`stages` must be from 2 to 300, and `steps` 1 or more.")
     sources = DataSources.of(
-        data, valid, trials, weights, same_names, allow_commands, data_service, sample_rate
+        data, valid, trials, weights, same_names, allow_commands, data_service, sample_rate, teacher
     )
     devices = Devices(replicas, gpus)
     initial = open_initial_model(None if init_from is None else locate(init_from), checkpoint)
@@ -115,7 +117,8 @@ def find_lr(
         from tfspk.training.distributed.strategy import make_strategy
         from tfspk.training.step import StepSettings, assemble
 
-        step = assemble(opened, initial, make_strategy(devices))
+        strategy = make_strategy(devices)
+        step = assemble(taught(opened), initial, strategy)
         step.start_at(0)
 
         def loss_at(number: int, rate: float) -> float:

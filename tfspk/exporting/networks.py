@@ -15,7 +15,7 @@ from tfspk.config import encoders
 from tfspk.exporting.weights import Arrays, assign, read_weights
 from tfspk.models.encoders.senot import choose_views
 from tfspk.models.layers import context
-from tfspk.runtime.batching import Outputs, frames_per_batch
+from tfspk.runtime.batching import Outputs
 from tfspk.runtime.embedder import Embedder
 from tfspk.runtime.networks import LIGHT_NETWORKS, ExportedNetwork
 from tfspk.tasks import build_task
@@ -91,11 +91,11 @@ class SavedNetwork(ExportedNetwork):
 def embedder_for(stored: StoredModel, node: str | None = None) -> Embedder:
     """A SavedModel runs its own graph. Otherwise, or at another node, Keras runs the weights."""
     card = stored.card_at(node)
-    frames = frames_per_batch(card.params, context.gpu_kernels())
+    on_gpu = context.gpu_kernels()
     if stored.is_export and stored.light_graph is None and card == stored.card:
-        return Embedder(card, SavedNetwork(stored.path, card), batch_frames=frames)
+        return Embedder(card, SavedNetwork(stored.path, card), on_gpu=on_gpu)
     task = restore_task(card, *read_weights(stored))
-    return Embedder(task.card, KerasNetwork.of(task), batch_frames=frames)
+    return Embedder(task.card, KerasNetwork.of(task), on_gpu=on_gpu)
 
 
 def keras_model(stored: StoredModel) -> keras.Model:

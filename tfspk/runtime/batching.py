@@ -1,5 +1,6 @@
 """Runs a network over many utterances, in batches of similar length, in bounded memory."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -68,35 +69,55 @@ def run_in_batches(
     pieces: Sequence[Piece],
     batch_length: int,
     extra: Mapping[str, NDArray] | None = None,
+    few_shapes: bool = False,
 ) -> Iterator[tuple[list[Piece], Outputs]]:
     """Each batch's pieces and outputs, in order. Two batches are read and run at a time.
 
     Args:
         batch_length: About how many samples or frames a batch holds, padding included.
         extra: The network's other inputs, indexed by the pieces' rows.
+        few_shapes: Pad the batches to a few shapes, since cuDNN tunes itself anew for each.
     """
     oversized = Lock()  # Such pieces take turns, since they set the peak of memory.
 
     def run(batch: list[Piece]) -> tuple[list[Piece], Outputs]:
-        rows = [piece.row for piece in batch]
+        inputs, lengths = pad_together([read(piece) for piece in batch])
+        rows = np.array([piece.row for piece in batch])
+        if few_shapes:
+            length = _rounded_up(inputs.shape[1])
+            count = min(2 ** math.ceil(math.log2(len(batch))), batch_length // length)
+            repeated = np.arange(max(count, len(batch))) % len(batch)
+            spare = [(0, 0), (0, length - inputs.shape[1]), (0, 0)][: inputs.ndim]
+            inputs, lengths, rows = (
+                np.pad(inputs[repeated], spare),
+                lengths[repeated],
+                rows[repeated],
+            )
         others = {name: values[rows] for name, values in (extra or {}).items()}
-        padded = pad_together([read(piece) for piece in batch])
         with oversized if batch[0].size > batch_length else nullcontext():
-            return batch, network(*padded, **others)
+            outputs = network(inputs, lengths, **others)
+        return batch, {name: values[: len(batch)] for name, values in outputs.items()}
 
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         running: deque[Future[tuple[list[Piece], Outputs]]] = deque()
-        for batch in _group(pieces, batch_length):
+        for batch in _group(pieces, batch_length, few_shapes):
             running.append(pool.submit(run, batch))
             if len(running) > _AT_ONCE:
                 yield running.popleft().result()
         yield from (each.result() for each in running)
 
 
-def _group(pieces: Sequence[Piece], batch_length: int) -> Iterator[list[Piece]]:
+def _rounded_up(length: int) -> int:
+    """To one of four lengths an octave."""
+    step = 2 ** max(0, length.bit_length() - 3)
+    return -(-length // step) * step
+
+
+def _group(pieces: Sequence[Piece], batch_length: int, few_shapes: bool) -> Iterator[list[Piece]]:
     ordered = sorted(pieces, key=lambda piece: -piece.size)
     taken = 0
     while taken < len(ordered):
-        count = max(1, batch_length // ordered[taken].size)
+        size = ordered[taken].size
+        count = max(1, batch_length // (_rounded_up(size) if few_shapes else size))
         yield ordered[taken : taken + count]
         taken += count

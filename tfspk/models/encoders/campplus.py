@@ -1,7 +1,9 @@
 """CAM++ (Wang et al., 2023): a densely connected TDNN with context-aware masks."""
 
+from dataclasses import dataclass
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from tfspk.config import encoders
@@ -35,9 +37,50 @@ class CampplusEncoder(Encoder):
         frames = self.head(features, lengths, training=training)
         frames = final(self.stem(frames, lengths, training=training))
         lengths = self.stem.linear.output_lengths(lengths)
+        segments = _Segments.of(frames, lengths, self.options.segment_frames)
         for block in self.blocks:
-            frames = block(frames, lengths, training=training)
+            frames = block(frames, lengths, segments=segments, training=training)
         return Encoded(tf.nn.relu(self.norm(frames, lengths, training=training)), lengths, {})
+
+
+@dataclass(frozen=True)
+class _Segments:
+    """How a batch's frames fall into segments, which is the same in every layer.
+
+    Attributes:
+        counts: `[batch, segments, 1]` real frames in each, and `total` `[batch, 1, 1]` in all.
+        of_frames: `[frames]`, the segment of each.
+    """
+
+    paddings: tf.Tensor
+    shape: tf.Tensor
+    counts: tf.Tensor
+    total: tf.Tensor
+    of_frames: tf.Tensor
+
+    @classmethod
+    def of(cls, frames: tf.Tensor, lengths: Lengths, size: int) -> "_Segments":
+        batch, count, _ = keras.ops.shape(frames)
+        segments = (count + size - 1) // size
+        real = tf.cast(lengths_or_full(frames, lengths), tf.float32)[:, tf.newaxis, tf.newaxis]
+        starts = tf.cast(tf.range(segments) * size, tf.float32)[:, tf.newaxis]
+        return cls(
+            tf.convert_to_tensor([[0, 0], [0, segments * size - count], [0, 0]]),
+            tf.stack([batch, segments, size, -1]),
+            tf.clip_by_value(real - starts, 1.0, float(size)),
+            tf.maximum(real, 1.0),
+            tf.range(count) // size,
+        )
+
+    def context(self, frames: tf.Tensor) -> tf.Tensor:
+        """Each segment's mean plus the mean of all, `[batch, segments, channels]`.
+
+        The padding must be zeros.
+        """
+        values = tf.reshape(tf.pad(tf.cast(frames, tf.float32), self.paddings), self.shape)
+        sums = tf.ensure_shape(tf.reduce_sum(values, axis=2), [None, None, frames.shape[-1]])
+        means = sums / self.counts + tf.reduce_sum(sums, axis=1, keepdims=True) / self.total
+        return tf.cast(means, frames.dtype)
 
 
 class _Head(Layer):
@@ -70,9 +113,12 @@ class _DenseBlock(Layer):
         self.norm = BatchNorm(name="bn")
         self.transition = Dense(width, use_bias=False, name="transition")
 
-    def call(self, frames: tf.Tensor, lengths: Lengths = None, training: bool = False) -> tf.Tensor:
+    def call(
+        self, frames: tf.Tensor, lengths: Lengths, segments: _Segments, training: bool = False
+    ) -> tf.Tensor:
         for layer in self.stack:
-            frames = tf.concat([frames, layer(frames, lengths, training=training)], axis=-1)
+            added = layer(frames, lengths, segments=segments, training=training)
+            frames = tf.concat([frames, added], axis=-1)
         return self.transition(tf.nn.relu(self.norm(frames, lengths, training=training)))
 
 
@@ -81,33 +127,17 @@ class _MaskedLayer(Layer):
 
     def __init__(self, options: encoders.Campplus, dilation: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.segment_frames = options.segment_frames
         self.input_norm = BatchNorm(name="input_bn")
         self.bottleneck = Dense(4 * options.growth, use_bias=False, name="bottleneck")
         self.norm = BatchNorm(name="bn")
         self.conv = Conv1D(options.growth, 3, dilation=dilation, use_bias=False, name="conv")
         self.gate = Gate(2 * options.growth, options.growth, name="gate")
 
-    def call(self, frames: tf.Tensor, lengths: Lengths = None, training: bool = False) -> tf.Tensor:
+    def call(
+        self, frames: tf.Tensor, lengths: Lengths, segments: _Segments, training: bool = False
+    ) -> tf.Tensor:
         frames = self.bottleneck(tf.nn.relu(self.input_norm(frames, lengths, training=training)))
         frames = fill_padding(tf.nn.relu(self.norm(frames, lengths, training=training)), lengths)
         # The gate is constant over a segment, so it is computed once for each.
-        gains = self.gate(_segment_context(frames, lengths, self.segment_frames))
-        segment_of_frame = tf.range(tf.shape(frames)[1]) // self.segment_frames
-        return self.conv(frames) * tf.gather(gains, segment_of_frame, axis=1)
-
-
-def _segment_context(frames: tf.Tensor, lengths: Lengths, size: int) -> tf.Tensor:
-    """The mean of every `size` frames plus the mean of all, `[batch, segments, channels]`.
-
-    The padding must be zeros. A short last segment is averaged over its real frames.
-    """
-    batch, count = tf.shape(frames)[0], tf.shape(frames)[1]
-    segments = (count + size - 1) // size
-    values = tf.pad(tf.cast(frames, tf.float32), [[0, 0], [0, segments * size - count], [0, 0]])
-    sums = tf.reduce_sum(tf.reshape(values, [batch, segments, size, frames.shape[-1]]), axis=2)
-    real = tf.cast(lengths_or_full(frames, lengths), tf.float32)[:, tf.newaxis, tf.newaxis]
-    starts = tf.cast(tf.range(segments) * size, tf.float32)[:, tf.newaxis]
-    means = sums / tf.clip_by_value(real - starts, 1.0, float(size))
-    overall = tf.reduce_sum(sums, axis=1, keepdims=True) / tf.maximum(real, 1.0)
-    return tf.cast(means + overall, frames.dtype)
+        gains = self.gate(segments.context(frames))
+        return self.conv(frames) * tf.gather(gains, segments.of_frames, axis=1)

@@ -53,9 +53,11 @@ class _Recurrent(Layer):
 
 def _run(lstm: keras.layers.Layer, frames: tf.Tensor, training: bool) -> tf.Tensor:
     if isinstance(lstm, keras.layers.LSTM):
-        if training and lstm.built and not context.gpu_kernels():
+        # XLA cannot compile cuDNN's recurrence.
+        uses_cudnn = context.gpu_kernels() and not context.current().compiled
+        if training and lstm.built and not uses_cudnn:
             return lstm_on_cpu(lstm, frames)
-        lstm.use_cudnn = "auto" if context.gpu_kernels() else False
+        lstm.use_cudnn = "auto" if uses_cudnn else False
     return lstm(frames)
 
 

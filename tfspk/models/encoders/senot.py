@@ -18,7 +18,7 @@ from tfspk.models.encoders.base import Encoded, Encoder
 from tfspk.models.encoders.neighbours import AtresnModule, SenotModule, searched_grid
 from tfspk.models.layers import BatchNorm, Layer, context
 from tfspk.models.layers.conv2d import Conv2D
-from tfspk.models.layers.dropout import random_like, uniform
+from tfspk.models.layers.dropout import random_like
 from tfspk.models.layers.masking import Lengths, lengths_or_full
 
 _MODULES = {"senot": SenotModule, "atresn": AtresnModule}
@@ -163,7 +163,7 @@ def segment_starts(lengths: tf.Tensor, options: encoders.Senot, training: bool) 
     starts = step * chosen if count > 1 else last // 2
     at_joins = (starts + size // 2) // size * size
     if training:
-        draws = random_like(starts, uniform, "segments")
+        draws = random_like(starts, "uniform", "segments")
         shifts = tf.cast(tf.round((draws - 0.5) * tf.cast(step, tf.float32)), tf.int32)
         starts = tf.clip_by_value(starts + shifts, 0, last)
     joined = (lengths % size == 0) & (lengths >= options.segments * size)

@@ -73,7 +73,7 @@ class _KaldiLayer(FrontendLayer):
         options = self.options
         samples = waveforms * options.sample_scale
         if training and options.dither:
-            samples += options.dither * random_like(samples, tf.random.stateless_normal, "dither")
+            samples += options.dither * random_like(samples, "normal", "dither")
         if not options.snip_edges:
             before, after = options.lead_samples, options.edge_samples - options.lead_samples
             samples = mirror_edges(samples, lengths, before, after, repeat_edge=True)

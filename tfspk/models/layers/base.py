@@ -5,6 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfspk.models.layers import context
+
 
 class Layer(keras.layers.Layer):
     """A Keras layer whose sub-layers make their weights when first called.
@@ -18,5 +20,7 @@ class Layer(keras.layers.Layer):
 
 def project(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
     """`[..., m]` times `[m, n]` as a single two-dimensional product."""
+    if context.current().converter == "onnx":  # Its runtime does so itself, with no copies.
+        return tf.matmul(inputs, matrix)
     outputs = tf.reshape(inputs, [-1, matrix.shape[0]]) @ matrix
     return tf.reshape(outputs, [*keras.ops.shape(inputs)[:-1], matrix.shape[1]])

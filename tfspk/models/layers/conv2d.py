@@ -65,7 +65,7 @@ class Conv2D(keras.layers.Layer):
         if not context.gpu_kernels():
             if self.groups > 1:
                 kernel = self._block_diagonal(kernel)
-            if inputs.shape[0] in (None, 1):
+            if inputs.shape[0] in (None, 1) and context.current().converter != "onnx":
                 return self._in_two_bands(self._pad(inputs), kernel)
         if strided:
             return tf.nn.conv2d(self._pad(inputs), kernel, list(self.strides), "VALID")

@@ -1,12 +1,16 @@
 """Chooses TensorFlow's strategy for the devices and the workers."""
 
+import logging
 from collections.abc import Sequence
 from functools import cache
 
 import tensorflow as tf
 
 from tfspk.base.errors import UserError
+from tfspk.base.system import unused_gpu
 from tfspk.training.distributed.cluster import Devices
+
+log = logging.getLogger(__name__)
 
 _TOO_LATE = "must be asked for before TensorFlow has run anything. Start a new process."
 
@@ -31,6 +35,8 @@ def claim_devices(devices: Devices) -> list[str]:
 
 def make_strategy(devices: Devices) -> tf.distribute.Strategy:
     own = claim_devices(devices)
+    if not tf.config.list_physical_devices("GPU") and (remedy := unused_gpu()):
+        log.warning("%s", remedy)
     return _across_workers() if devices.cluster.size > 1 else _mirrored(tuple(own))
 
 
@@ -47,8 +53,12 @@ def describe(strategy: tf.distribute.Strategy) -> str:
 
 
 def _across_workers() -> tf.distribute.Strategy:
+    """Left to itself, TensorFlow would send a GPU's gradients through the host, by gRPC."""
+    ways = tf.distribute.experimental.CommunicationImplementation
+    way = ways.NCCL if tf.config.get_visible_devices("GPU") else ways.RING
+    options = tf.distribute.experimental.CommunicationOptions(implementation=way)
     try:
-        return tf.distribute.MultiWorkerMirroredStrategy()
+        return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
     except RuntimeError as error:
         raise UserError(f"Several workers {_TOO_LATE}") from error
     except tf.errors.OpError as error:

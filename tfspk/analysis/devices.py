@@ -1,0 +1,150 @@
+"""The doctor's trials: a few training steps on each device, set against plain ones on the CPU."""
+
+import time
+from contextlib import suppress
+from functools import cache, partial
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfspk.analysis.doctor import Check
+from tfspk.artifacts.card import Card
+from tfspk.base.errors import UserError
+from tfspk.base.system import install_command, unused_gpu
+from tfspk.config import load_params
+from tfspk.exporting.parity import full_precision
+from tfspk.models.layers import context
+from tfspk.objectives import Progress
+from tfspk.pipeline.crops import segment_keys
+from tfspk.preparation.demo import demo_corpus
+from tfspk.tasks import build_task
+from tfspk.training.distributed.cluster import Devices
+from tfspk.training.distributed.strategy import claim_devices, describe, make_strategy
+
+_ENCODERS = {
+    "convolutional": {"type": "tdnn", "channels": 128, "output_channels": 256},
+    "recurrent": {"type": "lstm", "layers": 1},
+}
+_VOICES, _CLIPS, _SAMPLES, _STEPS, _RATE = 4, 4, 16_000, 4, 1e-3
+_TOLERANCES = {"float32": 0.02, "float16": 0.3, "bfloat16": 0.4}  # A wrong kernel is off by 1.
+_LOSS_SCALE = 128.0
+
+
+class _Found(NamedTuple):
+    """The first step's embeddings and gradients, each step's loss, and segments a second."""
+
+    embeddings: NDArray
+    gradients: NDArray
+    losses: list[float]
+    speed: float
+
+
+def describe_gpus() -> list[str]:
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    return [
+        f"GPU:{number}, {each.get('device_name')}, compute capability {each.get('compute_capability')}"
+        for number, each in enumerate(details)
+    ]
+
+
+def check_devices() -> list[Check]:
+    gpus = [f"GPU:{number}" for number in range(len(tf.config.get_visible_devices("GPU")))]
+    replicas = len(gpus) or 1
+    with suppress(UserError):  # TensorFlow may be running already, with one CPU.
+        replicas = len(claim_devices(Devices(len(gpus) or 2)))
+    checks = []
+    if not gpus and (remedy := unused_gpu()):
+        checks.append(Check("GPU", False, "TensorFlow finds none", remedy))
+    reference = cache(partial(_train, device="CPU:0", precision="float32", is_plain=True))
+    for device in ["CPU:0", *gpus]:
+        half = "float16" if device in gpus else "bfloat16"
+        remedy = "Set train.xla to false, and report this output as a bug."
+        if device in gpus:
+            remedy = (
+                f"Free the GPU's memory, update its driver, and run: {install_command('[gpu]')}"
+            )
+        trials = [(kind, "float32", remedy) for kind in _ENCODERS]
+        trials += [("convolutional", half, "Leave train.precision at float32.")]
+        checks += [
+            Check.of(
+                f"{device}, {kind} network in {precision}",
+                advice,
+                lambda k=kind, d=device, p=precision: _compared(reference(k), _train(k, d, p), p),  # type: ignore[misc]
+            )
+            for kind, precision, advice in trials
+        ]
+    remedy = "Give a container 1 GB of /dev/shm, try NCCL_P2P_DISABLE=1, or train on one device."
+    return [*checks, Check.of("all-reduce", remedy, partial(_all_reduce, replicas))]
+
+
+def _train(kind: str, device: str, precision: str, is_plain: bool = False) -> _Found:
+    """In the forms that training takes on this device, or with `is_plain` uncompiled on the CPU."""
+    params = load_params({"encoder": _ENCODERS[kind], "frontend": {"dither": 1.0}})
+    corpus, on_cpu = demo_corpus(16_000, 0, _VOICES, 1, _CLIPS), device.startswith("CPU")
+    waveforms = np.stack([corpus.read(row, 0, _SAMPLES) for row in range(len(corpus))])
+    keys, compiled = segment_keys(0, tf.constant(0), len(corpus)), on_cpu and not is_plain
+    with tf.device(device), full_precision(), context.using(portable=on_cpu, keys=keys):
+        task = build_task(Card(params, corpus.label_names), precision)
+        weights = [each.value for each in task.weights.values() if each.trainable]
+        prepare = tf.function(
+            lambda: task.prepare({"inputs": waveforms})["inputs"], autograph=False
+        )
+
+        @tf.function(jit_compile=compiled, autograph=False)
+        def one_pass(features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
+            with (
+                tf.GradientTape() as tape,
+                keras.StatelessScope(),
+                context.using(compiled=compiled),
+            ):
+                nodes = task.model.embed(features, training=True)
+                terms = task.terms(
+                    nodes, tf.constant(corpus.labels), Progress(*tf.unstack([0.0, 0]))
+                )
+                loss = tf.reduce_mean(terms["objective"]) * _LOSS_SCALE
+            return (
+                nodes.judged,
+                loss / _LOSS_SCALE,
+                [x / _LOSS_SCALE for x in tape.gradient(loss, weights)],
+            )
+
+        steps, marks = [], []
+        for _ in range(1 if is_plain else _STEPS):
+            embeddings, loss, gradients = one_pass(prepare())
+            flat = np.concatenate([np.ravel(each) for each in gradients])
+            for weight, gradient in zip(weights, gradients, strict=True):
+                weight.assign_sub(_RATE * gradient)
+            steps.append((embeddings.numpy(), flat, float(loss)))
+            marks.append(time.perf_counter())
+    speed = len(corpus) * (len(marks) - 1) / max(marks[-1] - marks[0], 1e-9)
+    return _Found(*steps[0][:2], [each[2] for each in steps], speed)
+
+
+def _compared(expected: _Found, found: _Found, precision: str) -> tuple[str, float]:
+    outputs, gradients = (
+        float(np.linalg.norm(own - other) / np.linalg.norm(other))
+        for own, other in zip(found[:2], expected[:2], strict=True)
+    )
+    text = f"outputs within {outputs:.0e} of the CPU's plain ones, gradients within {gradients:.0e}"
+    if not outputs <= _TOLERANCES[precision] >= gradients:
+        raise UserError(f"only {text}")
+    if not found.losses[-1] < found.losses[0]:
+        raise UserError(f"the loss went from {found.losses[0]:.3f} to {found.losses[-1]:.3f}")
+    return text, found.speed
+
+
+def _all_reduce(replicas: int) -> str:
+    strategy = make_strategy(Devices(replicas))
+
+    def total() -> tf.Tensor:
+        replica = tf.distribute.get_replica_context()
+        own = tf.cast(replica.replica_id_in_sync_group + 1, tf.float32) * tf.ones(100_000)
+        return replica.all_reduce("sum", own)
+
+    found = tf.function(lambda: strategy.run(total), autograph=False)()
+    if not np.all(np.equal(strategy.experimental_local_results(found), sum(range(replicas + 1)))):
+        raise UserError(f"the sum over {describe(strategy)} is wrong")
+    return f"right on {describe(strategy)}"

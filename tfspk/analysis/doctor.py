@@ -1,0 +1,141 @@
+"""`tfspk.doctor`: what this machine has, and whether it works."""
+
+import io
+import platform
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from importlib import metadata
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from tfspk import __version__
+from tfspk.base.errors import UserError
+from tfspk.base.system import install_command, usable_cores
+from tfspk.framework import start_tensorflow
+
+_PACKAGES = (
+    *("tensorflow", "keras", "numpy", "onnxruntime", "ai-edge-litert", "soundfile", "av"),
+    *("tensorflow-io", "nvidia-cuda-runtime-cu12", "nvidia-cudnn-cu12", "nvidia-nccl-cu12"),
+)
+# A container and an encoder of FFmpeg's, for a file of each kind.
+_CODECS = {
+    "wav": ("wav", "pcm_s16le"),
+    "flac": ("flac", "flac"),
+    "mp3": ("mp3", "libmp3lame"),
+    "opus": ("ogg", "libopus"),
+    "m4a": ("mp4", "aac"),
+    "webm": ("webm", "libopus"),
+}
+_RATE, _HERTZ = 16_000, 440
+
+
+@dataclass(frozen=True)
+class Check:
+    """`remedy` is set where it has not `passed`, and `segments_per_second` where it trained."""
+
+    name: str
+    passed: bool
+    detail: str
+    remedy: str | None = None
+    segments_per_second: float | None = None
+
+    @classmethod
+    def of(cls, name: str, remedy: str, trial: Callable[[], str | tuple[str, float]]) -> "Check":
+        """`trial` says what it found, perhaps with a speed, or raises what went wrong."""
+        try:
+            found = trial()
+        except Exception as error:  # A broken library can raise anything.
+            lines = str(error).strip().splitlines() or [type(error).__name__]
+            return cls(name, False, " ".join(lines)[-300:], remedy)
+        detail, speed = (found, None) if isinstance(found, str) else found
+        return cls(name, True, detail, None, speed)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`versions` has None for a package that is not installed."""
+
+    system: str
+    versions: dict[str, str | None]
+    devices: list[str]
+    checks: list[Check]
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+    def summary(self) -> dict[str, Any]:
+        return {"passed": self.passed, **asdict(self)}
+
+    def describe(self) -> str:
+        installed = ", ".join(f"{name} {each}" for name, each in self.versions.items() if each)
+        lines = [self.system, installed, *(f"Device: {each}" for each in self.devices), ""]
+        for check in self.checks:
+            speed = check.segments_per_second and f"; {check.segments_per_second:,.0f} segments/s"
+            verdict = "ok" if check.passed else "FAILED"
+            lines.append(f"{verdict:<7}{check.name}: {check.detail}{speed or ''}")
+            lines += [f"{'':<7}{each}" for each in (check.remedy or "").splitlines()]
+        failures = sum(not check.passed for check in self.checks)
+        return "\n".join(
+            [*lines, "", f"{failures} check(s) failed." if failures else "All is well."]
+        )
+
+
+def doctor() -> Diagnosis:
+    """Checks the codecs, and trains a few steps on each device, as `tfspk-doctor` does."""
+    reinstall = f"Install again, in a new environment: {install_command()}"
+    checks = [Check.of(f"{name} files", reinstall, partial(_decodes, name)) for name in _CODECS]
+    checks.append(Check.of("ONNX Runtime", reinstall, _onnx_providers))
+    devices = [f"CPU, {usable_cores()} core(s)"]
+    if find_spec("tensorflow") is not None:  # The install for servers has none.
+        checks.append(Check.of("TensorFlow", reinstall, _tensorflow_build))
+        if checks[-1].passed:
+            from tfspk.analysis.devices import check_devices, describe_gpus
+
+            devices += describe_gpus()
+            checks += check_devices()
+    system = f"tfspk {__version__} on Python {platform.python_version()}, {platform.platform()}"
+    return Diagnosis(system, dict(_versions()), devices, checks)
+
+
+def _versions() -> Iterator[tuple[str, str | None]]:
+    for name in _PACKAGES:
+        yield name, next((each.version for each in metadata.distributions(name=name)), None)
+
+
+def _decodes(kind: str) -> str:
+    """A tone goes through the codec, and must come out of tfspk's reader as that tone."""
+    import av
+
+    from tfspk.corpus.table import Options
+    from tfspk.runtime.clips import gather, refuse
+
+    tone, file = 0.5 * np.sin(2 * np.pi * _HERTZ * np.arange(_RATE) / _RATE), io.BytesIO()
+    with av.open(file, "w", _CODECS[kind][0]) as output:
+        stream: Any = output.add_stream(_CODECS[kind][1], _RATE, layout="mono")
+        frame = av.AudioFrame.from_ndarray(tone[None].astype(np.float32), "flt", "mono")
+        frame.sample_rate = _RATE
+        output.mux([*stream.encode(frame), *stream.encode(None)])
+    samples = gather([file.getvalue()], Options(_RATE, on_reject=refuse)).read(0)
+    if (hertz := int(np.abs(np.fft.rfft(samples, _RATE)).argmax())) != _HERTZ:
+        raise UserError(f"a tone of {_HERTZ} Hz was read as {hertz} Hz")
+    return "read"
+
+
+def _onnx_providers() -> str:
+    import onnxruntime
+
+    return ", ".join(onnxruntime.get_available_providers())
+
+
+def _tensorflow_build() -> str:
+    start_tensorflow()
+    import keras
+    import tensorflow as tf
+
+    if keras.backend.backend() != "tensorflow":
+        raise UserError(f"Keras uses {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow")
+    return f"starts, and was built {'with' if tf.test.is_built_with_cuda() else 'without'} CUDA"
