@@ -155,7 +155,7 @@ def test_what_is_not_there_is_named_by_its_url(capsys, store):
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("tensorflow_io")), reason="the extra is there")
 @pytest.mark.parametrize("scheme", ["s3", "hdfs", "az"])
-def test_without_the_extra_the_install_command_is_given(capsys, scheme):
+def test_without_the_extra_theinstall_command_is_given(capsys, scheme):
     message = refusal(capsys, "train", "--params=lstm", "--run", f"{scheme}://127.0.0.1/run")
     assert "pip install" in message
     assert "[io]" in message

@@ -14,7 +14,19 @@ from tfspk.base.system import missing_package, require_supported_system
 __version__ = "0.1.0"
 
 _HOMES = {
-    "loading": ("load", "extract", "evaluate", "calibrate", "diarize", "export"),
+    "loading": (
+        "load",
+        "extract",
+        "evaluate",
+        "calibrate",
+        "diarize",
+        "export",
+        "cluster",
+        "audit",
+    ),
+    "curation.clustering": ("Clustering",),
+    "curation.findings": ("Audit",),
+    "analysis.doctor": ("doctor",),
     "preparing": ("prepare", "Prepared"),
     "preparation.download": ("download",),
     "runtime.verdicts": ("Voiceprint", "Verdict", "Identification"),
@@ -39,10 +51,13 @@ __all__ = ["UserError"]
 __all__ += [name for names in _HOMES.values() for name in names]
 
 if TYPE_CHECKING:
+    from tfspk.analysis.doctor import doctor as doctor
     from tfspk.analysis.inspection import inspect as inspect
     from tfspk.analysis.pictures import plot as plot
     from tfspk.analysis.rate_finder import find_lr as find_lr
     from tfspk.config.registry import register as register
+    from tfspk.curation.clustering import Clustering as Clustering
+    from tfspk.curation.findings import Audit as Audit
     from tfspk.diarization.error_rates import score_turns as score_turns
     from tfspk.diarization.turns import Diarization as Diarization
     from tfspk.diarization.turns import Turn as Turn
@@ -51,7 +66,9 @@ if TYPE_CHECKING:
     from tfspk.evaluation.labels import TagFigures as TagFigures
     from tfspk.importing.catalogue import published_models as published_models
     from tfspk.importing.importer import import_model as import_model
+    from tfspk.loading import audit as audit
     from tfspk.loading import calibrate as calibrate
+    from tfspk.loading import cluster as cluster
     from tfspk.loading import diarize as diarize
     from tfspk.loading import evaluate as evaluate
     from tfspk.loading import export as export

@@ -3,36 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, wraps
+from functools import wraps
 from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-from numpy.typing import NDArray
 from typing_extensions import Unpack
 
 from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError
 from tfspk.corpus.kaldi.specifiers import table_named_by
+from tfspk.curation import audit as auditing
+from tfspk.curation import clustering
 from tfspk.diarization import outputs
 from tfspk.diarization.diarizer import Diarizer, DiarizingArguments
 from tfspk.diarization.turns import Diarization
 from tfspk.evaluation import calibrating, measuring
+from tfspk.exporting.embedders import open_embedder, tensorflow_networks
 from tfspk.exporting.plan import Exported, plan_export
 from tfspk.framework import start_tensorflow
 from tfspk.importing.named import locate
-from tfspk.runtime.batching import Outputs
 from tfspk.runtime.clips import Clip
 from tfspk.runtime.embedder import Chunking, Embedded, Embedder
 from tfspk.runtime.inputs import Data, open_inputs
 from tfspk.runtime.model import Model
-from tfspk.runtime.networks import LIGHT_NETWORKS
 from tfspk.scoring.calibration import Calibration
 from tfspk.scoring.embeddings import Output
 
 if TYPE_CHECKING:
-    from types import ModuleType
-
     import keras
 
 _Path = str | PathLike[str]
@@ -85,11 +83,11 @@ class LoadedModel(Model):
 
     def keras_model(self) -> keras.Model:
         """A fresh copy of the network, from a run, a SavedModel or a named model."""
-        return _tensorflow_networks().keras_model(self.stored)
+        return tensorflow_networks().keras_model(self.stored)
 
     def with_views(self, views: int) -> Embedder:
         self.stored.require_weights(f"`views={views}`")
-        return _tensorflow_networks().with_views(self.embedder, self.stored, views)
+        return tensorflow_networks().with_views(self.embedder, self.stored, views)
 
 
 def load(
@@ -126,7 +124,7 @@ def open_model(
     chunking: Chunking | None = None,
 ) -> LoadedModel:
     """As `load`, but the network waits until it is needed."""
-    return LoadedModel(open_stored(model, checkpoint), _open_embedder, chunking, node)
+    return LoadedModel(open_stored(model, checkpoint), open_embedder, chunking, node)
 
 
 def open_stored(model: _Path, checkpoint: str | int | None = None) -> StoredModel:
@@ -149,6 +147,8 @@ def taking_any_model(
 
 evaluate = taking_any_model(measuring.evaluate)
 calibrate = taking_any_model(calibrating.calibrate)
+cluster = taking_any_model(clustering.cluster)
+audit = taking_any_model(auditing.audit)
 diarize = taking_any_model(outputs.diarize)
 
 
@@ -209,27 +209,3 @@ def export(
     from tfspk.exporting.export import carry_out
 
     return carry_out(plan)
-
-
-def _open_embedder(stored: StoredModel, node: str | None) -> Embedder:
-    if stored.light_graph is None or stored.card_at(node) != stored.card:
-        return _tensorflow_networks().embedder_for(stored, node)
-    kind, path = stored.light_graph
-    light = LIGHT_NETWORKS[kind](path, stored.card)
-    if stored.file_kind is not None:
-        return Embedder(stored.card, light)
-    from_weights = cache(lambda: _tensorflow_networks().embedder_for(stored).network)
-
-    def either(inputs: NDArray, lengths: NDArray, **extra: NDArray) -> Outputs:
-        """A named model's graph takes waveforms only, but it has its weights too."""
-        is_waveform = stored.card.inputs.is_waveform(inputs.shape)
-        return (light if is_waveform else from_weights())(inputs, lengths, **extra)
-
-    return Embedder(stored.card, either)
-
-
-def _tensorflow_networks() -> ModuleType:
-    start_tensorflow()
-    from tfspk.exporting import networks
-
-    return networks

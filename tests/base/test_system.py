@@ -29,7 +29,7 @@ def test_other_systems_are_refused_by_name(monkeypatch, system, release, refused
                 require_supported_system()
 
 
-def test_a_missing_package_comes_with_the_install_command():
+def test_a_missing_package_comes_with_theinstall_command():
     require_full_install("Reading", "json")
     with pytest.raises(UserError, match=r"^Packing needs absent, which .* -m pip install "):
         require_full_install("Packing", "json", "absent")

@@ -144,7 +144,7 @@ def test_a_file_that_is_cut_short_is_named(file, tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "module"), [("onnx", "tf2onnx"), ("tflite", "ai_edge_litert")])
-def test_a_missing_extra_gives_the_install_command(kind, module, tiny_run, monkeypatch, capsys):
+def test_a_missing_extra_gives_theinstall_command(kind, module, tiny_run, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, module, None)
     assert export.main([str(tiny_run), "--format", kind]) == 2
     message = capsys.readouterr().err

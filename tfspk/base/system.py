@@ -4,6 +4,7 @@ import logging
 import os
 import platform
 import shlex
+import shutil
 import sys
 import threading
 import weakref
@@ -34,12 +35,24 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+def unused_gpu() -> str | None:
+    """Where TensorFlow finds no GPU: what to do, if NVIDIA's driver is there and not shut out."""
+    has_driver = shutil.which("nvidia-smi") or Path("/proc/driver/nvidia/version").exists()
+    if not has_driver or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    return (
+        "This machine has NVIDIA's driver, but TensorFlow finds no GPU, so the CPU is used. "
+        f"Install CUDA's libraries: {install_command('[gpu]')}\n"
+        "If they are there, check nvidia-smi, and run tfspk-doctor --verbose to see what fails."
+    )
+
+
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     """Raises a UserError with the install command, unless all of `modules` are installed."""
     if missing := [name for name in modules if find_spec(name) is None]:
         raise UserError(
             f"{purpose} needs {' and '.join(missing)}. Install tfspk's extra '{extra}': "
-            + _install_command(f"[{extra}]")
+            + install_command(f"[{extra}]")
         )
 
 
@@ -56,11 +69,11 @@ def missing_package(error: ModuleNotFoundError) -> UserError:
 def _lacking(purpose: str, packages: str) -> UserError:
     return UserError(
         f"{purpose} needs {packages}, which this installation lacks. "
-        f"Install all of tfspk: {_install_command()}"
+        f"Install all of tfspk: {install_command()}"
     )
 
 
-def _install_command(extras: str = "") -> str:
+def install_command(extras: str = "") -> str:
     checkout, project = Path(__file__).parents[2], [f"PATH_TO_TFSPK{extras}"]
     if (checkout / "setup.cfg").is_file():
         project = ["--editable", f"{checkout}{extras}"]

@@ -17,12 +17,15 @@ JOBS = {
         "backend": "train a mean, LDA, PLDA or calibration",
     },
     "Train": {
+        "cluster": "group unlabelled clips into speakers",
+        "audit": "find wrong labels, duplicates and clips without speech",
         "prepare": "check, split and pack a corpus, or download one",
         "train": "train a model, or resume a run",
         "find-lr": "sweep the learning rate and suggest one",
         "plot": "draw a run's curves",
         "inspect": "show a network's layers, and how it fits labelled data",
         "data-service": "make training batches on other machines",
+        "doctor": "check this machine's devices, packages and codecs",
     },
     "Move models in and out": {
         "import": "turn a published PyTorch model into a tfspk model",

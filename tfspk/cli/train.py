@@ -4,6 +4,7 @@ examples:
   tfspk-train --params lstm
   tfspk-train --params xvector --data speech/ --set train.max_minutes=60
   tfspk-train --params adapt --init-from runs/xvector --data family/
+  tfspk-train --params distill --teacher campplus --data clips/
 """
 
 import json
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _SHARED = (
     *("params", "data", "valid", "trials", "overrides", "case", "replicas", "gpus", "checkpoint"),
-    *("weights", "same_names", "allow_commands", "data_service", "init_from"),
+    *("weights", "same_names", "allow_commands", "data_service", "init_from", "teacher"),
 )
 
 
@@ -56,6 +57,9 @@ def add_training_flags(parser: ArgumentParser) -> None:
         help="start from this run, export, named model or ResNet .npz",
     )
     add_checkpoint_flag(parser)
+    parser.add_argument(
+        "--teacher", metavar="MODEL", help="the model that --params distill learns from"
+    )
     parser.add_argument(
         "--replicas",
         type=int,

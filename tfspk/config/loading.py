@@ -40,6 +40,7 @@ def load_params(
     demo: bool = False,
     start: Params | None = None,
     case: str | None = None,
+    edition: int | None = None,
 ) -> Params:
     """Resolves and checks parameters.
 
@@ -49,14 +50,16 @@ def load_params(
         demo: Shorten the run for the demo corpus.
         start: The parameters of the model to start from, for `init.same_network`.
         case: Which one to take from a file of several cases.
+        edition: That of a run to resume. A recipe that has changed since is read as it was.
     """
     changes = _nest(overrides)
     if isinstance(source, str | Path):
         path = _find(str(source), Path())
-        content, where = _resolve(read_document(path), path, (), count(1), case), str(path)
+        given = _read_edition(path, edition)
     else:
-        given = to_dict(source) if source is not None else {}
-        content, where = _resolve(given, Path("parameters"), (), count(1), case), "parameters"
+        path, given = Path("parameters"), to_dict(source) if source is not None else {}
+    content, where = _resolve(given, path, (), count(1), case, edition), str(path)
+    content |= {"edition": edition} if edition else {}
     init = _merge(content, changes).get("init")
     if start is not None and isinstance(init, Mapping) and init.get("same_network"):
         content = _merge({name: to_dict(getattr(start, name)) for name in NETWORK}, content)
@@ -92,6 +95,11 @@ def _read_recipe(name: str) -> dict[str, Any]:
     return _resolve(read_document(path), path, (), count(1))
 
 
+def _read_edition(path: Path, edition: int | None) -> dict[str, Any]:
+    earlier = path.parent / "editions" / f"{path.stem}.{edition}{path.suffix}"
+    return read_document(earlier if edition and earlier.is_file() else path)
+
+
 def _find(name: str, beside: Path, other_than: Path | None = None) -> Path:
     for path in (beside / (name + suffix) for suffix in ("", *_SUFFIXES)):
         with suppress(OSError):  # Such as a name too long for the file system.
@@ -110,6 +118,7 @@ def _resolve(
     children: tuple[Path, ...],
     files_read: Iterator[int],
     case: str | None = None,
+    edition: int | None = None,
 ) -> dict[str, Any]:
     """`content` laid over the files that it extends."""
     content = dict(translate(content, path, _read_recipe, case))
@@ -131,7 +140,8 @@ def _resolve(
             raise UserError(f"{path} extends {parent}, which leads back to it.")
         if next(files_read) > MAX_EXTENDED_FILES:
             raise UserError(f"{lineage[0]} extends more than {MAX_EXTENDED_FILES} files in all.")
-        inherited = _merge(inherited, _resolve(read_document(parent), parent, lineage, files_read))
+        own = _resolve(_read_edition(parent, edition), parent, lineage, files_read, None, edition)
+        inherited = _merge(inherited, own)
     return _merge(inherited, content)
 
 

@@ -9,10 +9,11 @@ from tfspk.base.errors import UserError, did_you_mean
 from tfspk.config import encoders, frontends, objectives, poolings, schedules, tasks
 from tfspk.config.data import Augment, Data, Valid
 from tfspk.config.registry import PartOptions
-from tfspk.config.schema import ParamError, Positive, Whole, parse, require
+from tfspk.config.schema import Count, ParamError, Positive, Whole, parse, require
 from tfspk.config.training import Init, Optimizer, Train
 
 FORMAT_VERSION = 1
+EDITION = 2
 # The sections that decide which weights a model has, and what they mean.
 NETWORK = ("frontend", "features", "encoder", "pooling", "embedding", "low_rank")
 # The sections that a plug-in can add a type to.
@@ -28,6 +29,8 @@ class Params:
     """A recipe with every default filled in."""
 
     description: str = ""  # Text for the reader.
+    # Of tfspk's recipes and its choice of held-out speakers. A run keeps the one it began with.
+    edition: Count = EDITION
     seed: Whole = 0  # Decides the starting weights, batches, augmentation, dither and dropout.
     task: tasks.TaskOptions = field(default_factory=tasks.Speaker)
     data: Data = field(default_factory=Data)
@@ -84,6 +87,8 @@ class Params:
                 "scores the encoder's frames, so it needs pooling.type mean, embedding.size null "
                 "and no embedding.input_norm.",
             )
+        if isinstance(task, tasks.Distill):
+            require(not self.augment.mixup_alpha, "augment.mixup_alpha", "must be 0 to distill.")
         if isinstance(task, tasks.Anomaly):
             require(self.encoder.type == "c2ae", "encoder.type", "must be c2ae for task anomaly.")
         require(

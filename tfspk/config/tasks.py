@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from tfspk.config.schema import Count, Factor, Variant
+from tfspk.config.schema import Count, Factor, NonNegative, Positive, Variant
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,19 @@ class Speaker(TaskOptions, type="speaker"):
 
     label_noun: ClassVar[str] = "speakers"
     open_set: ClassVar[bool] = True
+
+
+@dataclass(frozen=True)
+class Distill(Speaker, type="distill"):
+    """An embedding that imitates that of --teacher. The loss is 1 less their cosine, plus how
+    differently the two rank the corpus's voices. Where the data has speakers, `objective` is added.
+    """
+
+    ranking_weight: NonNegative = 1.0
+    temperature: Positive = 0.1  # Of the softmax over cosines that ranks the voices.
+    label_weight: NonNegative = 0.3  # Of the objective. With 0, the data's speakers are ignored.
+    teacher_fingerprint: str | None = None  # The run fills in these two.
+    teacher_size: Count | None = None
 
 
 @dataclass(frozen=True)

@@ -55,8 +55,10 @@ class Train:
     max_epochs: Count = 50  # Raise it to continue a finished run.
     steps_per_epoch: Count | None = None  # Null is one crop for each clip.
     max_minutes: Positive | None = None  # Wall time, validation included, over all resumes.
-    # What picks the best checkpoint.
-    select_by: Literal["valid_loss", "valid_eer", "valid_accuracy", "last"] = "valid_loss"
+    # With max_minutes, epochs grow until validation takes at most this share of the time.
+    validation_share: Factor | None = None
+    # What picks the best checkpoint. auto is the EER where there is one, and else the loss.
+    select_by: Literal["valid_loss", "valid_eer", "valid_accuracy", "last", "auto"] = "valid_loss"
     keep_checkpoints: Count = 3  # Besides the best and the last accepted.
     checkpoint_steps: Count | None = None  # Also save within an epoch.
     checkpoint_minutes: Positive | None = 10.0
@@ -82,5 +84,6 @@ class Init:
     same_network: bool = False  # Take the network's sections from the model.
     keep_step: bool = False  # Count on from the run's last epoch.
     keep_statistics: bool = False  # Normalisation uses and keeps its stored statistics.
+    class_means: bool = False  # New class vectors start as their speakers' mean embeddings.
     skip: tuple[str, ...] = ()  # Patterns of the weights that start afresh.
     freeze: tuple[str, ...] = ()  # Patterns of those that do not change.

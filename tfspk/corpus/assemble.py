@@ -7,9 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
-from tfspk.corpus.table import NO_SESSION, Audio, Corpus, Features, Reader
-
-UNKNOWN_SPEAKER = "unknown"
+from tfspk.corpus.table import NO_SESSION, UNKNOWN_SPEAKER, Audio, Corpus, Features, Reader
 
 
 def speaker_name(written: str) -> str:

@@ -16,7 +16,7 @@ from tfspk.corpus.audio.channels import common_channels, doubled
 from tfspk.corpus.audio.header import Header
 from tfspk.corpus.locations import Location
 from tfspk.corpus.rejects import BadUtterance, report
-from tfspk.corpus.table import Audio, Corpus, Options, Origin
+from tfspk.corpus.table import Audio, Corpus, Excerpt, Options, Origin
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +59,7 @@ class _ClipReader:
     recordings: dict[int, Recording]
     first_samples: NDArray[np.int64]
     channels: list[int | None]
+    lengths: NDArray[np.int64]
 
     def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
         start += int(self.first_samples[item])
@@ -71,8 +72,12 @@ class _ClipReader:
     def origin(self, item: int) -> Origin:
         recording = self.recordings[item]
         channels = _channel_count(recording, self.channels[item])
-        rate = recording.header.sample_rate
-        return Origin(str(recording.location), rate, channels, recording.is_sequential)
+        rate, own_rate = recording.header.sample_rate, self.content.sample_rate
+        first, length = int(self.first_samples[item]), int(self.lengths[item])
+        is_whole = length == recording.length(own_rate)
+        times = (None, None) if is_whole else (first / own_rate, (first + length) / own_rate)
+        part = Excerpt(*times, self.channels[item]) if isinstance(recording.location, str) else None
+        return Origin(str(recording.location), rate, channels, recording.is_sequential, part)
 
 
 def _channel_count(recording: Recording, chosen: int | None) -> int:
@@ -128,7 +133,7 @@ def index_clips(
     return assemble(
         name,
         content,
-        _ClipReader(content, recordings, first_samples, [clip.channel for clip in clips]),
+        _ClipReader(content, recordings, first_samples, [clip.channel for clip in clips], lengths),
         ids=[clip.id for clip in clips],
         lengths=lengths,
         speakers=speakers,

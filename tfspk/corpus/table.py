@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from tfspk.base.errors import UserError, some_of
 from tfspk.corpus.rejects import Rejected
 
 NO_SESSION = -1
+UNKNOWN_SPEAKER = "unknown"
 
 
 @dataclass(frozen=True)
@@ -39,18 +40,27 @@ class Features:
     signals: int = 1
 
 
+class Excerpt(NamedTuple):
+    """Seconds into an audio file, and its one channel counted from 0. None is the whole."""
+
+    start: float | None = None
+    end: float | None = None
+    channel: int | None = None
+
+
 @dataclass(frozen=True)
 class Origin:
     """An utterance's file (or command), and its rate in Hz and its channel count there.
 
     The rate is None for features. `sequential` says that the utterances of this file are best
-    read one after another.
+    read one after another. `part` is set where a manifest could name the utterance.
     """
 
     path: str
     sample_rate: int | None
     channels: int = 1
     sequential: bool = field(default=False, compare=False)
+    part: Excerpt | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -95,6 +105,7 @@ class Corpus:
         labelled: False when the data names no speakers; all rows then share one placeholder.
         tags: For multi-label data, `[rows, len(label_names)]`: the labels that each row has.
             `labels` is then each row's first tag, and a label need not have a row.
+        taught: For distilling, `[rows, speeds, size]`: the teacher's embeddings.
     """
 
     name: str
@@ -109,6 +120,7 @@ class Corpus:
     reader: Reader
     labelled: bool = True
     tags: NDArray[np.bool_] | None = None
+    taught: NDArray[np.float16] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -160,6 +172,13 @@ class Corpus:
             weights=self.weights[rows],
             items=self.items[rows],
             tags=None if self.tags is None else self.tags[rows],
+            taught=None if self.taught is None else self.taught[rows],
+        )
+
+    def unlabelled(self) -> Corpus:
+        labels, sessions = np.zeros_like(self.labels), np.full_like(self.sessions, NO_SESSION)
+        return replace(
+            self, label_names=(UNKNOWN_SPEAKER,), labels=labels, sessions=sessions, labelled=False
         )
 
     def rows_by_label(self) -> list[NDArray[np.intp]]:

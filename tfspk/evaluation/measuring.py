@@ -10,7 +10,7 @@ from typing_extensions import Unpack
 from tfspk.base.errors import UserError
 from tfspk.base.spreadsheets import write_csv
 from tfspk.config import encoders, tasks
-from tfspk.corpus import Audio, Corpus
+from tfspk.corpus import Audio, BadUtterance, Corpus
 from tfspk.corpus.audio.playable import as_mp3
 from tfspk.evaluation import labels
 from tfspk.evaluation.labels import AnomalyFigures, ClassFigures, TagFigures
@@ -82,7 +82,7 @@ def evaluate(
     if verifies:
         evaluation = measure_trials(model, corpus, listed, arguments)
         title = f"{model.stored.location} on {name_of(data, corpus.name)}"
-        write_results(evaluation, arguments, title, _sounds_of(corpus))
+        write_results(evaluation, arguments, title, sounds_of(corpus))
         return evaluation
     figures: ClassFigures | TagFigures | AnomalyFigures
     if isinstance(task, tasks.Tag):
@@ -96,7 +96,9 @@ def evaluate(
     return figures
 
 
-def _sounds_of(corpus: Corpus) -> Callable[[str], bytes | None]:
+def sounds_of(corpus: Corpus) -> Callable[[str], bytes | None]:
+    """Gives the start of a clip as mp3, by its id, or None if there is nothing to play."""
+
     @cache
     def mp3_of(name: str) -> bytes | None:
         if (
@@ -106,7 +108,10 @@ def _sounds_of(corpus: Corpus) -> Callable[[str], bytes | None]:
             return None
         rate = corpus.content.sample_rate
         length = min(int(corpus.lengths[rows[0]]), _PLAYED_SECONDS * rate)
-        return as_mp3(partial(corpus.read, rows[0]), length, rate)
+        try:
+            return as_mp3(partial(corpus.read, rows[0]), length, rate)
+        except BadUtterance:
+            return None
 
     return mp3_of
 

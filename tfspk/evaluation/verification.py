@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from tfspk.artifacts.card import Card
 from tfspk.base.errors import UserError
-from tfspk.corpus import Corpus
-from tfspk.preparation.split import make_trials
+from tfspk.corpus import NO_SESSION, Corpus
+from tfspk.preparation.split import make_trials, sessions_of
 from tfspk.runtime.model import Model
 from tfspk.runtime.screening import screen
 from tfspk.scoring.clip_facts import ClipFacts
@@ -96,7 +96,13 @@ class CorpusTrials:
         if corpus.labelled and facts.speakers is None:
             names = [corpus.label_names[label] for label in corpus.labels]
             facts = replace(facts, speakers=dict(zip(corpus.ids, names, strict=True)))
+        facts = replace(facts, sessions=known_sessions(corpus))
         return _among(self.trials, set(seconds)) if self.is_drawn else self.trials, facts
+
+
+def known_sessions(corpus: Corpus) -> dict[str, int]:
+    numbers = zip(corpus.ids, sessions_of(corpus).tolist(), strict=True)
+    return {name: number for name, number in numbers if number != NO_SESSION}
 
 
 def _bearings(cohort: Cohort, card: Card, corpus: Corpus) -> dict[str, NDArray]:

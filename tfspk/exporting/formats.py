@@ -93,10 +93,13 @@ def _to_onnx(task: Task, takes: tf.TensorSpec) -> Any:
     import onnx
     import tf2onnx
 
+    from tfspk.exporting.folding import fold_normalisations
+
     function = serving(task, takes, converter="onnx")
     with _converting("ONNX"):
         model, _ = tf2onnx.convert.from_function(function, function.input_signature, OPSET)
         onnx.checker.check_model(model)  # tf2onnx leaves in place what it cannot convert.
+    fold_normalisations(model.graph)
     shapes = function.get_concrete_function().output_shapes
     for output in model.graph.output:
         output.CopyFrom(

@@ -36,7 +36,7 @@ def compare_at_several_lengths(task: Task, written: StoredModel, tolerance: floa
         inputs, lengths = pad_together([clips[row] for row in rows])
         return network(inputs, lengths, **extra)
 
-    with _full_precision():
+    with full_precision():
         expected = [run(original, [row]) for row in range(len(clips))]
         try:
             ways = _ways_to_run(open_export(written), len(clips))
@@ -86,7 +86,7 @@ def probe_clips(card: Card) -> list[NDArray[np.float32]]:
 
 
 @contextmanager
-def _full_precision() -> Iterator[None]:
+def full_precision() -> Iterator[None]:
     """Recent GPUs round the inputs of matrix products to 10 bits unless told not to."""
     earlier = tf.config.experimental.tensor_float_32_execution_enabled()
     tf.config.experimental.enable_tensor_float_32_execution(False)

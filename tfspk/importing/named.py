@@ -30,10 +30,13 @@ def locate(model: str | os.PathLike[str]) -> str | os.PathLike[str]:
     return cache_entry(hub_id)
 
 
-def cache_entry(hub_id: str) -> Path:
+def cache_folder() -> Path:
     general = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    cache = Path(os.environ.get("TFSPK_CACHE") or general / "tfspk").expanduser()
-    return cache / "models" / hub_id.lower().replace("/", "--")
+    return Path(os.environ.get("TFSPK_CACHE") or general / "tfspk").expanduser()
+
+
+def cache_entry(hub_id: str) -> Path:
+    return cache_folder() / "models" / hub_id.lower().replace("/", "--")
 
 
 def is_cached(hub_id: str) -> bool:

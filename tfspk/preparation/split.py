@@ -4,7 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
-from tfspk.corpus.table import Corpus
+from tfspk.config.params import EDITION
+from tfspk.corpus.table import NO_SESSION, Corpus
+from tfspk.scoring.metrics import FEWEST_SPEAKERS
+from tfspk.scoring.speakers import numbered
 from tfspk.scoring.trials import Trials
 
 _AUTOMATIC_SHARE = 0.05
@@ -16,16 +19,18 @@ _SPEAKER_STREAM, _CLIP_STREAM, _TRIAL_STREAM = range(3)
 
 
 def hold_out_speakers(
-    corpus: Corpus, count: int | None = None, seed: int = 0
+    corpus: Corpus, count: int | None = None, seed: int = 0, edition: int = EDITION
 ) -> tuple[Corpus, Corpus | None]:
     """Splits off whole speakers, and returns (train, valid).
 
-    Only speakers with several clips can give target trials, so only they are held out. Nobody is
-    held out of multi-label data.
+    Only speakers with several clips can give target trials, so only they are held out, and first
+    those with several sessions. Nobody is held out of multi-label data.
 
     Args:
         count: 0 holds out nobody. None takes 5% of those speakers, from 4 to 40 but never over a
-            third of them; when that leaves fewer than 2, valid is None.
+            third of them; when that leaves fewer than 2, valid is None. Where enough have
+            several sessions for an interval, it takes no others.
+        edition: The first took at most half of those with several sessions before the others.
     """
     if corpus.tags is not None:
         if count:
@@ -33,9 +38,15 @@ def hold_out_speakers(
         return corpus, None
     rows_of = corpus.rows_by_label()
     eligible = [label for label, rows in enumerate(rows_of) if len(rows) > 1]
+    sessions = sessions_of(corpus) if edition > 1 else corpus.sessions
+    shuffled = np.random.default_rng([seed, _SPEAKER_STREAM]).permutation(eligible)
+    varied = np.array([np.ptp(sessions[rows_of[label]]) > 0 for label in shuffled], bool)
+    offered, reserved = np.split(shuffled[varied], [varied.sum() // (1 if edition > 1 else 2)])
     if count is None:
         wanted = round(_AUTOMATIC_SHARE * len(eligible))
         count = min(max(wanted, _FEWEST_SPEAKERS), _MOST_SPEAKERS, len(eligible) // 3)
+        if edition > 1 and len(offered) >= FEWEST_SPEAKERS:
+            count = min(count, len(offered))
         count = count if count >= 2 else 0
     if count == 0:
         return corpus, None
@@ -47,12 +58,6 @@ def hold_out_speakers(
             "training and validation each need 2. "
             + (f"Choose 0, or 2 to {most:,}." if most >= 2 else "Choose 0, or add speakers.")
         )
-
-    shuffled = np.random.default_rng([seed, _SPEAKER_STREAM]).permutation(eligible)
-    varied = np.array([np.ptp(corpus.sessions[rows_of[label]]) > 0 for label in shuffled])
-    # Speakers with several sessions make the most honest trials, but they also teach the model
-    # to ignore the channel: training keeps half of them for as long as there are others to take.
-    offered, reserved = np.split(shuffled[varied], [varied.sum() // 2])
     chosen = np.concatenate([offered, shuffled[~varied], reserved])[:count]
     held = np.isin(corpus.labels, chosen)
     return corpus.select(~held), corpus.select(held)
@@ -97,9 +102,9 @@ def make_trials(corpus: Corpus, max_trials: int = 20000, seed: int = 0) -> Trial
     if corpus.tags is not None:
         raise _multi_label(corpus, "make trials from")
     random = np.random.default_rng([seed, _TRIAL_STREAM])
-    same_speaker = []
+    same_speaker, all_sessions = [], sessions_of(corpus)
     for rows in corpus.rows_by_label():
-        sessions = corpus.sessions[rows]
+        sessions = all_sessions[rows]
         same_speaker.append(_PairsAcross(rows, sessions if np.ptp(sessions) > 0 else rows))
     possible = np.array([pairs.total for pairs in same_speaker])
     if len(corpus.label_names) < 2 or not possible.any():
@@ -121,6 +126,18 @@ def make_trials(corpus: Corpus, max_trials: int = 20000, seed: int = 0) -> Trial
     enrol, test = positions.reshape(-1, 2).T.astype(np.int32, order="C")
     is_target = corpus.labels[pairs[:, 0]] == corpus.labels[pairs[:, 1]]
     return Trials(corpus.ids[used], enrol, test, is_target)
+
+
+def sessions_of(corpus: Corpus) -> NDArray[np.int32]:
+    """The corpus's own. Where it names none, a speaker's several folders count as sessions."""
+    if (corpus.sessions != NO_SESSION).any():
+        return corpus.sessions
+    folders = numbered(np.array([name.rpartition("/")[0] for name in corpus.ids], object))
+    sessions = corpus.sessions.copy()
+    for rows in corpus.rows_by_label():
+        if len(rows) and np.ptp(folders[rows]):
+            sessions[rows] = folders[rows]
+    return sessions
 
 
 def _multi_label(corpus: Corpus, action: str) -> UserError:

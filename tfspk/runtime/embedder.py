@@ -95,7 +95,7 @@ class Embedder:
     card: Card
     network: Network
     chunking: Chunking = field(default_factory=Chunking)
-    batch_frames: int | None = None
+    on_gpu: bool = False
 
     @cached_property
     def vad(self) -> bool:
@@ -118,10 +118,19 @@ class Embedder:
 
     def extract(self, corpus: Corpus, skip: bool = True) -> Embedded:
         """An embedding for each utterance. With `skip`, unusable ones are left out and counted."""
-        rows, outputs, seconds = self._fold(corpus, None, skip, embeds=True)
+        problems: Problems = {}
+        vectors, seconds = self.attempt(corpus, problems)
+        rows = _usable_rows(corpus, problems, skip)
+        return Embedded(corpus.ids[rows], vectors[rows] if problems else vectors, seconds[rows])
+
+    def attempt(self, corpus: Corpus, problems: Problems) -> tuple[NDArray[np.float32], NDArray]:
+        """Every row's embedding and seconds. Both are zero in the rows that it adds to `problems`."""
+        outputs, seconds = self._fold(corpus, None, problems, embeds=True)
+        if "embedding" not in outputs:
+            return np.zeros((len(corpus), self.embedding_size), np.float32), seconds
         vectors = outputs["embedding"]
-        scaled = unit_length(vectors) if self.chunking.normalize else vectors
-        return Embedded(corpus.ids[rows], scaled, seconds)
+        vectors[list(problems)] = seconds[list(problems)] = 0
+        return unit_length(vectors) if self.chunking.normalize else vectors, seconds
 
     def run(
         self, corpus: Corpus, extra: Mapping[str, NDArray] | None = None, skip: bool = True
@@ -131,7 +140,10 @@ class Embedder:
         Args:
             extra: The task's other inputs, a value for each row.
         """
-        return self._fold(corpus, extra, skip, embeds=False)[:2]
+        problems: Problems = {}
+        outputs, _ = self._fold(corpus, extra, problems, embeds=False)
+        rows = _usable_rows(corpus, problems, skip)
+        return rows, {name: values[rows] for name, values in outputs.items()}
 
     def windows(
         self,
@@ -160,7 +172,7 @@ class Embedder:
         hop = chunking.hop and size_of(chunking.hop + 1, corpus, params) - size_of(
             1, corpus, params
         )
-        batch_length = size_of(self.batch_frames or frames_per_batch(params), corpus, params)
+        batch_length = size_of(frames_per_batch(params, self.on_gpu), corpus, params)
         for tracks in self._tracks(corpus, problems, embeds, _BATCHES_A_GROUP * batch_length):
             pieces = [
                 piece
@@ -253,7 +265,8 @@ class Embedder:
             return values
 
         answered = set()
-        for batch, outputs in run_in_batches(self.network, read, pieces, batch_length, extra):
+        done = run_in_batches(self.network, read, pieces, batch_length, extra, self.on_gpu)
+        for batch, outputs in done:
             if self.chunking.normalize:
                 outputs["embedding"] = unit_length(outputs["embedding"])
             for place, piece in enumerate(batch):
@@ -269,11 +282,10 @@ class Embedder:
             problems.setdefault(row, "silent")
 
     def _fold(
-        self, corpus: Corpus, extra: Mapping[str, NDArray] | None, skip: bool, embeds: bool
-    ) -> tuple[NDArray[np.intp], Outputs, NDArray[np.float64]]:
-        """The usable rows, the mean of each one's windows by length, and its seconds."""
+        self, corpus: Corpus, extra: Mapping[str, NDArray] | None, problems: Problems, embeds: bool
+    ) -> tuple[Outputs, NDArray[np.float64]]:
+        """The mean of each row's windows by length, and its seconds."""
         means: Outputs = {}
-        problems: Problems = {}
         weights, heard = np.zeros((2, len(corpus)))
         lengths = corpus.lengths * _samples_in_one(corpus, self.card) / self.card.sample_rate
         is_long = len(corpus) > 2 or lengths.sum() > 60
@@ -290,9 +302,12 @@ class Embedder:
                 if bar is not None and window.end > reached[row]:
                     done, reached[row] = done + window.end - reached[row], window.end
                     bar.update(done)
-        report(corpus, problems, skip)
-        kept = np.setdiff1d(np.arange(len(corpus)), list(problems)).astype(np.intp)
-        return kept, {name: values[kept] for name, values in means.items()}, heard[kept]
+        return means, heard
+
+
+def _usable_rows(corpus: Corpus, problems: Problems, skip: bool) -> NDArray[np.intp]:
+    report(corpus, problems, skip)
+    return np.setdiff1d(np.arange(len(corpus)), list(problems)).astype(np.intp)
 
 
 def report(corpus: Corpus, problems: Problems, skip: bool) -> None:

@@ -1,6 +1,8 @@
 """Turns clips into voiceprints: refuses what is not speech, and notes how the rest was recorded."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +10,7 @@ from numpy.typing import NDArray
 
 from tfspk.artifacts.card import Card
 from tfspk.base.errors import UserError, some_of
+from tfspk.base.terminal import ProgressBar
 from tfspk.config import encoders
 from tfspk.corpus import Audio, BadUtterance, Corpus
 from tfspk.runtime.detector import speech_spans
@@ -22,6 +25,7 @@ log = logging.getLogger(__name__)
 # be, and how many seconds of speech it must find.
 _SURE = ((0.5, 1.5), (0.8, 0.99))
 _NEEDED = ((0, 0.8, 5, 30), (0, 0.5, 0.5, 3))
+_MANY = 2000  # Clips, which take some seconds.
 
 
 class NoSpeech(UserError):
@@ -69,18 +73,34 @@ def voiceprints_of(embedder: Embedder, corpus: Corpus, skip: bool) -> dict[str, 
 
 
 def screen(card: Card, corpus: Corpus) -> dict[str, Screening]:
-    """By id, where a model of voices meets audio. The embedder names silent and damaged clips."""
-    params, found = card.params, dict[str, Screening]()
+    """By id. The embedder names silent and damaged clips."""
+    return {corpus.ids[row]: found for row, found in _screenings(card, corpus, profiled=True)}
+
+
+def lacking_speech(card: Card, corpus: Corpus) -> dict[int, str]:
+    """By row, how little speech there is in each clip that has too little."""
+    return {
+        row: f"{found.speech:.1f} s of speech in {found.sound:.1f} s of sound"
+        for row, found in _screenings(card, corpus, profiled=False)
+        if not found.is_speech
+    }
+
+
+def _screenings(card: Card, corpus: Corpus, profiled: bool) -> Iterator[tuple[int, Screening]]:
+    """Only where a model of voices meets audio."""
+    params, rate = card.params, card.sample_rate
     is_of_voices = params.task.label_noun == "speakers" or isinstance(params.encoder, encoders.Cbhg)
-    if not is_of_voices or corpus.content != Audio(card.sample_rate):
-        return found
-    for row, name in enumerate(corpus.ids):
-        try:
-            if len(track := without_silence(Track.of(corpus, row, hold=True))):
-                sound = len(track) / card.sample_rate
-                spans = speech_spans(track, float(np.interp(sound, *_SURE)))
-                speech = float(np.diff(spans).sum() / card.sample_rate)
-                found[name] = Screening(speech, sound, profile_of(track, speech))
-        except BadUtterance:
-            continue
-    return found
+    if not is_of_voices or corpus.content != Audio(rate):
+        return
+    with (
+        ProgressBar("Finding speech", len(corpus)) if len(corpus) > _MANY else nullcontext() as bar
+    ):
+        for row in range(len(corpus)):
+            with suppress(BadUtterance):
+                if len(track := without_silence(Track.of(corpus, row, hold=True))):
+                    spans = speech_spans(track, float(np.interp(len(track) / rate, *_SURE)))
+                    speech = float(np.diff(spans).sum() / rate)
+                    profile = profile_of(track, speech) if profiled else np.zeros(0, np.float32)
+                    yield row, Screening(speech, len(track) / rate, profile)
+            if bar is not None:
+                bar.update(row + 1)

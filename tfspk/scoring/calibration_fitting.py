@@ -208,9 +208,7 @@ def _centred_if_better(
     before, after = (equal_error_rate(each, is_target) for each in (plain, centred))
     if after <= before:
         return mean, centred
-    log.info(
-        "Not centring: it would raise the EER from %.2f%% to %.2f%%.", 100 * before, 100 * after
-    )
+    log.info("Not centring: it would raise the EER by %.2f points.", 100 * (after - before))
     return None, plain
 
 

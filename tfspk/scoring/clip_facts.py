@@ -45,6 +45,7 @@ class ClipFacts:
         groups: A metadata column for the report. It may be keyed by speaker instead.
         group_title: That column's name.
         bearings: From the calibration's cohort, to decline what `verify` would.
+        sessions: Names that differ between a speaker's sessions. Clips of unknown ones are absent.
     """
 
     speakers: Mapping[str, str] | None = None
@@ -52,6 +53,7 @@ class ClipFacts:
     groups: Mapping[str, str] | None = None
     group_title: str = "group"
     bearings: Mapping[str, NDArray] | None = None
+    sessions: Mapping[str, object] | None = None
 
 
 def read_speakers(path: Path) -> dict[str, str]:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from textwrap import indent
+from textwrap import fill, indent
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,8 @@ from tfspk.scoring.speakers import (
     Voices,
     numbered,
     pooled,
+    session_warning,
+    share_within_sessions,
     trial_speakers,
 )
 from tfspk.scoring.trials import Trials
@@ -99,6 +101,7 @@ class Evaluation:
         seconds: The duration of each of `trials.ids`, if known.
         groups: The metadata value of each of `trials.ids`, if known.
         speakers: The speaker of each of `trials.ids`, where there are metrics.
+        within_sessions: The share of target trials that lie within one session, if known.
     """
 
     trials: Trials
@@ -110,6 +113,7 @@ class Evaluation:
     groups: NDArray[np.object_] | None = None
     speakers: NDArray[np.object_] | None = None
     declined: NDArray[np.bool_] | np.bool_ = np.False_
+    within_sessions: float | None = None
 
     @property
     def scores(self) -> NDArray[np.float64]:
@@ -140,6 +144,7 @@ class Evaluation:
         if self.system.metrics and self.trials.is_target is not None:
             summary["targets"] = int(self.trials.is_target.sum())
             summary["speakers"] = self.speaker_count
+            summary["targets_within_a_session"] = self.within_sessions
             summary["p_target"] = self.options.costs.p_target
         if self.breaks_promise is not None:
             summary["breaks_promise"] = self.breaks_promise
@@ -158,6 +163,10 @@ class Evaluation:
             f"{summary['p_target']:g}."
             + (" Brackets hold 95% intervals over speakers." if self.system.intervals else "")
         )
+
+    def caveat(self) -> str | None:
+        """Why the EER may be too low, if there is one."""
+        return session_warning(self.within_sessions) if self.system.metrics else None
 
     def decision(self) -> str | None:
         """A few lines on the calibrated threshold, if there is one."""
@@ -191,6 +200,8 @@ class Evaluation:
             lines.append(f"  {'EER threshold':<14} {system.metrics['eer_threshold']:.4g}")
             if system is self.system and (decision := self.decision()):
                 lines.append(indent(decision, "  "))
+        if caveat := self.caveat():
+            lines += ["", fill(f"Warning: {caveat}", 100)]
         return "\n".join(lines)
 
 
@@ -221,8 +232,7 @@ def evaluate(
     count = int(speakers.max()) + 1
     resamples = default_resamples(len(trials)) if options.resamples is None else options.resamples
     if resamples and count < FEWEST_SPEAKERS:
-        log.info("No confidence intervals: they need at least %d speakers.", FEWEST_SPEAKERS)
-        resamples = 0
+        log.info("Only the EER has an interval: others need at least %d speakers.", FEWEST_SPEAKERS)
     sides = speakers[trials.enrol], speakers[trials.test]
     calibration = options.calibration
     accepted = None if calibration is None else calibration.accepts(system.scores) & ~declined
@@ -236,8 +246,9 @@ def evaluate(
         }
         system = replace(system, metrics={**system.metrics, **promise})
     seconds = None if voices.seconds is None else np.bincount(voices.owners, voices.seconds)
+    within = share_within_sessions(trials, clips, facts.sessions)
     return Evaluation(
-        trials, options, system, tuple(others), count, seconds, groups, names, declined
+        trials, options, system, tuple(others), count, seconds, groups, names, declined, within
     )
 
 

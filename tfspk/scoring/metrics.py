@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from tfspk.base.errors import UserError
 
-FEWEST_SPEAKERS = 5  # For an interval.
+FEWEST_SPEAKERS = 5  # To resample.
+_DEVIATIONS = 1.96  # Each way, for 95%.
 _MOST_THRESHOLDS = 4000
 
 
@@ -175,7 +176,7 @@ def confidence_intervals(
 
     Trials that share a speaker are not independent, so speakers are resampled, not trials. A draw
     weights a target trial by how often its speaker was drawn, and an impostor trial by the product
-    for its two speakers.
+    for its two speakers. Too few speakers give only an interval for the EER, and a wide one.
 
     Args:
         speakers: `[trials]` speaker numbers from 0, for the enrolment and the test side.
@@ -183,6 +184,8 @@ def confidence_intervals(
         accepted: Each trial's decision, to include `false_accept_rate` and `miss_rate`.
     """
     speaker_count = int(max(side.max() for side in speakers)) + 1
+    if speaker_count < FEWEST_SPEAKERS:
+        return {"eer": _wilson_interval(equal_error_rate(scores, is_target), speaker_count)}
     edges = _thresholds(scores[is_target], costs)
     wrong = np.zeros(len(scores), bool) if accepted is None else accepted != is_target
     targets, impostors = (
@@ -213,10 +216,20 @@ def confidence_intervals(
             }
         for name, value in figures.items():
             samples.setdefault(name, []).append(value)
-    return {
+    intervals = {
         name: (float(np.quantile(values, 0.025)), float(np.quantile(values, 0.975)))
         for name, values in samples.items()
     }
+    if not any(intervals.get("eer", ())):  # Resampling finds no error where there was none.
+        intervals["eer"] = _wilson_interval(equal_error_rate(scores, is_target), speaker_count)
+    return intervals
+
+
+def _wilson_interval(rate: float, speakers: int) -> tuple[float, float]:
+    """As if each speaker were a single trial."""
+    slack = _DEVIATIONS**2 / speakers
+    middle, reach = rate + slack / 2, math.sqrt(slack * rate * (1 - rate) + slack**2 / 4)
+    return max(0.0, (middle - reach) / (1 + slack)), min(1.0, (middle + reach) / (1 + slack))
 
 
 def _thresholds(target_scores: NDArray[np.float64], costs: Costs) -> NDArray[np.float64]:

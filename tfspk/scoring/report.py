@@ -75,6 +75,7 @@ def render_report(evaluation: Evaluation, title: str, sounds: Sounds | None = No
     body = [
         tag("p", evaluation.overview()),
         _metrics_table(evaluation),
+        *([tag("p", tag("strong", caveat))] if (caveat := evaluation.caveat()) else []),
         tag("p", evaluation.decision() or f"The EER is at a score of {threshold:.4g}."),
         _charts(evaluation, is_target, threshold, threshold_name),
     ]

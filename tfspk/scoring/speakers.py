@@ -21,6 +21,8 @@ Value = TypeVar("Value")
 
 ENROL_BY: tuple[str, ...] = get_args(EnrolBy)
 
+_MANY_WITHIN_SESSIONS = 0.2
+
 
 @dataclass(frozen=True, eq=False)
 class Voices:
@@ -196,6 +198,38 @@ def trial_speakers(
         return folders
     links = np.array([trials.enrol[trials.is_target], trials.test[trials.is_target]])
     return trials.ids[_lowest_linked(links, len(trials.ids))]
+
+
+def share_within_sessions(
+    trials: Trials, clips: TrialClips, sessions: Mapping[str, object] | None
+) -> float | None:
+    """How many of the target trials compare a session with itself. None if too few are known.
+
+    Without `sessions`, they are read from ids of the form speaker/session/file.
+    """
+    assert trials.is_target is not None
+    if sessions is None:
+        sessions = {name: name.rpartition("/")[0] for name in clips.ids if name.count("/") > 1}
+    names = np.array([str(sessions.get(name, "")) for name in clips.first_ids()], object)
+    enrol, test = (names[side[trials.is_target]] for side in (trials.enrol, trials.test))
+    is_known = (enrol != "") & (test != "")
+    return float(np.mean(is_known & (enrol == test))) if is_known.mean() > 0.5 else None
+
+
+def session_warning(share: float | None) -> str | None:
+    """For an EER, given `share_within_sessions`."""
+    if share is None:
+        return (
+            "The clips' sessions are unknown. If a speaker's clips were recorded at one sitting, "
+            "this EER is too low."
+        )
+    if share < _MANY_WITHIN_SESSIONS:
+        return None
+    return (
+        f"This EER is too low: {share:.0%} of the same-speaker trials lie within one session, "
+        "where the microphone and the room give the speaker away. Measure on speakers who were "
+        "recorded on several days."
+    )
 
 
 def numbered(names: NDArray[np.object_]) -> NDArray[np.int32]:

@@ -4,11 +4,13 @@ from tfspk.artifacts.card import Card
 from tfspk.config import tasks as options
 from tfspk.tasks.base import Task
 from tfspk.tasks.closed_set import Anomaly, Classify, Tag
+from tfspk.tasks.distill import Distill
 
 __all__ = ["Task", "build_task"]
 
 _TASKS: dict[type, type[Task]] = {
     options.Speaker: Task,
+    options.Distill: Distill,
     options.Classify: Classify,
     options.Tag: Tag,
     options.Anomaly: Anomaly,

@@ -47,6 +47,9 @@ class Task:
         """
         return {"labels": self.card.targets_of(corpus)}
 
+    def start_from(self, corpus: Corpus) -> None:
+        """Sets any weights that come from the training data, and are not learned."""
+
     def prepare(self, batch: Batch) -> Batch:
         """Turns `inputs` into features. Nothing here is trained, or compiled with XLA."""
         features, lengths = self.model.features(

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from tfspk.config import tasks
 from tfspk.corpus import Corpus
-from tfspk.models.layers.dropout import random_like, uniform
+from tfspk.models.layers.dropout import random_like
 from tfspk.models.layers.masking import time_mean
 from tfspk.models.speaker import Nodes
 from tfspk.objectives import Objective, Progress
@@ -94,7 +94,7 @@ class Anomaly(Task):
         (codes, counts, taps), options = nodes.encoded, self.objective.options
         own, classes = labels[:, tf.newaxis], self.card.classes
         coin, die = (
-            random_like(codes[..., 0], uniform, stream) for stream in ("match", "wrong id")
+            random_like(codes[..., 0], "uniform", stream) for stream in ("match", "wrong id")
         )
         matches = coin < (options.match_probability if options.conditioned else 1.0)
         wrong = (own + 1 + tf.cast(die * (classes - 1), tf.int32)) % classes

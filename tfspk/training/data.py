@@ -11,11 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.artifacts.card import Card, inputs_of
+from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.remote import url_of
 from tfspk.config import Params, params_from_dict, tasks, to_dict
 from tfspk.corpus import Audio, Corpus, companion_validation, is_anomalous
 from tfspk.evaluation.verification import trials_for
+from tfspk.importing.named import locate
 from tfspk.preparation.pairs import pair_up
 from tfspk.preparation.split import hold_out_clips, hold_out_speakers
 from tfspk.runtime.inputs import open_for
@@ -40,6 +42,7 @@ class DataSources:
     allow_commands: bool = False
     service: str | None = None
     clip_rate: int | None = None
+    teacher: str | PathLike[str] | None = None
 
     @classmethod
     def of(cls, data: Any, valid: Any = None, trials: Any = None, *others: Any) -> "DataSources":
@@ -76,6 +79,7 @@ class TrainingData:
         known: Held-out clips with training labels, for loss and accuracy.
         compared: The clips to compare with each other, for EER on `trials` and for GE2E.
         service: The address of the tf.data service that makes the batches.
+        teacher: The model to distill.
     """
 
     card: Card
@@ -84,6 +88,7 @@ class TrainingData:
     compared: Corpus | None = None
     trials: Trials | None = None
     service: str | None = None
+    teacher: StoredModel | None = None
 
     def training_digest(self) -> str:
         """The same on every machine that holds this data, wherever it lies there."""
@@ -103,7 +108,16 @@ class TrainingData:
 
 
 def open_data(params: Params, sources: DataSources) -> TrainingData:
-    return replace(_open_and_split(params, sources), service=sources.service)
+    teacher = _open_teacher(params, sources.teacher)
+    return replace(_open_and_split(params, sources), service=sources.service, teacher=teacher)
+
+
+def _open_teacher(params: Params, teacher: str | PathLike[str] | None) -> StoredModel | None:
+    if isinstance(params.task, tasks.Distill) == (teacher is not None):
+        return None if teacher is None else StoredModel.open(fspath(locate(teacher)))
+    if teacher is None:
+        raise UserError("These parameters distill a model. Name it, as in `teacher=campplus`.")
+    raise UserError("`teacher` is for distilling. Give `params=distill`, or drop `teacher`.")
 
 
 def fit_to_learn_from(corpus: Corpus, params: Params) -> Corpus:
@@ -136,12 +150,17 @@ def _open_and_split(params: Params, sources: DataSources) -> TrainingData:
     if sources.trials is not None and valid is None:
         raise UserError("`trials` lists clips of the validation data. Give `valid` too.")
     corpus = fit_to_learn_from(_open_training_corpus(params, sources), params)
-    corpus.require_speakers(2)
+    if isinstance(task := params.task, tasks.Distill) and (
+        not task.label_weight or len(corpus.label_names) < 2
+    ):
+        corpus = corpus.unlabelled()
+    else:
+        corpus.require_speakers(2)
     if valid is not None:
         return _with_given_validation(_for_training(corpus, None, params), valid, sources)
-    count = params.valid.speakers if params.task.open_set else 0
+    count = params.valid.speakers if params.task.open_set and corpus.labelled else 0
     count = _DEMO_HELD_OUT_VOICES if count is None and sources.is_demo else count
-    corpus, strangers = hold_out_speakers(corpus, count, params.valid.seed)
+    corpus, strangers = hold_out_speakers(corpus, count, params.valid.seed, params.edition)
     data = _for_training(*hold_out_clips(corpus, params.valid.clips, params.valid.seed), params)
     if strangers is None:
         return data
@@ -164,6 +183,7 @@ def _open_training_corpus(params: Params, sources: DataSources) -> Corpus:
         weights=sources.weights,
         same_names=sources.same_names,
         allow_commands=sources.allow_commands,
+        need_speakers=not isinstance(params.task, tasks.Distill),
     )
 
 
@@ -183,7 +203,8 @@ def _for_training(corpus: Corpus, known: Corpus | None, params: Params) -> Train
             f"numbered 0 to {len(corpus.label_names) - 1}."
         )
     params = _with_its_frontend(corpus, _with_possible_augmentation(corpus, params))
-    return TrainingData(Card(params, corpus.label_names, inputs_of(corpus)), corpus, known)
+    labels = corpus.label_names if corpus.labelled else ()
+    return TrainingData(Card(params, labels, inputs_of(corpus)), corpus, known)
 
 
 def _with_given_validation(data: TrainingData, source: Data, sources: DataSources) -> TrainingData:

@@ -44,8 +44,8 @@ def with_whole_ranks(params: Params, initial: InitialModel | None) -> Params:
     return replace(params, low_rank=ranks)
 
 
-def load_weights(task: Task, initial: InitialModel) -> None:
-    """Loads what fits and is not skipped, and reports what became of each weight."""
+def load_weights(task: Task, initial: InitialModel) -> list[str]:
+    """Loads what fits and is not skipped, reports what became of each, and names those loaded."""
     card, params, old = task.card, task.params, initial.card
     weights, source = weights_of(initial)
     skipped = matching(params.init.skip, task.weights, "init.skip")
@@ -79,7 +79,7 @@ def load_weights(task: Task, initial: InitialModel) -> None:
     for fate, names in fates.items():
         _report(fate, names)
     if old is None:
-        return
+        return fates["loaded"]
     if card.labels == old.labels and any(
         name.startswith(_CLASS_WEIGHTS) and name not in fates["loaded"] for name in task.weights
     ):
@@ -90,6 +90,7 @@ def load_weights(task: Task, initial: InitialModel) -> None:
     heard = ("frontend.", "features.")
     if differing := [key for key in changed_keys(old.params, params) if key.startswith(heard)]:
         log.warning("The model was trained on other features: %s changed.", some_of(differing))
+    return fates["loaded"]
 
 
 def freeze(task: Task, params: Params) -> set[str]:

@@ -83,6 +83,7 @@ def train(
     data_service: str | None = None,
     profile: bool = False,
     sample_rate: int | None = None,
+    teacher: Location | None = None,
 ) -> TrainedRun:
     """Trains or resumes a run, as `tfspk-train` does with the flags of the same names.
 
@@ -94,10 +95,11 @@ def train(
         overrides: `{"train.max_epochs": 3}` or `["train.max_epochs=3"]`.
         init_from: The model whose weights a new run starts from, at its `checkpoint`.
         sample_rate: In Hz, of the arrays among the pairs, if it is not the recipe's.
+        teacher: The model that the recipe `distill` learns from.
     """
     show_logs()
     sources = DataSources.of(
-        data, valid, trials, weights, same_names, allow_commands, data_service, sample_rate
+        data, valid, trials, weights, same_names, allow_commands, data_service, sample_rate, teacher
     )
     devices = Devices(replicas, gpus, Cluster.from_environment())
     initial = open_initial_model(init_from, checkpoint)
@@ -178,7 +180,8 @@ def plan(
     if earlier is None:
         params = params_of_a_new_run(recipe, overrides, case, sources, initial)
     else:
-        params = load_params(recipe, overrides, sources.is_demo, earlier.params, case=case)
+        begun = earlier.params
+        params = load_params(recipe, overrides, sources.is_demo, begun, case, begun.edition)
         params = folder.params_to_resume(earlier.params, sources.applied_to(params), overrides)
         if initial is not None:
             log.warning(

@@ -18,8 +18,8 @@ from tfspk.base.files import write_text
 from tfspk.base.terminal import ProgressBar
 from tfspk.config import Params, to_dict
 from tfspk.corpus import Audio, Corpus
-from tfspk.exporting.networks import KerasNetwork
 from tfspk.models.layers import context
+from tfspk.scoring.speakers import session_warning
 from tfspk.training.checkpoints import cannot_write
 from tfspk.training.data import TrainingData
 from tfspk.training.distributed.strategy import describe
@@ -37,10 +37,11 @@ _FORMS = {
     "train_loss": "train loss {:.3f}",
     "valid_loss": "valid loss {:.3f}",
     "valid_accuracy": "accuracy {:.1%}",
-    "valid_eer": "EER {:.2%}",
+    "valid_eer": "EER {:.2%}{interval}",
     "learning_rate": "rate {:.2g}",
     "segments_per_second": "{:.0f} segments/s",
 }
+_INTERVAL = " ({eer_low:.1%} to {eer_high:.1%}, {eer_speakers} speakers)"
 _EXAMPLES = 3
 _MOST_PROJECTED = 2000
 _PROJECTOR_CONFIG = """embeddings {
@@ -53,7 +54,8 @@ _PROJECTOR_CONFIG = """embeddings {
 
 def in_words(figures: Mapping[str, Any]) -> str:
     shown = [name for name in _FORMS if figures.get(name) is not None]
-    return "  ".join(_FORMS[name].format(figures[name]) for name in shown)
+    interval = _INTERVAL.format_map(figures) if "eer_low" in figures else ""
+    return "  ".join(_FORMS[name].format(figures[name], interval=interval) for name in shown)
 
 
 def introduce(
@@ -64,6 +66,7 @@ def introduce(
     for corpus, purpose in [(validation.known, "the loss"), (data.compared, "the EER")]:
         if corpus is not None:
             log.info("Validating on %s, for %s.", _size(corpus, params), purpose)
+    _warn_of_sessions(validation)
     if not validation.defined["valid_loss"]:
         log.warning("No clips to validate on, so the training loss guides the schedule.")
     log.info(
@@ -86,21 +89,49 @@ def _size(corpus: Corpus, params: Params) -> str:
     hop = 1 if isinstance(corpus.content, Audio) else params.frontend.hop_samples
     minutes = corpus.lengths.sum() * hop / params.frontend.sample_rate / 60
     length = f"{minutes / 60:,.1f} h" if minutes >= 60 else f"{minutes:.1f} min"
-    return (
-        f"{len(corpus):,} clips of {len(corpus.label_names):,} {params.task.label_noun} ({length})"
-    )
+    labels = f"of {len(corpus.label_names):,} {params.task.label_noun}"
+    return f"{len(corpus):,} clips {labels if corpus.labelled else 'without labels'} ({length})"
 
 
-def conclude(state: TrainerState, budget: Budget) -> None:
+def _warn_of_sessions(validation: Validation) -> None:
+    if validation.defined["valid_eer"] and (text := session_warning(validation.within_sessions)):
+        log.warning("%s", text)
+
+
+def conclude(state: TrainerState, budget: Budget, validation: Validation, params: Params) -> None:
     reason, _ = budget.ending(state) or ("", "")
     minutes = state.seconds / 60
     log.info("Finished with epoch %d, after %.1f minutes: %s.", state.epochs, minutes, reason)
+    fine_tunes = params.init.same_network and bool(in_words(state.baseline))
+    if fine_tunes:
+        log.info("Before:  %s", in_words(state.baseline))
+        log.info(
+            "After:   %s", in_words(state.best_figures if state.best_step else state.history[-1])
+        )
     if state.best_step == 0:
         log.warning("No epoch did better than the starting weights, which remain the best.")
         return
     epoch = 1 + sum(line["step"] < state.best_step for line in state.history)
     best = f"Best: epoch {epoch} (step {state.best_step})  {in_words(state.best_figures)}"
     log.info("%s", best.strip())
+    _warn_of_sessions(validation)
+    if fine_tunes:
+        _doubt_the_gain(state)
+
+
+def _doubt_the_gain(state: TrainerState) -> None:
+    before, highest = state.baseline.get("valid_eer"), state.best_figures.get("eer_high")
+    if before is None or highest is None:
+        doubt = "Only the training speakers were measured"
+    elif before <= highest:
+        doubt = "The EER before lies within the interval of the EER after"
+    else:
+        return
+    log.warning(
+        "%s, so the model may be no better for other people. Compare the two with tfspk-evaluate "
+        "on more speakers before you use it.",
+        doubt,
+    )
 
 
 class Monitor:
@@ -195,7 +226,7 @@ class Summaries:
         self._validation.flush()
         self._train.flush()
 
-    def model(self, parts: TrainStep, step: int) -> None:
+    def model(self, parts: TrainStep, validation: Validation, step: int) -> None:
         """The parameters, and for a new run the graph and some examples."""
         task, batches = parts.task, parts.batches
         lines = json.dumps(to_dict(task.params), indent=2, ensure_ascii=False).split("\n")
@@ -207,9 +238,8 @@ class Summaries:
             batch = next(iter(batches.dataset().take(1)))
         with context.using(keys=batch["keys"]):
             self._examples(batch["inputs"], task.prepare(batch)["inputs"], task.card)
-        network = KerasNetwork(lambda *inputs: task.model(*inputs).vectors)
         with self._train.as_default():
-            tf.summary.graph(network.traced(batch["inputs"]).graph)
+            tf.summary.graph(validation.graph(batch["inputs"]))
 
     def _examples(self, inputs: tf.Tensor, features: tf.Tensor, card: Card) -> None:
         """The first segments of a batch, augmented, as the encoder sees them and as sound."""

@@ -35,10 +35,11 @@ _BEFORE_THE_PARAMS = (LABELS, INPUT, PROVENANCE, "plugins.json")  # A kill can l
 _FIXED = (
     *(f"{section}.*" for section in NETWORK),
     *("task.type", "objective.type", "optimizer.type", "augment.speeds", "init.freeze"),
+    "task.teacher_*",
 )
 _FREE_ALL_THE_SAME = ("*.dropout", "*.dither", "embedding.node")
-# Features decide these, so until the data is open they cannot be compared.
-_FITTED_TO_THE_DATA = ("frontend.*", "augment.speeds")
+# The data and the teacher decide these, so until those are open they cannot be compared.
+_FITTED_TO_THE_DATA = ("frontend.*", "augment.speeds", "task.teacher_*")
 _REMEDY = "Use another `run`, or `restart=True`. To start from this run's weights, add `init_from`."
 
 

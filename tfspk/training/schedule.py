@@ -105,11 +105,13 @@ class Budget:
     max_epochs: int
     steps_per_epoch: int
     max_seconds: float
+    validation_share: float = 1.0
 
     @classmethod
     def of(cls, train: Train, utterances: int) -> "Budget":
         steps = train.steps_per_epoch or math.ceil(utterances / train.batch_size)
-        return cls(train.max_epochs, steps, 60 * (train.max_minutes or math.inf))
+        share = train.max_minutes and train.validation_share
+        return cls(train.max_epochs, steps, 60 * (train.max_minutes or math.inf), share or 1.0)
 
     @property
     def steps(self) -> int:
@@ -117,11 +119,15 @@ class Budget:
 
     def share(self, state: TrainerState) -> float:
         """From 0 to 1: the steps or the minutes used, whichever are nearer their end."""
-        steps = state.epochs * self.steps_per_epoch + state.epoch.steps
+        steps = state.epochs * self.steps_per_epoch + min(state.epoch.steps, self.steps_per_epoch)
         return min(1.0, max(steps / self.steps, self._share_of_time(state)))
 
     def epoch_is_over(self, state: TrainerState) -> bool:
-        return state.epoch.steps >= self.steps_per_epoch or self.out_of_time(state)
+        spent = state.epoch.seconds + state.validation_seconds
+        is_worth_it = state.validation_seconds <= self.validation_share * spent
+        is_last = state.epochs + 1 >= self.max_epochs
+        is_full = state.epoch.steps >= self.steps_per_epoch
+        return (is_full and (is_worth_it or is_last)) or self.out_of_time(state)
 
     def out_of_time(self, state: TrainerState) -> bool:
         return self._share_of_time(state) >= 1

@@ -76,9 +76,9 @@ def assemble(
     width, targets = data.card.inputs.width(params), task.targets_of(data.train)
     batches = TrainingBatches(data.train, params, width, targets, data.service)
     _measure_features(task, batches)
-    if initial is not None:
-        load_weights(task, initial)
-    return TrainStep(task, batches, strategy, freeze(task, params))
+    loaded = [] if initial is None else load_weights(task, initial)
+    task.start_from(data.train)
+    return TrainStep(task, batches, strategy, freeze(task, params), loaded)
 
 
 def _measure_features(task: Task, batches: TrainingBatches) -> None:
@@ -102,7 +102,9 @@ class TrainStep:
         batches: TrainingBatches,
         strategy: tf.distribute.Strategy,
         frozen: Collection[str] = (),
+        loaded: Collection[str] = (),
     ) -> None:
+        self.loaded = loaded
         self._params = params = task.params
         self.task, self.batches = task, batches
         self.strategy, self._replicas = strategy, strategy.num_replicas_in_sync

@@ -4,16 +4,18 @@ import logging
 import math
 import time
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any
 
 import tensorflow as tf
 
+from tfspk.artifacts.card import Provenance
 from tfspk.base.errors import UserError
 from tfspk.base.terminal import ProgressBar
 from tfspk.config import Params
 from tfspk.exporting.weights import Shelf
 from tfspk.training.checkpoints import SHELVES, Checkpoints
+from tfspk.training.class_means import start_from_class_means
 from tfspk.training.data import TrainingData
 from tfspk.training.distributed.strategy import make_strategy
 from tfspk.training.distributed.team import (
@@ -37,6 +39,7 @@ from tfspk.training.progress import (
 from tfspk.training.run_folder import RunFolder, check_resumable
 from tfspk.training.schedule import Budget, EpochTotals, Figures, Schedule, TrainerState
 from tfspk.training.step import StepResult, StepSettings, assemble
+from tfspk.training.teacher import taught
 from tfspk.training.validation import Validation
 
 log = logging.getLogger(__name__)
@@ -50,6 +53,7 @@ _IF_NOT_FINITE = (
 
 def train(job: Job, data: TrainingData, profile: bool = False) -> TrainedRun:
     strategy, cluster = make_strategy(job.devices), job.devices.cluster
+    data = taught(data)  # Only now, since a teacher may run in TensorFlow.
     if not cluster.is_chief:
         return TrainedRun(**follow(cluster, data, lambda own: assemble(own, None, strategy)))
     team = team_of(cluster)
@@ -99,24 +103,29 @@ class Trainer:
                 self._require_learning()
                 return self.state
             introduce(self.data, self.step, self.validation, self.budget, folder.location)
-            source = self.job.initial and self.job.initial.card
-            card = replace(self.data.card, provenance=source.provenance if source else None)
-            folder.write_card(card, earlier)
+            folder.write_card(replace(self.data.card, provenance=self._provenance()), earlier)
             folder.publish()
             if earlier is None:
                 self._begin()
             else:
                 self._resume()
             with closing(self._open_records()) as summaries, ProgressBar("starting", 1) as bar:
-                summaries.model(self.step, self.state.step)
+                summaries.model(self.step, self.validation, self.state.step)
                 folder.publish()
                 self.monitor = Monitor(self.params, summaries, bar)
                 self.step.start_at(self.state.step)
                 with stop_requests() as stop, closing(self.profiler):
                     self._loop(stop)
         self._require_learning()
-        conclude(self.state, self.budget)
+        conclude(self.state, self.budget, self.validation, self.params)
         return self.state
+
+    def _provenance(self) -> Provenance | None:
+        """The terms of the starting weights and of the teacher both bind the new model."""
+        cards = [each.card for each in (self.job.initial, self.data.teacher) if each is not None]
+        found = [astuple(card.provenance) for card in cards if card and card.provenance]
+        fields = ["; ".join(dict.fromkeys(texts)) for texts in zip(*found, strict=True)]
+        return Provenance(*fields) if fields else None
 
     def _loop(self, stop: StopRequest) -> None:
         self._ticked = self._saved = time.monotonic()
@@ -209,10 +218,12 @@ class Trainer:
         self.folder.publish()
 
     def _is_best(self, figures: Figures) -> bool:
-        name = self.params.train.select_by
+        name = self.validation.select_by
         new, best = figures.get(name), self.state.best_figures.get(name)
         if best is None or new is None:
             return best is None
+        if new == best and self.params.train.select_by == "auto":
+            return False  # A few speakers often have no error at all, before and after.
         return new >= best if name == "valid_accuracy" else new <= best
 
     def _save_progress(self) -> None:
@@ -241,11 +252,15 @@ class Trainer:
 
     def _begin(self) -> None:
         """The starting weights are the first best and accepted ones, so epoch 1 can be rejected."""
-        figures = self.validation().figures
+        if self.job.initial is not None and self.params.init.class_means:
+            start_from_class_means(self.step, self.data.train, self.validation.run)
+        began, figures = time.monotonic(), self.validation().figures
+        seconds = time.monotonic() - began if self.params.train.validation_share else 0.0
         log.info("before     %s", in_words(figures) or "no validation data")
         yardstick = self.validation.yardstick
         self.state = TrainerState(yardstick=yardstick, baseline=figures, best_figures=figures)
         self.state.schedule = replace(self.state.schedule, lowest_loss=figures["valid_loss"])
+        self.state.validation_seconds = seconds
         if self.job.initial is not None and self.params.init.keep_step:
             self._count_on_from(RunFolder(self.job.initial.path))
         for shelf in SHELVES:

@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from tfspk.base.errors import UserError
 from tfspk.config import to_dict
 from tfspk.corpus import Corpus
+from tfspk.evaluation.verification import known_sessions
 from tfspk.exporting.networks import KerasNetwork
 from tfspk.models.layers import context
 from tfspk.objectives.metric import ge2e_loss
@@ -19,16 +21,20 @@ from tfspk.pipeline.crops import read_crop
 from tfspk.runtime.batching import Outputs, Piece, frames_per_batch, run_in_batches, size_of
 from tfspk.scoring.backend import cosine_scores
 from tfspk.scoring.embeddings import Embeddings
-from tfspk.scoring.metrics import equal_error_rate
+from tfspk.scoring.metrics import Costs, confidence_intervals, equal_error_rate
+from tfspk.scoring.speakers import TrialClips, numbered, share_within_sessions, trial_speakers
 from tfspk.scoring.trials import Trials
 from tfspk.tasks.base import Task, Tensors
 from tfspk.training.data import TrainingData
 from tfspk.training.schedule import Figures
 
+_RESAMPLES = 200
+
 
 @dataclass(frozen=True)
 class Validated:
-    """`figures` has `valid_loss`, `valid_accuracy` and `valid_eer`, None where undefined.
+    """`figures` has `valid_loss`, `valid_accuracy` and `valid_eer`, None where undefined. An EER
+    comes with its interval, `eer_low` to `eer_high`, and its number of `eer_speakers`.
 
     `has_loss` tells a loss that is not finite from one that cannot be measured.
     `embeddings`, `[clips, size]`, belong to the rows of `corpus`, for the projector.
@@ -44,14 +50,15 @@ class Validation:
     def __init__(self, data: TrainingData, task: Task) -> None:
         self._card, self._task = data.card, task
         self._params = params = data.card.params
-        self._measure = KerasNetwork(
-            lambda *batch, **targets: task.measure(task.model(*batch), **targets)
-        )
-        self._embed = KerasNetwork(lambda *batch: _two_nodes(task, *batch))
+        self.network = KerasNetwork(partial(_measured, task))
         gives = self._figures_given(task, data.known)
         most = params.valid.max_batches and params.valid.max_batches * params.train.batch_size
         self.known = _thinned(data.known, most) if "loss" in gives else None
         self._compared, self._trials = _fewer_trials(data.compared, data.trials, most)
+        self._targets = {} if self.known is None else task.targets_of(self.known)
+        self.within_sessions: float | None = None
+        if self._compared is not None and self._trials is not None:
+            self._describe_trials(self._compared, self._trials)
         self._balanced: list[NDArray[np.intp]] = []
         if self._compared is not None and (params.valid.batches == "end2end" or not self.known):
             self._balanced = list(self._balanced_batches(self._compared))
@@ -60,6 +67,9 @@ class Validation:
             "valid_accuracy": "accuracy" in gives,
             "valid_eer": self._trials is not None,
         }
+        self.select_by: str = params.train.select_by
+        if self.select_by == "auto":
+            self.select_by = "valid_eer" if self.defined["valid_eer"] else "valid_loss"
         self._require_needed_figures()
         # Figures can be compared only while this stays the same.
         measured_by = [to_dict(params.valid), getattr(params.objective, "scale", None)]
@@ -69,11 +79,11 @@ class Validation:
         figures: Figures = dict.fromkeys(self.defined)
         corpus, outputs = self.known, {}
         if corpus is not None:
-            outputs = self._run(self._measure, corpus, **self._task.targets_of(corpus))
+            outputs = self.run(corpus, self._targets)
             measured = outputs.keys() & {"loss", "accuracy"}
             figures |= {f"valid_{name}": float(outputs[name].mean()) for name in measured}
         if self._compared is not None:
-            corpus, outputs = self._compared, self._run(self._embed, self._compared)
+            corpus, outputs = self._compared, self.run(self._compared)
             figures |= self._compare(corpus, outputs)
         finite = {
             name: value if value is not None and math.isfinite(value) else None
@@ -90,9 +100,25 @@ class Validation:
         targets = {name: tf.constant(each[:1]) for name, each in task.targets_of(corpus).items()}
         return set(task.measure(nodes, **targets))
 
-    def _run(self, network: KerasNetwork, corpus: Corpus, **extra: NDArray) -> Outputs:
-        """Takes the middle `valid.max_frames` of each clip, and repeats one that is too short."""
-        params = self._params
+    def _describe_trials(self, corpus: Corpus, trials: Trials) -> None:
+        clips, names = TrialClips.of(trials), np.array(corpus.label_names, object)[corpus.labels]
+        named = dict(zip(corpus.ids, names, strict=True)) if corpus.labelled else None
+        self._speakers = numbered(trial_speakers(trials, clips, named))
+        self.within_sessions = share_within_sessions(trials, clips, known_sessions(corpus))
+
+    def graph(self, inputs: NDArray) -> tf.Graph:
+        return self.network.traced(inputs, **self._targets).graph
+
+    def run(self, corpus: Corpus, targets: Mapping[str, NDArray] | None = None) -> Outputs:
+        """Takes the middle `valid.max_frames` of each clip, and repeats one that is too short.
+
+        Without `targets`, only `embedding` and `output` mean anything. Blank ones spare a trace.
+        """
+        params, network = self._params, self.network
+        extra = targets or {
+            name: np.broadcast_to(each[:1], (len(corpus), *each.shape[1:]))
+            for name, each in self._targets.items()
+        }
         most, least, batch_length = (
             size_of(frames, corpus, params)
             for frames in (
@@ -108,7 +134,9 @@ class Validation:
         def read(piece: Piece) -> NDArray[np.float32]:
             return read_crop(corpus, piece.row, 0.5, most, least)
 
-        done = list(run_in_batches(network, read, pieces, batch_length, extra))
+        done = list(
+            run_in_batches(network, read, pieces, batch_length, extra, context.gpu_kernels())
+        )
         order = np.argsort([piece.row for batch, _ in done for piece in batch])
         return {
             name: np.concatenate([each[name] for _, each in done])[order] for name in done[0][1]
@@ -121,9 +149,15 @@ class Validation:
             figures["valid_loss"] = float(np.mean([np.mean(each) for each in losses]))
         vectors = outputs["embedding"]
         usable = np.isfinite(np.square(vectors).sum(axis=1)).all() and vectors.any(axis=1).all()
-        if self._trials is not None and self._trials.is_target is not None and usable:
-            scores = cosine_scores(Embeddings(corpus.ids, vectors), self._trials)
-            figures["valid_eer"] = equal_error_rate(scores, self._trials.is_target)
+        if (trials := self._trials) is not None and trials.is_target is not None and usable:
+            scores = cosine_scores(Embeddings(corpus.ids, vectors), trials).astype(np.float64)
+            sides = self._speakers[trials.enrol], self._speakers[trials.test]
+            found = confidence_intervals(
+                scores, trials.is_target, sides, Costs(), False, _RESAMPLES
+            )
+            figures["valid_eer"] = equal_error_rate(scores, trials.is_target)
+            figures["eer_low"], figures["eer_high"] = found["eer"]
+            figures["eer_speakers"] = int(self._speakers.max()) + 1
         return figures
 
     def _balanced_batches(self, corpus: Corpus) -> Iterator[NDArray[np.intp]]:
@@ -140,7 +174,7 @@ class Validation:
             yield np.stack([np.resize(random.permutation(groups[i]), segments) for i in chosen])
 
     def _require_needed_figures(self) -> None:
-        wanted = self._params.train.select_by
+        wanted = self.select_by
         if wanted in ("valid_eer", "valid_accuracy") and not self.defined[wanted]:
             needs = "held-out speakers" if wanted == "valid_eer" else "clips of training speakers"
             raise UserError(
@@ -149,9 +183,10 @@ class Validation:
             )
 
 
-def _two_nodes(task: Task, inputs: tf.Tensor, lengths: tf.Tensor) -> Tensors:
-    vectors = task.model(inputs, lengths).vectors
-    return {"embedding": vectors[task.params.embedding.node], "output": vectors["output"]}
+def _measured(task: Task, inputs: tf.Tensor, lengths: tf.Tensor, **targets: tf.Tensor) -> Tensors:
+    nodes = task.model(inputs, lengths)
+    figures, vectors = task.measure(nodes, **targets) if targets else {}, nodes.vectors
+    return figures | {"embedding": vectors[task.params.embedding.node], "output": vectors["output"]}
 
 
 def _thinned(corpus: Corpus | None, most: int | None) -> Corpus | None:

@@ -1,0 +1,36 @@
+"""Picks the runtime for a stored model. TensorFlow is started only for one that needs it."""
+
+from functools import cache
+from types import ModuleType
+
+from numpy.typing import NDArray
+
+from tfspk.artifacts.stored import StoredModel
+from tfspk.framework import start_tensorflow
+from tfspk.runtime.batching import Outputs
+from tfspk.runtime.embedder import Embedder
+from tfspk.runtime.networks import LIGHT_NETWORKS
+
+
+def open_embedder(stored: StoredModel, node: str | None = None) -> Embedder:
+    if stored.light_graph is None or stored.card_at(node) != stored.card:
+        return tensorflow_networks().embedder_for(stored, node)
+    kind, path = stored.light_graph
+    light = LIGHT_NETWORKS[kind](path, stored.card)
+    if stored.file_kind is not None:
+        return Embedder(stored.card, light)
+    from_weights = cache(lambda: tensorflow_networks().embedder_for(stored).network)
+
+    def either(inputs: NDArray, lengths: NDArray, **extra: NDArray) -> Outputs:
+        """A named model's graph takes waveforms only, but it has its weights too."""
+        is_waveform = stored.card.inputs.is_waveform(inputs.shape)
+        return (light if is_waveform else from_weights())(inputs, lengths, **extra)
+
+    return Embedder(stored.card, either)
+
+
+def tensorflow_networks() -> ModuleType:
+    start_tensorflow()
+    from tfspk.exporting import networks
+
+    return networks
