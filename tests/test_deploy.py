@@ -1,10 +1,11 @@
-"""The Slurm script, run against stand-ins for Slurm's commands, and the TFJob's command."""
+"""The Slurm script, run against stand-ins for Slurm's commands, and Kubernetes's jobs."""
 
 import json
 import os
 import subprocess
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.commands import run
@@ -18,14 +19,30 @@ STAND_INS = {
 }
 
 
-def test_the_slurm_script_gives_each_task_its_tf_config(tmp_path, monkeypatch):
-    for name, body in STAND_INS.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
-        (tmp_path / name).chmod(0o755)
+def submitted(folder, stand_ins, **variables):
+    for name, body in stand_ins.items():
+        (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (folder / name).chmod(0o755)
     job = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "node[1-2]", "SLURM_CPUS_PER_TASK": "2"}
-    environment = job | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    environment = job | variables | {"PATH": f"{folder}:{os.environ['PATH']}"}
     command = ["bash", DEPLOY / "train.slurm", "--data", "my $speech"]
-    lines = subprocess.check_output(command, env=environment, text=True).splitlines()
+    return subprocess.run(command, env=environment, text=True, capture_output=True, check=False)
+
+
+@pytest.mark.parametrize(
+    ("status", "restarts", "repeats"),
+    [(0, 0, False), (2, 0, False), (143, 50, True), (75, 3, True), (75, 20, False)],
+)
+def test_the_slurm_job_repeats_after_its_time_limit_or_a_lost_worker(
+    tmp_path, status, restarts, repeats
+):
+    stand_ins = {"scontrol": 'echo "$@"', "srun": f"exit {status}"}
+    ended = submitted(tmp_path, stand_ins, SLURM_RESTART_COUNT=str(restarts))
+    assert (ended.returncode, ended.stdout) == (status, "requeue 7\n" * repeats)
+
+
+def test_the_slurm_script_gives_each_task_its_tf_config(tmp_path, monkeypatch):
+    lines = submitted(tmp_path, STAND_INS).stdout.splitlines()
     assert len(lines) == 2
     for number, (config, data) in enumerate(line.split("\t") for line in lines):
         monkeypatch.setenv("TF_CONFIG", config)
@@ -34,10 +51,26 @@ def test_the_slurm_script_gives_each_task_its_tf_config(tmp_path, monkeypatch):
         assert data == "my $speech"
 
 
-def test_the_tfjob_has_a_valid_command_whose_batch_its_gpus_can_share(capsys):
-    job = yaml.safe_load((DEPLOY / "tfjob.yaml").read_text())
-    workers = job["spec"]["tfReplicaSpecs"]["Worker"]
-    (container,) = workers["template"]["spec"]["containers"]
+@pytest.mark.parametrize("name", ["tfjob.yaml", "kubernetes.yaml"])
+def test_a_job_has_shared_memory_and_a_valid_command_whose_batch_its_gpus_can_share(name, capsys):
+    *_, job = yaml.safe_load_all((DEPLOY / name).read_text())
+    workers = job["spec"].get("tfReplicaSpecs", {"Worker": job["spec"]})["Worker"]
+    pod, count = workers["template"]["spec"], workers.get("replicas") or workers["completions"]
+    (container,) = pod["containers"]
     params = json.loads(run(capsys, "train", *container["args"], "--dry-run").out)
-    gpus = workers["replicas"] * container["resources"]["limits"]["nvidia.com/gpu"]
+    gpus = count * container["resources"]["limits"]["nvidia.com/gpu"]
     assert params["train"]["batch_size"] % gpus == 0
+    mounted = {each["mountPath"]: each["name"] for each in container["volumeMounts"]}
+    volumes = {each["name"]: each for each in pod["volumes"]}
+    assert volumes[mounted["/dev/shm"]]["emptyDir"]["medium"] == "Memory"
+
+
+def test_each_pod_of_the_indexed_job_gets_its_place_and_the_others_names(monkeypatch):
+    service, job = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
+    pod = job["spec"]["template"]["spec"]
+    config = pod["containers"][0]["env"][-1]["value"].replace("$(INDEX)", "1")
+    monkeypatch.setenv("TF_CONFIG", config)
+    assert Cluster.from_environment() == Cluster(1, job["spec"]["completions"])
+    assert pod["subdomain"] == service["metadata"]["name"]
+    for index, address in enumerate(json.loads(config)["cluster"]["worker"]):
+        assert address.startswith(f"{job['metadata']['name']}-{index}.{pod['subdomain']}:")

@@ -1,9 +1,10 @@
-"""Time tfspk against SpeechBrain on this machine's CPU, in turn, and print the ratios (Linux only).
+"""Time tfspk against WeSpeaker and SpeechBrain on the CPU, in turn, and print the ratios (Linux).
 
-    benchmark.py DATA PEER/bin/python [--rounds 3] [--only lstm extraction]
+    benchmark.py DATA PEER/bin/python WESPEAKER [--model campplus-zh-en] [--only lstm extraction]
 
-DATA holds speech/train, speech/dev, sounds/train and rooms. PEER is an environment with
-SpeechBrain. Every measurement is a new process, and tfspk's are the real commands.
+DATA holds speech, sounds/train and rooms. PEER is an environment with SpeechBrain, and WESPEAKER a
+checkout of wenet-e2e/wespeaker. The model is a CAM++, calibrated with a cohort. Every measurement
+is a new process, with the same allocator setting and threads, and tfspk trains by its real command.
 """
 
 import argparse
@@ -13,31 +14,34 @@ import statistics
 import sys
 import tempfile
 import time
+import timeit
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from measuring import in_a_new_process, run
+import soundfile
+from measuring import in_a_new_process, megabytes, run
+
+import tfspk
+from tfspk.cli.process import claim_process
 
 Figures = dict[str, float]
 
 SAME_WORK = {"train.batch_size": 32, "data.min_frames": 200, "data.max_frames": 200}
-# What makes each recipe's step the size of SpeechBrain's.
-SAME_SIZE: dict[str, dict[str, Any]] = {
-    "xvector": {"embedding.hidden": []},
-    "ecapa": {},
-    "lstm": {
-        "encoder.units": 256,
-        "encoder.projection": False,
-        "encoder.dropout": 0,
-        "embedding.size": 192,
-        "optimizer.type": "adam",  # Muon adds matrix products that the peer's SGD does not do.
-    },
+BOTH = ("WeSpeaker", "SpeechBrain")
+# The peers that have each network, and the steps to time.
+TRAINED = {
+    "xvector": (BOTH, 9),
+    "ecapa": (BOTH, 7),
+    "resnet34": (BOTH[:1], 4),
+    "campplus": (BOTH[:1], 5),
+    "lstm": (BOTH[1:], 150),
 }
-TIMED_STEPS = {"xvector": 7, "ecapa": 5, "lstm": 15}
 WARM_UP_STEPS = 2
 # Validation is not timed, and would only make the benchmark longer.
 LITTLE_VALIDATION = {"valid.speakers": 0, "valid.clips": 8, "valid.max_frames": 200}
@@ -77,37 +81,47 @@ def step_figures(folder: Path) -> dict[str, list[tuple[float, float]]]:
     return dict(found)
 
 
-def warm_extraction(model: Path, folder: Path) -> Figures:
-    """As tfspk-extract does it, after a tenth of the files have warmed it up."""
-    from tfspk.cli.process import claim_process
-    from tfspk.framework import start_tensorflow
+def after_import() -> float:
+    """Megabytes."""
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    import_module("tensorflow")
+    import_module("keras")
+    return megabytes()
 
+
+def warm_extraction(model: str, folder: Path) -> float:
+    """Times real time, after one speaker's files have warmed it up."""
     claim_process(verbose=False)
-    start_tensorflow()
-    import numpy as np
-
-    from tfspk.artifacts.stored import StoredModel
-    from tfspk.exporting.networks import embedder_for
-    from tfspk.runtime.inputs import open_inputs
-
-    embedder = embedder_for(StoredModel.open(str(model)))
-    corpus = open_inputs(folder, embedder.card)
-    embedder.extract(corpus.select(np.arange(0, len(corpus), 10)))
+    loaded = tfspk.load(model)
+    tfspk.extract(loaded, min(folder.iterdir()))
     started = time.perf_counter()
-    seconds = embedder.extract(open_inputs(folder, embedder.card)).seconds.sum()
-    return {"speed": float(seconds) / (time.perf_counter() - started)}
+    return float(tfspk.extract(loaded, folder).seconds.sum()) / (time.perf_counter() - started)
+
+
+def warm_verification(model: str, paths: list[Path]) -> float:
+    """Seconds."""
+    loaded = tfspk.load(model)
+    if loaded.calibration is None or loaded.calibration.cohort is None:
+        sys.exit(f"Run this first: tfspk-calibrate {model} DATA/speech/dev")
+    first, second = (soundfile.read(path, 48_000, dtype="float32")[0] for path in paths)
+    return statistics.median(
+        timeit.repeat(lambda: loaded.verify(first, second), number=1, repeat=32)
+    )
 
 
 @dataclass(frozen=True)
 class Bench:
     data: Path
     peer_python: Path
+    wespeaker: Path
+    model: str
+    precision: str
     scratch: Path
 
-    def peer(self, *arguments: Any, variables: Mapping[str, str] | None = None) -> Figures:
+    def peer(self, *arguments: Any) -> Figures:
         script = Path(__file__).with_name("benchmark_peer.py")
-        ended = run([self.peer_python, script, *arguments], variables)
-        return json.loads(ended.output.splitlines()[-1]) | {"megabytes": ended.megabytes}
+        ended = run([self.peer_python, script, self.wespeaker, *arguments], KEEP_FREED_MEMORY)
+        return json.loads(ended.output.splitlines()[-1])
 
     def prepared(self) -> Path:
         folder = self.scratch / "prepared"
@@ -120,40 +134,47 @@ class Bench:
     ) -> tuple[dict[str, list[tuple[float, float]]], float]:
         """One epoch of tfspk-train: its speed summaries, one a step, and its peak megabytes."""
         budget = {"train.max_epochs": 1, "train.steps_per_epoch": steps, "train.summary_steps": 1}
-        keys = {**SAME_WORK, **SAME_SIZE[recipe], **budget, **changes}
+        keys = {**({} if recipe == "lstm" else SAME_WORK), **budget, **changes}
+        keys["train.precision"] = self.precision
         flags = [f"--set={key}={json.dumps(value)}" for key, value in keys.items()]
         folder = self.scratch / recipe
         command = [*TFSPK, "train", "--params", recipe, "--data", data, "--run", folder, *flags]
-        megabytes = run(command + ["--restart"] * restart).megabytes
-        return in_a_new_process(step_figures, folder), megabytes
+        peak = run(command + ["--restart"] * restart).megabytes
+        return in_a_new_process(step_figures, folder), peak
 
     def training(self, recipe: str) -> Figures:
-        steps, data = TIMED_STEPS[recipe], self.prepared()
-        theirs = self.peer("train", recipe, steps)
-        rate = self.peer("rate")["flops"]
-        summaries, megabytes = self.train(recipe, data, WARM_UP_STEPS + steps, LITTLE_VALIDATION)
-        tuned = self.peer("train", recipe, steps, variables=KEEP_FREED_MEMORY)
+        (peers, steps), data = TRAINED[recipe], self.prepared()
+        theirs = {peer: self.peer("train", peer, recipe, steps) for peer in peers}
+        summaries, peak = self.train(recipe, data, WARM_UP_STEPS + steps, LITTLE_VALIDATION)
+        rate, faster = self.peer("rate")["flops"], max(theirs.values(), key=itemgetter("speed"))
         speeds = [value for _, value in summaries["speed/segments_per_second"]]
         speed = statistics.median(speeds[WARM_UP_STEPS:])
         # A multiply-add is two operations, and the backward pass has two for each forward one.
-        limit = rate / (6 * theirs["multiply_adds"])
-        return _compared("segments/s", speed, theirs["speed"], tuned["speed"]) | {
+        limit = rate / (6 * min(each["multiply_adds"] for each in theirs.values()))
+        return {
+            "tfspk, segments/s": speed,
+            **{f"{peer}, segments/s": each["speed"] for peer, each in theirs.items()},
+            "ratio to the faster": speed / faster["speed"],
             "matrix-product rate, GFLOP/s": rate / 1e9,
             "share of the matrix-product limit, %": 100 * speed / limit,
-            "tfspk, peak MB": megabytes,
-            "SpeechBrain, peak MB": theirs["megabytes"],
-            "SpeechBrain with our allocator setting, peak MB": tuned["megabytes"],
-            "memory ratio": megabytes / theirs["megabytes"],
+            "tfspk, peak MB beyond the import": peak - in_a_new_process(after_import),
+            "the faster peer, peak MB beyond the import": faster["megabytes"],
         }
 
     def extraction(self) -> Figures:
-        files = self.data / "speech/dev"
-        if not (self.scratch / "ecapa").exists():
-            self.train("ecapa", self.prepared(), 1, LITTLE_VALIDATION)
-        theirs = self.peer("extract", files)
-        ours = in_a_new_process(warm_extraction, self.scratch / "ecapa", files)
-        tuned = self.peer("extract", files, variables=KEEP_FREED_MEMORY)
-        return _compared("times real time", ours["speed"], theirs["speed"], tuned["speed"])
+        theirs = self.peer("extract", files := self.data / "speech/test")["speed"]
+        ours = in_a_new_process(warm_extraction, self.model, files)
+        return {
+            "tfspk, times real time": ours,
+            "PyTorch, times real time": theirs,
+            "ratio": ours / theirs,
+        }
+
+    def verification(self) -> Figures:
+        clips = sorted((self.data / "speech/test").rglob("*.ogg"))[:2]
+        theirs = self.peer("verify", *clips)["seconds"]
+        ours = in_a_new_process(warm_verification, self.model, clips)
+        return {"tfspk, ms": 1000 * ours, "PyTorch's two embeddings, ms": 1000 * theirs}
 
     def waiting(self) -> Figures:
         """From the compressed files, for long enough to use up the batches made ahead."""
@@ -188,19 +209,10 @@ class Bench:
         return figures
 
 
-def _compared(unit: str, ours: float, theirs: float, tuned: float) -> Figures:
-    return {
-        f"tfspk, {unit}": ours,
-        f"SpeechBrain, {unit}": theirs,
-        f"SpeechBrain with our allocator setting, {unit}": tuned,
-        "speed ratio": ours / theirs,
-        "speed ratio, with our allocator setting": ours / tuned,
-    }
-
-
 JOBS: dict[str, Callable[[Bench], Figures]] = {
-    **{recipe: partial(Bench.training, recipe=recipe) for recipe in SAME_SIZE},
+    **{recipe: partial(Bench.training, recipe=recipe) for recipe in TRAINED},
     "extraction": Bench.extraction,
+    "verification": Bench.verification,
     "waiting": Bench.waiting,
     "starting": Bench.starting,
     "answering": Bench.answering,
@@ -224,17 +236,21 @@ def main() -> None:
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("peer_python", type=Path)
+    parser.add_argument("wespeaker", type=Path)
+    parser.add_argument("--model", default="campplus-zh-en")
+    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=list(JOBS), default=list(JOBS))
     flags = parser.parse_args()
-    for needed in (flags.data / "speech/train", flags.peer_python):
+    for needed in (flags.data / "speech/train", flags.peer_python, flags.wespeaker / "wespeaker"):
         if not needed.exists():
             parser.error(f"{needed} does not exist")
     if flags.rounds < 1:
         parser.error("--rounds must be 1 or more")
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    given = flags.peer_python, flags.wespeaker, flags.model, flags.precision
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(flags.data.absolute(), flags.peer_python, Path(scratch))
+        bench = Bench(flags.data.absolute(), *given, Path(scratch))
         for name in flags.only:
             rounds = [JOBS[name](bench) for _ in range(flags.rounds)]
             print(name, *summary(rounds), sep="\n", flush=True)

@@ -1,8 +1,9 @@
-"""SpeechBrain's side of tools/benchmark.py. It runs in SpeechBrain's environment, and prints JSON.
+"""The peers' side of tools/benchmark.py. It runs in PyTorch's environment, and prints JSON.
 
-    benchmark_peer.py rate
-    benchmark_peer.py train xvector|ecapa|lstm STEPS
-    benchmark_peer.py extract FOLDER
+    benchmark_peer.py WESPEAKER rate
+    benchmark_peer.py WESPEAKER train WeSpeaker|SpeechBrain NETWORK STEPS
+    benchmark_peer.py WESPEAKER extract FOLDER
+    benchmark_peer.py WESPEAKER verify CLIP CLIP
 
 Training reads ready-made random features, so it pays for no input pipeline and no front end.
 """
@@ -12,35 +13,52 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import soundfile
 import torch
-from speechbrain.lobes.features import Fbank
-from speechbrain.lobes.models.ECAPA_TDNN import ECAPA_TDNN
-from speechbrain.lobes.models.Xvector import Xvector
-from speechbrain.nnet.RNN import LSTM
+from measuring import megabytes
 
-BATCH, FRAMES, BINS, CLASSES = 32, 200, 80, 1000
-WARM_UP = 2
+BATCH, BINS, CLASSES, WARM_UP = 32, 80, 1000, 2
+FRAMES, LSTM_FRAMES = 200, 130
+AFTER_IMPORT = megabytes()
+
+
+def made(module: str, name: str, *arguments: Any, **options: Any) -> Any:
+    return getattr(import_module(module), name)(*arguments, **options)
 
 
 class PooledLstm(torch.nn.Module):
+    """The network of params/lstm.json."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.layers = LSTM(256, input_size=BINS, num_layers=2)
-        self.embedding = torch.nn.Linear(256, 192)
+        self.projection, self.embedding = torch.nn.Linear(BINS, 128), torch.nn.Linear(128, 128)
+        self.layers = made("speechbrain.nnet.RNN", "LSTM", 128, None, 128, 2, dropout=0.2)
 
     def forward(self, features: Any) -> Any:
-        frames, _ = self.layers(features)
-        return self.embedding(frames.mean(dim=1, keepdim=True))
+        frames, _ = self.layers(self.projection(features).tanh())
+        return self.embedding(frames.mean(dim=1))
 
 
-NETWORKS: dict[str, Callable[[], Any]] = {
-    "xvector": lambda: Xvector(in_channels=BINS),
-    "ecapa": lambda: ECAPA_TDNN(BINS, channels=[512, 512, 512, 512, 1536]),
-    "lstm": PooledLstm,
+ECAPA_CHANNELS = [512, 512, 512, 512, 1536]
+NETWORKS: dict[str, dict[str, Callable[[], Any]]] = {
+    "WeSpeaker": {
+        "xvector": lambda: made("wespeaker.models.tdnn", "XVEC", BINS),
+        "ecapa": lambda: made("wespeaker.models.ecapa_tdnn", "ECAPA_TDNN_GLOB_c512", BINS, 192),
+        "resnet34": lambda: made("wespeaker.models.resnet", "ResNet34", BINS, 256),
+        "campplus": lambda: made("wespeaker.models.campplus", "CAMPPlus", BINS, 512),
+    },
+    "SpeechBrain": {
+        "xvector": lambda: made("speechbrain.lobes.models.Xvector", "Xvector", in_channels=BINS),
+        "ecapa": lambda: made(
+            "speechbrain.lobes.models.ECAPA_TDNN", "ECAPA_TDNN", BINS, channels=ECAPA_CHANNELS
+        ),
+        "lstm": PooledLstm,
+    },
 }
 
 
@@ -58,61 +76,84 @@ def rate() -> dict[str, float]:
     return {"flops": 2 * size**3 / typical_seconds(lambda: matrix @ matrix, 15)}
 
 
-def multiply_adds(network: Any) -> int:
-    """For one segment: each kernel's size, times the frames that it is applied to."""
+def multiply_adds(network: Any, features: Any) -> int:
+    """For one segment: each kernel's size, times the places that it is applied at."""
     counts = []
 
-    def count(layer: Any, _: Any, outputs: Any) -> None:
+    def count(layer: Any, inputs: Any, outputs: Any) -> None:
         kernels = sum(each.numel() for each in layer.parameters() if each.dim() > 1)
-        if isinstance(layer, torch.nn.Conv1d):
-            counts.append(kernels * outputs.shape[-1])
+        if isinstance(layer, torch.nn.Conv1d | torch.nn.Conv2d):
+            counts.append(kernels * outputs[0, 0].numel())
         elif isinstance(layer, torch.nn.LSTM | torch.nn.Linear):
-            counts.append(kernels * (FRAMES if isinstance(layer, torch.nn.LSTM) else 1))
+            counts.append(kernels * inputs[0][0, ..., 0].numel())
 
     hooks = [layer.register_forward_hook(count) for layer in network.modules()]
-    network(torch.randn(2, FRAMES, BINS))
+    network(features[:2])
     for hook in hooks:
         hook.remove()
     return sum(counts)
 
 
-def train(name: str, steps: str) -> dict[str, float]:
-    network, features = NETWORKS[name](), torch.randn(BATCH, FRAMES, BINS)
-    classifier = torch.nn.Linear(network(features[:2]).shape[-1], CLASSES)
-    whole, labels = torch.nn.Sequential(network, classifier), torch.randint(CLASSES, [BATCH])
-    optimizer = torch.optim.SGD(whole.parameters(), lr=0.01, momentum=0.9)
+def train(peer: str, name: str, steps: str) -> dict[str, float]:
+    network, labels = NETWORKS[peer][name](), torch.randint(CLASSES, [BATCH])
+    features = torch.randn(BATCH, LSTM_FRAMES if name == "lstm" else FRAMES, BINS)
+
+    def embed(features: Any) -> Any:
+        found = network(features)
+        return (found[-1] if isinstance(found, tuple) else found).flatten(1)
+
+    classifier = torch.nn.Linear(embed(features[:2]).shape[-1], CLASSES)
+    optimizer = torch.optim.SGD([*network.parameters(), *classifier.parameters()], 0.01, 0.9)
 
     def step() -> None:
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(whole(features).squeeze(1), labels).backward()
+        torch.nn.functional.cross_entropy(classifier(embed(features)), labels).backward()
         optimizer.step()
 
+    speed = BATCH / typical_seconds(step, int(steps))
     return {
-        "speed": BATCH / typical_seconds(step, int(steps)),
-        "multiply_adds": multiply_adds(network),
-        "weights": sum(each.numel() for each in network.parameters()),
+        "speed": speed,
+        "multiply_adds": multiply_adds(network, features),
+        "megabytes": megabytes(peak=True) - AFTER_IMPORT,
     }
 
 
-def extract(folder: str) -> dict[str, float]:
-    """File by file: padding a batch changes SpeechBrain's embeddings."""
-    files = sorted(path for path in Path(folder).rglob("*") if path.is_file())
-    fbank, network = Fbank(n_mels=BINS), NETWORKS["ecapa"]().eval()
+def embedder() -> Callable[[Any], Any]:
+    """CAM++ and its front end, clip by clip: padding a batch would change the embeddings."""
+    network = made("wespeaker.models.campplus", "CAMPPlus", BINS, 192).eval()
+    fbank = import_module("torchaudio.compliance.kaldi").fbank
 
     @torch.inference_mode()
-    def embed(path: Path) -> float:
+    def embed(samples: Any) -> Any:
+        features = fbank(torch.from_numpy(samples).unsqueeze(0), num_mel_bins=BINS)
+        return network((features - features.mean(dim=0)).unsqueeze(0))
+
+    return embed
+
+
+def extract(folder: str) -> dict[str, float]:
+    files, embed = sorted(Path(folder).rglob("*.ogg")), embedder()
+
+    def seconds_of(path: Path) -> float:
         samples, sample_rate = soundfile.read(path, dtype="float32")
-        features = fbank(torch.from_numpy(samples).unsqueeze(0))
-        network(features - features.mean(dim=1, keepdim=True))
+        embed(samples)
         return len(samples) / sample_rate
 
     for path in files[:30]:
-        embed(path)
+        seconds_of(path)
     started = time.perf_counter()
-    seconds = sum(map(embed, files))
+    seconds = sum(map(seconds_of, files))
     return {"speed": seconds / (time.perf_counter() - started)}
 
 
+def verify(*paths: str) -> dict[str, float]:
+    clips, embed = [soundfile.read(path, 48_000, dtype="float32")[0] for path in paths], embedder()
+    return {"seconds": typical_seconds(lambda: list(map(embed, clips)), 30)}
+
+
 if __name__ == "__main__":
-    jobs: dict[str, Callable[..., Any]] = {"rate": rate, "train": train, "extract": extract}
-    print(json.dumps(jobs[sys.argv[1]](*sys.argv[2:])))
+    # Only the networks are wanted, and the package's own __init__ imports its whole command.
+    sys.modules["wespeaker"] = ModuleType("wespeaker")
+    sys.modules["wespeaker"].__path__ = [str(Path(sys.argv[1]) / "wespeaker")]
+    jobs: list[Callable[..., Any]] = [rate, train, extract, verify]
+    print(json.dumps({job.__name__: job for job in jobs}[sys.argv[2]](*sys.argv[3:])))

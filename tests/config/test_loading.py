@@ -24,7 +24,7 @@ def write(name, **content):
 
 
 def test_every_file_in_params_is_a_recipe():
-    assert sorted(recipes().values()) == sorted((Path(__file__).parents[2] / "params").iterdir())
+    assert sorted(recipes().values()) == sorted((Path(__file__).parents[2] / "params").glob("*.*"))
 
 
 def test_a_recipe_is_found_by_name_from_any_folder():

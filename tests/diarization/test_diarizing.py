@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import soundfile
-from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.cluster import hierarchy
 
 import tfspk
 from tests.commands import refusal, run
@@ -142,7 +142,7 @@ def test_without_its_allowances_the_merging_is_scipys_average_linkage(monkeypatc
     monkeypatch.setattr(counting, "_PRIOR", 1e15)
     pieces, _ = planted([20, 15, 10], 0.3)
     distances = (100 - pieces.left @ pieces.right.T)[np.triu_indices(45, 1)]
-    theirs = fcluster(linkage(distances, "average"), 7, "maxclust")
+    theirs = hierarchy.fcluster(hierarchy.linkage(distances, "average"), 7, "maxclust")
     assert len(set(zip(counting.cluster(pieces, 7, 7), theirs, strict=True))) == 7
 
 

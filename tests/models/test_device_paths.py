@@ -9,6 +9,7 @@ from tfspk.config import load_params
 from tfspk.config.registry import build_part
 from tfspk.models.layers import BatchNorm, Conv1D, context
 from tfspk.models.layers.conv import winograd_convolution
+from tfspk.models.layers.dropout import random_like
 from tfspk.models.poolings import weighted_statistics
 
 
@@ -120,3 +121,30 @@ def test_batch_statistics_survive_a_large_mean(shape, offset):
     expected = (rows - rows.mean(axis=0)) / rows.std(axis=0)
     found = BatchNorm()(values, training=True)
     np.testing.assert_allclose(found, expected.reshape(shape), atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["uniform", "normal"])
+def test_a_gpu_draws_what_tensorflows_generator_does_with_no_loop(kind, monkeypatch):
+    keys = tf.constant(np.random.default_rng(0).integers(-(2**63), 2**63 - 1, (5, 2)))
+
+    def drawn(inputs):
+        with context.using(keys=keys):
+            return random_like(inputs, kind, "some/layer")
+
+    from_tensorflow = drawn(tf.zeros([5, 37, 3]))
+    monkeypatch.setattr(context, "gpu_kernels", lambda: True)
+    np.testing.assert_allclose(drawn(tf.zeros([5, 37, 3])), from_tensorflow, atol=1e-5)
+    found = operations(drawn, tf.TensorSpec([5, None, 3]))
+    assert not {"While", "StatelessWhile"} & set(found)
+    assert sum(each != "Const" for each in found) < 250
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_an_lstm_on_a_gpu_asks_for_cudnn_unless_it_is_compiled(compiled, monkeypatch):
+    encoder = build_part(load_params({"encoder": {"type": "lstm", "dropout": 0}}).encoder)
+    encoder(features := normal(2, 9, 7))
+    monkeypatch.setattr(context, "gpu_kernels", lambda: True)
+    monkeypatch.setattr("keras.src.backend.tensorflow.rnn._is_gpu_available", lambda: True)
+    with context.using(compiled=compiled):
+        found = operations(lambda x: encoder(x, training=True).frames, features)
+    assert found.count("CudnnRNNV3") == (0 if compiled else 2)

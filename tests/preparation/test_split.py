@@ -50,9 +50,16 @@ def test_the_automatic_number_of_speakers(several, held):
     assert sorted([*train.ids, *valid.ids]) == list(corpus.ids)
 
 
-@pytest.mark.parametrize(("count", "varied_held"), [(2, 2), (8, 3), (24, 4)])
-def test_speakers_with_sessions_are_preferred_but_half_stay_in_training(count, varied_held):
-    _, valid = hold_out_speakers(table([[1, 1]] * 6 + [[2]] * 20), count)
+def test_where_enough_speakers_have_sessions_no_others_are_taken():
+    _, valid = hold_out_speakers(table([[1, 1]] * 6 + [[2]] * 200))
+    assert valid.label_names == tuple(f"s000{number}" for number in range(6))
+
+
+@pytest.mark.parametrize(
+    ("count", "edition", "varied_held"), [(2, 2, 2), (8, 2, 6), (2, 1, 2), (8, 1, 3), (24, 1, 4)]
+)
+def test_speakers_with_sessions_are_preferred(count, edition, varied_held):
+    _, valid = hold_out_speakers(table([[1, 1]] * 6 + [[2]] * 20), count, edition=edition)
     assert sum(name < "s0006" for name in valid.label_names) == varied_held
     assert len(valid.label_names) == count
 

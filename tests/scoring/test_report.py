@@ -40,6 +40,9 @@ def test_parts_by_the_shorter_side():
     assert short.name.startswith("1.0 to ")
     assert (short.eer, short.miss, short.false_accept) == (1, 1, 0)
     assert (long.targets, long.eer, long.miss, long.false_accept) == (2, None, 0.5, None)
+    sides = np.array([[7, 7, 2, 2], [7, 3, 2, 2]])
+    short, _ = measure_parts(names, parts, scores, labels, scores >= 0.85, sides)
+    assert short.interval == " (34.2% to 100.0%, 2 speakers)"
 
 
 @pytest.mark.parametrize("form", ["{}", "wav/{}"])

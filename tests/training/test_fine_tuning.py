@@ -1,11 +1,20 @@
 import logging
+import re
 
 import numpy as np
 import pytest
 
 import tfspk
-from tests.tiny import write_voices
-from tests.training.harness import assembled, assert_identical, take_steps, train, weights_of
+from tests.commands import run as command
+from tests.tiny import cosine, write_voices
+from tests.training.harness import (
+    assembled,
+    assert_identical,
+    take_steps,
+    tensors_at,
+    train,
+    weights_of,
+)
 from tfspk import UserError
 from tfspk.artifacts.stored import StoredModel
 from tfspk.exporting.weights import read_weights
@@ -82,3 +91,31 @@ def test_keep_step_counts_on_from_the_source_run(tmp_path, voices, tiny_run):
     options = {"init.keep_step": True, "train.max_epochs": 3}
     history = train(tmp_path, voices, options, init_from=tiny_run).history
     assert [(line["epoch"], line["step"]) for line in history] == [(1, 4), (2, 8), (3, 12)]
+
+
+def test_a_new_head_starts_at_its_speakers_mean_embeddings(strangers, tiny_run, tmp_path):
+    still = {"optimizer.learning_rate": 1e-9, "init.keep_statistics": True, "train.max_epochs": 1}
+    whole = {"valid.speakers": 0, "valid.clips": 0, "valid.max_frames": 200}
+    longer = {"init.class_means": True, "data.min_frames": 60, "data.max_frames": 60}
+    run = train(tmp_path / "run", strangers, still | whole | longer, init_from=tiny_run)
+    head, model = tensors_at(run.path, 0), tfspk.load(tiny_run, node="output")
+    (vectors,) = [x for name, x in head.items() if name.startswith("objective/class_vectors")]
+    for vector, speaker in zip(vectors.reshape(-1, 5).T, sorted(strangers.iterdir()), strict=True):
+        found = model.embed(sorted(speaker.rglob("*.wav")))
+        mean = (found / np.linalg.norm(found, axis=1, keepdims=True)).mean(axis=0)
+        assert cosine(vector, mean) > 0.99
+
+
+def test_adapting_that_does_harm_keeps_the_starting_weights_and_says_so(
+    strangers, voices, tiny_run, tmp_path, capsys
+):
+    changes = {"optimizer.learning_rate": 3, "train.max_epochs": 1, "train.steps_per_epoch": 3}
+    changes |= {"data.min_frames": 30, "data.max_frames": 30, "train.xla": "false"}
+    flags = ["--init-from", tiny_run, "--data", strangers, "--valid", voices]
+    flags += [f"--set={key}={value}" for key, value in changes.items()]
+    said = command(capsys, "train", "--params", "adapt", "--run", tmp_path / "run", *flags).err
+    assert re.search(r"Before: .* EER [\d.]+% \([\d.]+% to [\d.]+%, 8 speakers\).*\nAfter: ", said)
+    assert "No epoch did better than the starting weights" in said
+    assert "tfspk-export" not in said
+    clip = next(voices.rglob("*.wav"))
+    np.testing.assert_allclose(*(tfspk.load(x).embed(clip) for x in (tmp_path / "run", tiny_run)))

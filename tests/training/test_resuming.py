@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import tfspk
+from tests.commands import run as command
 from tests.tiny import write_voices
 from tests.training.harness import (
     RESTLESS,
@@ -21,6 +22,7 @@ from tests.training.harness import (
 from tfspk import UserError
 from tfspk.artifacts.stored import StoredModel
 from tfspk.cli import train as train_command
+from tfspk.config import load_params, to_dict
 from tfspk.exporting.weights import checkpoints_in, read_weights
 from tfspk.training.step import TrainStep
 
@@ -137,3 +139,19 @@ def test_a_released_run_keeps_its_value_of_a_key_that_the_recipe_has_gained(tmp_
     assert StoredModel.open("run").card.params.frontend.sample_scale == 32768
     with pytest.raises(UserError, match=r"another frontend\.sample_scale"):
         tfspk.train(recipe, "prepared", run="run", overrides=["frontend.sample_scale=1"])
+
+
+@pytest.mark.parametrize("recipe", ["fast", "adapt"])
+def test_a_run_begun_with_an_earlier_recipe_goes_on_with_it(run, tiny_run, recipe, capsys):
+    start = tfspk.load(tiny_run).card.params
+    released = Path(__file__).parents[2] / "params" / "editions" / f"{recipe}.1.json"
+    begun = to_dict(load_params(json.loads(released.read_text()), start=start))
+    del begun["edition"]
+    (run / "params.json").write_text(json.dumps({"format_version": 1, **begun}))
+    words = "train", "--params", recipe, "--data", run, "--run", run, "--dry-run"
+    resumed = json.loads(command(capsys, *words).out)
+    assert resumed == json.loads(json.dumps(begun)) | {"edition": 1}
+    assert resumed == json.loads(
+        json.dumps(to_dict(load_params(recipe, ["edition=1"], start=start)))
+    )
+    assert to_dict(load_params(recipe, start=start))["train"] != resumed["train"]

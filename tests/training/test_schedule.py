@@ -113,6 +113,13 @@ def test_a_time_limit_sets_the_pace_only_when_it_is_the_nearer_end():
     assert budget.ending(replace(late, epoch=EpochTotals()))[1] == "train.max_minutes"
 
 
+def test_an_epoch_grows_until_its_validation_is_worth_the_time():
+    budget = Budget(max_epochs=10, steps_per_epoch=10, max_seconds=600, validation_share=0.1)
+    state = TrainerState(validation_seconds=5, epoch=EpochTotals(steps=30, seconds=44))
+    assert not budget.epoch_is_over(state)
+    assert budget.epoch_is_over(replace(state, epoch=EpochTotals(steps=31, seconds=46)))
+
+
 def test_the_loss_scale_halves_on_overflow_and_grows_back():
     scale = LossScale(8)
     scale.record(False)

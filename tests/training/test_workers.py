@@ -4,6 +4,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,6 +12,7 @@ from tests.commands import refusal
 from tests.processes import free_addresses
 from tests.training.harness import RESTLESS, curve, flags_for, history_of, train
 from tfspk import UserError
+from tfspk.training.distributed import strategy
 from tfspk.training.distributed.cluster import Cluster, WorkerLost, roll_call
 
 TWO = {"chief": ["127.0.0.1:1"], "worker": ["127.0.0.1:2"]}
@@ -116,6 +118,13 @@ def test_a_worker_that_never_comes_is_named_in_time(monkeypatch, absent):
     (error,) = outcomes(addresses, [1 - absent])
     assert isinstance(error, WorkerLost)
     assert f"No worker at {addresses[absent]} joined within 0.3 s" in str(error)
+
+
+@pytest.mark.parametrize(("gpus", "collective"), [(["a GPU"], "NCCL"), ([], "RING")])
+def test_several_machines_ask_for_nccl_if_they_have_gpus(monkeypatch, gpus, collective):
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: gpus)
+    monkeypatch.setattr(tf.distribute, "MultiWorkerMirroredStrategy", dict)
+    assert strategy._across_workers()["communication_options"].implementation.name == collective
 
 
 def test_a_port_in_use_is_named():

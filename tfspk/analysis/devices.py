@@ -45,7 +45,7 @@ class _Found(NamedTuple):
 def describe_gpus() -> list[str]:
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
     return [
-        f"GPU:{number}, {each.get('device_name')}, compute capability {each.get('compute_capability')}"
+        f"GPU:{number}, {each.get('device_name')}, capability {each.get('compute_capability')}"
         for number, each in enumerate(details)
     ]
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from tfspk import __version__
 from tfspk.base.errors import UserError
 from tfspk.base.system import install_command, usable_cores
 from tfspk.framework import start_tensorflow
 
 _PACKAGES = (
+    *("tfspk", "tfspk-runtime"),
     *("tensorflow", "keras", "numpy", "onnxruntime", "ai-edge-litert", "soundfile", "av"),
     *("tensorflow-io", "nvidia-cuda-runtime-cu12", "nvidia-cudnn-cu12", "nvidia-nccl-cu12"),
 )
@@ -97,7 +97,7 @@ def doctor() -> Diagnosis:
 
             devices += describe_gpus()
             checks += check_devices()
-    system = f"tfspk {__version__} on Python {platform.python_version()}, {platform.platform()}"
+    system = f"Python {platform.python_version()} on {platform.platform()}"
     return Diagnosis(system, dict(_versions()), devices, checks)
 
 

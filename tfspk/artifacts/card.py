@@ -152,7 +152,8 @@ class Card:
 
 def _read_params(folder: Path, needs_plugins: bool) -> Params:
     """A plug-in's settings stay as they were stored, so no version of it changes a fingerprint."""
-    stored = {"edition": 1} | read_versioned(folder / PARAMS, FORMAT_VERSION)
+    stored = read_versioned(folder / PARAMS, FORMAT_VERSION)
+    stored.setdefault("edition", 1)
     records = (
         read_versioned(folder / PLUGINS, FORMAT_VERSION) if (folder / PLUGINS).exists() else {}
     )

@@ -53,6 +53,7 @@ def load_params(
         edition: That of a run to resume. A recipe that has changed since is read as it was.
     """
     changes = _nest(overrides)
+    edition = edition or changes.get("edition")
     if isinstance(source, str | Path):
         path = _find(str(source), Path())
         given = _read_edition(path, edition)

@@ -74,9 +74,9 @@ class _ClipReader:
         channels = _channel_count(recording, self.channels[item])
         rate, own_rate = recording.header.sample_rate, self.content.sample_rate
         first, length = int(self.first_samples[item]), int(self.lengths[item])
-        is_whole = length == recording.length(own_rate)
-        times = (None, None) if is_whole else (first / own_rate, (first + length) / own_rate)
-        part = Excerpt(*times, self.channels[item]) if isinstance(recording.location, str) else None
+        part = Excerpt(channel=self.channels[item]) if isinstance(recording.location, str) else None
+        if part is not None and length != recording.length(own_rate):
+            part = part._replace(start=first / own_rate, end=(first + length) / own_rate)
         return Origin(str(recording.location), rate, channels, recording.is_sequential, part)
 
 

@@ -12,12 +12,7 @@ from numpy.typing import NDArray
 from tfspk.corpus import Corpus
 from tfspk.curation import findings
 from tfspk.curation.copies import sound_comparer
-from tfspk.curation.faults import (
-    Attribution,
-    Voices,
-    likenesses,
-    possible_copies,
-)
+from tfspk.curation.faults import Attribution, Voices, likenesses, possible_copies
 from tfspk.curation.findings import Audit, require_room_for, write_audit
 from tfspk.curation.voices import Heard, hear, link, mean_points, rows_of, warn_of_unusable
 from tfspk.runtime.inputs import Data, open_inputs
@@ -75,7 +70,7 @@ def find_faults(corpus: Corpus, heard: Heard, compare: Callable[[int, int], floa
     speakers = np.where(clips.person < 0, None, names[clips.person])  # type: ignore[call-overload]
     wrong = [
         findings.WrongLabel(
-            ids[x], given[labels[x]], speakers[x], *_two(clips.own[x], clips.other[x])
+            ids[x], given[labels[x]], speakers[x], _two(clips.own[x]), _two(clips.other[x])
         )
         for x in np.flatnonzero(clips.is_wrong)
     ]
@@ -85,7 +80,7 @@ def find_faults(corpus: Corpus, heard: Heard, compare: Callable[[int, int], floa
     is_alias = voices.is_main & (voices.person != np.arange(len(names)))
     aliases = [
         findings.SamePerson(
-            given[voices.labels[x]], names[to], *_two(voices.likeness[x]), example[x], example[to]
+            given[voices.labels[x]], names[to], _two(voices.likeness[x]), example[x], example[to]
         )
         for x, to in zip(np.flatnonzero(is_alias), voices.person[is_alias], strict=True)
     ]
@@ -94,7 +89,7 @@ def find_faults(corpus: Corpus, heard: Heard, compare: Callable[[int, int], floa
     for second in np.flatnonzero(voices.is_someone & ~voices.is_main):
         first = mains[label := voices.labels[second]]
         likeness = voices.centres[first] @ heard.scale.mirrored(voices.centres[[second]])[0]
-        counts = int(voices.sizes[second]), *_two(likeness)
+        counts = int(voices.sizes[second]), _two(likeness)
         mixed.append(
             findings.TwoPeople(
                 given[label], names[second], *counts, example[first], example[second]
@@ -111,7 +106,7 @@ def find_faults(corpus: Corpus, heard: Heard, compare: Callable[[int, int], floa
         same_person=sorted(aliases, key=lambda each: -each.likeness),
         two_people=sorted(mixed, key=lambda each: each.likeness),
         duplicates=sorted(
-            (findings.Duplicate(ids[x], ids[to], *_two(how)) for x, (to, how) in copies.items()),
+            (findings.Duplicate(ids[x], ids[to], _two(how)) for x, (to, how) in copies.items()),
             key=lambda each: -each.correlation,
         ),
         no_speech=[
@@ -170,19 +165,14 @@ def _without_shared(
     examples = [
         [x[rows[0]] for rows in rows_of(y)] for x, y in [(ids, own[1]), (their_ids, their_voices)]
     ]
-    shared, centres = (
-        [],
-        (
-            mean_points(heard.points, heard.weights, own[1]),
-            mean_points(theirs.points, theirs.weights, their_voices),
-        ),
-    )
-    for rows, table in likenesses(heard.scale, *centres):
+    shared, centres = [], mean_points(heard.points, heard.weights, own[1])
+    their_centres = mean_points(theirs.points, theirs.weights, their_voices)
+    for rows, table in likenesses(heard.scale, centres, their_centres):
         table[:, ~is_counted] = -1
         for row, to, likeness in zip(rows, table.argmax(axis=1), table.max(axis=1), strict=True):
             if likeness >= found.same and (speaker := str(own[0][row])):
                 clips = examples[0][row], examples[1][to]
-                shared.append(findings.SharedSpeaker(speaker, names[to], *_two(likeness), *clips))
+                shared.append(findings.SharedSpeaker(speaker, names[to], _two(likeness), *clips))
     gone = {each.speaker for each in shared}
     return replace(
         found,
@@ -191,6 +181,6 @@ def _without_shared(
     )
 
 
-def _two(*values: float) -> list[float]:
+def _two(value: float) -> float:
     """To two decimals."""
-    return [round(float(each), 2) for each in values]
+    return round(float(value), 2)

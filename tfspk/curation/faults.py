@@ -64,7 +64,7 @@ class Voices:
         person = np.where(likeness >= same, larger, np.arange(len(centres)))
         while (person[person] != person).any():
             person = person[person]
-        sizes, totals = np.bincount(of_clips), np.bincount(of_clips, weights)
+        sizes, totals = np.bincount(of_clips), np.bincount(of_clips, weights).astype(np.float64)
         return cls(of_clips, centres, labels, sizes, totals, is_main[order], person, likeness, same)
 
     @property
@@ -117,7 +117,8 @@ def possible_copies(heard: Heard, person: NDArray[np.intp]) -> Iterator[tuple[in
     """Pairs of one person's clips that are about as long, and nearest to each other."""
     for rows in rows_of(person):
         rows = rows[np.argsort(heard.seconds[rows], kind="stable")]
-        points, seconds, pairs = heard.points[rows], heard.seconds[rows], set()
+        points, seconds = heard.points[rows], heard.seconds[rows]
+        pairs: set[tuple[int, int]] = set()
         for some, table in likenesses(heard.scale, points, points):
             table[np.abs(seconds - seconds[some, None]) > _COPY_SLACK_SECONDS] = -1
             table[np.arange(len(some)), some] = -1

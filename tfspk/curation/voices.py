@@ -52,7 +52,8 @@ def hear(embedder: Embedder, corpus: Corpus, scale: Scale | None = None) -> Hear
     if len(unusable) == len(corpus):
         raise UserError(f"No clip of {corpus.name} holds enough speech. Give other data.")
     if problems:
-        rows, vectors, seconds = (each[seconds > 0] for each in (rows, vectors, seconds))
+        usable = seconds > 0
+        rows, vectors, seconds = rows[usable], vectors[usable], seconds[usable]
     scale = scale or _scale_of(embedder, corpus.select(rows), vectors)
     return Heard(
         scale, rows, scale.points(vectors, seconds), seconds, dict(sorted(unusable.items()))

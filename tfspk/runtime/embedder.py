@@ -124,7 +124,7 @@ class Embedder:
         return Embedded(corpus.ids[rows], vectors[rows] if problems else vectors, seconds[rows])
 
     def attempt(self, corpus: Corpus, problems: Problems) -> tuple[NDArray[np.float32], NDArray]:
-        """Every row's embedding and seconds. Both are zero in the rows that it adds to `problems`."""
+        """Every row's embedding and seconds. Both are zero in the rows added to `problems`."""
         outputs, seconds = self._fold(corpus, None, problems, embeds=True)
         if "embedding" not in outputs:
             return np.zeros((len(corpus), self.embedding_size), np.float32), seconds

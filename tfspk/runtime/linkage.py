@@ -23,7 +23,7 @@ _FURTHER = 0.3  # Another speed keeps some of a voice, so other people lie this 
 
 @dataclass(frozen=True)
 class Scale:
-    """`floor` is the cosine of two people. In a clip of `noise` seconds, half of the rest is noise."""
+    """`floor` is two people's cosine. In a clip of `noise` seconds, half of the rest is noise."""
 
     floor: float
     noise: float
@@ -59,9 +59,8 @@ class Scale:
         gains = np.sqrt((1 + self.noise / seconds) / (1 - self.floor))
         lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
         points = np.empty((len(vectors), vectors.shape[1] + 1), np.float32)
-        np.multiply(
-            vectors, np.float32(gains / np.maximum(lengths, 1e-30))[:, None], points[:, :-1]
-        )
+        factors = (gains / np.maximum(lengths, 1e-30)).astype(np.float32)
+        np.multiply(vectors, factors[:, None], points[:, :-1])
         points[:, -1] = gains
         return points
 

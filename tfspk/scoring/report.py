@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -25,11 +25,12 @@ from tfspk.base.markup import (
     write_page,
 )
 from tfspk.scoring.evaluation import METRIC_TITLES, Evaluation
-from tfspk.scoring.metrics import ErrorCurve, equal_error_rate
+from tfspk.scoring.metrics import Costs, ErrorCurve, confidence_intervals, equal_error_rate
 from tfspk.scoring.speakers import numbered
 from tfspk.scoring.trials import Trials
 
 _WORST_TRIALS, _DURATION_BANDS, _MOST_GROUPS = 15, 5, 30
+_RESAMPLES = 100
 _DET_PERCENTS = (0.001, 0.01, 0.1, 0.5, 2, 5, 10, 20, 40, 60, 80)
 _DET_STEP = 0.005  # In standard deviations: finer than a pixel.
 _STYLE = """
@@ -55,6 +56,7 @@ class Subset:
     eer: float | None
     miss: float | None
     false_accept: float | None
+    interval: str = ""
 
 
 def write_report(
@@ -86,8 +88,10 @@ def render_report(evaluation: Evaluation, title: str, sounds: Sounds | None = No
     if evaluation.groups is not None:
         column = evaluation.options.facts.group_title
         splits.append((column, by_group(trials, evaluation.groups)))
+    speakers = None if evaluation.speakers is None else numbered(evaluation.speakers)
+    sides = None if speakers is None else speakers[np.stack([trials.enrol, trials.test])]
     for heading, (names, parts) in splits:
-        measured = measure_parts(names, parts, system.scores, is_target, accepted)
+        measured = measure_parts(names, parts, system.scores, is_target, accepted, sides)
         body += [
             tag("h2", f"By {heading}"),
             tag("p", f"Misses and false accepts are at the {threshold_name}, {threshold:.4g}."),
@@ -98,7 +102,8 @@ def render_report(evaluation: Evaluation, title: str, sounds: Sounds | None = No
             tag("h2", "By speaker"),
             tag(
                 "p",
-                f"Up to {_MOST_GROUPS}, by their errors at the {threshold_name}, worst first.",
+                f"Up to {_MOST_GROUPS}, by their errors at the {threshold_name}, worst first. One "
+                "speaker's EER has no interval, and serves only to compare them.",
             ),
             _parts_table(
                 by_speaker(trials, evaluation.speakers, system.scores, accepted), "Speaker"
@@ -158,13 +163,26 @@ def by_speaker(
 
 
 def measure_parts(
-    names: Sequence[str], parts: NDArray, scores: NDArray, is_target: NDArray, accepted: NDArray
+    names: Sequence[str],
+    parts: NDArray,
+    scores: NDArray,
+    is_target: NDArray,
+    accepted: NDArray,
+    sides: NDArray | None = None,
 ) -> list[Subset]:
-    """The figures of each part that has trials."""
-    own = ((name, parts == number) for number, name in enumerate(names))
-    return [
-        _subset(x, scores[rows], is_target[rows], accepted[rows]) for x, rows in own if rows.any()
-    ]
+    """The figures of each part that has trials. `sides`, `[2, trials]`, are their speakers."""
+    measured = []
+    for number in np.unique(parts):
+        rows = parts == number
+        part = _subset(names[number], scores[rows], is_target[rows], accepted[rows])
+        if part.eer is not None and sides is not None:
+            present, own = np.unique(sides[:, rows], return_inverse=True)
+            enrol, test = own.reshape(2, -1)
+            given = scores[rows], is_target[rows], (enrol, test), Costs(), False, _RESAMPLES
+            low, high = confidence_intervals(*given)["eer"]
+            part = replace(part, interval=f" ({low:.1%} to {high:.1%}, {len(present)} speakers)")
+        measured.append(part)
+    return measured
 
 
 def _subset(name: str, scores: NDArray, is_target: NDArray, accepted: NDArray) -> Subset:
@@ -266,7 +284,7 @@ def _parts_table(parts: Sequence[Subset], title: str = "Trials") -> Markup:
         width = f"width: {10 * (part.eer or 0) / highest:.1f}em"
         bar = tag("span", class_="bar", style=width)
         counts = [f"{part.targets:,}", f"{part.impostors:,}"]
-        rows.append([part.name, *counts, joined(bar, eer), miss, accept])
+        rows.append([part.name, *counts, joined(bar, eer + part.interval), miss, accept])
     return table([title, "Targets", "Impostors", "EER", "Misses", "False accepts"], rows)
 
 

@@ -17,7 +17,8 @@ class Distill(Task):
     """The target `taught` is `[batch, speeds, size]`, since another speed is another voice."""
 
     def make_objective(self) -> Objective:
-        assert isinstance(options := self.params.task, tasks.Distill)
+        options = self.params.task
+        assert isinstance(options, tasks.Distill)
         members, size = len(self.model.members), self.model.sizes["judged"]
         classifier = super().make_objective() if self.card.labels else None
         self.imitation = Imitation(options, size // members, members, classifier)

@@ -35,7 +35,7 @@ def start_from_class_means(
     for speed in params.augment.class_speeds[: params.classes_per_label]:
         sped = at_speed(some, speed)
         outputs = embed(replace(sped, lengths=np.minimum(sped.lengths, longest)))["output"]
-        outputs = sum(np.split(outputs, len(task.model.members), axis=1))  # They share the head.
+        outputs = np.sum(np.split(outputs, len(task.model.members), 1), 0)  # They share the head.
         means.append(group_means(unit_length(np.nan_to_num(outputs)), some.labels)[0])
     vectors = task.weights[_CLASS_VECTORS]
     start = vectors.numpy()

@@ -66,11 +66,12 @@ def _with_embeddings(teacher: Embedder, corpus: Corpus, speeds: tuple[float, ...
             keys = [_key_of(block, row) for row in range(len(block))]
             for place, speed in enumerate(speeds):
                 table[rows, place] = _embedded(teacher, block, speed, keys, cache)
-    usable = table.any(axis=2).all(axis=1)
+    usable = np.asarray(np.all(table.any(axis=2), axis=1))
     if not usable.any():
         raise UserError(f"The clips of {corpus.name} are silent or too short. Give others.")
     if not usable.all():
-        log.warning("Left out as silent, damaged or too short: %s.", some_of(corpus.ids[~usable]))
+        names = some_of(list(corpus.ids[~usable]))
+        log.warning("Left out as silent, damaged or too short: %s.", names)
     return replace(corpus, taught=table).select(usable)
 
 
