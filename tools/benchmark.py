@@ -18,14 +18,14 @@ import timeit
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from importlib import import_module
+from functools import cache, partial
 from operator import itemgetter
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import soundfile
-from measuring import in_a_new_process, megabytes, run
+from measuring import in_a_new_process, run
 
 import tfspk
 from tfspk.cli.process import claim_process
@@ -68,7 +68,7 @@ TFSPK = [sys.executable, "-m", "tfspk"]
 
 def step_figures(folder: Path) -> dict[str, list[tuple[float, float]]]:
     """The time of writing and the value of each of a run's speed summaries."""
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    sys.modules["tensorboard.compat.notf"] = ModuleType("notf")  # It then leaves TensorFlow alone.
     from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
     from tensorboard.util.tensor_util import make_ndarray
 
@@ -81,12 +81,10 @@ def step_figures(folder: Path) -> dict[str, list[tuple[float, float]]]:
     return dict(found)
 
 
+@cache
 def after_import() -> float:
     """Megabytes."""
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    import_module("tensorflow")
-    import_module("keras")
-    return megabytes()
+    return run([sys.executable, "-c", "import tensorflow, keras"]).megabytes
 
 
 def warm_extraction(model: str, folder: Path) -> float:
@@ -157,7 +155,7 @@ class Bench:
             "ratio to the faster": speed / faster["speed"],
             "matrix-product rate, GFLOP/s": rate / 1e9,
             "share of the matrix-product limit, %": 100 * speed / limit,
-            "tfspk, peak MB beyond the import": peak - in_a_new_process(after_import),
+            "tfspk, peak MB beyond the import": peak - after_import(),
             "the faster peer, peak MB beyond the import": faster["megabytes"],
         }
 

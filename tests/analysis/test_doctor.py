@@ -17,7 +17,8 @@ from tfspk.training.distributed.strategy import make_strategy
 @pytest.fixture
 def driver(monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda name: name == "nvidia-smi" or None)
-    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [])
+    cpus = tf.config.list_physical_devices("CPU")
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: cpus * (kind == "CPU"))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
 

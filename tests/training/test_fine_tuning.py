@@ -11,7 +11,6 @@ from tests.training.harness import (
     assembled,
     assert_identical,
     take_steps,
-    tensors_at,
     train,
     weights_of,
 )
@@ -98,8 +97,8 @@ def test_a_new_head_starts_at_its_speakers_mean_embeddings(strangers, tiny_run, 
     whole = {"valid.speakers": 0, "valid.clips": 0, "valid.max_frames": 200}
     longer = {"init.class_means": True, "data.min_frames": 60, "data.max_frames": 60}
     run = train(tmp_path / "run", strangers, still | whole | longer, init_from=tiny_run)
-    head, model = tensors_at(run.path, 0), tfspk.load(tiny_run, node="output")
-    (vectors,) = [x for name, x in head.items() if name.startswith("objective/class_vectors")]
+    head, model = read_weights(StoredModel.open(run.path))[0], tfspk.load(tiny_run, node="output")
+    (vectors,) = [x for name, x in head.items() if "class_vectors" in name]
     for vector, speaker in zip(vectors.reshape(-1, 5).T, sorted(strangers.iterdir()), strict=True):
         found = model.embed(sorted(speaker.rglob("*.wav")))
         mean = (found / np.linalg.norm(found, axis=1, keepdims=True)).mean(axis=0)
@@ -107,13 +106,14 @@ def test_a_new_head_starts_at_its_speakers_mean_embeddings(strangers, tiny_run, 
 
 
 def test_adapting_that_does_harm_keeps_the_starting_weights_and_says_so(
-    strangers, voices, tiny_run, tmp_path, capsys
+    strangers, voices, tiny_run, tmp_path, capsys, caplog
 ):
     changes = {"optimizer.learning_rate": 3, "train.max_epochs": 1, "train.steps_per_epoch": 3}
     changes |= {"data.min_frames": 30, "data.max_frames": 30, "train.xla": "false"}
     flags = ["--init-from", tiny_run, "--data", strangers, "--valid", voices]
     flags += [f"--set={key}={value}" for key, value in changes.items()]
-    said = command(capsys, "train", "--params", "adapt", "--run", tmp_path / "run", *flags).err
+    command(capsys, "train", "--params", "adapt", "--run", tmp_path / "run", *flags)
+    said = "\n".join(caplog.messages)
     assert re.search(r"Before: .* EER [\d.]+% \([\d.]+% to [\d.]+%, 8 speakers\).*\nAfter: ", said)
     assert "No epoch did better than the starting weights" in said
     assert "tfspk-export" not in said

@@ -109,7 +109,7 @@ def run_in_batches(
 
 def _rounded_up(length: int) -> int:
     """To one of four lengths an octave."""
-    step = 2 ** max(0, length.bit_length() - 3)
+    step = 2 ** max(0, int(length).bit_length() - 3)
     return -(-length // step) * step
 
 

@@ -54,7 +54,7 @@ _PROJECTOR_CONFIG = """embeddings {
 
 def in_words(figures: Mapping[str, Any]) -> str:
     shown = [name for name in _FORMS if figures.get(name) is not None]
-    interval = _INTERVAL.format_map(figures) if "eer_low" in figures else ""
+    interval = _INTERVAL.format_map(figures) if figures.get("eer_speakers") else ""
     return "  ".join(_FORMS[name].format(figures[name], interval=interval) for name in shown)
 
 
@@ -104,10 +104,9 @@ def conclude(state: TrainerState, budget: Budget, validation: Validation, params
     log.info("Finished with epoch %d, after %.1f minutes: %s.", state.epochs, minutes, reason)
     fine_tunes = params.init.same_network and bool(in_words(state.baseline))
     if fine_tunes:
+        after = state.best_figures if state.best_step else state.history[-1]
         log.info("Before:  %s", in_words(state.baseline))
-        log.info(
-            "After:   %s", in_words(state.best_figures if state.best_step else state.history[-1])
-        )
+        log.info("After:   %s", in_words({name: after.get(name) for name in state.baseline}))
     if state.best_step == 0:
         log.warning("No epoch did better than the starting weights, which remain the best.")
         return
