@@ -69,7 +69,6 @@ FIRST_DEFAULTS: dict[str, dict[str, Any]] = {
     },
     "encoder restdnn": {
         "channels": 128, "output_channels": 384, "dilations": [2, 3], "squeeze_channels": 32,
-        "head": [],
     },
     "encoder resnet": {
         "channels": 32, "blocks": [3, 4, 6, 3], "time_stride": True, "max_pool": False,

@@ -140,7 +140,6 @@ class Restdnn(EncoderOptions, type="restdnn"):
     output_channels: Count = 384
     dilations: tuple[Count, ...] = (2, 3)
     squeeze_channels: Count = 32
-    head: tuple[Count, ...] = ()  # The channels of 3x3 convolutions in front. Each halves the bins.
 
     def __post_init__(self) -> None:
         _require_aligned(self, "block", "dilations")

@@ -1,5 +1,6 @@
 """Chooses and applies each segment's augmentation, from the segment's own random key."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from functools import partial
@@ -144,12 +145,16 @@ def change_speed(waveform: tf.Tensor, speed: float) -> tf.Tensor:
     taken, given = Fraction(speed).limit_denominator(100).as_integer_ratio()
     cutoff = 0.97 * min(1, 1 / speed)
     reach = int(np.ceil(_ZERO_CROSSINGS / cutoff))
-    # Each block of `taken` samples gives `given`, one for each column of the filter.
-    distances = np.arange(-reach, reach + taken)[:, None] - np.arange(given) * speed
+    # Each block of `taken` samples, with the next, gives `given`: one for each column of the
+    # filter. That makes one matrix product, which is far quicker than a strided convolution.
+    repeats = math.ceil(2 * reach / taken)
+    taken, given = taken * repeats, given * repeats
+    distances = np.arange(-reach, 2 * taken - reach)[:, None] - np.arange(given) * (taken / given)
     window = np.cos(np.pi / 2 * np.clip(distances / reach, -1, 1)) ** 2
     phases = (cutoff * np.sinc(cutoff * distances) * window).astype(np.float32)
-    padded = tf.pad(waveform, [[reach, reach + taken]])[tf.newaxis, :, tf.newaxis]
-    blocks = tf.nn.conv1d(padded, phases[:, np.newaxis], stride=taken, padding="VALID")
+    spare = -(tf.size(waveform) + reach) % taken + 2 * taken
+    rows = tf.reshape(tf.pad(waveform, [[reach, spare]]), [-1, taken])
+    blocks = tf.concat([rows[:-1], rows[1:]], axis=1) @ phases
     count = tf.cast(tf.size(waveform), tf.int64) * given // taken
     return tf.reshape(blocks, [-1])[:count]
 

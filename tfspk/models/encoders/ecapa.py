@@ -8,7 +8,6 @@ from tfspk.config import encoders
 from tfspk.config.registry import register
 from tfspk.models.encoders.base import Encoded, Encoder
 from tfspk.models.layers import BatchNorm, Dense, Layer
-from tfspk.models.layers.conv2d import NormedConv2D, reshape_frames
 from tfspk.models.layers.masking import Lengths, time_mean
 from tfspk.models.layers.stages import Gate, conv_unit, final
 
@@ -79,10 +78,6 @@ class RestdnnEncoder(Encoder):
 
     def __init__(self, options: encoders.Restdnn, **kwargs: Any) -> None:
         super().__init__(options, **kwargs)
-        self.head = [
-            NormedConv2D(channels, 3, (1, 2), "relu", name=f"head{number}")
-            for number, channels in enumerate(options.head, start=1)
-        ]
         self.stem = conv_unit("stem", options.channels, 3)
         self.blocks = [
             _PlainBlock(options, dilation, name=f"block{number}")
@@ -91,11 +86,6 @@ class RestdnnEncoder(Encoder):
         self.aggregate = Dense(options.output_channels, name="aggregate")
 
     def call(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Encoded:
-        if self.head:
-            maps = features[..., tf.newaxis]
-            for layer in self.head:
-                maps = layer(maps, lengths, training=training)
-            features = reshape_frames(maps, maps.shape[2] * maps.shape[3])
         frames, levels = final(self.stem(features, lengths, training=training)), []
         for block in self.blocks:
             frames = block(frames, lengths, training=training)

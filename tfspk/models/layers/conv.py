@@ -86,7 +86,7 @@ class Conv1D(keras.layers.Layer):
             inputs = tf.pad(fill_padding(inputs, lengths), [[0, 0], [before, after], [0, 0]])
         kernel = tf.convert_to_tensor(self.kernel)
         if self.kernel_size == self.stride == 1:
-            outputs = project(inputs, kernel[0])
+            outputs = project(inputs, tf.squeeze(kernel, 0))
         elif context.gpu_kernels():
             outputs = tf.nn.conv1d(inputs, kernel, self.stride, "VALID", dilations=self.dilation)
         elif self._gains_by_winograd(kernel):
@@ -106,6 +106,11 @@ class Conv1D(keras.layers.Layer):
     def _windows(self, inputs: tf.Tensor) -> tf.Tensor:
         """Shifted copies side by side: on a CPU one matrix product beats the convolution op."""
         starts = range(0, self.reach + 1, self.dilation)
+        if self.stride == 1 and not context.current().portable:
+            # Indexing has a gradient that is ten times slower, but spares an export the shapes.
+            batch, frames, channels = keras.ops.shape(inputs)
+            size = [batch, frames - self.reach, channels]
+            return tf.concat([tf.slice(inputs, [0, start, 0], size) for start in starts], axis=-1)
         shifted = [
             inputs[:, start : (start - self.reach) or None : self.stride] for start in starts
         ]

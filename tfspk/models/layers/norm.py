@@ -38,13 +38,13 @@ class BatchNorm(keras.layers.Layer):
         self.moving_variance = vector("moving_variance", "ones", False)
 
     def call(self, inputs: tf.Tensor, lengths: Lengths = None, training: bool = False) -> tf.Tensor:
-        values = tf.cast(inputs, tf.float32)
-        if training and not self.uses_stored_statistics:
+        values, measures = tf.cast(inputs, tf.float32), training and not self.uses_stored_statistics
+        if measures and self._fuses(inputs, lengths):
+            return self._fused(inputs)
+        if measures:
             mean = _batch_mean(values, lengths)
             variance = _batch_variance(values, mean, lengths)
-            momentum = context.current().norm_momentum
-            for stored, seen in [(self.moving_mean, mean), (self.moving_variance, variance)]:
-                stored.assign(tf.stop_gradient(stored * momentum + seen * (1 - momentum)))
+            self._remember(mean, variance)
         else:
             mean, variance = self.moving_mean.value, self.moving_variance.value
         scale = tf.math.rsqrt(variance + self.epsilon)
@@ -52,6 +52,27 @@ class BatchNorm(keras.layers.Layer):
             scale *= self.gamma
         offset = self.beta - mean * scale if self.affine else -mean * scale
         return tf.cast(values * scale + offset, inputs.dtype)
+
+    def _remember(self, mean: tf.Tensor, variance: tf.Tensor) -> None:
+        momentum = context.current().norm_momentum
+        for stored, seen in [(self.moving_mean, mean), (self.moving_variance, variance)]:
+            stored.assign(tf.stop_gradient(stored * momentum + seen * (1 - momentum)))
+
+    def _fuses(self, inputs: tf.Tensor, lengths: Lengths) -> bool:
+        """The single operation knows neither padding nor replicas, and XLA fuses by itself."""
+        around = context.current()
+        is_plain = lengths is None and not (around.synchronize_norm or around.compiled)
+        return is_plain and self.affine and inputs.shape.rank > 2
+
+    def _fused(self, inputs: tf.Tensor) -> tf.Tensor:
+        """One operation of oneDNN or cuDNN, which takes a third of the time and keeps no copies."""
+        maps = inputs if inputs.shape.rank > 3 else tf.expand_dims(inputs, 2)
+        outputs, mean, unbiased, *_ = tf.raw_ops.FusedBatchNormV3(
+            x=maps, scale=self.gamma, offset=self.beta, mean=[], variance=[], epsilon=self.epsilon
+        )
+        count = tf.cast(tf.size(maps, tf.int64) // maps.shape[-1], tf.float32)
+        self._remember(mean, unbiased * (1 - 1 / count))
+        return outputs if inputs.shape.rank > 3 else tf.squeeze(outputs, 2)
 
 
 class LayerNorm(keras.layers.Layer):
