@@ -106,7 +106,7 @@ def audit_planted(model: tfspk.Model, data: Path, part: str, seed: int) -> Count
         paths = list(planted.labels)
         with (folder / "planted.csv").open("w", newline="") as file:
             rows = [(f"clip{n}", path, planted.labels[path]) for n, path in enumerate(paths)]
-            csv.writer(file).writerows([("id", "path", "speaker"), *rows])
+            csv.writer(file).writerows([("utterance_id", "path", "speaker"), *rows])
         found = tfspk.audit(model, folder / "planted.csv", test=folder / "held")
     path_of, counts = {f"clip{n}": path for n, path in enumerate(paths)}, Counter[str]()
     for kind, faults in planted.faults.items():

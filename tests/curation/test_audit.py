@@ -50,6 +50,15 @@ def test_each_planted_fault_is_named_and_mended(model, people, written, tmp_path
     assert before == {path: path.read_bytes() for path in data.rglob("*.*")}
 
 
+def test_wrong_labels_do_not_make_the_speakers_seem_alike(model, people, written):
+    clips = labelled(people)
+    sound = tfspk.audit(model, written(clips, "sound"))
+    clips |= {f"p{(n + 1) % 8}/stray.wav": clips.pop(f"p{n}/0.wav") for n in range(8)}
+    found = tfspk.audit(model, written(clips))
+    assert len(found.wrong_labels) == 8
+    assert found.same == pytest.approx(sound.same, abs=0.05)
+
+
 def test_names_stay_text_in_the_page_and_the_tables_and_the_manifest_trains(
     model, people, written, tmp_path
 ):

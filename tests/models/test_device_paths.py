@@ -123,6 +123,21 @@ def test_batch_statistics_survive_a_large_mean(shape, offset):
     np.testing.assert_allclose(found, expected.reshape(shape), atol=1e-3)
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("shape", [(2, 5, 3), (2, 5, 4, 3)])
+def test_fused_or_not_batch_normalisation_is_that_of_keras(shape, compiled):
+    def trained_once(layer):
+        layer.build(shape)
+        layer.gamma.assign([0.5, -1.0, 2.0])
+        watched = normal(*shape) * 3 + 1, layer.gamma.value, layer.beta.value
+        found = outputs_and_gradients(lambda x, *_: layer(x, training=True), *watched)
+        return [*found, layer.moving_mean.value, layer.moving_variance.value]
+
+    expected = trained_once(keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-5))
+    with context.using(compiled=compiled):
+        assert_agree(trained_once(BatchNorm()), expected)
+
+
 @pytest.mark.parametrize("kind", ["uniform", "normal"])
 def test_a_gpu_draws_what_tensorflows_generator_does_with_no_loop(kind, monkeypatch):
     keys = tf.constant(np.random.default_rng(0).integers(-(2**63), 2**63 - 1, (5, 2)))

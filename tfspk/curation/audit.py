@@ -141,7 +141,7 @@ def _copies(
             clip = kept_for[clip][0]
         return clip
 
-    for pair in possible_copies(heard, clips.person):
+    for pair in possible_copies(heard, clips.home):
         ends = sorted(set(map(original, pair)), key=lambda x: (clips.is_wrong[x], -clips.own[x], x))
         if len(ends) > 1 and (found := compare(*heard.rows[list(pair)].tolist())) >= _IS_A_COPY:
             kept_for[ends[1]] = ends[0], found

@@ -13,7 +13,7 @@ from tfspk.runtime.linkage import Scale
 _APART, _SAME = 0.4, (0.55, 0.8)
 _SPREADS = 4  # Median deviations above the usual likeness to the nearest other speaker.
 _CLEARLY_NEARER = 0.15
-_COPY_LIKENESS, _COPIES_TRIED, _COPY_SLACK_SECONDS = 0.6, 2, 0.2
+_COPY_LIKENESS, _COPIES_TRIED, _COPY_SLACK_SECONDS = 0.2, 2, 0.2  # A narrow band changes a voice.
 _PRODUCTS_AT_ONCE = 2**24
 
 
@@ -51,21 +51,21 @@ class Voices:
         is_main = np.diff(owners, prepend=-1) != 0
         order = np.lexsort([~is_main, -np.bincount(of_clips)])
         of_clips, labels = np.argsort(order)[of_clips], np.array(owners, np.intp)[order]
-        centres = mean_points(heard.points, weights, of_clips)
+        centres, is_main = mean_points(heard.points, weights, of_clips), is_main[order]
         larger, (likeness, nearest) = np.arange(len(centres)), np.zeros((2, len(centres)), "f4")
         for rows, table in likenesses(scale, centres, centres):
             table[labels == labels[rows, None]] = -1
-            nearest[rows] = table.max(axis=1)
+            nearest[rows] = table[:, is_main].max(axis=1)  # A stray is someone's own voice.
             table[np.arange(len(centres)) >= rows[:, None]] = -1
             larger[rows], likeness[rows] = table.argmax(axis=1), table.max(axis=1)
-        usual = np.median(nearest := nearest[is_main[order]])
+        usual = np.median(nearest := nearest[is_main])
         spread = np.median(np.abs(nearest - usual))
         same = float(np.clip(usual + _SPREADS * spread, *_SAME))
         person = np.where(likeness >= same, larger, np.arange(len(centres)))
         while (person[person] != person).any():
             person = person[person]
         sizes, totals = np.bincount(of_clips), np.bincount(of_clips, weights).astype(np.float64)
-        return cls(of_clips, centres, labels, sizes, totals, is_main[order], person, likeness, same)
+        return cls(of_clips, centres, labels, sizes, totals, is_main, person, likeness, same)
 
     @property
     def is_someone(self) -> NDArray[np.bool_]:
@@ -78,11 +78,13 @@ class Attribution:
     """`[clips]` columns: who speaks, as a voice or -1, and whether the label says otherwise.
 
     Attributes:
+        home: The same, but with the label's own person for -1.
         own: The likeness to the other clips of the label's main voice, or of its own second one.
         other: The likeness to the nearest other person.
     """
 
     person: NDArray[np.intp]
+    home: NDArray[np.intp]
     is_wrong: NDArray[np.bool_]
     own: NDArray[np.float32]
     other: NDArray[np.float32]
@@ -109,8 +111,10 @@ class Attribution:
         is_anothers = (other >= np.where(is_stray, _APART, voices.same)) & (
             other > own + _CLEARLY_NEARER
         )
-        person = np.where(is_anothers, nearest, np.where(is_stray, -1, voices.person[home]))
-        return cls(person, is_stray | is_anothers, own, other)
+        home = np.where(is_anothers, nearest, voices.person[home])
+        return cls(
+            np.where(is_stray & ~is_anothers, -1, home), home, is_stray | is_anothers, own, other
+        )
 
 
 def possible_copies(heard: Heard, person: NDArray[np.intp]) -> Iterator[tuple[int, int]]:

@@ -177,7 +177,7 @@ def measure_parts(
         part = _subset(names[number], scores[rows], is_target[rows], accepted[rows])
         if part.eer is not None and sides is not None:
             present, own = np.unique(sides[:, rows], return_inverse=True)
-            enrol, test = own.reshape(2, -1)
+            enrol, test = own.reshape(2, -1).astype(np.int32)
             given = scores[rows], is_target[rows], (enrol, test), Costs(), False, _RESAMPLES
             low, high = confidence_intervals(*given)["eer"]
             part = replace(part, interval=f" ({low:.1%} to {high:.1%}, {len(present)} speakers)")

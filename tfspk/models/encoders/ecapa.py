@@ -19,6 +19,8 @@ class EcapaEncoder(Encoder):
     A convolution, then residual blocks whose outputs are joined and mixed. Keeps the length.
     """
 
+    faster_with_xla = False
+
     def __init__(self, options: encoders.Ecapa, **kwargs: Any) -> None:
         super().__init__(options, **kwargs)
         self.stem = conv_unit("stem", options.channels, 5, reflect=options.reflect_padding)
