@@ -5,6 +5,7 @@ from scipy import signal
 
 from tests.pipeline.corpora import batches_of, corpus_of, numbered, tones
 from tfspk import UserError
+from tfspk.pipeline.augment import change_speed
 
 PITCHES = [440, 700, 1300, 2100]
 
@@ -23,6 +24,14 @@ def decibels(first, second):
 
 def before_and_after(corpus, **augment):
     return [batches_of(corpus, 1, frames=100, augment=each)[0] for each in ({}, augment)]
+
+
+@pytest.mark.parametrize("speed", [0.5, 0.85, 0.9, 1.03, 1.1, 2.0])
+def test_a_tone_at_another_speed_is_the_scaled_tone_at_every_sample(speed):
+    found = change_speed(np.sin(0.3 * np.arange(4001)).astype(np.float32), speed).numpy()
+    assert len(found) == int(4001 / speed)
+    expected = np.sin(0.3 * speed * np.arange(len(found)))
+    np.testing.assert_allclose(found[40:-40], expected[40:-40], atol=1e-3)
 
 
 def test_each_speed_shifts_the_pitch():

@@ -87,8 +87,8 @@ def load_weights(task: Task, initial: InitialModel) -> list[str]:
             "The labels are the same, but the class vectors start afresh. To keep them, start "
             "from the run rather than an export, with its objective.sub_centers and speeds."
         )
-    heard = ("frontend.", "features.")
-    if differing := [key for key in changed_keys(old.params, params) if key.startswith(heard)]:
+    changed = [key for key in changed_keys(old.params, params) if key != "features.drop_silence"]
+    if differing := [key for key in changed if key.startswith(("frontend.", "features."))]:
         log.warning("The model was trained on other features: %s changed.", some_of(differing))
     return fates["loaded"]
 
@@ -96,15 +96,16 @@ def load_weights(task: Task, initial: InitialModel) -> list[str]:
 def freeze(task: Task, params: Params) -> set[str]:
     """The names of the weights that stay as they are. Frozen normalisation uses its statistics."""
     frozen = matching(params.init.freeze, task.weights, "init.freeze")
+    if frozen:
+        _report("frozen", [name for name in task.weights if name in frozen])
     if params.init.keep_statistics:
+        log.info("  Normalisation keeps its stored statistics.")
         frozen |= {name for name in task.weights if name.endswith(_STATISTICS)}
     if all(name in frozen for name, weight in task.weights.items() if weight.trainable):
         raise UserError("init.freeze matches every weight, which leaves nothing to train.")
     for layer in [*layers_of(task.model), *layers_of(task.objective)]:
         if isinstance(layer, BatchNorm) and local_path(layer.moving_mean.path) in frozen:
             layer.uses_stored_statistics = True
-    if frozen:
-        _report("frozen", [name for name in task.weights if name in frozen])
     return frozen
 
 
