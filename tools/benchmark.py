@@ -87,6 +87,16 @@ def after_import() -> float:
     return run([sys.executable, "-c", "import tensorflow, keras"]).megabytes
 
 
+def matrix_rate() -> float:
+    """Operations a second in TensorFlow. On some processors it is well above PyTorch's."""
+    import tensorflow as tf
+
+    size = 2048
+    matrix = tf.random.normal([size, size])
+    seconds = statistics.median(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=17))
+    return 2 * size**3 / seconds
+
+
 def warm_extraction(model: str, folder: Path) -> float:
     """Times real time, after one speaker's files have warmed it up."""
     claim_process(verbose=False)
@@ -144,7 +154,8 @@ class Bench:
         (peers, steps), data = TRAINED[recipe], self.prepared()
         theirs = {peer: self.peer("train", peer, recipe, steps) for peer in peers}
         summaries, peak = self.train(recipe, data, WARM_UP_STEPS + steps, LITTLE_VALIDATION)
-        rate, faster = self.peer("rate")["flops"], max(theirs.values(), key=itemgetter("speed"))
+        rate = max(self.peer("rate")["flops"], in_a_new_process(matrix_rate))
+        faster = max(theirs.values(), key=itemgetter("speed"))
         speeds = [value for _, value in summaries["speed/segments_per_second"]]
         speed = statistics.median(speeds[WARM_UP_STEPS:])
         # A multiply-add is two operations, and the backward pass has two for each forward one.
