@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 CLEANED, REPORT = "cleaned.csv", "report.html"
 _MOST_PLAYED = 50  # Rows of each table.
-_STYLE = "audio { display: block; height: 2rem; width: 15rem }"
+_STYLE = "body { max-width: 72rem } audio { display: block; height: 2rem; width: 15rem }"
 
 
 class WrongLabel(NamedTuple):
