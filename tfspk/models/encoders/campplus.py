@@ -14,6 +14,8 @@ from tfspk.models.layers.conv2d import BasicBlock, NormedConv2D, flatten_by_chan
 from tfspk.models.layers.masking import Lengths, fill_padding, lengths_or_full
 from tfspk.models.layers.stages import Gate, final
 
+_BOTTLENECK = 4  # Times as wide as what a layer adds.
+
 
 @register("campplus", encoders.Campplus)
 class CampplusEncoder(Encoder):
@@ -37,7 +39,8 @@ class CampplusEncoder(Encoder):
         frames = self.head(features, lengths, training=training)
         frames = final(self.stem(frames, lengths, training=training))
         lengths = self.stem.linear.output_lengths(lengths)
-        segments = _Segments.of(frames, lengths, self.options.segment_frames)
+        bottleneck = _BOTTLENECK * self.options.growth
+        segments = _Segments.of(frames, lengths, self.options.segment_frames, bottleneck)
         for block in self.blocks:
             frames = block(frames, lengths, segments=segments, training=training)
         return Encoded(tf.nn.relu(self.norm(frames, lengths, training=training)), lengths, {})
@@ -59,14 +62,14 @@ class _Segments:
     of_frames: tf.Tensor
 
     @classmethod
-    def of(cls, frames: tf.Tensor, lengths: Lengths, size: int) -> "_Segments":
+    def of(cls, frames: tf.Tensor, lengths: Lengths, size: int, channels: int) -> "_Segments":
         batch, count, _ = keras.ops.shape(frames)
         segments = (count + size - 1) // size
         real = tf.cast(lengths_or_full(frames, lengths), tf.float32)[:, tf.newaxis, tf.newaxis]
         starts = tf.cast(tf.range(segments) * size, tf.float32)[:, tf.newaxis]
         return cls(
             tf.convert_to_tensor([[0, 0], [0, segments * size - count], [0, 0]]),
-            tf.stack([batch, segments, size, -1]),
+            tf.stack([batch, segments, size, channels]),
             tf.clip_by_value(real - starts, 1.0, float(size)),
             tf.maximum(real, 1.0),
             tf.range(count) // size,
@@ -78,7 +81,7 @@ class _Segments:
         The padding must be zeros.
         """
         values = tf.reshape(tf.pad(tf.cast(frames, tf.float32), self.paddings), self.shape)
-        sums = tf.ensure_shape(tf.reduce_sum(values, axis=2), [None, None, frames.shape[-1]])
+        sums = tf.reduce_sum(values, axis=2)
         means = sums / self.counts + tf.reduce_sum(sums, axis=1, keepdims=True) / self.total
         return tf.cast(means, frames.dtype)
 
@@ -128,7 +131,7 @@ class _MaskedLayer(Layer):
     def __init__(self, options: encoders.Campplus, dilation: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.input_norm = BatchNorm(name="input_bn")
-        self.bottleneck = Dense(4 * options.growth, use_bias=False, name="bottleneck")
+        self.bottleneck = Dense(_BOTTLENECK * options.growth, use_bias=False, name="bottleneck")
         self.norm = BatchNorm(name="bn")
         self.conv = Conv1D(options.growth, 3, dilation=dilation, use_bias=False, name="conv")
         self.gate = Gate(2 * options.growth, options.growth, name="gate")
