@@ -3,6 +3,7 @@
 import configparser
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -143,10 +144,7 @@ def test_the_wheel_holds_every_module_and_recipe_and_nothing_else(repository, wh
     sources = run("git", "ls-files", "tfspk", "params", cwd=repository).splitlines()
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
-    assert packed == {
-        f"tfspk/recipes/{Path(name).name}" if name.startswith("params/") else name
-        for name in sources
-    }
+    assert packed == {re.sub("^params/", "tfspk/recipes/", name) for name in sources}
 
 
 @pytest.mark.slow
