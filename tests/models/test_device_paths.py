@@ -82,6 +82,7 @@ def test_the_device_and_the_compiler_choose_the_convolution(monkeypatch):
     ],
     ids=lambda options: options["type"],
 )
+@pytest.mark.slow
 def test_the_same_weights_give_the_same_outputs_and_gradients_on_either_path(options, monkeypatch):
     keras.utils.set_random_seed(0)
     encoder, features = build_part(load_params({"encoder": options}).encoder), normal(3, 21, 7)

@@ -47,6 +47,7 @@ def test_the_score_is_the_mean_of_the_scores_of_its_members_on_their_own():
     [({}, 1), ({"objective.type": "ge2e", "data.segments_per_speaker": 2}, 2)],
     ids=["classes", "metric"],
 )
+@pytest.mark.slow
 def test_a_member_learns_from_its_own_loss_alone(voices, objective, replicas):
     options = {"optimizer.type": "sgd", "optimizer.momentum": 0, **objective}
     alone = assembled(voices, options | {"features.normalize": "none"}, replicas)

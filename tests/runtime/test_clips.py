@@ -175,6 +175,7 @@ assert not {"tensorflow", "keras", "kaldiio", "onnx", "sklearn"} & set(sys.modul
 """
 
 
+@pytest.mark.slow
 def test_the_commands_that_use_a_file_never_import_tensorflow(in_stored):
     done = subprocess.run([sys.executable, "-c", LIGHT], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

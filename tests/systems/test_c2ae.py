@@ -71,6 +71,7 @@ def check_figures(summary, rows):
         assert summary[key] == pytest.approx(np.mean([x[key] for x in summary["ids"].values()]))
 
 
+@pytest.mark.slow
 def test_it_learns_across_a_resume_on_two_replicas(run):
     journeys.check_it_learned(run, ["loss/match", "loss/non_match", "loss/id", "accuracy"])
 
@@ -80,6 +81,7 @@ def test_resume_and_replicas_change_nothing(run, records, tmp_path):
     journeys.check_one_go_on_one_replica_agrees(run, "c2ae", records, tmp_path, ON_REPLICAS)
 
 
+@pytest.mark.slow
 def test_other_ids_stand_in_where_no_clip_is_an_anomaly(run, records, tmp_path, capsys):
     serve = journeys.served(run)
     summary, rows = journeys.evaluated(run / "export" / "1", records, tmp_path / "a.csv", capsys)

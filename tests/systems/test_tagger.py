@@ -70,6 +70,7 @@ def test_the_figures_are_those_of_the_exports_probabilities(run, lists, tmp_path
     np.testing.assert_allclose(found, scores.max(axis=1), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_folder_of_audio_is_made_into_pairs(voices, tmp_path, capsys):
     blstm = {"encoder.bidirectional": True, "encoder.peepholes": False, "valid.clips": 8}
     brief = {"train.max_epochs": 1, "train.steps_per_epoch": 2}

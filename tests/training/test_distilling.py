@@ -58,6 +58,7 @@ def test_a_student_learns_without_labels_and_is_a_model_like_any_other(student, 
     assert model.card.params.task.teacher_fingerprint == tfspk.load(tiny_run).fingerprint
 
 
+@pytest.mark.slow
 def test_a_stopped_student_resumes_exactly_and_asks_the_teacher_nothing_twice(
     student, pile, tiny_run, tmp_path, monkeypatch, caplog
 ):

@@ -71,6 +71,7 @@ def test_a_trained_layer_is_factored_into_its_best_low_rank_form(voices, tiny_ru
 
 
 @pytest.mark.parametrize("recipe", ["adapt", "large-margin"])
+@pytest.mark.slow
 def test_the_fine_tuning_recipes_take_over_any_network(
     tmp_path, strangers, tiny_run, trained, recipe
 ):

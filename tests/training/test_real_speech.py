@@ -57,6 +57,7 @@ def test_a_short_run_from_kaldi_features_learns(speech, tmp_path):
     assert run.best["valid_accuracy"] > 0.6  # Chance is 1 in 12.
 
 
+@pytest.mark.slow
 def test_every_lossless_container_and_higher_rate_gives_the_same_embedding(
     speech, real_data, tmp_path
 ):

@@ -48,6 +48,7 @@ def signal_during(monkeypatch, step, number):
     monkeypatch.setattr(TrainStep, "__call__", call)
 
 
+@pytest.mark.slow
 def test_a_run_stopped_twice_in_mid_epoch_equals_an_unbroken_one(
     tmp_path, voices, unbroken, monkeypatch
 ):
@@ -126,6 +127,7 @@ def test_a_folder_of_other_things_is_not_taken_for_a_run(voices):
         train(voices, voices)
 
 
+@pytest.mark.slow
 def test_a_released_run_keeps_its_value_of_a_key_that_the_recipe_has_gained(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).parents[1] / "stored" / "1", tmp_path / "1"))
     recipe = json.loads(Path("recipe.json").read_text())
