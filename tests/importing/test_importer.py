@@ -87,9 +87,12 @@ assert not {{"tensorflow", "huggingface_hub", "tfspk.importing.importer"}} & set
     before = np.array(json.loads(subprocess.check_output([sys.executable, "-c", script])))
     brief = {"train.max_epochs": 1, "train.steps_per_epoch": 2, "train.batch_size": 4}
     brief |= {"train.xla": False, "data.min_frames": 30, "data.max_frames": 30}
+    brief |= {"train.select_by": "last"}  # Two steps need not beat the starting weights.
     run = tfspk.train("adapt", voices, run="run", init_from="someone/ecapa", overrides=brief)
     adapted = tfspk.load(run.path)
-    assert 0.999 < cosine(before, adapted.embed(clip)) < 1
+    after = adapted.embed(clip)
+    assert cosine(before, after) > 0.999
+    assert np.abs(after - before).max() > 1e-3  # More than ONNX and TensorFlow differ by rounding.
     assert adapted.card.provenance == model.card.provenance
     assert hub.requests == []
 
