@@ -156,4 +156,5 @@ def test_a_run_begun_with_an_earlier_recipe_goes_on_with_it(run, tiny_run, recip
     assert resumed == json.loads(
         json.dumps(to_dict(load_params(recipe, ["edition=1"], start=start)))
     )
-    assert to_dict(load_params(recipe, start=start))["augment"]["speeds"] != [0.9, 1, 1.1]
+    assert not resumed["features"]["drop_silence"]
+    assert load_params(recipe, start=start).features.drop_silence
