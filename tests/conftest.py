@@ -1,8 +1,10 @@
 import gc
 import os
+import random
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -18,6 +20,29 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seed", type=int, default=0, help="draw other first weights for all tests")
+
+
+def reseed(config, *names):
+    """Keras's initialisers draw from Python's generator, and a plug-in's may draw from NumPy's.
+
+    Seeding by name gives a test the same weights alone, in any order and in any worker.
+    """
+    random.seed(repr((config.getoption("seed"), *names)))
+    np.random.seed(random.getrandbits(32))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(fixturedef, request):
+    reseed(request.config, request.node.nodeid, fixturedef.argname)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call(item):
+    reseed(item.config, item.nodeid)
 
 
 @pytest.fixture(scope="session")

@@ -22,6 +22,8 @@ def noise(*shape):
 def test_dvector_reads_windows_that_are_over_three_quarters_full(frames, starts):
     encoder = build_part(encoders.Dvector(units=4, layers=2, output_channels=9, window=8, hop=5))
     features = noise(frames, 3)
+    encoder(features[None])
+    encoder.weights[-1].assign(np.linspace(-1, 1, 9))  # The ReLU cuts some channels, never all.
     found = encoder(features[None]).frames[0]
     weights = [each.numpy() for each in encoder.weights]
 

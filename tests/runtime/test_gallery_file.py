@@ -25,8 +25,9 @@ folder, name, fingerprint = sys.argv[1:]
 assert "tensorflow" not in sys.modules
 print("ready", flush=True)
 sys.stdin.readline()
+random = np.random.default_rng(list(name.encode()))
 for number in range(60):
-    own, shared = np.random.default_rng().normal(size=8), np.eye(60)[number]
+    own, shared = random.normal(size=8), np.eye(60)[number]
     clips = [(name, np.resize(own, 60)), ("both", shared)]
     clips = [EnrolledClip(who, name, Voiceprint(vector, 1)) for who, vector in clips]
     try:
