@@ -123,7 +123,6 @@ class Bench:
     peer_python: Path
     wespeaker: Path
     model: str
-    precision: str
     scratch: Path
 
     def peer(self, *arguments: Any) -> Figures:
@@ -143,21 +142,27 @@ class Bench:
         """One epoch of tfspk-train: its speed summaries, one a step, and its peak megabytes."""
         budget = {"train.max_epochs": 1, "train.steps_per_epoch": steps, "train.summary_steps": 1}
         keys = {**({} if recipe == "lstm" else SAME_WORK), **budget, **changes}
-        keys["train.precision"] = self.precision
         flags = [f"--set={key}={json.dumps(value)}" for key, value in keys.items()]
         folder = self.scratch / recipe
         command = [*TFSPK, "train", "--params", recipe, "--data", data, "--run", folder, *flags]
         peak = run(command + ["--restart"] * restart).megabytes
         return in_a_new_process(step_figures, folder), peak
 
+    def speed_and_peak(self, recipe: str, precision: str = "float32") -> tuple[float, float]:
+        """Segments a second, and megabytes."""
+        steps = WARM_UP_STEPS + TRAINED[recipe][1]
+        changes = {**LITTLE_VALIDATION, "train.precision": precision}
+        summaries, peak = self.train(recipe, self.prepared(), steps, changes)
+        speeds = [value for _, value in summaries["speed/segments_per_second"]]
+        return statistics.median(speeds[WARM_UP_STEPS:]), peak
+
     def training(self, recipe: str) -> Figures:
-        (peers, steps), data = TRAINED[recipe], self.prepared()
+        peers, steps = TRAINED[recipe]
+        self.prepared()  # Now, so that nothing comes between the two sides' turns.
         theirs = {peer: self.peer("train", peer, recipe, steps) for peer in peers}
-        summaries, peak = self.train(recipe, data, WARM_UP_STEPS + steps, LITTLE_VALIDATION)
+        speed, peak = self.speed_and_peak(recipe)
         rate = max(self.peer("rate")["flops"], in_a_new_process(matrix_rate))
         faster = max(theirs.values(), key=itemgetter("speed"))
-        speeds = [value for _, value in summaries["speed/segments_per_second"]]
-        speed = statistics.median(speeds[WARM_UP_STEPS:])
         # A multiply-add is two operations, and the backward pass has two for each forward one.
         limit = rate / (6 * min(each["multiply_adds"] for each in theirs.values()))
         return {
@@ -169,6 +174,13 @@ class Bench:
             "tfspk, peak MB beyond the import": peak - after_import(),
             "the faster peer, peak MB beyond the import": faster["megabytes"],
         }
+
+    def bfloat16(self) -> Figures:
+        figures = {}
+        for recipe in TRAINED:
+            full, half = (self.speed_and_peak(recipe, each)[0] for each in ("float32", "bfloat16"))
+            figures[f"{recipe}, times its speed in float32"] = half / full
+        return figures
 
     def extraction(self) -> Figures:
         theirs = self.peer("extract", files := self.data / "speech/test")["speed"]
@@ -226,6 +238,7 @@ JOBS: dict[str, Callable[[Bench], Figures]] = {
     "starting": Bench.starting,
     "answering": Bench.answering,
 }
+ON_REQUEST = {"bfloat16": Bench.bfloat16}  # Only some processors have such products.
 
 
 def summary(rounds: Sequence[Figures]) -> list[str]:
@@ -247,9 +260,8 @@ def main() -> None:
     parser.add_argument("peer_python", type=Path)
     parser.add_argument("wespeaker", type=Path)
     parser.add_argument("--model", default="campplus-zh-en")
-    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", nargs="+", choices=list(JOBS), default=list(JOBS))
+    parser.add_argument("--only", nargs="+", choices=[*JOBS, *ON_REQUEST], default=list(JOBS))
     flags = parser.parse_args()
     for needed in (flags.data / "speech/train", flags.peer_python, flags.wespeaker / "wespeaker"):
         if not needed.exists():
@@ -257,11 +269,11 @@ def main() -> None:
     if flags.rounds < 1:
         parser.error("--rounds must be 1 or more")
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    given = flags.peer_python, flags.wespeaker, flags.model, flags.precision
+    given = flags.peer_python, flags.wespeaker, flags.model
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(flags.data.absolute(), *given, Path(scratch))
         for name in flags.only:
-            rounds = [JOBS[name](bench) for _ in range(flags.rounds)]
+            rounds = [(JOBS | ON_REQUEST)[name](bench) for _ in range(flags.rounds)]
             print(name, *summary(rounds), sep="\n", flush=True)
 
 
