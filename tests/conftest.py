@@ -60,9 +60,9 @@ def own_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(autouse=True)
 def graphs_stay():
-    """Collecting the TensorFlow graphs of earlier files would take a quarter of the run."""
+    """Collecting the TensorFlow graphs of earlier tests would take a quarter of the run."""
     yield
     gc.freeze()
 

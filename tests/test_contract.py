@@ -39,8 +39,9 @@ def check(name, **options):
     check_part(PARTS[settings["type"]], settings, sections=PARTNERS.get(name), **options)
 
 
-@pytest.mark.parametrize("name", PARTS)
+@pytest.mark.parametrize("name", ["tdnn", *(name for name in PARTS if name not in SMALL)])
 def test_a_part_ignores_padding_learns_and_is_restored(name):
+    """The other encoders take seconds each, and get these checks in the next test."""
     check(name, formats=(), xla=False)
 
 

@@ -46,6 +46,7 @@ def run(lists, tmp_path_factory):
     return journeys.train_in_two_goes("lstm_tagger", lists, tmp_path_factory.mktemp("tag"), TINY)
 
 
+@pytest.mark.slow
 def test_it_learns_across_a_resume_on_two_replicas(run):
     journeys.check_it_learned(run, ["accuracy"])
 
@@ -55,6 +56,7 @@ def test_resume_and_replicas_change_nothing(run, lists, tmp_path):
     journeys.check_one_go_on_one_replica_agrees(run, "lstm_tagger", lists, tmp_path, TINY)
 
 
+@pytest.mark.slow
 def test_the_figures_are_those_of_the_exports_probabilities(run, lists, tmp_path, capsys):
     serve, held_out = journeys.served(run), examples(1).values()
     scores = np.concatenate([serve(features=x[np.newaxis])["probabilities"] for x, _ in held_out])

@@ -37,6 +37,7 @@ def speech(tmp_path_factory, real_data):
     return folder
 
 
+@pytest.mark.slow
 def test_a_prepared_folder_gives_the_first_losses_of_its_audio(speech, tmp_path):
     assert prepare.main([str(speech), str(tmp_path / "out"), "--jobs", "1"]) == 0
     expected, found = (

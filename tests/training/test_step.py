@@ -24,7 +24,9 @@ def assert_close(found, expected, tolerance=1e-4):
     "objective",
     [
         {"objective.type": "aam_softmax"},
-        {"objective.type": "ge2e", "data.segments_per_speaker": 2},
+        pytest.param(
+            {"objective.type": "ge2e", "data.segments_per_speaker": 2}, marks=pytest.mark.slow
+        ),
     ],
     ids=["classes", "metric"],
 )
