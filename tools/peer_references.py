@@ -106,8 +106,9 @@ def randomise(model: torch.nn.Module, embed: Embed) -> None:
     """
     norms = [each for each in model.modules() if hasattr(each, "running_var")]
     for norm in norms:
-        norm.weight.uniform_(0.5, 1.5)
-        norm.bias.normal_(0, 0.2)
+        if norm.affine:
+            norm.weight.uniform_(0.5, 1.5)
+            norm.bias.normal_(0, 0.2)
         norm.momentum = 1.0
     model.train()
     embed(torch.from_numpy(np.stack([probe(i)[:8000] for i in range(len(SAMPLES))])))
