@@ -20,6 +20,8 @@ from tfspk.base.text import read_text
 
 log = logging.getLogger(__name__)
 
+PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
+
 _NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
@@ -92,11 +94,14 @@ def _is_about(error: OSError, folder: Path) -> bool:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
     """Yields a scratch path to fill with a file or folder, which then takes `path`'s place.
 
     If the block fails, whatever was at `path` stays. What a killed writer of `path` left is
-    cleared first.
+    cleared first. A file or folder that is replaced passes on its permissions.
+
+    Args:
+        private: The file holds voices or voiceprints, so a new one is for its owner alone.
     """
     if url := destination_url(path):
         mirror = Mirror(url)
@@ -114,7 +119,11 @@ def replacing(path: Path) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         _clear_dead_writers(target)
         with writer.claimed():
+            if private or target.is_file():
+                writer.scratch.touch(PRIVATE_FILE)  # Others must not open it while it is written.
             yield writer.scratch
+            if target.exists():
+                shutil.copymode(target, writer.scratch)
             if writer.scratch.is_dir() and target.is_dir():
                 target.rename(writer.replaced)
             writer.scratch.replace(target)
@@ -170,15 +179,17 @@ def _is_running(process: int) -> bool:
     return True
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
+def write_text(path: Path, text: str, *, private: bool = False) -> None:
+    with replacing(path, private=private) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="\n")
 
 
-def write_versioned(path: Path, version: int, content: Mapping[str, Any]) -> None:
+def write_versioned(
+    path: Path, version: int, content: Mapping[str, Any], *, private: bool = False
+) -> None:
     """Writes a JSON object that leads with its `format_version`."""
     document = {"format_version": version, **content}
-    write_text(path, json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+    write_text(path, json.dumps(document, indent=2, ensure_ascii=False) + "\n", private=private)
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:

@@ -45,9 +45,9 @@ def page(title: str, body: Iterable[Markup], style: str = "", script: str = "") 
     return "\n".join([*head, tag("h1", title), *body, *ending, "</html>\n"])
 
 
-def write_page(path: Path, text: str) -> None:
+def write_page(path: Path, text: str, *, private: bool = False) -> None:
     # A file name that is not valid UTF-8 reaches Python as characters that cannot be written.
-    write_text(path, text.encode(errors="backslashreplace").decode())
+    write_text(path, text.encode(errors="backslashreplace").decode(), private=private)
 
 
 def tag(name: str, /, *children: str, **attributes: str) -> Markup:
