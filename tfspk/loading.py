@@ -22,7 +22,7 @@ from tfspk.evaluation import calibrating, measuring
 from tfspk.exporting.embedders import open_embedder, tensorflow_networks
 from tfspk.exporting.plan import Exported, plan_export
 from tfspk.framework import start_tensorflow
-from tfspk.importing.named import locate
+from tfspk.importing.named import cache_folder, locate
 from tfspk.runtime.clips import Clip
 from tfspk.runtime.embedder import Chunking, Embedded, Embedder
 from tfspk.runtime.inputs import Data, open_inputs
@@ -49,6 +49,7 @@ class LoadedModel(Model):
         far: float = 0.01,
         quality: Sequence[str] = (),
         cohort: bool = True,
+        force: bool = False,
         allow_commands: bool = False,
         sample_rate: int | None = None,
     ) -> Calibration:
@@ -60,6 +61,7 @@ class LoadedModel(Model):
             far=far,
             quality=quality,
             cohort=cohort,
+            force=force,
             allow_commands=allow_commands,
             sample_rate=sample_rate,
         )
@@ -130,7 +132,10 @@ def open_model(
 def open_stored(model: _Path, checkpoint: str | int | None = None) -> StoredModel:
     if not isinstance(model, str | PathLike):
         raise UserError(f"The model is a {type(model).__name__}. Give its path or its name.")
-    return StoredModel.open(fspath(locate(model)), checkpoint)
+    place = fspath(locate(model))
+    if Path(place).expanduser().resolve().parent == (cache_folder() / "models").resolve():
+        return StoredModel.open_cached(Path(place).expanduser(), checkpoint)
+    return StoredModel.open(place, checkpoint)
 
 
 def taking_any_model(

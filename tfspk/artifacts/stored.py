@@ -1,16 +1,27 @@
 """Finds a model's description and weights, whether it is a run or an export."""
 
+import logging
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfspk.artifacts.card import INPUT, PARAMS, Card
+from tfspk.artifacts.calibration import (
+    ModelCalibration,
+    keep_replaced,
+    project_file,
+    rescue_from_cache,
+    rescued_file,
+)
+from tfspk.artifacts.card import CALIBRATION, INPUT, PARAMS, Card
 from tfspk.artifacts.model_files import FileKind, kind_of, pack, packed_files, unpacked
 from tfspk.base.errors import UserError, did_you_mean
-from tfspk.base.files import replacing
+from tfspk.base.files import PRIVATE_FILE, replacing
 from tfspk.base.remote import Mirror, url_of
+
+log = logging.getLogger(__name__)
 
 CHECKPOINTS, EXPORTS = "checkpoints", "export"  # In a run's folder.
 EXPORT_CARD = "assets.extra"  # The SavedModel's place for files that TensorFlow does not read.
@@ -23,7 +34,8 @@ class StoredModel:
     """Opening one reads its card only, and does not import TensorFlow.
 
     `file_kind` is set for an export that is a single file, which can only be run. `path` is always
-    local: of a model in an object store, it is a copy in `mirror`.
+    local: of a model in an object store, it is a copy in `mirror`. A model in the cache keeps its
+    calibration in the file `in_project`.
     """
 
     path: Path
@@ -32,6 +44,7 @@ class StoredModel:
     checkpoint: str | int | None = None
     file_kind: FileKind | None = None
     mirror: Mirror | None = None
+    in_project: Path | None = None
 
     @property
     def location(self) -> str:
@@ -49,6 +62,17 @@ class StoredModel:
             return replace(cls._open_local(mirror.path, checkpoint), mirror=mirror)
         except UserError as error:
             raise UserError(mirror.in_store(str(error))) from error
+
+    @classmethod
+    def open_cached(cls, entry: Path, checkpoint: str | int | None = None) -> "StoredModel":
+        """A published model, with the calibration of the project in the current folder."""
+        rescue_from_cache(entry)
+        stored = replace(cls.open(entry, checkpoint), in_project=project_file(entry))
+        for file in (project_file(entry), rescued_file(entry)):
+            if file.exists():
+                card = replace(stored.card, calibration=ModelCalibration.read(file))
+                return replace(stored, card=card)
+        return stored
 
     @classmethod
     def _open_local(cls, path: Path, checkpoint: str | int | None) -> "StoredModel":
@@ -85,6 +109,32 @@ class StoredModel:
             )
         self.require_weights("`node`")
         return replace(self.card, params=replace(params, embedding=replace(embedding, node=node)))
+
+    @property
+    def calibration_file(self) -> Path:
+        """The file that a new calibration is written to. An ONNX or TFLite export is that file."""
+        if self.in_project is not None:
+            return self.in_project
+        if self.file_kind is not None:
+            return self.path
+        return (self.path / EXPORT_CARD if self.is_export else self.path) / CALIBRATION
+
+    def store_calibration(self, calibration: ModelCalibration) -> None:
+        """Writes it in one step, and keeps a copy of the calibration that it replaces."""
+        file = self.calibration_file
+        with self.editing_card() as folder:
+            target = file if self.file_kind is None else folder / CALIBRATION
+            earlier = ModelCalibration.read(target) if target.exists() else None
+            if earlier is not None and earlier != calibration:
+                # Beside an export and not in it, since an export is handed on whole.
+                keep_replaced(
+                    self.path if self.is_export and not self.in_project else file, earlier
+                )
+            gains_voices = calibration.fitted.cohort and not (earlier and earlier.fitted.cohort)
+            if gains_voices and file.exists() and file.stat().st_mode & stat.S_IROTH:
+                file.chmod(PRIVATE_FILE)
+                log.info("%s holds the cohort's embeddings, so only you may read it.", file)
+            calibration.write(target)
 
     @contextmanager
     def editing_card(self) -> Iterator[Path]:

@@ -29,12 +29,16 @@ def add_flags(parser: ArgumentParser) -> None:
         action="store_false",
         help="quicker, but the threshold then holds only for recordings like DATA",
     )
+    parser.add_argument(
+        "--force", action="store_true", help="store the fit even if it is useless, or a worse one"
+    )
     add_json_flag(parser)
 
 
 def run(flags: Namespace) -> None:
     model = open_model(flags)
-    given = {name: getattr(flags, name) for name in ("far", "quality", "cohort", "allow_commands")}
+    options = ("far", "quality", "cohort", "force", "allow_commands")
+    given = {name: getattr(flags, name) for name in options}
     fitted = model.calibrate(flags.data, flags.trials, **given)
     if flags.json:
         tie = {"fingerprint": model.fingerprint, "vad": model.embedder.vad}

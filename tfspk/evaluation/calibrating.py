@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.artifacts.calibration import ModelCalibration
-from tfspk.artifacts.card import CALIBRATION
 from tfspk.base.errors import UserError
 from tfspk.base.terminal import ProgressBar
 from tfspk.corpus import Corpus
@@ -42,6 +41,9 @@ log = logging.getLogger(__name__)
 _DRAWN_FOR_A_RATE, _FEWEST_DRAWN, _MOST_DRAWN = 200, 100_000, 4_000_000
 _MOST_SPEAKERS, _CLEAN_CLIPS, _CLIPS_A_CHANNEL = 120, 360, 30
 _LONGEST_SECONDS = 6
+_FEWEST_USEFUL_SPEAKERS, _MOST_USEFUL_MISSES = 3, 0.9
+_CLEARLY_MORE_MISSES = 0.2
+_CHECK_THE_FOLDERS = "Check that the data has one person in each folder, as in <speaker>/**/<audio>"
 
 
 def calibrate(
@@ -52,12 +54,14 @@ def calibrate(
     far: float = 0.01,
     quality: str | Sequence[str] = (),
     cohort: bool = True,
+    force: bool = False,
     allow_commands: bool = False,
     sample_rate: int | None = None,
 ) -> Calibration:
     """Fits a calibration and stores it with the model, as `tfspk-calibrate` does.
 
-    It replaces the stored one in one step: a failure leaves the earlier one.
+    It replaces the stored one in one step, and keeps a copy of that. A fit that is useless, or
+    clearly worse than the stored one, is refused.
 
     Args:
         data: A corpus or (clip, speaker) pairs, of speakers that the model was not trained on,
@@ -67,6 +71,7 @@ def calibrate(
         quality: "duration", "magnitude" or both, as further terms of the ratio.
         cohort: Without one, the threshold holds only for recordings like `data`, and no pair is
             declined.
+        force: Store the fit even if it is useless or worse.
         allow_commands: Whether to run the shell commands in a Kaldi table's piped entries.
         sample_rate: Of arrays among the pairs, in Hz, if it is not the model's.
     """
@@ -100,15 +105,43 @@ def calibrate(
     )
     log.info("Fitted on %s trials among %s clips.", f"{len(kept):,}", f"{len(kept.ids):,}")
     calibration = ModelCalibration(model.fingerprint, fitted, model.embedder.vad)
-    replaces = model.embedder.card.calibration is not None
-    with stored.editing_card() as folder:
-        calibration.write(folder / CALIBRATION)
+    if not force:
+        _require_useful(fitted, len(set(speakers.values())))
+        _require_no_worse(fitted, model.calibration, lost_cohort=cohort and fitted.cohort is None)
+    stored.store_calibration(calibration)
     model.adopt(calibration)
-    if replaces:
-        log.info("This replaces the earlier calibration.")
+    if stored.in_project is not None:
+        log.info("Stored in %s. It applies to what is run in this folder.", stored.in_project)
     if not stored.is_export:
         log.info("Exports made from now on carry it; earlier ones do not.")
     return fitted
+
+
+def _require_useful(fitted: Calibration, speakers: int) -> None:
+    if speakers < _FEWEST_USEFUL_SPEAKERS or fitted.miss_rate > _MOST_USEFUL_MISSES:
+        raise UserError(
+            f"This calibration would be useless: it rests on {speakers} speakers, and would refuse "
+            f"{fitted.miss_rate:.1%} of owners. Nothing was stored. {_CHECK_THE_FOLDERS}, or give "
+            "`force` to store it anyway."
+        )
+
+
+def _require_no_worse(fitted: Calibration, stored: Calibration | None, lost_cohort: bool) -> None:
+    """A stricter rate costs misses, so only rates that are no stricter are compared."""
+    if stored is None:
+        return
+    is_stricter = fitted.false_accept_rate < stored.false_accept_rate
+    if not is_stricter and fitted.miss_rate > stored.miss_rate + _CLEARLY_MORE_MISSES:
+        raise UserError(
+            f"This calibration would refuse {fitted.miss_rate:.1%} of owners, where the stored one "
+            f"refuses {stored.miss_rate:.1%}, so the stored one stays. {_CHECK_THE_FOLDERS}, or "
+            "give `force` to replace it anyway."
+        )
+    if lost_cohort and stored.cohort is not None:
+        raise UserError(
+            "This data gives no cohort, and the stored calibration has one, so the stored one "
+            "stays. Give more speakers, or give `force` to replace it anyway."
+        )
 
 
 def _cohort_of(
