@@ -84,10 +84,11 @@ def _opened(source: str | bytes) -> Iterator[tuple[Any, Any]]:
     import av
 
     readable = io.BytesIO(source) if isinstance(source, bytes) else f"file:{source}"
+    # Before 19, PyAV raises on a tag that is not UTF-8. From 19 it has no such keyword.
+    is_strict = int(av.__version__.partition(".")[0]) < 19
+    lenient: dict[str, Any] = {"metadata_errors": "ignore"} if is_strict else {}
     try:
-        with av.open(
-            readable, "r", container_options=_OPEN_OPTIONS, metadata_errors="ignore"
-        ) as container:
+        with av.open(readable, "r", container_options=_OPEN_OPTIONS, **lenient) as container:
             if not container.streams.audio:
                 raise Undecodable("it has no audio stream")
             if container.streams.audio[0].codec_context is None:
