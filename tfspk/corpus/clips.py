@@ -1,6 +1,8 @@
 """From a list of audio files or parts of them to a Corpus. Every audio format ends here."""
 
 import logging
+import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -24,6 +26,14 @@ log = logging.getLogger(__name__)
 _ROUNDING_SECONDS = 0.01
 _MAX_FILES_A_TASK = 64
 _MANY_FILES = 20_000
+_SECONDS = r"\d{1,9}(?:\.\d*)?|\.\d+"
+_CHANNEL = r"\d{1,4}|[abAB]|left|right"
+_CLIP_ID = re.compile(
+    rf"(?P<path>.+?)(?:#(?P<before>{_CHANNEL})(?=@))?"
+    rf"(?:@(?P<start>{_SECONDS})?-(?P<end>{_SECONDS})?)?(?(before)|(?:#(?P<after>{_CHANNEL}))?)",
+    re.ASCII | re.DOTALL,
+)
+_SIDES = {"a": 0, "left": 0, "b": 1, "right": 1}
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +61,22 @@ def clip_id(path: str, start: float | None, end: float | None) -> str:
     if not start and end is None:
         return path
     return f"{path}@{start or 0:.3f}-{'' if end is None else format(end, '.3f')}"
+
+
+def split_clip_id(text: str) -> tuple[str, Excerpt]:
+    """The file that 'a.wav@1.5-4#1' names, and the part of it. A file of that whole name wins."""
+    found = _CLIP_ID.fullmatch(text)
+    if found is None or found["path"] == text or _exists(text) or not _exists(found["path"]):
+        return text, Excerpt()
+    start, end = (float(found[key]) if found[key] else None for key in ("start", "end"))
+    word = found["before"] or found["after"]
+    channel = None if word is None else int(_SIDES.get(word.lower(), word))
+    return found["path"], Excerpt(start, end, channel)
+
+
+def _exists(path: str) -> bool:
+    # Unlike pathlib, os.path does not raise on a name that is too long or on an unknown user.
+    return os.path.lexists(os.path.expanduser(path))  # noqa: PTH111
 
 
 @dataclass(frozen=True)

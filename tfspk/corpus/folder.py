@@ -83,10 +83,10 @@ def open_sounds(folder: Path, sample_rate: int) -> Corpus:
     return index_clips(str(folder), clips, Options(sample_rate, need_speakers=False))
 
 
-def audio_files(folder: Path) -> dict[str, str]:
+def audio_files(folder: Path, *, deep: bool = True) -> dict[str, str]:
     """Each audio file's absolute path, by its path within the folder."""
     try:
-        found = _walk(folder.absolute(), "", frozenset())
+        found = _walk(folder.absolute(), "", frozenset(), deep)
         files = {_printable(name): path for name, path in sorted(found)}
     except OSError as error:
         raise UserError(f"Cannot list {error.filename}: {error.strerror}.") from error
@@ -98,7 +98,9 @@ def audio_files(folder: Path) -> dict[str, str]:
     return files
 
 
-def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[tuple[str, str]]:
+def _walk(
+    folder: Path, prefix: str, above: frozenset[Path], deep: bool
+) -> Iterator[tuple[str, str]]:
     """Follows links to folders, except those that lead back up."""
     real = folder.resolve()
     if real in above:
@@ -107,7 +109,8 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[tuple[s
         entries = [entry for entry in listing if not entry.name.startswith(".")]
     for entry in entries:
         if entry.is_dir():
-            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real})
+            if deep:
+                yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real}, deep)
         elif entry.name.lower().endswith(AUDIO_EXTENSIONS):
             yield prefix + entry.name, entry.path
 

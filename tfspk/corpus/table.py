@@ -53,7 +53,9 @@ class Origin:
     """An utterance's file (or command), and its rate in Hz and its channel count there.
 
     The rate is None for features. `sequential` says that the utterances of this file are best
-    read one after another. `part` is set where a manifest could name the utterance.
+    read one after another. `part` is set where a manifest could name the utterance. `gaps` are the
+    (start, end) seconds of the utterance that are silent because the file's default track starts
+    late or has no packets there. Sound that is extracted from the file lacks them.
     """
 
     path: str
@@ -61,11 +63,18 @@ class Origin:
     channels: int = 1
     sequential: bool = field(default=False, compare=False)
     part: Excerpt | None = field(default=None, compare=False)
+    gaps: tuple[tuple[float, float], ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
 class Options:
-    """The caller's choices, as every format's reader receives them. See `open_corpus`."""
+    """The caller's choices, as every format's reader receives them. See `open_corpus`.
+
+    Attributes:
+        tracks: Which audio tracks of a file are heard. With "all", a file that has several gives
+            one channel for each, which `channels` then mixes or keeps.
+        max_seconds: A longer utterance is refused, before it is decoded to its end.
+    """
 
     sample_rate: int = 16000
     allow_commands: bool = False
@@ -74,6 +83,8 @@ class Options:
     prefer: Literal["features", "audio"] = "features"
     channels: int | None = 1
     flat_width: int = 128
+    tracks: Literal["default", "all"] = "default"
+    max_seconds: float | None = None
 
 
 class Reader(Protocol):

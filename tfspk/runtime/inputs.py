@@ -47,12 +47,16 @@ def open_for(
     return open_corpus(paths, **options)
 
 
-def open_clips(clips: Sequence[Clip], sample_rate: int | None, card: Card) -> Corpus:
+def open_clips(
+    clips: Sequence[Clip], sample_rate: int | None, card: Card, max_seconds: float | None = None
+) -> Corpus:
     """Every clip is needed, so a bad one is an error. The `items` are their places in `clips`."""
     width = card.inputs.feature_width
     if width is not None:  # A path is then a file of features. Otherwise it is audio by any name.
         clips = [open_inputs(x, card) if isinstance(x, str | PathLike) else x for x in clips]
-    options = Options(card.sample_rate, on_reject=refuse, channels=card.inputs.channels)
+    options = Options(
+        card.sample_rate, on_reject=refuse, channels=card.inputs.channels, max_seconds=max_seconds
+    )
     corpus = gather(clips, options, sample_rate, feature_width=width)
     card.require_fit(corpus)
     return corpus
