@@ -13,6 +13,7 @@ from tfspk.analysis.pictures import check_picture_path, draw_tsne, groups_of
 from tfspk.artifacts.card import Card, inputs_of
 from tfspk.artifacts.stored import StoredModel, is_export
 from tfspk.base.errors import UserError
+from tfspk.base.files import check_outputs
 from tfspk.base.remote import url_of
 from tfspk.base.spreadsheets import write_csv
 from tfspk.base.terminal import show_logs
@@ -24,7 +25,6 @@ from tfspk.importing.catalogue import hub_id_of
 from tfspk.importing.named import locate
 from tfspk.runtime.inputs import open_for, open_inputs
 from tfspk.scoring.clip_facts import read_groups
-from tfspk.scoring.score import check_outputs
 from tfspk.training.data import Data, as_examples
 from tfspk.training.job import Location, Recipe
 from tfspk.training.memory import naming_oversized_keys

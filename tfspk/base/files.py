@@ -2,42 +2,134 @@
 
 import errno
 import json
-import logging
 import os
 import re
 import shutil
+import stat
+import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from tfspk.base.errors import UserError
-from tfspk.base.remote import Mirror, destination_url
+from tfspk.base.errors import UserError, some_of
+from tfspk.base.remote import Mirror, destination_url, store_of, url_of
 from tfspk.base.text import read_text
-
-log = logging.getLogger(__name__)
 
 PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 
 _NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+_NOT_FILES = ("backend", "enrol_by", "by")  # Arguments whose values are words, not paths.
+_CROWDED = 200  # Entries in a folder.
+_hidden_in_crowded: dict[Path, list[str]] = {}
+
+
+def check_outputs(arguments: Mapping[str, object], *outputs: str) -> None:
+    """Refuses an output that is a folder, that another argument names, or that cannot be written.
+
+    Args:
+        arguments: A function's arguments by name. Paths, and lists of them, are looked at.
+        outputs: The names of those that are files to write.
+    """
+    paths = [
+        (name, Path(item).expanduser())
+        for name, value in arguments.items()
+        for item in (value if isinstance(value, list | tuple) else [value])
+        if isinstance(item, str | os.PathLike) and name not in _NOT_FILES
+    ]
+    written = [(name, path) for name, path in paths if name in outputs]
+    uses = Counter(_identity(path) for _, path in paths)
+    for name, path in written:
+        if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where we may not look.)
+            raise UserError(f"`{name}={path}` is a folder. Name a file.")
+        if uses[_identity(path)] > 1:
+            raise UserError(f"`{name}` would overwrite {path}, which is in use. Name another file.")
+    check_writable(*(path for _, path in written))
+
+
+def _identity(path: Path) -> object:
+    """Equal for two names of one file, also on a file system that ignores case."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return os.path.realpath(path)
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
+
+
+def refuse_existing(derived: Iterable[Path], overwrite: bool = False) -> None:
+    """Refuses, unless `overwrite`, to replace files whose names tfspk chose, not the user."""
+    if overwrite or not (taken := [str(url_of(path) or path) for path in derived if _exists(path)]):
+        return
+    verb, them = ("exists", "it") if len(taken) == 1 else ("exist", "them")
+    raise UserError(
+        f"{some_of(taken)} already {verb}. Write somewhere else, or give `overwrite=True` to "
+        f"replace {them}."
+    )
+
+
+def _exists(path: Path) -> bool:
+    if url := url_of(path):
+        with store_of(url) as store:
+            return store.exists(url)
+    return os.path.lexists(path)
+
+
+def check_writable(*paths: Path) -> None:
+    """Refuses files that could not be written, or folders that could not be filled.
+
+    It leaves nothing behind, not even a missing parent. Object stores are not tried.
+    """
+    tried = set()
+    for path in paths:
+        if destination_url(path) or _is_device(path):
+            continue
+        target = Path(os.path.realpath(path))
+        start = target if os.path.isdir(target) else target.parent  # noqa: PTH112
+        folder = next(filter(os.path.lexists, [start, *start.parents]))
+        if folder in tried:
+            continue
+        tried.add(folder)
+        try:
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            cause = error.strerror if folder.is_dir() else f"{folder} is not a folder"
+            raise UserError(
+                f"Cannot write {path}: {cause}. Choose a place that you may write to."
+            ) from error
+
+
+def _is_device(path: Path) -> bool:
+    """Or a pipe, such as /dev/stdout."""
+    return os.path.exists(path) and not (path.is_file() or path.is_dir())  # noqa: PTH110
+
+
+def make_private_folder(path: Path) -> None:
+    """Makes a folder that only its owner can enter. One that exists keeps its permissions."""
+    path.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
 
 
 @contextmanager
-def locked(path: Path, refusal: str) -> Iterator[None]:
+def locked(path: Path, refusal: str, *, required: bool = True) -> Iterator[None]:
     """Locks a folder, or a file that is made if need be. Raises `refusal` if another holds it.
 
-    The system releases the lock even if the process is killed.
+    The system releases the lock even if the process is killed. Some network file systems cannot
+    lock, which is an error too if the lock is `required`.
     """
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o666)
     try:
         try:
             if not filelock.lock_descriptor(descriptor, blocking=False):
                 raise UserError(refusal)
-        except OSError as error:  # Some network file systems cannot lock.
-            log.debug("Going on without a lock on %s: %s", path, error)
+        except OSError as error:
+            if required:
+                raise UserError(
+                    f"Cannot lock {path}: {error.strerror or error}. Without a lock, two processes "
+                    "could write there at once. Choose a place on a file system that has locks."
+                ) from error
         yield
     finally:
         os.close(descriptor)
@@ -109,17 +201,17 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
             yield mirror.path
         mirror.replace_in_store()
         return
-    if os.path.exists(path) and not (path.is_file() or path.is_dir()):  # noqa: PTH110
+    if _is_device(path):
         with write_failures_named(path, path):
-            yield path  # A device or a pipe, such as /dev/stdout.
+            yield path
         return
     target = path.resolve()  # A link stays a link.
     writer = _Writer(target, threading.get_native_id())  # On Linux, the main thread's is the PID.
     with write_failures_named(path, writer.scratch), write_failures_named(path, writer.lock):
         target.parent.mkdir(parents=True, exist_ok=True)
         _clear_dead_writers(target)
-        with writer.claimed():
-            if private or target.is_file():
+        with writer.claimed(lock_required=False):  # No other writer has its scratch path.
+            if private or (target.is_file() and not target.stat().st_mode & stat.S_IROTH):
                 writer.scratch.touch(PRIVATE_FILE)  # Others must not open it while it is written.
             yield writer.scratch
             if target.exists():
@@ -139,8 +231,9 @@ class _Writer:
         self.lock = target.with_name(f".{target.name}.{number}.lock")
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        with locked(self.lock, f"Another process is writing {self.target}. Wait for it."):
+    def claimed(self, *, lock_required: bool = True) -> Iterator[None]:
+        refusal = f"Another process is writing {self.target}. Wait for it."
+        with locked(self.lock, refusal, required=lock_required):
             try:
                 self._clear()  # In a container, a killed writer had the same number.
                 yield
@@ -163,12 +256,23 @@ def _clear_dead_writers(target: Path) -> None:
         rf"\.{stem}\.(\d{{1,9}})\.partial{suffix}|\.{name}\.(\d{{1,9}})\.(?:replaced|lock)"
     )
     with suppress(OSError):  # A folder may allow writing and not listing.
-        found = filter(None, map(left.fullmatch, os.listdir(target.parent)))  # noqa: PTH208
+        found = filter(None, map(left.fullmatch, _hidden_names(target.parent)))
         for number in {int(match[1] or match[2]) for match in found}:
             # A writer on another machine shows by its lock, and tfspk 0.1 only by its PID.
             if not _is_running(number):
                 with suppress(UserError, OSError), _Writer(target, number).claimed():
                     pass
+
+
+def _hidden_names(folder: Path) -> list[str]:
+    """A crowded folder is listed once: a listing for each file written would be quadratic."""
+    if folder in _hidden_in_crowded:
+        return _hidden_in_crowded[folder]
+    names = os.listdir(folder)  # noqa: PTH208
+    hidden = [name for name in names if name.startswith(".")]
+    if len(names) > _CROWDED:
+        _hidden_in_crowded[folder] = hidden
+    return hidden
 
 
 def _is_running(process: int) -> bool:

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
+from tfspk.base.files import check_outputs
 from tfspk.corpus import Corpus
 from tfspk.corpus.manifests.writing import require_listable, write_manifest
 from tfspk.curation.voices import hear, link, warn_of_unusable
 from tfspk.runtime.inputs import Data, open_inputs
 from tfspk.runtime.model import Model
-from tfspk.scoring.score import check_outputs
 
 log = logging.getLogger(__name__)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing_extensions import Unpack
 
 from tfspk.base.errors import UserError
+from tfspk.base.files import check_outputs
 from tfspk.base.spreadsheets import write_csv
 from tfspk.config import encoders, tasks
 from tfspk.corpus import Audio, BadUtterance, Corpus
@@ -22,7 +23,6 @@ from tfspk.scoring.score import (
     File,
     ScoringArguments,
     check_keywords,
-    check_outputs,
     name_of,
     opened,
     write_results,

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from typing_extensions import Unpack
 
 from tfspk.base.errors import UserError
-from tfspk.base.files import replacing, write_failures_named
+from tfspk.base.files import check_outputs, replacing, write_failures_named
 from tfspk.scoring.backend import Backend, Plda, mean_of, project
 from tfspk.scoring.calibration import Calibration, write_calibration
 from tfspk.scoring.calibration_fitting import check_fit, fit_calibration
@@ -23,7 +23,6 @@ from tfspk.scoring.score import (
     BackendArguments,
     File,
     check_keywords,
-    check_outputs,
     name_of,
     opened,
     read_options,

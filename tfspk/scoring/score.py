@@ -9,6 +9,7 @@ from typing import Any, Literal, TypedDict, TypeVar
 from typing_extensions import Unpack
 
 from tfspk.base.errors import UserError, did_you_mean
+from tfspk.base.files import check_outputs
 from tfspk.base.system import require_full_install
 from tfspk.scoring.backend import Backend, mean_of, read_mean, read_plda, read_transform
 from tfspk.scoring.calibration import Calibration, read_calibration
@@ -112,21 +113,6 @@ def check_keywords(function: str, arguments: Mapping[str, object], known: type) 
     for name in sorted(arguments.keys() - known.__annotations__.keys()):
         advice = did_you_mean(name, known.__annotations__)
         raise TypeError(f"{function}() got an unexpected keyword argument '{name}'. {advice}")
-
-
-def check_outputs(arguments: Mapping[str, object], *outputs: str) -> None:
-    """Refuses an output that is a folder, or a file that another argument names."""
-    paths = [
-        (name, Path(each).expanduser())
-        for name, value in arguments.items()
-        for each in (value if isinstance(value, list | tuple) else [value])
-        if isinstance(each, str | PathLike) and name not in ("backend", "enrol_by", "by")
-    ]
-    for name, path in paths:
-        if name in outputs and path.is_dir():
-            raise UserError(f"`{name}={path}` is a folder. Name a file.")
-        if name in outputs and sum(other.resolve() == path.resolve() for _, other in paths) > 1:
-            raise UserError(f"`{name}` would overwrite {path}, which is in use. Name another file.")
 
 
 def check_labels(arguments: ScoringArguments, trials: Trials) -> None:
