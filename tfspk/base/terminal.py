@@ -1,7 +1,8 @@
-"""Log lines and progress on standard error: a live bar on a terminal, plain lines elsewhere."""
+"""What reaches the terminal: log lines, progress, and text that it must show and not obey."""
 
 import logging
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -9,12 +10,39 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from threading import RLock
 from types import TracebackType
-from typing import Any
+from typing import Any, TextIO
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_PLAIN_LINES = 15
 _hiding = RLock()
+# Control characters but tab and newline, overrides of the writing direction, and lone surrogates.
+_NOT_TEXT = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202d\u202e\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    r"""Spells out what a terminal or a player would obey or choke on: ESC becomes '\x1b'."""
+    return _NOT_TEXT.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def on_one_line(name: str) -> str:
+    """For a name in a row of output: tabs, newlines and invisible characters are spelled out."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in name)
+
+
+class PrintableStream:
+    """A text stream that passes what is written through `printable`. Its `buffer` is untouched."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        encoding = self._stream.encoding or "utf-8"  # A narrow locale lacks most letters.
+        self._stream.write(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 class _StandardError(logging.Handler):
@@ -22,7 +50,7 @@ class _StandardError(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
 def show_logs(verbose: bool = False) -> None:
@@ -43,7 +71,7 @@ def reworded(reword: Callable[[str], str]) -> Iterator[None]:
     def make_reworded(*arguments: Any, **keywords: Any) -> logging.LogRecord:
         record = make(*arguments, **keywords)
         if str(record.name).startswith("tfspk"):
-            record.msg, record.args = reword(record.getMessage()), ()
+            record.msg, record.args = printable(reword(record.getMessage())), ()
         return record
 
     logging.setLogRecordFactory(make_reworded)
@@ -81,7 +109,7 @@ class ProgressBar:
     """Shows how much of `total` is done and the time left. Use it in a `with` block."""
 
     def __init__(self, title: str, total: float) -> None:
-        self._title, self._total = title, total
+        self._title, self._total = printable(title), total
         self._first: tuple[float, float] | None = None
         self._last_line = time.monotonic()
         self._live = sys.stderr.isatty()
@@ -115,13 +143,13 @@ class ProgressBar:
 
     def update(self, done: float, detail: str = "", title: str | None = None) -> None:
         now = time.monotonic()
-        self._title = title or self._title
+        self._title = printable(title or self._title)
         # Pace is measured from the first update, which leaves out the time spent starting up.
         self._first = self._first or (now, done)
         gained = done - self._first[1]
         left = clock((now - self._first[0]) / gained * (self._total - done)) if gained > 0 else "?"
         share = done / self._total if self._total else 1
-        status = "  ".join(filter(None, [f"{share:.0%}", detail, f"{left} left"]))
+        status = "  ".join(filter(None, [f"{share:.0%}", printable(detail), f"{left} left"]))
         if self._live:
             self._bar.update(self._task, completed=done, status=status, description=self._title)
         elif now - self._last_line >= _SECONDS_BETWEEN_PLAIN_LINES:

@@ -5,20 +5,27 @@ import signal
 import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from functools import partial
+from typing import NoReturn
 
 from absl.flags import argparse_flags
 
 from tfspk.base.errors import UserError
 from tfspk.base.remote import url_of
 from tfspk.base.system import leave, require_supported_system
-from tfspk.base.terminal import reworded, show_logs
+from tfspk.base.terminal import PrintableStream, printable, reworded, show_logs
 from tfspk.cli.process import claim_process
 from tfspk.cli.wording import describe_failure, spelled_as_flags
 from tfspk.config import registry
 from tfspk.framework import start_tensorflow
 
 USER_ERROR = UserError.status
+
+
+class _Parser(argparse_flags.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        ArgumentParser.error(self, printable(message))  # It may quote any file's name.
 
 
 def command(
@@ -30,7 +37,7 @@ def command(
     """Makes a command's `main(argv=None)`, which returns the exit status."""
 
     def main(argv: Sequence[str] | None = None) -> int:
-        parser = argparse_flags.ArgumentParser(
+        parser = _Parser(
             prog=f"tfspk-{name}",
             description=description,
             formatter_class=RawDescriptionHelpFormatter,
@@ -52,7 +59,8 @@ def command(
         show_logs(flags.verbose)
         claim_process(flags.verbose)
         registry.before_loading[:] = [start_tensorflow]
-        with reworded(spell := partial(spelled_as_flags, parser)):
+        spell = partial(spelled_as_flags, parser)
+        with reworded(spell), redirect_stdout(PrintableStream(sys.stdout)):
             status = status_of(flags, spell)
         return leave(status) if argv is None else status
 
@@ -70,7 +78,7 @@ def command(
         except (UserError, OSError, MemoryError, ModuleNotFoundError) as error:
             if flags.verbose:
                 raise
-            print(f"tfspk-{name}: {spell(describe_failure(error))}", file=sys.stderr)
+            print(f"tfspk-{name}: {printable(spell(describe_failure(error)))}", file=sys.stderr)
             return getattr(error, "status", USER_ERROR)
         except KeyboardInterrupt as stop:
             print(f"tfspk-{name}: interrupted.", file=sys.stderr)

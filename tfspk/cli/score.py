@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfspk.base.errors import UserError
+from tfspk.base.terminal import printable
 from tfspk.cli.command import add_json_flag, command
 
 if TYPE_CHECKING:
@@ -126,10 +127,10 @@ def show(evaluation: Evaluation, flags: Namespace) -> None:
     if prints_scores := str(flags.output) == "-" or not has_result:
         # As bytes, so that a redirected list is UTF-8 whatever the locale.
         lines = score_lines(evaluation.trials, evaluation.scores)
-        sys.stdout.buffer.writelines(map(str.encode, lines))
+        sys.stdout.buffer.writelines(printable(line).encode() for line in lines)
         sys.stdout.buffer.flush()
     result = json.dumps(evaluation.summary()) if flags.json else evaluation.describe()
-    print(result, file=sys.stderr if prints_scores else sys.stdout)
+    print(printable(result), file=sys.stderr if prints_scores else sys.stdout)
 
 
 def add_flags(parser: ArgumentParser) -> None:

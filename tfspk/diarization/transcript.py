@@ -35,6 +35,13 @@ def read_transcript(path: Path) -> list[Cue]:
         ) from error
 
 
+def closed(cues: Sequence[Cue], seconds: float) -> list[Cue]:
+    """Ends a cue that its tool left open, with an infinite `end`, where the recording ends."""
+    return [
+        cue._replace(end=max(cue.start, seconds)) if cue.end == math.inf else cue for cue in cues
+    ]
+
+
 def attributed(cues: Sequence[Cue], turns: Sequence[Turn]) -> list[Cue]:
     """By the most time in common, or else the nearest turn. `turns` do not overlap."""
     starts, ends = (np.array([each[side] for each in turns]) for side in (0, 1))
