@@ -26,3 +26,8 @@ def some_of(names: Sequence[str], shown: int = 3) -> str:
     """A list short enough for a message: 'a, b, c and 7 more'."""
     rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + rest
+
+
+def counted(number: int, noun: str) -> str:
+    """'1 clip' or '2,000 clips', for a noun whose plural ends in s."""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
