@@ -14,8 +14,13 @@ from tfspk.base.errors import UserError, some_of
 
 log = logging.getLogger(__name__)
 
-Shelf = Literal["recent", "best", "accepted"]
-SHELF_FOLDERS: dict[Shelf, str] = {"recent": ".", "accepted": "accepted", "best": "best"}
+Shelf = Literal["recent", "best", "accepted", "calibrated"]
+SHELF_FOLDERS: dict[Shelf, str] = {
+    "recent": ".",
+    "accepted": "accepted",
+    "best": "best",
+    "calibrated": "calibrated",
+}
 WEIGHTS = "weights/"
 Arrays = dict[str, np.ndarray]
 
