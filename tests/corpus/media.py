@@ -51,10 +51,10 @@ def _add_stream(file, track):
 
 def _sound(stream, track):
     planes = np.ascontiguousarray(np.atleast_2d(track.samples.T))
-    packets = []
+    packets, layout = [], stream.codec_context.layout.name
     for start in range(0, planes.shape[1], 320):
         part = np.ascontiguousarray(planes[:, start : start + 320])
-        frame = av.AudioFrame.from_ndarray(part, format="fltp", layout=stream.layout.name)
+        frame = av.AudioFrame.from_ndarray(part, format="fltp", layout=layout)
         frame.sample_rate, frame.pts = track.rate, start
         packets += stream.encode(frame)
     packets += stream.encode(None)
@@ -66,7 +66,7 @@ def _sound(stream, track):
 
 def _picture(file, start):
     stream = file.add_stream("mpeg4", rate=2)
-    stream.width = stream.height = 32
+    stream.codec_context.width = stream.codec_context.height = 32
     packets = []
     for number in range(4):
         frame = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8), format="rgb24")

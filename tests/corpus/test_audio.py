@@ -17,7 +17,7 @@ from scipy.io import wavfile
 from tfspk.base.errors import UserError
 from tfspk.corpus import BadUtterance
 from tfspk.corpus.audio import convert, probe, read_audio, tape
-from tfspk.corpus.audio.header import ogg_ending
+from tfspk.corpus.audio.ogg import ogg_ending
 from tfspk.corpus.audio.resampling import resample_part
 from tfspk.corpus.clips import Clip, index_clips
 from tfspk.corpus.locations import Buffer
@@ -269,7 +269,7 @@ def test_only_a_size_that_is_out_of_date_gets_a_warning(tmp_path, caplog):
     assert not caplog.text
     path.write_bytes(with_sizes(raw, 1036, 1000))
     assert len(index_clips("calls", [Clip("a", str(path))], UNLABELLED).read(0)) == RATE
-    assert "longer than their headers say" in caplog.text
+    assert "a.wav is longer than its header says" in caplog.text
 
 
 @pytest.mark.parametrize(

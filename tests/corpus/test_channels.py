@@ -51,7 +51,7 @@ def test_mono_among_stereo_is_doubled(tmp_path, write_wav, caplog, sources):
 def test_other_mixtures_are_refused_with_their_files(tmp_path, write_wav):
     write_wav("a/quad.wav", channels=4)
     assert open_corpus(tmp_path, channels=None).read(0).shape == (4000, 4)
-    with pytest.raises(UserError, match=r"4 channel\(s\) in a/quad.wav. Convert them all to 2"):
+    with pytest.raises(UserError, match=r"4 channels in a/quad.wav. Convert them all to 2"):
         open_corpus(tmp_path, channels=2)
     write_wav("a/pair.wav", channels=2)
     with pytest.raises(UserError, match=r"2 channel\(s\) in a/pair.wav; 4 channel\(s\) in a/quad"):

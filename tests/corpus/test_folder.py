@@ -46,7 +46,7 @@ def test_upsampling_gives_one_warning_and_the_origin_keeps_the_rate(tmp_path, wr
     assert corpus.lengths.tolist() == [4000, 4000]
     assert corpus.origin(1) == Origin(str(tmp_path / "al/b.wav"), 8000)
     (warning,) = caplog.messages
-    assert "2 recording(s) are upsampled from 8000 Hz" in warning
+    assert "has 2 recordings at 8000 Hz" in warning
 
 
 def test_bad_files_are_an_error_or_are_handed_over(tmp_path, write_wav):

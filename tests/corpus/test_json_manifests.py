@@ -132,7 +132,7 @@ def test_lhotse_slivers_are_left_out_and_counted(tmp_path, call, caplog):
     sliver = SUPERVISION | {"id": "next", "start": 0.49, "speaker": "bo"}
     path = write_lines(tmp_path / "cuts.jsonl", CUT | {"supervisions": [SUPERVISION, sliver]})
     assert list(open_corpus(path).ids) == ["cut/turn"]
-    assert "left out 1 too short utterance(s): cut/next" in caplog.text
+    assert "left out 1 too short utterance: cut/next" in caplog.text
     rejects = []
     open_corpus(path, on_reject=rejects.append)
     assert [each.detail for each in rejects] == ["only 0.01 s of its 0.5 s lie inside the cut"]

@@ -180,5 +180,5 @@ def test_a_warning_names_the_users_own_file(source, named, scratch, caplog):
     Path("list").write_text("one phone.wav\n")
     kaldiio.save_ark("audio", {"one": (8000, clip)})
     open_inputs(source, ON_AUDIO)
-    assert caplog.messages[0].startswith(f"{named}: 1 recording(s) are upsampled")
+    assert caplog.messages[0].startswith(f"{named} has 1 recording at 8000 Hz")
     assert str(scratch) not in caplog.text

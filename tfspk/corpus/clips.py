@@ -6,16 +6,19 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError, some_of
+from tfspk.base.errors import UserError, counted, some_of
 from tfspk.base.system import usable_cores
 from tfspk.corpus.assemble import assemble
 from tfspk.corpus.audio import Recording, probe
 from tfspk.corpus.audio.channels import common_channels, doubled
 from tfspk.corpus.audio.header import Header
+from tfspk.corpus.audio.recording import warn_of_damage, warn_once_of_upsampling
 from tfspk.corpus.locations import Location
 from tfspk.corpus.rejects import BadUtterance, report
 from tfspk.corpus.table import Audio, Corpus, Excerpt, Options, Origin
@@ -74,6 +77,17 @@ def split_clip_id(text: str) -> tuple[str, Excerpt]:
     return found["path"], Excerpt(start, end, channel)
 
 
+def named_clip(name: str, text: str) -> Clip:
+    """The file, or the part or channel of one, that `text` names."""
+    path, part = split_clip_id(text)
+    location = str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111
+    return Clip(name, location, start=part.start or 0.0, end=part.end, channel=part.channel)
+
+
+def too_long(name: str, max_seconds: float) -> BadUtterance:
+    return BadUtterance(name, "too long", f"it lasts over {max_seconds:g} s, which is the limit")
+
+
 def _exists(path: str) -> bool:
     # Unlike pathlib, os.path does not raise on a name that is too long or on an unknown user.
     return os.path.lexists(os.path.expanduser(path))  # noqa: PTH111
@@ -103,7 +117,8 @@ class _ClipReader:
         part = Excerpt(channel=self.channels[item]) if isinstance(recording.location, str) else None
         if part is not None and length != recording.length(own_rate):
             part = part._replace(start=first / own_rate, end=(first + length) / own_rate)
-        return Origin(str(recording.location), rate, channels, recording.is_sequential, part)
+        gaps = recording.gaps(first / own_rate, (first + length) / own_rate)
+        return Origin(str(recording.location), rate, channels, recording.is_sequential, part, gaps)
 
 
 def _channel_count(recording: Recording, chosen: int | None) -> int:
@@ -115,16 +130,23 @@ def index_clips(
     clips: Sequence[Clip],
     options: Options,
     review: Callable[[Sequence[Clip], Mapping[Location, Header]], Sequence[Clip]] | None = None,
+    *,
+    is_corpus: bool = True,
 ) -> Corpus:
     """Reads each recording's header once, and fits the clips to it.
 
     `review` settles, in the same order, what a listing says that only the headers can explain.
+    `is_corpus` is False for the clips of one call, of which a program may make thousands.
     """
     if not clips:
         raise UserError(f"{name} lists no utterances. Add a line for each.")
     _refuse_repeated_ids(clips)
     speakers = _speakers(clips, options.need_speakers)
-    probed = _probe_all(name, list(dict.fromkeys(clip.location for clip in clips)))
+    until = None
+    if options.max_seconds is not None:
+        until = max(clip.start for clip in clips) + options.max_seconds
+    probe_one = partial(probe, all_tracks=options.tracks == "all", until=until)
+    probed = _probe_all(name, list(dict.fromkeys(clip.location for clip in clips)), probe_one)
     if review is not None:
         headers = {at: each.header for at, each in probed.items() if isinstance(each, Recording)}
         clips = review(clips, headers)
@@ -137,20 +159,24 @@ def index_clips(
             rejects.append(recording.rejected(clip.id, clip.listed_at))
             continue
         try:
-            first_samples[item], lengths[item], overrun = _fit(clip, recording, rate)
+            first_samples[item], lengths[item], overrun = _fit(clip, recording, options)
         except BadUtterance as error:
             rejects.append(error.rejected(clip.id, clip.listed_at))
             continue
         recordings[item] = recording
         if overrun > _ROUNDING_SECONDS:
-            clipped.append(f"{clip.id} by {overrun:.2f} s ({clip.listed_at})")
+            place = f" ({clip.listed_at})" if clip.listed_at else ""
+            clipped.append(f"{clip.id} by {overrun:.2f} s{place}")
     report(name, rejects, options.on_reject)
     if clipped:
         log.warning(
-            "Clipped %d segment(s) that end after their recording: %s.",
-            *(len(clipped), some_of(clipped)),
+            "Clipped %s that ran past the recording's end: %s.",
+            counted(len(clipped), "segment"),
+            some_of(clipped),
         )
-    _warn_of_quality(name, [each for each in probed.values() if isinstance(each, Recording)], rate)
+    opened = [recording for recording in probed.values() if isinstance(recording, Recording)]
+    _warn_of_upsampling(name, opened, rate, is_corpus=is_corpus)
+    warn_of_damage(opened)
     counts = {
         clips[item].id: _channel_count(recording, clips[item].channel)
         for item, recording in recordings.items()
@@ -192,12 +218,14 @@ def _speakers(clips: Sequence[Clip], needed: bool) -> list[str] | None:
     return None
 
 
-def _probe_all(name: str, locations: list[Location]) -> dict[Location, Recording | BadUtterance]:
+def _probe_all(
+    name: str, locations: list[Location], probe_one: Callable[[Location], Recording]
+) -> dict[Location, Recording | BadUtterance]:
     def probe_some(some: list[Location]) -> list[Recording | BadUtterance]:
         results: list[Recording | BadUtterance] = []
         for location in some:
             try:
-                results.append(probe(location))
+                results.append(probe_one(location))
             except BadUtterance as error:
                 # A fresh one, since a raised exception keeps its frames and their data alive.
                 results.append(BadUtterance(error.source, error.reason, error.detail))
@@ -213,35 +241,39 @@ def _probe_all(name: str, locations: list[Location]) -> dict[Location, Recording
     return dict(zip(locations, results, strict=True))
 
 
-def _fit(clip: Clip, recording: Recording, rate: int) -> tuple[int, int, float]:
-    """The clip's first sample and length at `rate`, and the seconds by which it overran."""
+def _fit(clip: Clip, recording: Recording, options: Options) -> tuple[int, int, float]:
+    """The clip's first sample and length at the wanted rate, and its overrun in seconds."""
+    rate = options.sample_rate
     name, total = str(clip.location), recording.length(rate)
     seconds = total / rate
     if clip.channel is not None and not 0 <= clip.channel < recording.header.channels:
-        detail = f"it has {recording.header.channels} channel(s), none numbered {clip.channel}"
+        channels = counted(recording.header.channels, "channel")
+        detail = f"it has {channels}, counted from 0, and none numbered {clip.channel}"
         raise BadUtterance(name, "unreadable", detail)
     end = seconds if clip.end is None else clip.end
     first, stop = round(min(clip.start, seconds) * rate), round(min(end, seconds) * rate)
     if stop <= first:
         detail = f"it lasts {seconds:g} s and has no sample from {clip.start:g} s to {end:g} s"
         raise BadUtterance(name, "empty", detail)
+    if options.max_seconds is not None and stop - first > options.max_seconds * rate:
+        raise too_long(name, options.max_seconds)
     return first, stop - first, end - seconds
 
 
-def _warn_of_quality(name: str, recordings: Sequence[Recording], rate: int) -> None:
-    if narrow := [each for each in recordings if each.header.sample_rate < rate]:
-        rates = sorted({each.header.sample_rate for each in narrow})
+def _warn_of_upsampling(
+    name: str, recordings: Sequence[Recording], rate: int, *, is_corpus: bool
+) -> None:
+    narrow = [recording for recording in recordings if recording.header.sample_rate < rate]
+    rates = sorted({recording.header.sample_rate for recording in narrow})
+    if is_corpus and narrow:
         log.warning(
-            "%s: %d recording(s) are upsampled from %s Hz to %d Hz, so their upper frequencies "
-            "are missing: %s.",
-            *(name, len(narrow), ", ".join(map(str, rates)), rate),
-            some_of([str(each.location) for each in narrow]),
+            "%s has %s at %s Hz. Upsampling to %d Hz leaves the upper frequencies missing in %s.",
+            name,
+            counted(len(narrow), "recording"),
+            " or ".join(map(str, rates)),
+            rate,
+            some_of([str(recording.location) for recording in narrow]),
         )
-    for problem, found in {
-        "cut short; reading what is there": [r for r in recordings if r.header.cut_short],
-        "longer than their headers say; reading all": [r for r in recordings if r.header.unclaimed],
-    }.items():
-        if names := [str(each.location) for each in found]:
-            log.warning(
-                "%s: %d recording(s) are %s: %s.", name, len(names), problem, some_of(names)
-            )
+    else:
+        for own_rate in rates:
+            warn_once_of_upsampling(own_rate, rate)

@@ -7,17 +7,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tfspk.base.errors import UserError, some_of
-from tfspk.corpus.clips import Clip, index_clips
+from tfspk.base.errors import UserError, counted, some_of
+from tfspk.corpus.audio import kinds, probe
+from tfspk.corpus.audio.recording import first_bytes
+from tfspk.corpus.clips import Clip, index_clips, named_clip, split_clip_id
+from tfspk.corpus.rejects import BadUtterance
 from tfspk.corpus.table import Corpus, Options
 
 log = logging.getLogger(__name__)
 
-AUDIO_EXTENSIONS = (
-    *(".wav", ".wave", ".w64", ".rf64", ".bwf", ".aif", ".aiff", ".aifc", ".au", ".snd", ".caf"),
-    *(".flac", ".ape", ".wv", ".sph", ".nist", ".wv1", ".wv2", ".ogg", ".oga", ".opus", ".mp2"),
-    *(".mp3", ".m4a", ".m4b", ".mp4", ".aac", ".3gp", ".amr", ".wma", ".webm", ".mka"),
-)
+_SOUND_SUFFIXES = kinds.WITH_HEADER | kinds.HEADERLESS.keys()
+AUDIO_EXTENSIONS = tuple(_SOUND_SUFFIXES)
+_DOUBTFUL_SHOWN = 10
 # Folders that group speakers: parts of a data set, TIMIT's dialect regions, and the sexes.
 _GROUP = re.compile(
     r"(.*[-_ ])?(train|test|dev|eval|valid|val)(ing|ation|uation|elopment)?([-_ ].*|\d*)"
@@ -28,7 +29,16 @@ _SPEAKER = re.compile(r"(id|spk|speaker|actor)[-_ ]?\d+|[ps]\d{3,5}|[fm][a-z]{3}
 
 
 def is_audio_file(path: Path) -> bool:
-    return path.name.lower().endswith(AUDIO_EXTENSIONS) and not path.is_dir()
+    """Whether a path names one recording or a part of one, and not a listing or a folder."""
+    file = split_clip_id(str(path))[0]
+    suffix = kinds.suffix_of(file)
+    if suffix in _SOUND_SUFFIXES or suffix in kinds.AMBIGUOUS:
+        return not Path(file).is_dir()
+    try:
+        magic = first_bytes(file)
+    except BadUtterance:
+        return False
+    return kinds.has_header(magic) or kinds.may_be_mpeg(magic)
 
 
 def read_file(path: Path, options: Options) -> Corpus:
@@ -37,7 +47,7 @@ def read_file(path: Path, options: Options) -> Corpus:
             f"{path} is one recording, and speakers are needed. "
             "Give a folder with a sub-folder for each speaker, or a manifest."
         )
-    return index_clips(str(path), [Clip(_printable(path.name), str(path.absolute()))], options)
+    return index_clips(str(path), [named_clip(_printable(path.name), str(path))], options)
 
 
 def read_folder(folder: Path, options: Options) -> Corpus:
@@ -45,8 +55,9 @@ def read_folder(folder: Path, options: Options) -> Corpus:
     loose = [name for name in files if "/" not in name]
     if loose and options.need_speakers:
         raise UserError(
-            f"{folder} has {len(loose):,} audio file(s) without a speaker: {some_of(loose)}. "
-            "Move each into a sub-folder named after its speaker, or give a manifest."
+            f"{folder} has {counted(len(loose), 'audio file')} without a speaker: "
+            f"{some_of(loose)}. Move each into a sub-folder named after its speaker, or give a "
+            "manifest."
         )
     clips = []
     for name, path in files.items():
@@ -73,7 +84,9 @@ def _hint_at_depth(folder: Path, clips: Sequence[Clip]) -> None:
         log.warning(
             "In %s the speakers seem to lie a level deeper: %s count as one speaker each. If so, "
             "give the folder just above the speakers' own, such as %s, or a manifest.",
-            *(folder, some_of(sorted(groups)), folder / largest),
+            folder,
+            some_of(sorted(groups)),
+            folder / largest,
         )
 
 
@@ -84,18 +97,57 @@ def open_sounds(folder: Path, sample_rate: int) -> Corpus:
 
 
 def audio_files(folder: Path, *, deep: bool = True) -> dict[str, str]:
-    """Each audio file's absolute path, by its path within the folder."""
+    """Each recording's absolute path, by its path within the folder.
+
+    A file counts by its suffix, or else by its content. What may be sound and cannot be read is
+    named in a warning. With `deep` False, sub-folders are not searched.
+    """
     try:
-        found = _walk(folder.absolute(), "", frozenset(), deep)
-        files = {_printable(name): path for name, path in sorted(found)}
+        found = sorted(_walk(folder.absolute(), "", frozenset(), deep))
     except OSError as error:
         raise UserError(f"Cannot list {error.filename}: {error.strerror}.") from error
+    files, doubtful = {}, {}
+    for name, path in found:
+        try:
+            if _is_recording(path):
+                files[_printable(name)] = path
+        except BadUtterance as error:
+            doubtful[_printable(name)] = error.detail
+    if doubtful:
+        first, reason = next(iter(doubtful.items()))
+        log.warning(
+            "%s has %s that may be sound, left out: %s. As for %s, %s.",
+            folder,
+            counted(len(doubtful), "file"),
+            some_of(list(doubtful), _DOUBTFUL_SHOWN),
+            first,
+            reason,
+        )
     if not files:
         raise UserError(
             f"{folder} holds no audio files (.wav, .flac, .ogg, .mp3, .m4a and the like). "
             "Give a folder of <speaker>/<file>, a Kaldi data directory or a manifest file."
         )
     return files
+
+
+def _is_recording(path: str) -> bool:
+    """Raises BadUtterance for a file that may be sound, and is left out."""
+    suffix = kinds.suffix_of(path)
+    if path.rpartition(os.sep)[2].startswith("."):
+        if suffix in _SOUND_SUFFIXES:
+            raise BadUtterance(path, "unreadable", "it is hidden; take the dot off its name")
+        return False
+    if suffix in _SOUND_SUFFIXES and suffix not in kinds.SHARED_WITH_TEXT:
+        return True  # Even if it is damaged, so that it is rejected by name.
+    magic = first_bytes(path)
+    if kinds.has_header(magic):
+        return True
+    if not magic or suffix in kinds.NOT_SOUND or kinds.is_text(magic):
+        return False
+    if suffix not in _SOUND_SUFFIXES:
+        probe(path, until=0)
+    return True
 
 
 def _walk(
@@ -106,12 +158,13 @@ def _walk(
     if real in above:
         return
     with os.scandir(folder) as listing:
-        entries = [entry for entry in listing if not entry.name.startswith(".")]
+        # macOS puts a file's attributes beside it, under its name with this prefix.
+        entries = [entry for entry in listing if not entry.name.startswith("._")]
     for entry in entries:
         if entry.is_dir():
-            if deep:
+            if deep and not entry.name.startswith("."):
                 yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real}, deep)
-        elif entry.name.lower().endswith(AUDIO_EXTENSIONS):
+        else:
             yield prefix + entry.name, entry.path
 
 

@@ -11,6 +11,7 @@ from tfspk.base.errors import UserError, did_you_mean
 from tfspk.base.remote import url_of
 from tfspk.base.text import read_text
 from tfspk.corpus import folder, prepared
+from tfspk.corpus.clips import split_clip_id
 from tfspk.corpus.combine import SameNames, combine
 from tfspk.corpus.kaldi import directory
 from tfspk.corpus.kaldi.specifiers import Specifier, read_specified
@@ -124,7 +125,7 @@ def _checked_paths(sources: Sequence[str | Path]) -> list[Path | str]:
     seen = set()
     for path in (each for each in paths if isinstance(each, Path)):
         try:
-            path.stat()
+            Path(split_clip_id(str(path))[0]).stat()
         except FileNotFoundError as error:
             raise UserError(f"{path} does not exist. Check the path.") from error
         except OSError as error:

@@ -26,10 +26,14 @@ class Command:
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """An encoded file that a program holds in memory, and what messages call it."""
+    """An encoded file that a program holds in memory, and what messages call it.
+
+    `file_name` is known for an open file. Its suffix tells the format where no header does.
+    """
 
     name: str
     content: bytes
+    file_name: str = ""
 
     def __str__(self) -> str:
         return self.name

@@ -8,11 +8,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError, some_of
+from tfspk.base.errors import UserError, counted, some_of
 
 log = logging.getLogger(__name__)
 
-Reason = Literal["unreadable", "empty", "silent", "not finite", "too short"]
+Reason = Literal["unreadable", "empty", "silent", "not finite", "too short", "too long"]
 
 _HARMLESS = ("silent", "too short")
 _SHOWN = 5
@@ -64,10 +64,9 @@ def report(
         lines = [f"  {each.source} is {each.reason}: {each.detail}" for each in damaged[:_SHOWN]]
         if len(damaged) > _SHOWN:
             lines.append(f"  and {len(damaged) - _SHOWN:,} more")
-        heading = f"{name} has {len(damaged):,} utterance(s) that cannot be used:"
+        heading = f"{name} has {counted(len(damaged), 'utterance')} that cannot be used:"
         raise UserError("\n".join([heading, *lines, remedy]))
     for reason in _HARMLESS:
         if ids := [reject.id for reject in rejects if reject.reason == reason]:
-            log.warning(
-                "%s: left out %d %s utterance(s): %s.", name, len(ids), reason, some_of(ids)
-            )
+            left_out = counted(len(ids), f"{reason} utterance")
+            log.warning("%s: left out %s: %s.", name, left_out, some_of(ids))

@@ -1,10 +1,9 @@
 """Turns what a caller has in hand, a path, bytes, an open file or samples, into a corpus."""
 
 import mmap
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from os import PathLike, fsencode
+from os import PathLike, fsdecode, fsencode
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
@@ -14,7 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from tfspk.base.errors import UserError
 from tfspk.corpus import Audio, Corpus, Features, Origin, Rejected, clips
 from tfspk.corpus.assemble import assemble
-from tfspk.corpus.audio import convert
+from tfspk.corpus.audio import convert, kinds
+from tfspk.corpus.audio.recording import RATES
 from tfspk.corpus.locations import Buffer
 from tfspk.corpus.table import Options
 
@@ -24,13 +24,6 @@ Pairs = Iterable[tuple[Clip, str]]
 # Decoders overshoot 1 a little. Far beyond that, the floats are on an integer scale.
 _LOUDEST = 16
 _MOST_CHANNELS = 32
-# How audio files begin. `np.frombuffer` makes an array of one, which holds no samples.
-_CONTAINER = re.compile(
-    rb"(RIF[FX]|RF64)....WAVE|riff.\x91|fLaC|OggS|ID3[\x02-\x04]\x00|FORM....AIF|NIST_1A|\.snd|caff"
-    rb"|#!AMR|\x1aE\xdf\xa3|....ftyp|0&\xb2u",
-    re.DOTALL,
-)
-_BARE_MPEG = re.compile(rb"\xff[\xe2\xe3\xf0-\xf3\xf8-\xfb]")
 
 
 @dataclass(frozen=True)
@@ -79,12 +72,15 @@ def gather(
         if isinstance(clip, Corpus):
             if len(clip) != 1:
                 raise UserError(f"{clip.name} holds {len(clip):,} utterances. Give one.")
+            if isinstance(clip.content, Audio):
+                _require_short(own, clip.lengths[0] / clip.content.sample_rate, options)
             parts[place], lengths[place] = (clip, 0), clip.lengths[0]
             contents.append(clip.content)
         elif isinstance(clip, str | PathLike):
-            files.append(clips.Clip(own, str(Path(clip).expanduser().absolute())))
-        elif not isinstance(held := _content_of(clip, own), np.ndarray):
-            files.append(clips.Clip(own, Buffer(own, held)))
+            files.append(clips.named_clip(own, fsdecode(clip)))
+        elif not isinstance(held := content_of(clip, own), np.ndarray):
+            file_name = getattr(clip, "name", "")  # A number, for a file opened by descriptor.
+            files.append(clips.Clip(own, Buffer(own, held, str(file_name))))
         elif feature_width is None:
             waveform = _waveform(held, own, sample_rate, options)
             parts[place], lengths[place] = waveform, len(waveform)
@@ -93,7 +89,9 @@ def gather(
             parts[place], lengths[place] = _features(held, own, feature_width), len(held)
             contents.append(Features(feature_width))
     if files:
-        found = clips.index_clips(name, files, replace(options, need_speakers=False))
+        found = clips.index_clips(
+            name, files, replace(options, need_speakers=False), is_corpus=False
+        )
         place_of = {own: place for place, own in enumerate(ids)}
         for row, own in enumerate(found.ids):
             parts[place_of[own]], lengths[place_of[own]] = (found, row), found.lengths[row]
@@ -147,11 +145,17 @@ def several(clip: object, takes_features: bool) -> list[Clip] | None:
 
 def refuse(reject: Rejected) -> NoReturn:
     """For `Options.on_reject`, where every clip is needed."""
-    remedy = "Give an audio file."
-    if reject.source == reject.id and not Path(reject.id).is_absolute():
+    is_in_memory = reject.source == reject.id and not Path(reject.id).is_absolute()
+    if reject.reason == "too long":
+        remedy = "Give a shorter clip, or a part of a file, as in call.wav@0-30."
+    elif is_in_memory:
         remedy = (
             "Give a whole audio file, or raw samples as an array: np.frombuffer(raw, np.int16)."
         )
+    elif clips.split_clip_id(reject.id)[0] != reject.id:
+        remedy = "Give a part or a channel that an audio file has."
+    else:
+        remedy = "Give an audio file."
     raise UserError(f"{reject.id} is {reject.reason}: {reject.detail}. {remedy}")
 
 
@@ -174,7 +178,7 @@ def _ids_of(given: Sequence[Clip]) -> list[str]:
     return list(ids)
 
 
-def _content_of(clip: Any, name: str) -> bytes | NDArray:
+def content_of(clip: Any, name: str) -> bytes | NDArray:
     """An encoded file, or samples."""
     if isinstance(clip, memoryview) and clip.itemsize > 1:
         clip = np.asarray(clip)
@@ -195,8 +199,9 @@ def _content_of(clip: Any, name: str) -> bytes | NDArray:
             f"{name} is a {type(clip).__name__}. Give a path, a file's bytes, an open file, or an "
             "array of samples with its rate as `sample_rate`."
         )
-    head = array[:16].tobytes()[:16]
-    is_file = _CONTAINER.match(head) or (array.itemsize == 1 and _BARE_MPEG.match(head))
+    # `np.frombuffer` makes an array of a whole file, which holds no samples.
+    head = array.flat[: kinds.MAGIC_BYTES].tobytes()[: kinds.MAGIC_BYTES]
+    is_file = kinds.has_header(head) or (array.itemsize == 1 and kinds.may_be_mpeg(head))
     return array.tobytes() if is_file else array
 
 
@@ -224,6 +229,11 @@ def _require_numbers(array: NDArray, name: str) -> None:
         raise UserError(f"{name} is not finite: it holds NaN or infinity.")
 
 
+def _require_short(name: str, seconds: float, options: Options) -> None:
+    if options.max_seconds is not None and seconds > options.max_seconds:
+        refuse(clips.too_long(name, options.max_seconds).rejected(name))
+
+
 def _features(array: NDArray, name: str, width: int) -> NDArray[np.float32]:
     _require_numbers(array, name)
     if array.shape[1:] != (width,) or array.dtype.kind not in "fiu":
@@ -242,7 +252,13 @@ def _waveform(array: NDArray, name: str, rate: int | None, options: Options) -> 
             "Give samples and not features, and several clips as a list."
         )
     wanted = options.sample_rate
-    waveform = convert(array, wanted if rate is None else rate, wanted, options.channels)
+    rate = wanted if rate is None else rate
+    if not RATES[0] <= rate <= RATES[-1]:
+        raise UserError(
+            f"`sample_rate` is {rate!r}. Give it in Hz, from {RATES[0]:,} to {RATES[-1]:,}."
+        )
+    _require_short(name, len(array) / rate, options)
+    waveform = convert(array, rate, wanted, options.channels)
     if not len(waveform):
         raise UserError(f"{name} is too short: it has no sample at {wanted} Hz.")
     if (peak := np.abs(waveform).max()) > _LOUDEST:

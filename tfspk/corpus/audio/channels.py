@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError, some_of
+from tfspk.base.errors import UserError, counted, some_of
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,9 @@ def common_channels(name: str, counts: Mapping[str, int], wanted: int | None) ->
         return [file for file, own in counts.items() if own == count]
 
     if found not in ([found[-1]], [1, 2]) or wanted not in (None, found[-1]):
-        kinds = "; ".join(f"{count} channel(s) in {some_of(having(count))}" for count in found)
+        kinds = "; ".join(
+            f"{counted(count, 'channel')} in {some_of(having(count))}" for count in found
+        )
         target = f"{wanted} channels" if wanted else "the same number of channels"
         raise UserError(f"{name} has {kinds}. Convert them all to {target}, or to mono.")
     if mono := having(1):

@@ -1,24 +1,28 @@
-"""Decoding with the FFmpeg libraries inside PyAV: mp3, m4a, and what libsndfile cannot read."""
+"""Decoding with the FFmpeg libraries inside PyAV: mp3, video, and what libsndfile cannot read."""
 
 from __future__ import annotations
 
 import io
+from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from fractions import Fraction
-from itertools import islice
+from itertools import chain, groupby, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.corpus.audio.clock import find_gaps
 from tfspk.corpus.audio.header import (
     INEXACT_SEEK_AFTER_SECONDS,
     LEAD_IN_SECONDS,
     Header,
     Undecodable,
 )
+from tfspk.corpus.audio.kinds import Coding
 from tfspk.corpus.audio.resampling import to_float
 
 if TYPE_CHECKING:
@@ -26,44 +30,55 @@ if TYPE_CHECKING:
 
 # FFmpeg also knows playlists, which would make it open other files and network addresses.
 _OPEN_OPTIONS = {
-    "format_whitelist": "aac,aiff,amr,ape,asf,caf,flac,matroska,mov,mp3,nistsphere,ogg,w64,wav,wv,"
-    "avi,flv,mpeg,mpegts",
+    "format_whitelist": "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dss,eac3,flac,flv,ilbc,matroska,mov,"
+    "mp3,mpeg,mpegts,mxf,nistsphere,nut,ogg,qcp,w64,wav,wv",
     "protocol_whitelist": "file",
 }
+# These containers store when each packet is played. In the others FFmpeg only counts samples.
+_STAMPED = ("asf", "avi", "flv", "matroska", "mov", "mpeg", "mxf", "nut", "ogg")
+# Broadcast streams, which may be cut and joined anywhere. A player skips packets that do not
+# decode, and like FFmpeg takes a longer jump than this for a join.
+_BROADCAST = ("mpeg", "mpegts")
+_SPLICE_SECONDS = 10
+# AMR's frame types from this one up hold comfort noise or nothing. Only some releases of FFmpeg
+# decode them, so they are read as silence with all.
+_FIRST_PAUSE_TYPE = {"amrnb": 8, "amrwb": 9}
+_LARGEST_AMR_PAUSE = 7  # In bytes.
+_AMR_FRAMES_A_SECOND = 50
 # In these containers a packet's time stamp is an exact count of samples.
 _EXACTLY_TIMED = ("mp3", "mov")
 _EDGE_PACKETS = 16
 # A tag or padding after the audio arrives as a packet or two that do not decode.
 _MAX_TRAILING_JUNK = 4
 _CONVERT = "convert it to WAV or FLAC, for example with ffmpeg"
-_CHANGING = f"its rate or channels change midway; {_CONVERT}"
 _UNKNOWN = f"it is damaged, or in no audio format that tfspk reads; if it plays, {_CONVERT}"
 
 
-def read_header(source: str | bytes) -> Header:
-    """`source` is a path, or a file's content.
+def read_header(
+    source: str | bytes, until: float, track: int | None = None, coding: Coding | None = None
+) -> Header:
+    """`source` is a path, or a file's content. Without a `track`, the default one is read.
 
-    The duration in these headers is often an estimate. The true length comes from the packets'
-    time stamps, or from decoding where those cannot be trusted.
+    The duration in these headers is often an estimate, or missing. The true length comes from the
+    packets' time stamps, or from decoding where those cannot be trusted. Either way the count stops
+    soon after `until` seconds.
     """
-    with _opened(source) as (container, stream):
+    with _opened(source, track, coding) as (container, stream):
+        indices = [audio.index for audio in container.streams.audio]
         timed = container.format.name.startswith(_EXACTLY_TIMED)
-        if timed and (header := _header_from_time_stamps(container, stream)):
-            return header
-    with _opened(source) as (container, stream):
-        shapes, samples = set(), 0
-        for frame in _decoded(stream, container.demux(stream)):
-            shapes.add((frame.sample_rate, len(frame.layout.channels)))
-            samples += frame.samples
-    if len(shapes) != 1:
-        raise Undecodable(_CHANGING if shapes else _UNKNOWN)
-    return Header(*shapes.pop(), samples=samples, seek_limit=None)
+        track = indices.index(stream.index)
+        header = _header_from_time_stamps(container, stream, until) if timed else None
+    if header is None:
+        with _opened(source, track, coding) as (container, stream):
+            header = _header_from_decoding(container, stream, until)
+    samples = header.samples + sum(gap.stop - gap.start for gap in header.gaps)
+    return replace(header, samples=samples, coding=coding, track=track, tracks=len(indices))
 
 
 def decode(source: str | bytes, header: Header, start: int, stop: int) -> NDArray[np.float32]:
-    """Samples `start` to `stop`, as `[samples, channels]`."""
+    """Samples `start` to `stop`, not counting gaps, as `[samples, channels]`."""
     pieces = [np.zeros((0, header.channels), np.float32)]
-    with _opened(source) as (container, stream):
+    with _opened(source, header.track, header.coding) as (container, stream):
         for position, frame in _frames_from(container, stream, header, start):
             if position + frame.samples > start:
                 pieces.append(_samples(frame, header)[max(0, start - position) : stop - position])
@@ -73,49 +88,172 @@ def decode(source: str | bytes, header: Header, start: int, stop: int) -> NDArra
 
 
 def play(source: str | bytes, header: Header) -> Iterator[NDArray[np.float32]]:
-    """The whole file in consecutive pieces, each `[samples, channels]`."""
-    with _opened(source) as (container, stream):
-        for frame in _decoded(stream, container.demux(stream)):
+    """The whole track without its gaps, in consecutive pieces, each `[samples, channels]`."""
+    with _opened(source, header.track, header.coding) as (container, stream):
+        for frame in _uniform(_decoded(stream, container.demux(stream))):
             yield _samples(frame, header)
 
 
 @contextmanager
-def _opened(source: str | bytes) -> Iterator[tuple[Any, Any]]:
+def _opened(
+    source: str | bytes, track: int | None, coding: Coding | None
+) -> Iterator[tuple[Any, Any]]:
     import av
 
     readable = io.BytesIO(source) if isinstance(source, bytes) else f"file:{source}"
+    arguments: dict[str, Any] = {"container_options": _OPEN_OPTIONS}
+    if coding is not None:
+        options = _OPEN_OPTIONS | {"format_whitelist": coding.name}
+        if coding.bits:
+            options["code_size"] = str(coding.bits)
+        arguments = {"format": coding.name, "container_options": options}
     # Before 19, PyAV raises on a tag that is not UTF-8. From 19 it has no such keyword.
-    is_strict = int(av.__version__.partition(".")[0]) < 19
-    lenient: dict[str, Any] = {"metadata_errors": "ignore"} if is_strict else {}
+    if int(av.__version__.partition(".")[0]) < 19:
+        arguments["metadata_errors"] = "ignore"
     try:
-        with av.open(readable, "r", container_options=_OPEN_OPTIONS, **lenient) as container:
-            if not container.streams.audio:
-                raise Undecodable("it has no audio stream")
-            if container.streams.audio[0].codec_context is None:
-                raise Undecodable(f"tfspk has no decoder for its codec; {_CONVERT}")
-            yield container, container.streams.audio[0]
+        with av.open(readable, "r", **arguments) as container:
+            yield container, _audio_stream(container, track)
     except av.FFmpegError as error:
         if isinstance(error, FileNotFoundError | PermissionError):
             raise Undecodable(str(error.strerror)) from error
         raise Undecodable(_UNKNOWN) from error
 
 
+def _audio_stream(container: Any, track: int | None) -> Any:
+    """A player takes the track that is marked as the default, else the first that it can decode."""
+    streams = container.streams.audio
+    if not streams:
+        raise Undecodable("it has no audio track")
+    wanted = streams if track is None else streams[track : track + 1]
+    decodable = [stream for stream in wanted if stream.codec_context is not None]
+    if not decodable:
+        raise Undecodable(f"tfspk has no decoder for its codec; {_CONVERT}")
+    return max(decodable, key=lambda stream: _is_marked(stream, "default"))
+
+
+def _is_marked(stream: Any, disposition: str) -> bool:
+    from av.stream import Disposition
+
+    return bool(stream.disposition & Disposition[disposition])
+
+
 def _decoded(stream: Any, packets: Iterable[Any]) -> Iterator[AudioFrame]:
     """Packets that do not decode are damage, unless no audio follows them."""
     import av
 
-    failures = 0
+    failures, is_broadcast = 0, stream.container.format.name in _BROADCAST
+    pause_type = _FIRST_PAUSE_TYPE.get(stream.codec_context.name)
     for packet in packets:
+        if pause_type and packet is not None and _is_amr_pause(packet, pause_type):
+            yield _amr_silence(stream, packet)
+            continue
         try:
             frames = stream.decode(packet)
         except av.InvalidDataError:
             failures, frames = failures + 1, []
-        if failures > (0 if frames else _MAX_TRAILING_JUNK):
+        if failures > (0 if frames else _MAX_TRAILING_JUNK) and not is_broadcast:
             raise Undecodable("it is damaged midway, or is several files joined together")
         yield from frames
 
 
-def _header_from_time_stamps(container: Any, stream: Any) -> Header | None:
+def _is_amr_pause(packet: Any, pause_type: int) -> bool:
+    return 0 < packet.size <= _LARGEST_AMR_PAUSE and bytes(packet)[0] >> 3 & 15 >= pause_type
+
+
+def _amr_silence(stream: Any, packet: Any) -> AudioFrame:
+    import av
+
+    rate, layout = stream.codec_context.sample_rate, stream.codec_context.layout
+    silence = np.zeros((len(layout.channels), rate // _AMR_FRAMES_A_SECOND), np.float32)
+    frame = av.AudioFrame.from_ndarray(silence, format="fltp", layout=layout.name)
+    frame.sample_rate, frame.pts = rate, packet.pts
+    return frame
+
+
+def _shape(frame: AudioFrame) -> tuple[int, int]:
+    """The rate in Hz, and the number of channels."""
+    return frame.sample_rate, frame.layout.nb_channels
+
+
+def _uniform(frames: Iterable[AudioFrame], first: AudioFrame | None = None) -> Iterator[AudioFrame]:
+    """The frames at the rate and with the channels of the first, should those change midway."""
+    frames = iter(frames)
+    opening = list(islice(frames, 1))
+    if not opening:
+        return
+    first = opening[0] if first is None else first
+    for shape, run in groupby(chain(opening, frames), _shape):
+        if shape == _shape(first):
+            yield from run
+        else:
+            yield from _converted(run, first)
+
+
+def _converted(frames: Iterable[AudioFrame], like: AudioFrame) -> Iterator[AudioFrame]:
+    import av
+
+    # To 16 bits, where FFmpeg scales a mix of channels so that it keeps its level.
+    resampler = av.AudioResampler("s16p", like.layout, like.sample_rate)
+    for frame in chain(frames, [None]):
+        stamp = None if frame is None else frame.pts
+        for converted in resampler.resample(frame):
+            converted.pts, stamp = stamp, None
+            yield converted
+
+
+def _played_beside(container: Any, stream: Any) -> list[Any]:
+    """The file's other sound and its picture, but not an album's cover."""
+    streams = [*container.streams.audio, *container.streams.video]
+    return [
+        other
+        for other in streams
+        if other.index != stream.index and not _is_marked(other, "attached_pic")
+    ]
+
+
+def _clock_start(container: Any, stream: Any, first_time: float) -> float:
+    """The time stamp in seconds that a player shows as 0: that of the earliest sound or picture."""
+    others = [other for other in _played_beside(container, stream) if other.start_time is not None]
+    return min([first_time, *(float(other.start_time * other.time_base) for other in others)])
+
+
+def _header_from_decoding(container: Any, stream: Any, until: float) -> Header:
+    is_broadcast = container.format.name in _BROADCAST
+    is_stamped, tick = container.format.name.startswith(_STAMPED), float(stream.time_base)
+    busy_seconds = set()  # In which the picture or another track goes on.
+
+    def own_packets() -> Iterator[Any]:
+        others = _played_beside(container, stream) if is_broadcast else []
+        for packet in container.demux(stream, *others):
+            if packet.stream.index == stream.index:
+                yield packet
+            elif packet.pts is not None:
+                busy_seconds.add(round(packet.pts * packet.time_base))
+
+    times, positions, samples, shape = array("d"), array("q"), 0, None
+    for frame in _uniform(_decoded(stream, own_packets())):
+        shape = shape or _shape(frame)
+        if is_stamped and frame.pts is not None:
+            times.append(frame.pts * tick)
+            positions.append(samples)
+        samples += frame.samples
+        if samples > until * frame.sample_rate:
+            break
+    if shape is None:
+        raise Undecodable(_UNKNOWN)
+    if not times:
+        return Header(*shape, samples, seek_limit=None)
+    zero = _clock_start(container, stream, times[0] - positions[0] / shape[0])
+
+    def is_splice(start: float, end: float) -> bool:
+        middle = round(zero + (start + end) / 2)
+        return is_broadcast and end - start > _SPLICE_SECONDS and middle not in busy_seconds
+
+    gaps, is_broken = find_gaps(np.asarray(times) - zero, positions, shape[0], is_splice)
+    return Header(*shape, samples, seek_limit=None, gaps=gaps, has_broken_clock=is_broken)
+
+
+def _header_from_time_stamps(container: Any, stream: Any, until: float) -> Header | None:
     """Decodes only the packets at each end, where the encoder's padding is trimmed."""
     packets = (packet for packet in container.demux(stream) if packet.size)
     head = list(islice(packets, _EDGE_PACKETS))
@@ -125,18 +263,28 @@ def _header_from_time_stamps(container: Any, stream: Any) -> Header | None:
     step, expected = head[-1].duration, head[-1].pts
     if head[-1].pts - head[0].pts != step * (_EDGE_PACKETS - 1):
         return None
+    enough = max(0, expected) + until / float(stream.time_base)
     for packet in packets:
         expected += step
         if packet.pts != expected:
             return None
         tail.append(packet)
+        if expected > enough:
+            break
     frames = list(_decoded(stream, [*head, *tail, None]))
-    if not frames or len({(frame.sample_rate, frame.layout.name) for frame in frames}) > 1:
+    if not frames or len(set(map(_shape, frames))) > 1:
         return None
-    first, last = frames[0], frames[-1]
-    samples = _distance(first, last, stream.time_base) + last.samples
-    cut_short = samples / first.sample_rate < _claimed_seconds(container, stream) - 0.5
-    return Header(first.sample_rate, len(first.layout.channels), samples, samples, cut_short)
+    first: Any = frames[0]
+    rate, samples = first.sample_rate, _distance(first, frames[-1], stream.time_base)
+    samples += frames[-1].samples
+    cut_short = expected <= enough and samples / rate < _claimed_seconds(container, stream) - 0.5
+    start = float(first.pts * stream.time_base)
+    gaps, is_broken = find_gaps(
+        np.array([start - _clock_start(container, stream, start)]), [0], rate
+    )
+    return Header(
+        *_shape(first), samples, samples, cut_short, gaps=gaps, has_broken_clock=is_broken
+    )
 
 
 def _claimed_seconds(container: Any, stream: Any) -> float:
@@ -158,11 +306,11 @@ def _frames_from(
         first: Any = next(_decoded(stream, container.demux(stream)))
         ticks = int((seconds - LEAD_IN_SECONDS) / stream.time_base)
         container.seek(first.pts + ticks, stream=stream)
-        for frame in _decoded(stream, container.demux(stream)):
+        for frame in _uniform(_decoded(stream, container.demux(stream)), first):
             yield _distance(first, frame, stream.time_base), frame
     else:
         position = 0
-        for frame in _decoded(stream, container.demux(stream)):
+        for frame in _uniform(_decoded(stream, container.demux(stream))):
             yield position, frame
             position += frame.samples
 
@@ -172,7 +320,5 @@ def _distance(first: Any, later: Any, time_base: Fraction) -> int:
 
 
 def _samples(frame: AudioFrame, header: Header) -> NDArray[np.float32]:
-    if (frame.sample_rate, len(frame.layout.channels)) != (header.sample_rate, header.channels):
-        raise Undecodable(_CHANGING)
     raw = frame.to_ndarray()
     return to_float(raw.T if frame.format.is_planar else raw.reshape(-1, header.channels))

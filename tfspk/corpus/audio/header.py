@@ -1,11 +1,14 @@
-"""What a file says of itself, and what libsndfile gets wrong of it: WAV sizes and Ogg endings."""
+"""What a file says of itself, and what libsndfile gets wrong of it: WAV sizes."""
 
 import io
 import re
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
+
+from tfspk.corpus.audio.clock import Gap
+from tfspk.corpus.audio.kinds import Coding
 
 # A lossy decoder depends on what came before, so after a seek it starts this early.
 LEAD_IN_SECONDS = 1
@@ -17,11 +20,6 @@ _TRAILERS = (b"LIST", b"id3 ", b"ID3", b"TAG", b"APETAGEX", b"RIFF")  # Even if 
 _MOST_CHUNKS = 1000
 _MOST_JUNK_BYTES = 4096
 _BYTES_AT_ONCE = 1 << 20
-
-_PAGE_MARK = b"OggS\0"
-_PAGE = struct.Struct("<5xBqI8xB")  # flags, samples so far, stream, number of segment sizes
-_LARGEST_PAGE = 65307
-_END_OF_STREAM = 4
 
 Repairs = tuple[tuple[int, bytes], ...]
 
@@ -40,11 +38,15 @@ class Header:
 
     Attributes:
         sample_rate: In Hz.
-        samples: The length of one channel.
+        samples: The length of one channel, with its gaps.
         seek_limit: The last sample that a seek reaches exactly; None if the file cannot seek.
         cut_short: Whether the file ends before it claims to. `samples` is what is there.
         unclaimed: Whether it goes on after the end that it claims. `samples` includes that.
         repairs: The bytes to read in place of the file's own, by their offset.
+        coding: How the samples are stored, if the file has no header to say so.
+        track, tracks: Which audio track this is, counted from 0, and how many the file has.
+        gaps: Where a player is silent, because the track starts late or has no packets.
+        has_broken_clock: Whether the time stamps make a jump that is too long to fill.
     """
 
     sample_rate: int
@@ -54,6 +56,11 @@ class Header:
     cut_short: bool = False
     unclaimed: bool = False
     repairs: Repairs = ()
+    coding: Coding | None = None
+    track: int = 0
+    tracks: int = 1
+    gaps: tuple[Gap, ...] = ()
+    has_broken_clock: bool = False
 
 
 def open_source(source: str | bytes) -> BinaryIO:
@@ -129,49 +136,3 @@ class Repaired(io.RawIOBase):
                     content[place] = byte
         buffer[: len(content)] = content
         return len(content)
-
-
-class OggEnding(NamedTuple):
-    """`last_page_samples` is None when the page before the last cannot be found."""
-
-    last_page_samples: int | None
-    is_complete: bool
-    is_chained: bool
-
-
-class _Page(NamedTuple):
-    flags: int
-    position: int
-    stream: int
-
-
-def ogg_ending(source: str | bytes) -> OggEnding:
-    """`source` is a path, or a file's content."""
-    with open_source(source) as file:
-        first_stream = _PAGE.unpack(file.read(_PAGE.size))[2]
-        file.seek(max(0, file.seek(0, io.SEEK_END) - 2 * _LARGEST_PAGE))
-        pages = _last_pages(file.read(), 2)
-    if not pages:
-        return OggEnding(None, is_complete=False, is_chained=False)
-    last = pages[0]
-    known = len(pages) == 2 and 0 <= pages[1].position <= last.position
-    return OggEnding(
-        last_page_samples=last.position - pages[1].position if known else None,
-        is_complete=bool(last.flags & _END_OF_STREAM),
-        is_chained=last.stream != first_stream,
-    )
-
-
-def _last_pages(tail: bytes, wanted: int) -> list[_Page]:
-    """Whole pages, from the last backwards."""
-    pages: list[_Page] = []
-    start = limit = len(tail)
-    while len(pages) < wanted and (start := tail.rfind(_PAGE_MARK, 0, start)) >= 0:
-        sizes = start + _PAGE.size
-        if sizes > limit:
-            continue
-        flags, position, stream, segments = _PAGE.unpack_from(tail, start)
-        if sizes + segments + sum(tail[sizes : sizes + segments]) <= limit:
-            pages.append(_Page(flags, position, stream))
-            limit = start
-    return pages

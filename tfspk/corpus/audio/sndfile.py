@@ -15,15 +15,15 @@ from tfspk.corpus.audio.header import (
     INEXACT_SEEK_AFTER_SECONDS,
     LEAD_IN_SECONDS,
     Header,
-    OggEnding,
     Repaired,
     Repairs,
     Truncated,
     Undecodable,
-    ogg_ending,
     open_source,
     wav_repairs,
 )
+from tfspk.corpus.audio.kinds import Coding
+from tfspk.corpus.audio.ogg import OggEnding, ogg_ending, opus_has_gaps
 
 _UNKNOWN_LENGTH = 2**62
 _LARGEST_VORBIS_BLOCK = 8192
@@ -43,6 +43,8 @@ def read_header(source: str | bytes, magic: bytes) -> Header:
             raise Undecodable("libsndfile would guess its length")
         if file.frames >= _UNKNOWN_LENGTH:
             raise Undecodable("its header gives no length")
+        if file.subtype == "OPUS" and opus_has_gaps(source):
+            raise Undecodable("it has gaps, which libsndfile would close up")
         if file.format == "OGG":
             return _ogg_header(file, ogg_ending(source))
         if file.format == "FLAC" and file.frames:
@@ -56,33 +58,48 @@ def read_header(source: str | bytes, magic: bytes) -> Header:
         )
 
 
+def measure_headerless(source: str | bytes, coding: Coding) -> Header:
+    with _opened(source, (), coding) as file:
+        seek_limit = file.frames if file.seekable() else None
+        return Header(coding.sample_rate, 1, file.frames, seek_limit, coding=coding)
+
+
 def decode(source: str | bytes, header: Header, start: int, stop: int) -> NDArray[np.float32]:
     """Samples `start` to `stop`, as `[samples, channels]`."""
-    with _opened(source, header.repairs) as file:
+    with _opened(source, header.repairs, header.coding) as file:
         first = min(start, header.seek_limit or 0)
         if file.subtype == "OPUS":
             far = start > INEXACT_SEEK_AFTER_SECONDS * header.sample_rate
             first = start - LEAD_IN_SECONDS * header.sample_rate if far else 0
         if first:
             file.seek(first)
-        return file.read(stop - first, dtype="float32", always_2d=True)[start - first :]
+        count = stop - first
+        if file.subtype == "VOX_ADPCM":  # libsndfile decodes both samples of a byte, asked or not.
+            count += count % 2
+        return file.read(count, dtype="float32", always_2d=True)[start - first : stop - first]
 
 
 def play(source: str | bytes, header: Header) -> Iterator[NDArray[np.float32]]:
     """The whole file in consecutive pieces, each `[samples, channels]`."""
-    with _opened(source, header.repairs) as file:
+    with _opened(source, header.repairs, header.coding) as file:
         while len(block := file.read(_BLOCK_SAMPLES, dtype="float32", always_2d=True)):
             yield block
 
 
 @contextmanager
-def _opened(source: str | bytes, repairs: Repairs) -> Iterator[soundfile.SoundFile]:
+def _opened(
+    source: str | bytes, repairs: Repairs, coding: Coding | None = None
+) -> Iterator[soundfile.SoundFile]:
+    layout: dict[str, Any] = {}
+    if coding is not None:
+        layout = {"format": "RAW", "subtype": coding.name, "samplerate": coding.sample_rate}
+        layout |= {"channels": 1, "endian": "LITTLE" if coding.name.startswith("PCM") else "FILE"}
     try:
         with ExitStack() as stack:
             readable: Any = io.BytesIO(source) if isinstance(source, bytes) else os.fsencode(source)
             if repairs:
                 readable = Repaired(stack.enter_context(open_source(source)), repairs)
-            yield stack.enter_context(soundfile.SoundFile(readable))
+            yield stack.enter_context(soundfile.SoundFile(readable, **layout))
     except soundfile.LibsndfileError as error:
         raise Undecodable(error.error_string.rstrip(".")) from error
     except TypeError as error:
@@ -91,7 +108,7 @@ def _opened(source: str | bytes, repairs: Repairs) -> Iterator[soundfile.SoundFi
 
 
 def _ogg_header(file: soundfile.SoundFile, ending: OggEnding) -> Header:
-    if ending.is_chained:
+    if ending.has_several_streams:
         raise Undecodable("it holds several streams, and libsndfile would read only the first")
     seek_limit = file.frames
     if file.subtype == "VORBIS":
