@@ -54,7 +54,7 @@ def test_other_mixtures_are_refused_with_their_files(tmp_path, write_wav):
     with pytest.raises(UserError, match=r"4 channels in a/quad.wav. Convert them all to 2"):
         open_corpus(tmp_path, channels=2)
     write_wav("a/pair.wav", channels=2)
-    with pytest.raises(UserError, match=r"2 channel\(s\) in a/pair.wav; 4 channel\(s\) in a/quad"):
+    with pytest.raises(UserError, match=r"2 channels in a/pair.wav; 4 channels in a/quad"):
         open_corpus(tmp_path, channels=None)
 
 

@@ -84,7 +84,8 @@ _HEADER = re.compile(
     re.DOTALL,
 )
 _PACKETS = re.compile(
-    rb"\x00\x00\x01\xba[\x21-\x7f]|G[\x00-\x1f@].{186}(G.{187}){4}|....G[\x00-\x1f@].{190}(G.{191}){4}",
+    rb"\x00\x00\x01\xba.{8,17}\x00\x00\x01"  # MPEG-PS
+    rb"|(....)?G[\x00-\x1f@].{186}(?(1)(....G.{187}){4}|(G.{187}){4})",  # MPEG-TS, or M2TS
     re.DOTALL,
 )
 _BARE_MPEG = re.compile(rb"\xff[\xe2\xe3\xf0-\xf3\xf8-\xfb]")
@@ -109,7 +110,8 @@ def may_be_mpeg(magic: bytes) -> bool:
 
 def is_text(magic: bytes) -> bool:
     """Quiet A-law is a run of the letter U, so text must also have a space or a line end."""
-    if magic.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and b"\n\0" in magic:
+    has_mark = magic.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if has_mark and 3 * magic.count(0) > len(magic):
         magic = magic.decode("utf-16", "ignore").encode()
     if _CONTROL.search(magic) or not (b" " in magic or b"\n" in magic):
         return False
