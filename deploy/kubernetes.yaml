@@ -9,6 +9,20 @@ spec:
   publishNotReadyAddresses: true
   selector: {job-name: tfspk-ecapa}
 ---
+# The workers' ports have no authentication, so only the job's own pods may reach them.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: tfspk-ecapa
+spec:
+  podSelector:
+    matchLabels: {job-name: tfspk-ecapa}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {job-name: tfspk-ecapa}
+---
 apiVersion: batch/v1
 kind: Job
 metadata:

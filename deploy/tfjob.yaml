@@ -1,6 +1,21 @@
 # Two workers with four GPUs each, for clusters that have Kubeflow's legacy Training Operator v1.
 # kubernetes.yaml does the same with no operator.
 # Push docker/'s GPU image to your registry, and name it and your volume claim below.
+---
+# The workers' ports have no authentication, so only the job's own pods may reach them.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: tfspk-ecapa
+spec:
+  podSelector:
+    matchLabels: {training.kubeflow.org/job-name: tfspk-ecapa}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {training.kubeflow.org/job-name: tfspk-ecapa}
+---
 apiVersion: kubeflow.org/v1
 kind: TFJob
 metadata:

@@ -23,6 +23,10 @@ x-train: &train
   entrypoint: [tfspk-train]
   command: [--params, lstm]
   stop_grace_period: 2m # Training saves a checkpoint on SIGTERM.
+  # A container's home goes with it, so downloads and tfspk's own records are kept beside the runs.
+  environment:
+    XDG_CACHE_HOME: /workspace/runs/.cache
+    XDG_STATE_HOME: /workspace/runs/.state
   volumes: [*runs]
 
 services:
@@ -48,6 +52,7 @@ services:
 
   serving:
     image: tensorflow/serving:2.21.0
+    platform: linux/amd64 # It is built for no other.
     user: *user
     init: true
     entrypoint: [tensorflow_model_server]

@@ -65,8 +65,19 @@ def test_a_job_has_shared_memory_and_a_valid_command_whose_batch_its_gpus_can_sh
     assert volumes[mounted["/dev/shm"]]["emptyDir"]["medium"] == "Memory"
 
 
+@pytest.mark.parametrize(
+    ("name", "label"),
+    [("tfjob.yaml", "training.kubeflow.org/job-name"), ("kubernetes.yaml", "job-name")],
+)
+def test_only_a_jobs_own_pods_may_reach_its_workers(name, label):
+    *_, policy, job = yaml.safe_load_all((DEPLOY / name).read_text())
+    own_pods = {"matchLabels": {label: job["metadata"]["name"]}}
+    assert (policy["kind"], policy["spec"]["podSelector"]) == ("NetworkPolicy", own_pods)
+    assert policy["spec"]["ingress"] == [{"from": [{"podSelector": own_pods}]}]
+
+
 def test_each_pod_of_the_indexed_job_gets_its_place_and_the_others_names(monkeypatch):
-    service, job = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
+    service, _, job = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
     pod = job["spec"]["template"]["spec"]
     config = pod["containers"][0]["env"][-1]["value"].replace("$(INDEX)", "1")
     monkeypatch.setenv("TF_CONFIG", config)
