@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV = .venv
 ARGS =
 EXTRAS = test,lint,onnx,tflite
+# The version of every package. `make train LOCK=` takes the newest that setup.cfg allows instead.
+LOCK = constraints.txt
 
 # The projects whose models tfspk imports get an environment of their own.
 PEERS = build/peers
@@ -10,15 +12,23 @@ PEER_PACKAGES = torch==2.13.0 torchaudio==2.11.1 speechbrain==1.1.2 pyannote.aud
     librosa==0.11.0 webrtcvad-wheels more-itertools tiktoken safetensors
 STORES = build/stores
 RUNTIME = build/runtime
+NEWEST = build/newest
+UV = build/uv
+
+# What tfspk/base/platforms.py accepts, oldest Python first. The lock must serve them all.
+PYTHONS = 3.10 3.11 3.12 3.13 3.14
+PLATFORMS = x86_64-manylinux_2_28 aarch64-manylinux_2_28 aarch64-apple-darwin
 
 BIN = $(VENV)/bin
 # A file's tests stay together, since they share trained models.
 PYTEST = $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
-NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 10))'
+SUPPORTED = tfspk/base/platforms.py $(if $(LOCK),--locked)
+PIP_INSTALL = $(BIN)/python -m pip install $(if $(LOCK),--constraint $(LOCK))
 # What an installation depends on. By content, since git and copying both change files' times.
-FINGERPRINT = { pwd -P; cat setup.cfg pyproject.toml; }
+FINGERPRINT = { pwd -P; cat setup.cfg pyproject.toml $(LOCK); }
 
-.PHONY: help train test test-slow test-peers test-stores test-runtime lint install install-dev venv
+.PHONY: help train test test-slow test-peers test-stores test-runtime test-newest lint lock
+.PHONY: install install-dev venv
 .NOTPARALLEL:
 
 help:
@@ -28,7 +38,9 @@ help:
 	@echo "make test-peers check against SpeechBrain, pyannote.audio, Resemblyzer and Whisper"
 	@echo "make test-stores train and export against a local S3 server, on TensorFlow 2.16"
 	@echo "make test-runtime build the install for servers, and use a model in it"
+	@echo "make test-newest train, export and read audio with the newest Python and packages"
 	@echo "make lint       run ruff, mypy and import-linter"
+	@echo "make lock       renew $(LOCK) with the newest versions"
 	@echo "make install    only set up $(VENV), as each of the others does first"
 
 train: install
@@ -54,7 +66,7 @@ test-peers: install-dev
 
 # tensorflow-io holds TensorFlow at 2.16, so it too gets an environment of its own.
 test-stores:
-	$(MAKE) install-dev VENV=$(STORES) EXTRAS=io,test-stores
+	$(MAKE) install-dev VENV=$(STORES) EXTRAS=io,test-stores LOCK=
 	$(STORES)/bin/python -m pytest -m s3 tests/test_stores.py $(ARGS)
 
 # The install for servers, made afresh as a user would make it.
@@ -63,6 +75,34 @@ test-runtime: install-dev
 	$(PYTHON) -m venv $(RUNTIME)
 	$(RUNTIME)/bin/python -m pip install --quiet ./deploy/runtime
 	TFSPK_TEST_RUNTIME=$(RUNTIME) $(BIN)/python -m pytest tests/test_server_install.py $(ARGS)
+
+# What a plain `pip install` gives today on the newest Python. Deprecated calls are errors.
+test-newest: NEWEST_PYTHON ?= python$(lastword $(PYTHONS))
+test-newest:
+	rm -rf $(NEWEST) build/lib
+	$(NEWEST_PYTHON) -m venv $(NEWEST)
+	$(NEWEST)/bin/python -m pip install --quiet --no-compile ".[tflite]" hypothesis pytest
+	TFSPK_TEST_INSTALL=$(NEWEST) $(NEWEST)/bin/python -m pytest \
+	    -o 'filterwarnings=error::DeprecationWarning:tfspk' \
+	    tests/test_fresh_install.py tests/test_stored.py tests/corpus/test_tags.py $(ARGS)
+
+# uv resolves once for every Python and platform, and then checks that each has wheels to match.
+# Two packages stay out, since uv would pin versions that pip refuses: TensorFlow's wheels ask for
+# a different h5py on each Python, and backports.strenum's newest release is for Python 3.10 only.
+lock: COMPILE = MACOSX_DEPLOYMENT_TARGET=14.0 $(UV)/bin/uv pip compile --quiet --no-config \
+    --no-python-downloads --python $(UV)/bin/python --only-binary :all: $(UV)/requirements.txt
+lock:
+	test -x $(UV)/bin/uv || { $(PYTHON) -m venv $(UV) && $(UV)/bin/python -m pip install --quiet uv; }
+	$(UV)/bin/python tools/requirements.py $(EXTRAS),gpu > $(UV)/requirements.txt
+	$(COMPILE) --universal --python-version $(firstword $(PYTHONS)) --upgrade --no-annotate \
+	    --no-emit-package h5py --no-emit-package backports.strenum \
+	    --custom-compile-command "make lock" --output-file $(UV)/constraints.txt
+	@for python in $(PYTHONS); do for platform in $(PLATFORMS); do \
+	    $(COMPILE) --python-version $$python --python-platform $$platform \
+	        --constraints $(UV)/constraints.txt > /dev/null \
+	    || { echo "The new lock does not fit Python $$python on $$platform." >&2; exit 1; }; \
+	done; done
+	cp $(UV)/constraints.txt $(LOCK)
 
 lint: install-dev
 	$(BIN)/ruff check .
@@ -75,14 +115,12 @@ install-dev: REQUIREMENT = .[$(EXTRAS)]
 install install-dev: venv
 	@$(FINGERPRINT) | cmp -s - "$(VENV)/installed$(REQUIREMENT)" || { \
 	    echo "Installing tfspk and its dependencies in $(VENV)"; \
-	    $(BIN)/python -m pip install --editable "$(REQUIREMENT)" \
+	    $(PIP_INSTALL) --quiet --upgrade setuptools \
+	    && $(PIP_INSTALL) --no-build-isolation --editable "$(REQUIREMENT)" \
 	    && $(FINGERPRINT) > "$(VENV)/installed$(REQUIREMENT)"; }
 
 # Keeps an environment that works, and replaces one whose Python is gone or that has no pip.
 venv:
-	@{ $(BIN)/python $(NEW_ENOUGH) && $(BIN)/python -c 'import pip'; } 2>/dev/null || { \
-	    $(PYTHON) $(NEW_ENOUGH) 2>/dev/null || { \
-	        echo "tfspk needs Python 3.10 or later, but $(PYTHON) gives: $$($(PYTHON) -V 2>&1)"; \
-	        echo "Install a newer one and name it, as in: make train PYTHON=python3.12"; \
-	        exit 1; } >&2; \
-	    $(PYTHON) -m venv $$(test -f $(VENV)/pyvenv.cfg && echo --clear) $(VENV); }
+	@{ $(BIN)/python $(SUPPORTED) && $(BIN)/python -c 'import pip'; } 2>/dev/null || { \
+	    $(PYTHON) $(SUPPORTED) \
+	    && $(PYTHON) -m venv $$(test -f $(VENV)/pyvenv.cfg && echo --clear) $(VENV); }

@@ -4,7 +4,7 @@
 #   docker build -f docker/Dockerfile --target runtime -t tfspk:runtime .
 
 FROM python:3.11.14-slim-bookworm AS system
-COPY docker/requirements.txt /opt/tfspk/
+COPY constraints.txt /opt/tfspk/
 RUN useradd --uid 1000 --no-create-home --home-dir /tmp tfspk \
     && install -d -o tfspk -g tfspk /workspace
 # Keras and matplotlib write under HOME, and --user may name someone who has none.
@@ -15,11 +15,15 @@ CMD ["python", "-m", "tfspk", "--help"]
 # For servers: it runs ONNX models, and has no TensorFlow.
 FROM system AS runtime
 COPY . /source
-RUN pip install --no-cache-dir --constraint /opt/tfspk/requirements.txt /source/deploy/runtime
+RUN pip install --no-cache-dir --constraint /opt/tfspk/constraints.txt /source/deploy/runtime
 USER 1000:1000
 
+# The dependencies alone, so that a change to the sources does not install them again.
 FROM system AS base
-RUN pip install --no-cache-dir --no-deps --requirement /opt/tfspk/requirements.txt
+COPY setup.cfg tools/requirements.py /opt/tfspk/
+RUN cd /opt/tfspk \
+    && python requirements.py > requirements.txt \
+    && pip install --no-cache-dir --constraint constraints.txt --requirement requirements.txt
 
 FROM base AS wheel
 COPY . /source
@@ -27,8 +31,7 @@ RUN pip wheel --no-cache-dir --no-deps --no-build-isolation --wheel-dir /wheels 
 
 # CUDA and cuDNN come as Python packages; the NVIDIA Container Toolkit supplies the driver.
 FROM base AS gpu
-COPY docker/requirements-gpu.txt /opt/tfspk/
-RUN pip install --no-cache-dir --no-deps --requirement /opt/tfspk/requirements-gpu.txt \
+RUN pip install --no-cache-dir --constraint /opt/tfspk/constraints.txt 'tensorflow[and-cuda]' \
     && find /usr/local/lib/python3.11/site-packages/nvidia -maxdepth 2 -name lib \
         > /etc/ld.so.conf.d/nvidia-wheels.conf \
     && ldconfig

@@ -4,6 +4,7 @@ import configparser
 import json
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -11,18 +12,22 @@ import venv
 import zipfile
 from importlib import metadata
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import yaml
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from tfspk.base.platforms import NEWEST_PYTHON, OLDEST_PYTHON
 from tfspk.cli import COMMANDS
 from tfspk.config import load_params, to_dict
 
 ROOT = Path(__file__).parents[1]
 SETUP = configparser.ConfigParser()
 SETUP.read(ROOT / "setup.cfg")
+PYTHONS = [f"3.{minor}" for minor in range(OLDEST_PYTHON[1], NEWEST_PYTHON[1] + 1)]
 
 
 def setup_lines(section, key):
@@ -48,11 +53,41 @@ def test_the_console_scripts_are_the_commands():
         assert (ROOT / "tfspk" / "cli" / f"{module}.py").is_file()
 
 
-def test_the_images_pin_every_dependency():
-    lines = (ROOT / "docker" / "requirements.txt").read_text().splitlines()
-    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
-    for needed in map(Requirement, setup_lines("options", "install_requires")):
-        assert pins[canonicalize_name(needed.name)] in needed.specifier
+@pytest.mark.parametrize("python", PYTHONS)
+def test_the_lock_pins_every_dependency_once_for_each_python(python):
+    """If this fails, run `make lock`."""
+    machine = {"python_full_version": f"{python}.9", "sys_platform": "linux"}
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    pins = [Requirement(line) for line in lines if not line.startswith("#")]
+    pins = [pin for pin in pins if not pin.marker or pin.marker.evaluate(machine)]
+    needs = ["setuptools>=70.1", "nvidia-cudnn-cu12", *setup_lines("options", "install_requires")]
+    for extra in ("test", "lint", "tflite"):
+        needs += setup_lines("options.extras_require", extra)
+    for needed in map(Requirement, needs):
+        (pin,) = [pin for pin in pins if pin.name == canonicalize_name(needed.name)]
+        assert str(pin.specifier).removeprefix("==") in needed.specifier
+
+
+def test_pip_make_and_the_readme_name_the_same_pythons():
+    allowed = SpecifierSet(SETUP["options"]["python_requires"])
+    assert list(allowed.filter(f"3.{minor}" for minor in range(30))) == PYTHONS
+    assert f"PYTHONS = {' '.join(PYTHONS)}\n" in (ROOT / "Makefile").read_text()
+    assert f"Python {PYTHONS[0]} to {PYTHONS[-1]}" in (ROOT / "README.md").read_text()
+
+
+def test_pip_cannot_take_a_numpy_that_tensorflow_fails_under():
+    needs = map(Requirement, setup_lines("options", "install_requires"))
+    (numpy,) = [needed.specifier for needed in needs if needed.name == "numpy"]
+    assert list(numpy.filter(["2.5.5", "2.6.0"])) == ["2.5.5"]
+
+
+@pytest.mark.parametrize("folder", [".", "deploy/runtime"])
+def test_pip_explains_an_unsupported_system(folder, monkeypatch):
+    monkeypatch.chdir(ROOT / folder)
+    monkeypatch.setitem(sys.modules, "setuptools", Mock())
+    monkeypatch.setattr("platform.python_implementation", lambda: "PyPy")
+    with pytest.raises(SystemExit, match="this is PyPy"):
+        runpy.run_path("setup.py")
 
 
 def test_compose_publishes_ports_on_loopback_only():
@@ -62,18 +97,19 @@ def test_compose_publishes_ports_on_loopback_only():
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
-def test_make_explains_that_python_is_too_old(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("import sys; sys.version_info = (3, 9, 18)")
+@pytest.mark.parametrize("minor", [9, 15])
+def test_make_explains_that_python_is_too_old_or_too_new(tmp_path, minor):
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.version_info = (3, {minor}, 1)")
     done = subprocess.run(
-        ["make", "-f", ROOT / "Makefile", "train", f"PYTHON={sys.executable}"],
-        cwd=tmp_path,
+        ["make", "venv", f"PYTHON={sys.executable}", f"VENV={tmp_path / 'venv'}"],
+        cwd=ROOT,
         env={"PATH": os.environ["PATH"], "PYTHONPATH": str(tmp_path)},
         capture_output=True,
         text=True,
     )
     assert done.returncode != 0
-    assert "needs Python 3.10 or later" in done.stderr
-    assert not (tmp_path / ".venv").exists()
+    assert f"Python {PYTHONS[0]} to {PYTHONS[-1]}, and this is Python 3.{minor}" in done.stderr
+    assert not (tmp_path / "venv").exists()
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +119,7 @@ def repository(tmp_path_factory):
     left_overs = shutil.ignore_patterns("__pycache__", "build", "*.egg-info")
     for name in ("tfspk", "params", "deploy"):
         shutil.copytree(ROOT / name, copy / name, symlinks=True, ignore=left_overs)
-    for name in ("setup.cfg", "pyproject.toml", "MANIFEST.in", "README.md", "LICENSE"):
+    for name in ("setup.cfg", "setup.py", "pyproject.toml", "MANIFEST.in", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, copy)
     if (ROOT / ".gitignore").exists():
         shutil.copy(ROOT / ".gitignore", copy)

@@ -10,6 +10,7 @@ ends in +runtime, so that installing the whole of tfspk later replaces this one.
 import configparser
 import re
 from pathlib import Path
+from runpy import run_path
 
 from setuptools import find_packages, setup
 
@@ -21,6 +22,7 @@ LEFT_OUT = {
     "kaldiio",  # Writing Kaldi features. It is not open source.
 }
 
+run_path(str(ROOT / "tfspk" / "base" / "platforms.py"), run_name="__main__")
 project = configparser.ConfigParser()
 project.read(ROOT / "setup.cfg", encoding="utf-8")
 
