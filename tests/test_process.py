@@ -41,11 +41,13 @@ def test_the_collector_is_left_alone_if_the_user_has_set_it():
         gc.set_threshold(*earlier)
 
 
-def test_importing_tfspk_and_its_commands_sets_nothing():
+def test_importing_tfspk_and_its_commands_sets_only_telemetry_and_threads():
     script = """
 import gc, os, sys
-before = dict(os.environ), gc.get_threshold()
+environment, threshold = dict(os.environ), gc.get_threshold()
 import tfspk, tfspk.cli.train
-assert (dict(os.environ), gc.get_threshold()) == before and "tensorflow" not in sys.modules
+changed = [name for name, _ in os.environ.items() ^ environment.items()]
+assert all(name.endswith(("TELEMETRY", "THREADS")) or "KMP_" in name for name in changed), changed
+assert gc.get_threshold() == threshold and "tensorflow" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -9,9 +9,14 @@ from typing import TYPE_CHECKING
 
 from tfspk import framework as framework  # It lends TensorFlow's file systems to the readers.
 from tfspk.base.errors import UserError
-from tfspk.base.system import missing_package, require_supported_system
+from tfspk.base.system import fit_libraries_to_quota, missing_package, require_supported_system
+from tfspk.base.telemetry import switch_off_telemetry
 
 __version__ = "0.1.0"
+
+# The libraries read these settings as they load, whichever module comes to import them.
+switch_off_telemetry()
+fit_libraries_to_quota()
 
 _HOMES = {
     "loading": (

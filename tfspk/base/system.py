@@ -1,38 +1,83 @@
-"""What tfspk runs on: the operating system, the optional packages, and the process's end."""
+"""What tfspk runs on: the cores, the optional packages, and the process's end."""
 
 import logging
+import math
 import os
-import platform
 import shlex
 import shutil
 import sys
 import threading
 import weakref
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
 from tfspk.base.errors import UserError
+from tfspk.base.platforms import why_unsupported
 
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _abrupt = threading.Event()
 
 
 def require_supported_system() -> None:
-    """Reading and locking need POSIX calls, and TensorFlow has builds for no other system."""
-    if sys.platform not in ("linux", "darwin"):
-        windows = sys.platform in ("win32", "cygwin", "msys")
-        found = "Windows" if windows else sys.platform
-    elif platform.release().endswith("-Microsoft"):  # WSL2's kernel ends in "-WSL2".
-        windows, found = True, "WSL1"
-    else:
-        return
-    remedy = "Install it inside WSL2." if windows else "Use one of those, or a Linux container."
-    raise UserError(f"tfspk runs on Linux, macOS or WSL2, and this is {found}. {remedy}")
+    if refusal := why_unsupported():
+        raise UserError(refusal)
 
 
 def usable_cores() -> int:
+    """How many threads can run at once: the process's cores, or its CPU quota if that is less."""
+    return min([_visible_cores(), *map(math.ceil, _cpu_quotas())])
+
+
+def fit_libraries_to_quota() -> None:
+    """BLAS, OpenMP and TensorFlow start a thread for each core, however small the CPU quota is.
+
+    The user's own variables win, and without a quota nothing is changed.
+    """
+    cores = usable_cores()
+    if cores == _visible_cores():
+        return
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(cores))
+    os.environ.setdefault("TF_NUM_INTEROP_THREADS", str(cores))
+    if not os.environ.keys() & {"OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"}:
+        from threadpoolctl import threadpool_limits
+
+        os.environ["OMP_NUM_THREADS"] = str(cores)  # For the libraries that are loaded later.
+        threadpool_limits(cores)
+
+
+def _visible_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def _cpu_quotas() -> Iterator[float]:
+    """In cores, of the process's control group and each one above it, under cgroup v1 or v2.
+
+    Docker's --cpus, a Kubernetes limit and systemd's CPUQuota each set one.
+    """
+    for membership in _text_of(_OWN_CGROUPS).splitlines():
+        _, controllers, name = membership.split(":", 2)
+        group = Path(name.lstrip("/"))
+        for level in [group, *group.parents]:
+            if not controllers:
+                files = [_CGROUPS / level / "cpu.max"]
+            elif "cpu" in controllers.split(","):
+                files = [_CGROUPS / "cpu" / level / f"cpu.cfs_{x}_us" for x in ("quota", "period")]
+            else:
+                break
+            match " ".join(map(_text_of, files)).split():
+                case [quota, period] if quota.isdigit():  # "max" and "-1" stand for no quota.
+                    yield int(quota) / int(period)
+
+
+def _text_of(path: Path) -> str:
+    """Empty where the kernel has no such file, or hides it."""
+    try:
+        return os.fsdecode(path.read_bytes())
+    except OSError:
+        return ""
 
 
 def unused_gpu() -> str | None:

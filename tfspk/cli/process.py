@@ -1,4 +1,4 @@
-"""Settings that affect the whole process. Commands apply them; `import tfspk` never does."""
+"""Tuning the whole process for TensorFlow. Commands do it; `import tfspk` never does."""
 
 import ctypes
 import gc

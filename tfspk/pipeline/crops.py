@@ -1,6 +1,5 @@
 """Crops of utterances: what the indexed and the streamed source both make, and how one is read."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfspk.base.system import usable_cores
 from tfspk.config import Params
 from tfspk.corpus import Audio, Corpus, Origin
 from tfspk.corpus.prepared import PCM_SCALE
@@ -16,7 +16,7 @@ from tfspk.pipeline.augment import Batch
 
 # tf.data would otherwise rewrite our source with AutoGraph, which only slows the start.
 as_written = tf.autograph.experimental.do_not_convert
-PARALLEL_BATCHES = min(os.cpu_count() or 1, 16)
+PARALLEL_BATCHES = min(usable_cores(), 16)
 
 
 class Crops(NamedTuple):

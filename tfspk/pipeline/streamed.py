@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfspk.base.errors import UserError
+from tfspk.base.system import usable_cores
 from tfspk.config import Params
 from tfspk.corpus import Audio, Corpus
 from tfspk.corpus.prepared import PCM_SCALE, ShardReader, bytes_per_step, payload_key
@@ -91,7 +92,7 @@ class StreamedSource:
             sound = sounds(np.random.default_rng([self.params.seed, number]), samples, -1)
             return np.round(sound / max(np.abs(sound).max(), 1e-9) * (PCM_SCALE - 1))
 
-        with ThreadPoolExecutor() as pool:
+        with ThreadPoolExecutor(usable_cores()) as pool:
             made = [each.astype(np.int16) for each in pool.map(make, range(_BANK_SOUNDS))]
         longest = max(map(len, made))
         bank = tf.constant(np.stack([np.pad(each, (0, longest - len(each))) for each in made]))

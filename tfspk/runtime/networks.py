@@ -16,6 +16,8 @@ from tfspk.base.terminal import quiet
 from tfspk.config.frontends import Fbank
 from tfspk.runtime.batching import Outputs
 
+_MOST_THREADS = 8
+
 
 class ExportedNetwork:
     """An export, loaded in its own runtime. It is a `Network`."""
@@ -94,7 +96,7 @@ class TfliteNetwork(ExportedNetwork):
         from ai_edge_litert.interpreter import Interpreter
 
         with self.loading(), quiet():
-            interpreter = Interpreter(model_content=path.read_bytes())
+            interpreter = Interpreter(model_content=path.read_bytes(), num_threads=_threads())
             interpreter.allocate_tensors()
             self._runner = interpreter.get_signature_runner()
         self._inputs = list(self._runner.get_input_details())
@@ -114,12 +116,17 @@ def onnx_session(content: bytes) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Its errors are raised as well.
-    options.intra_op_num_threads = min(usable_cores(), 8)  # It would count a container's host.
+    options.intra_op_num_threads = _threads()
     # Spinning threads would starve the one that decodes the next clips.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # A plan of its buffers is kept for every length that it meets, and no two clips have one.
     options.enable_mem_pattern = False
     return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+
+
+def _threads() -> int:
+    """Left alone, ONNX Runtime would count the cores of a container's host, and LiteRT take one."""
+    return min(usable_cores(), _MOST_THREADS)
 
 
 def cause_of(error: BaseException) -> str:
