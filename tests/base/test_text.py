@@ -39,6 +39,7 @@ def test_gzip_is_unpacked_up_to_the_limit(tmp_path):
         (b"key \0BFM \4\1\0\0\0\4\1\0\0\0\x81", "not a text file"),
         (b"\xff\xfea\0b", "save it as UTF-8"),
         (b"a,b\0\nc,d\n\n\n\n", "not a text file"),
+        (b"a line of text " * 4 + b"\0\n", "not a text file"),
         (b"caf\x81", "save it as UTF-8"),
         (gzip.compress(b"some text", mtime=0)[:-6], "damaged gzip"),
     ],
@@ -74,3 +75,9 @@ def test_any_bytes_give_text_or_an_error_that_names_the_file(tmp_path, mark, raw
 def test_short_files_and_few_accents(tmp_path, encoding, content):
     (tmp_path / "file").write_bytes(content.encode(encoding))
     assert read_text(tmp_path / "file") == content
+
+
+def test_a_stray_byte_in_utf_8_is_named_and_garbles_nothing(tmp_path):
+    (tmp_path / "file").write_bytes("a Zoë\nb José\n".encode() + b"c Jos\xe9\n")
+    with pytest.raises(UserError, match="line 3: the byte 0xE9 is not UTF-8"):
+        read_text(tmp_path / "file")

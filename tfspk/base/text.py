@@ -3,6 +3,7 @@
 import gzip
 import logging
 import math
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,15 +18,19 @@ log = logging.getLogger(__name__)
 _NARROW = ["ascii", "utf_8", "utf_16", "cp1252"]
 _WIDE = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
 _GZIP_MARK = b"\x1f\x8b"
+_CUT_LETTER = re.compile(rb'(?:[\xc2\xc3]|[\xe0-\xf4][\x80-\xbf]{1,2})["\r\n]')
 _MAX_BYTES = 2**31
 _BLOCK = 2**16
 
 
-def read_text(path: Path, max_bytes: int | None = None, name: str = "") -> str:
+def read_text(
+    path: Path, max_bytes: int | None = None, name: str = "", *, replace_stray_bytes: bool = False
+) -> str:
     """The file's text with '\\n' line ends, from UTF-8, UTF-16, UTF-32 or Windows-1252.
 
     A gzipped file is unpacked, and `max_bytes` (2 GiB by default) limits its unpacked size.
     `name` stands in messages for a path that is not the user's own.
+    UTF-8 with stray bytes in it is refused, unless they may be replaced by U+FFFD.
     """
     limit, name = _MAX_BYTES if max_bytes is None else max_bytes, name or str(path)
     raw = _read_bytes(path, limit + 1, name)
@@ -38,13 +43,18 @@ def read_text(path: Path, max_bytes: int | None = None, name: str = "") -> str:
         raw, 1, sample, math.inf, cp_isolation=candidates, preemptive_behaviour=False
     ).best()
     text = "" if match is None else str(match)
-    # Narrow text with a stray NUL passes for UTF-16, but then its line ends are gone.
-    if match is None or "\0" in text or (b"\n" in raw and "\n" not in text and not match.bom):
+    is_other = 0 not in raw and (match is None or match.encoding == "cp1252")
+    if is_other and (stray := _stray_byte(raw)):
+        if not replace_stray_bytes:
+            raise UserError(f"{name}, {stray}, as the rest of the file is. Correct that line.")
+        log.warning("%s, %s. Such bytes are read as U+FFFD.", name, stray)
+        text = raw.decode(errors="replace")
+    elif match is None or "\0" in text or (not match.bom and _has_stray_nul(raw, text)):
         raise UserError(
             f"{name} is not a text file in UTF-8, UTF-16, UTF-32 or Windows-1252. "
             "Check the path, or save it as UTF-8."
         )
-    if match.encoding == "cp1252":
+    elif match.encoding == "cp1252":
         log.warning("%s is not UTF-8; reading it as Windows-1252.", name)
     # Files joined end to end keep their byte order marks.
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
@@ -90,6 +100,26 @@ def spread_lines(text: str, count: int, start: int = 0) -> list[str]:
         lines.append(text[start:stop])
         start = line_end(text, max(stop, start + len(text) // count)) + 1
     return lines
+
+
+def _has_stray_nul(raw: bytearray, text: str) -> bool:
+    """Narrow text with a NUL passes for UTF-16, but has too few of them or loses its line ends."""
+    return 0 < raw.count(0) < len(raw) / 40 or (b"\n" in raw and "\n" not in text)
+
+
+def _stray_byte(raw: bytearray) -> str | None:
+    """Describes the first byte that is not UTF-8, if the file is UTF-8 apart from such bytes."""
+    text = raw.decode(errors="replace")
+    strays = text.count("\ufffd")
+    sound = len(text) - len(text.encode("ascii", "ignore")) - strays
+    # Windows-1252 hardly ever makes a UTF-8 letter by chance, or ends a text with 'Ã' or 'â€'.
+    if 4 * sound >= strays or (strays == 1 and _CUT_LETTER.search(raw)):
+        try:
+            raw.decode()
+        except UnicodeDecodeError as error:
+            line = raw.count(b"\n", 0, error.start) + 1
+            return f"line {line}: the byte 0x{raw[error.start]:02X} is not UTF-8"
+    return None
 
 
 def _read_bytes(path: Path, most: int, name: str) -> bytearray:
