@@ -1,5 +1,7 @@
 """DER and JER against pyannote.metrics, and the files that they are read from."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from pyannote.core import Annotation, Segment, Timeline
@@ -91,3 +93,48 @@ def test_a_recording_that_the_system_left_out_is_all_missed(files, capsys, caplo
     files[1].with_name("b.rttm").write_text(LINE.format("b", 0, 20, "Cy"))
     assert result(capsys, "score", files[0], files[1].parent)["missed"] == pytest.approx(22 / 40)
     assert "no turns for b" in caplog.text
+
+
+@pytest.mark.parametrize("ending", ["", " <NA>"])
+def test_numbered_names_with_a_space_are_not_read_as_one(files, ending, capsys):
+    line = "SPEAKER a 1 {} 5 <NA> <NA> Speaker {}" + ending + "\n"
+    files[0].write_text(line.format(0, 1) + line.format(5, 2))
+    assert "line 2: 'Speaker 1' and 'Speaker 2'" in refusal(capsys, "score", *files)
+    files[0].write_text(line.format(0, 1) + line.format(5, 0.5))
+    assert result(capsys, "score", *files)["missed"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("name", ["a", "a.wav", "audio/a.sph", "C:\\audio\\a.wav"])
+def test_a_uem_may_have_comments_and_name_the_audio_file(files, name, tmp_path):
+    (uem := tmp_path / "a.uem").write_text(f"; a jingle\n# first\n{name} 1 10 18 ;; Bo alone\n")
+    assert tfspk.score_turns(*files, uem=uem).total[:4] == (8, 0, 0, 3)
+
+
+@pytest.mark.parametrize(("text", "message"), [(";\n", "no region"), ("b 1 0 9", "one name")])
+def test_a_uem_without_a_region_of_the_reference_is_refused(files, text, message, tmp_path, capsys):
+    (uem := tmp_path / "a.uem").write_text(text)
+    assert message in refusal(capsys, "score", *files, "--uem", uem)
+
+
+def test_the_references_noscore_regions_are_left_out(files):
+    with files[1].open("a") as file:
+        file.write("NOSCORE a 1 8 5 <NA> <NA> <NA> <NA> <NA>\n")
+    assert tfspk.score_turns(*files).total[:4] == (13, 0, 1, 0)
+
+
+def test_a_speakers_own_overlap_counts_once():
+    true = {"a": [Turn(0, 6, "x"), Turn(1, 2, "x"), Turn(4, 10, "x")]}
+    assert tfspk.score_turns({"a": [Turn(0, 5, "y")]}, true).total[:4] == (10, 5, 0, 0)
+
+
+def test_many_labels_take_little_memory_and_too_many_pairs_are_refused():
+    many = {"a": [Turn(n, n + 1, str(n)) for n in range(4000)]}
+    two = {"a": [Turn(0, 2000, "x"), Turn(2000, 4000, "y")]}
+    tfspk.score_turns(two, two)  # Imports SciPy.
+    tracemalloc.start()
+    rates = tfspk.score_turns(many, two).der, tfspk.score_turns(two, many).der
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert rates == pytest.approx((0.9995, 0.9995)) and peak < 8e6
+    with pytest.raises(tfspk.UserError, match="limit is 4,000,000 pairs"):
+        tfspk.score_turns(many, many)

@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.system import require_full_install
-from tfspk.diarization.rttm import read_rttm, read_uem
+from tfspk.diarization.rttm import read_reference, read_rttm, read_uem
 from tfspk.diarization.turns import Turn
 
 log = logging.getLogger(__name__)
+
+_MOST_PAIRS = 4_000_000  # Of a true and a found speaker: pairing them needs a table of all.
 
 Spans = Sequence[tuple[float, float]]
 Turns = str | PathLike[str] | Mapping[str, Sequence[Turn]]
@@ -61,7 +63,7 @@ class TurnEvaluation:
             "collar": self.collar,
             "overlap": "scored",
             "speech_seconds": self.total.speech,
-            "recordings": {name: each.rates() for name, each in self.recordings.items()},
+            "recordings": {name: own.rates() for name, own in self.recordings.items()},
         }
 
     def describe(self) -> str:
@@ -83,85 +85,134 @@ def score_turns(
 
     Args:
         system, reference: An RTTM file, a folder of them, or each recording's turns by its name.
-        uem: A UEM file or folder of the regions to score. By default, everything is.
+        uem: A UEM file or folder of the regions to score. By default, everything is, but for
+            the reference's NOSCORE lines.
         collar: Seconds that are left out on each side of a true turn's start and end.
     """
     if not 0 <= collar < math.inf:
         raise UserError(f"`collar` is {collar}. Give 0 or more seconds.")
     require_full_install("Scoring turns", "scipy")
-    found, true = (
-        each if isinstance(each, Mapping) else read_rttm(Path(each).expanduser())
-        for each in (system, reference)
+    found = system if isinstance(system, Mapping) else read_rttm(Path(system).expanduser())
+    true, unscored = (
+        (reference, {})
+        if isinstance(reference, Mapping)
+        else read_reference(Path(reference).expanduser())
     )
-    regions = None if uem is None else read_uem(Path(uem).expanduser())
-    if found and true and found.keys().isdisjoint(true):
-        raise UserError(
-            f"The system's turns are of {some_of(list(found))} and the reference's of "
-            f"{some_of(list(true))}. Give each recording one name, in the second field."
-        )
-    names = [name for name in sorted({*true, *found}) if name in (regions or true)]
-    if left_out := sorted({*true, *found} - {*names}):
+    known = {*true, *found}
+    regions = None if uem is None else read_uem(Path(uem).expanduser(), known)
+    for title, named in {"The system's turns": found, "The regions in `uem`": regions}.items():
+        if named and true and named.keys().isdisjoint(true):
+            raise UserError(
+                f"{title} are of {some_of(list(named))} and the reference's turns of "
+                f"{some_of(list(true))}. Give each recording one name."
+            )
+    names = sorted(known & (regions or true).keys())
+    if left_out := sorted(known - {*names}):
         lacking = "The reference" if regions is None else "`uem`"
         log.warning("%s lacks %s, so those turns are not scored.", lacking, some_of(left_out))
     if unheard := [name for name in names if name not in found]:
         log.warning("The system has no turns for %s: all of it is missed.", some_of(unheard))
-    errors = {
-        name: errors_of(found.get(name, ()), true.get(name, ()), regions and regions[name], collar)  # type: ignore[arg-type]
-        for name in names
-    }
-    if not any(each.speech for each in errors.values()):
+    for name in names:
+        ours, theirs = (
+            len({turn.speaker for turn in side.get(name, ())}) for side in (found, true)
+        )
+        if ours * theirs > _MOST_PAIRS:
+            raise UserError(
+                f"{name} has {ours:,} speakers in the system's turns and {theirs:,} in the "
+                f"reference, and the limit is {_MOST_PAIRS:,} pairs of them. Check that the eighth "
+                "field names the speaker, not the turn."
+            )
+    errors = {}
+    for name in names:
+        turns, scored = (
+            (found.get(name, ()), true.get(name, ())),
+            regions[name] if regions else None,
+        )
+        errors[name] = errors_of(*turns, scored, collar, unscored.get(name, ()))
+    if not any(recording.speech for recording in errors.values()):
         raise UserError("The reference has no speech to score. Check it, `uem` and `collar`.")
     return TurnEvaluation(errors, collar)
 
 
 def errors_of(
-    system: Sequence[Turn], reference: Sequence[Turn], regions: Spans | None, collar: float = 0
+    system: Sequence[Turn],
+    reference: Sequence[Turn],
+    regions: Spans | None,
+    collar: float = 0,
+    unscored: Spans = (),
 ) -> Errors:
-    """For one recording. Time is cut at every boundary, so nothing is rounded to frames."""
-    reference = [each for each in reference if each.end > each.start]
-    collars = [(time - collar, time + collar) for each in reference for time in each[:2]]
-    spans = [*(each[:2] for each in (*system, *reference)), *collars, *(regions or ())]
-    edges = np.unique([0.0, *(time for each in spans for time in each)])
-    seconds = np.diff(edges) * (_covered(regions, edges) if regions else 1)
-    found, true = _speaking(system, edges), _speaking(reference, edges)
+    """For one recording. Time is cut into stretches at every boundary, so nothing is rounded."""
+    reference = [turn for turn in reference if turn.end > turn.start]
+    collars = [(time - collar, time + collar) for turn in reference for time in turn[:2]]
+    spans = [*(turn[:2] for turn in (*system, *reference)), *collars, *(regions or ()), *unscored]
+    edges = np.unique([0.0, *(time for span in spans for time in span)])
+    seconds = np.diff(edges) * ~_covered(unscored, edges)
+    if regions:
+        seconds *= _covered(regions, edges)
+    found, true = _Speech(system, edges), _Speech(reference, edges)
 
     shared, rows, columns = _paired(true, found, seconds)
-    own, theirs = true @ seconds, found @ seconds
+    own, theirs = true.totals(seconds), found.totals(seconds)
     jaccard = shared / np.maximum(own[rows] + theirs[columns] - shared, 1e-12)
     speakers = int(np.count_nonzero(own))
 
     seconds = seconds * ~_covered(collars, edges)
-    talking, heard = true.sum(axis=0), found.sum(axis=0)
+    talking, heard = _depth(true.spans, len(edges)), _depth(found.spans, len(edges))
     both = np.minimum(talking, heard) @ seconds
     return Errors(
         speech=float(talking @ seconds),
         missed=float(np.maximum(talking - heard, 0) @ seconds),
         false_alarm=float(np.maximum(heard - talking, 0) @ seconds),
-        confused=max(0.0, float(both - _paired(true, found, seconds)[0].sum())),
+        confused=max(0.0, round(float(both - _paired(true, found, seconds)[0].sum()), 7)),
         jaccard=float(speakers - jaccard.sum()),
         speakers=speakers,
     )
 
 
-def _paired(true: NDArray, found: NDArray, seconds: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+class _Speech:
+    """One side's turns as `spans` `[turns, 2]` of edge numbers, and their `speakers`' numbers.
+
+    A speaker's turns that overlap are merged, so that no second counts twice.
+    """
+
+    def __init__(self, turns: Sequence[Turn], edges: NDArray) -> None:
+        numbers = {name: n for n, name in enumerate(sorted({turn.speaker for turn in turns}))}
+        merged: list[list[float]] = []
+        for speaker, start, end in sorted((numbers[who], a, b) for a, b, who in turns if b > a):
+            if merged and merged[-1][0] == speaker and start <= merged[-1][2]:
+                merged[-1][2] = max(merged[-1][2], end)
+            else:
+                merged.append([speaker, start, end])
+        table = np.reshape(merged, (-1, 3))
+        self.count, self.speakers = len(numbers), table[:, 0].astype(int)
+        self.spans = edges.searchsorted(table[:, 1:])
+
+    def totals(self, seconds: NDArray) -> NDArray:
+        """For each speaker, the sum of `seconds` `[stretches]` over their turns."""
+        elapsed = np.append(0, seconds.cumsum())
+        return np.bincount(self.speakers, np.diff(elapsed[self.spans])[:, 0], self.count)
+
+
+def _paired(true: _Speech, found: _Speech, seconds: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     """Speakers one to one, for the most time in common: that time, and each side's numbers."""
     from scipy.optimize import linear_sum_assignment  # Late: a server's install lacks it.
 
-    shared = (true * seconds) @ found.T
+    if true.count > found.count:  # The loop is over the side with fewer speakers.
+        common, columns, rows = _paired(found, true, seconds)
+        return common, rows, columns
+    shared = np.zeros((true.count, found.count))
+    for speaker in range(true.count):
+        is_talking = _depth(true.spans[true.speakers == speaker], len(seconds) + 1)
+        shared[speaker] = found.totals(seconds * is_talking)
     rows, columns = linear_sum_assignment(-shared)
     return shared[rows, columns], rows, columns
 
 
-def _speaking(turns: Sequence[Turn], edges: NDArray) -> NDArray[np.bool_]:
-    """`[speakers, stretches between edges]`."""
-    spans: dict[str, list[tuple[float, float]]] = {}
-    for start, end, speaker in turns:
-        spans.setdefault(speaker, []).append((start, end))
-    rows = [_covered(spans[speaker], edges) for speaker in sorted(spans)]
-    return np.array(rows, bool).reshape(len(rows), len(edges) - 1)
-
-
 def _covered(spans: Spans, edges: NDArray) -> NDArray[np.bool_]:
-    starts, ends = np.searchsorted(edges, np.reshape(spans, (-1, 2))).T
-    changes = np.bincount(starts, minlength=len(edges)) - np.bincount(ends, minlength=len(edges))
-    return np.cumsum(changes)[:-1] > 0
+    return _depth(edges.searchsorted(np.reshape(spans, (-1, 2))), len(edges)) > 0
+
+
+def _depth(spans: NDArray, edges: int) -> NDArray:
+    """How many of the spans, given by edge numbers, cover each stretch."""
+    starts, ends = (np.bincount(side, minlength=edges) for side in spans.T)
+    return np.cumsum(starts - ends)[:-1]
