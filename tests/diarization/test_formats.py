@@ -143,3 +143,12 @@ def test_what_whisper_writes_gets_the_true_speakers(real_data):
     ]
     assert len(words) > 10
     assert all((x.speaker == "first") == (x.start + x.end < 2 * change) for x in words)
+
+
+@pytest.mark.parametrize("write", [srt_text, vtt_text, rttm_text, lambda x: timeline_page(x, b"")])
+def test_no_output_holds_a_control_character_or_a_forged_line(write):
+    name = "A\x1b[2J\x07\udcff\n\nB"
+    found = FOUND.renamed({"Ada B": name})
+    text = write(replace(found, recording=name, transcript=[Cue(0, 1, name, name)]))
+    assert not re.search("[\x1b\x07\udcff]", text) and "[2J" in text
+    assert text.startswith("<!doctype") or "\nB" not in text

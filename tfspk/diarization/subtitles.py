@@ -3,6 +3,7 @@
 import html
 import re
 
+from tfspk.base.terminal import printable
 from tfspk.diarization.turns import Cue, Diarization
 
 _WORD_JOINER = "\u2060"
@@ -21,17 +22,21 @@ def srt_text(found: Diarization) -> str:
 def vtt_text(found: Diarization) -> str:
     blocks = ["WEBVTT"]
     for cue in cues_of(found):
-        voice = f"<v {html.escape(cue.speaker, quote=False)}>" if cue.speaker else ""
+        voice = f"<v {html.escape(_shown(cue.speaker), quote=False)}>" if cue.speaker else ""
         blocks.append(f"{_timing(cue, '.')}\n{voice}{html.escape(_line(cue), quote=False)}")
     return "\n\n".join(blocks) + "\n"
 
 
 def cues_of(found: Diarization) -> list[Cue]:
-    return found.transcript or [Cue(*each[:2], "", each.speaker) for each in found.exclusive_turns]
+    return found.transcript or [Cue(*turn[:2], "", turn.speaker) for turn in found.exclusive_turns]
 
 
 def _line(cue: Cue) -> str:
-    return " ".join(": ".join(filter(None, [cue.speaker, cue.text])).split())
+    return _shown(": ".join(filter(None, [cue.speaker, cue.text])))
+
+
+def _shown(text: str) -> str:
+    return printable(" ".join(text.split()))
 
 
 def _timing(cue: Cue, point: str) -> str:

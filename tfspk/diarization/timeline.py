@@ -1,9 +1,9 @@
 """A diarization as one HTML page: a player, a lane for each speaker, and the talking times."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from tfspk.base.markup import Markup, colour, colour_key, joined, page, player, table, tag
-from tfspk.base.terminal import clock
+from tfspk.base.terminal import clock, printable
 from tfspk.diarization.subtitles import cues_of
 from tfspk.diarization.turns import Diarization
 
@@ -45,10 +45,11 @@ audio.addEventListener("timeupdate", () => {
 
 
 def timeline_page(found: Diarization, mp3: bytes) -> str:
-    talking, counts = found.talking_seconds, Counter(each.speaker for each in found.turns)
+    talking, counts = found.talking_seconds, Counter(turn.speaker for turn in found.turns)
+    total = sum(talking.values())
     keys = {name: joined(colour_key(number), name) for number, name in enumerate(talking)}
     rows = [
-        [keys[name], clock(own), f"{own / sum(talking.values()):.0%}", f"{counts[name]:,}"]
+        [keys[name], clock(own), f"{own / total:.0%}", f"{counts[name]:,}"]
         for name, own in talking.items()
         if own
     ]
@@ -73,13 +74,16 @@ def timeline_page(found: Diarization, mp3: bytes) -> str:
         tag("h2", "Transcript" if found.transcript else "Turns"),
         *cues,
     ]
-    return page(found.recording, body, _STYLE, _SCRIPT)
+    return printable(page(found.recording, body, _STYLE, _SCRIPT))
 
 
 def _lanes(found: Diarization) -> Markup:
     def percent(seconds: float) -> str:
         return f"{100 * seconds / found.seconds:.3f}%"
 
+    spans = defaultdict(list)
+    for start, end, speaker in found.turns:
+        spans[speaker].append((start, end))
     cells = []
     for number, name in enumerate(found.speakers):
         bars = [
@@ -90,11 +94,10 @@ def _lanes(found: Diarization) -> Markup:
                 title=f"{name}, {clock(start)} to {clock(end)}",
                 data_start=str(start),
             )
-            for start, end, speaker in found.turns
-            if speaker == name
+            for start, end in spans[name]
         ]
         cells += [tag("div", name, class_="name", title=name), tag("div", *bars, class_="lane")]
-    step = next((each for each in _STEPS if found.seconds <= 6 * each), _STEPS[-1])
+    step = next((step for step in _STEPS if found.seconds <= 6 * step), _STEPS[-1])
     ticks = [
         tag("span", clock(time), style=f"left: {percent(time)}")
         for time in range(0, int(0.9 * found.seconds) + 1, step)
