@@ -8,6 +8,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
+import numpy as np
 from typing_extensions import Unpack
 
 from tfspk.artifacts.stored import StoredModel
@@ -27,8 +28,11 @@ from tfspk.runtime.clips import Clip
 from tfspk.runtime.embedder import Chunking, Embedded, Embedder
 from tfspk.runtime.inputs import Data, open_inputs
 from tfspk.runtime.model import Model
+from tfspk.runtime.screening import voiceprints_of
+from tfspk.runtime.voiceprint_file import write_voiceprints
 from tfspk.scoring.calibration import Calibration
 from tfspk.scoring.embeddings import Output
+from tfspk.scoring.ids import id_array
 
 if TYPE_CHECKING:
     import keras
@@ -163,6 +167,7 @@ def extract(
     data: Data,
     output: _Path | None = None,
     *,
+    voiceprints: bool = False,
     sample_rate: int | None = None,
     allow_commands: bool = False,
 ) -> Embedded:
@@ -171,14 +176,23 @@ def extract(
     Args:
         data: Any corpus, a Kaldi rspecifier, or (clip, speaker) pairs at `sample_rate` Hz.
         output: An .npz, a Kaldi .ark or a wspecifier, to write them to as well.
+        voiceprints: Check each clip as a decision would, leave out those that fail, and store in
+            the .npz what `Model.read_voiceprints` needs.
     """
     writer = None if output is None else Output.parse(fspath(output), allow_commands)
     if writer is not None and isinstance(data, str | Path):
         table = table_named_by(data)
         if Path(table.place if table else data).expanduser().resolve() in writer.files:
             raise UserError(f"`output={output}` would overwrite the input. Name another file.")
+    if voiceprints and (writer is None or writer.is_kaldi):
+        raise UserError("`voiceprints` are stored in an .npz file. Give one as `output`.")
     corpus = open_inputs(data, model.card, allow_commands, sample_rate)
     model.card.require_fit(corpus)
+    if voiceprints and writer is not None:
+        found = voiceprints_of(model.embedder, corpus, skip=True)
+        write_voiceprints(Path(writer.place), found, model.fingerprint)
+        vectors, seconds, *_ = zip(*found.values(), strict=True)
+        return Embedded(id_array(found), np.array(vectors), np.array(seconds))
     if writer is not None:
         writer.check_ids(corpus.ids)
     embeddings = model.embedder.extract(corpus)
@@ -193,6 +207,7 @@ def export(
     *,
     format: str | None = None,
     int8: bool = False,
+    cohort: bool = True,
     checkpoint: str | int | None = None,
     node: str | None = None,
 ) -> Exported:
@@ -203,6 +218,8 @@ def export(
         output: By default in the run's folder `export`.
         format: "savedmodel", "onnx", "sherpa" or "tflite". By default, as `output` ends.
         int8: Store TFLite weights in 8 bits.
+        cohort: False leaves out the embeddings of the calibration's cohort, and with them the
+            calibration, whose threshold needs them.
     """
     if isinstance(run, Model):
         checkpoint = run.stored.checkpoint if checkpoint is None else checkpoint

@@ -1,7 +1,6 @@
 """A threshold keeps its promise: no speech, no verdict; other channels; many people."""
 
 import json
-import logging
 import shutil
 import sqlite3
 from contextlib import closing
@@ -88,7 +87,9 @@ def test_the_ratio_is_of_the_score_under_adaptive_s_norm(model, folder, stranger
     expected = fitted.scale * np.mean(sides) + fitted.offset
     reloaded = spectral_model(folder)
     assert reloaded.calibration == fitted
-    assert reloaded.verify(first, second).log_likelihood_ratio == pytest.approx(expected, abs=1e-3)
+    assert reloaded.verify(
+        *map(tfspk.Voiceprint, (first, second))
+    ).log_likelihood_ratio == pytest.approx(expected, abs=1e-3)
     assert fitted.compare(first, second)[1] == pytest.approx(expected, abs=1e-3)
 
 
@@ -151,29 +152,21 @@ def test_a_strangers_chance_stays_as_the_gallery_grows(tmp_path):
     model.calibration = tfspk.scoring.calibration_fitting.fit_calibration(embeddings, trials, FAR)
     gallery, visitors = model.gallery(tmp_path / "people.db"), random.normal(size=(400, 64))
     for number, voice in enumerate(own[:30]):
-        gallery.enroll(f"s{number}", voice[0])
+        gallery.enroll(f"s{number}", tfspk.Voiceprint(voice[0]))
     fixed, allowing = (
         np.mean(
-            [gallery.identify(each, threshold=threshold).speaker is not None for each in visitors]
+            [
+                bool(gallery.identify(tfspk.Voiceprint(each), threshold=threshold))
+                for each in visitors
+            ]
         )
         for threshold in (model.calibration.threshold, None)
     )
     assert allowing <= FAR < 0.5 < fixed
-    assert gallery.identify(own[7, 1]).speaker == "s7"
-    assert gallery.verify("s7", own[7, 1]).threshold == model.calibration.threshold
-
-
-@pytest.mark.parametrize("calibrated", [True, False])
-def test_enrolling_warns_of_mix_ups(model, strangers, calibrated, tmp_path, caplog):
-    gallery = (model if calibrated else spectral_model(tmp_path)).gallery(tmp_path / "people.db")
-    gallery.enroll("Ada", strangers[0])
-    gallery.enroll("Bo", strangers[1])
-    assert not [each for each in caplog.records if each.levelno >= logging.WARNING]
-    gallery.enroll("Cy", [*strangers[2], strangers[3][0]])
-    assert "Unlike their speaker's other clips: a clip (Cy)." in caplog.text
-    gallery.enroll("Di", strangers[1])
-    assert "under two names: 'Bo' and 'Di'" in caplog.text
-    assert 5 < gallery.speakers()["Ada"].speech <= gallery.speakers()["Ada"].seconds
+    assert gallery.identify(tfspk.Voiceprint(own[7, 1])).speaker == "s7"
+    assert (
+        gallery.verify("s7", tfspk.Voiceprint(own[7, 1])).threshold == model.calibration.threshold
+    )
 
 
 def test_calibrating_says_where_its_promise_is_weak(tmp_path, caplog):
@@ -212,7 +205,10 @@ def test_what_the_first_release_stored_refuses_noise_and_asks_to_calibrate(
     found = result(capsys, "identify", "export.onnx", "first.wav", *gallery)["results"][0]
     assert (tmp_path / "stored/gallery.db").read_bytes() == before
 
-    assert "s of speech" in run(capsys, "enroll", "export.onnx", "Ada", "first.wav", *gallery).out
+    assert (
+        "s of speech"
+        in run(capsys, "enroll", "export.onnx", "Ada", "first.wav", *gallery, "--force").out
+    )
     with closing(sqlite3.connect("gallery.db")) as database:
         assert database.execute("PRAGMA user_version").fetchone() == (2,)
         assert ("Ada", "first.wav") in database.execute("SELECT speaker, source FROM clips")

@@ -15,8 +15,8 @@ from tfspk.runtime.gallery_file import EnrolledClip, GalleryFile, Maker
 @pytest.fixture
 def gallery(released, pair, tmp_path):
     gallery = released.gallery(tmp_path / "people.db")
-    assert gallery.enroll("Ada", [pair[0], pair[0][500:]]) == 2
-    assert gallery.enroll("Bo", pair[1]) == 1
+    assert gallery.enroll("Ada", [pair[0], pair[0][500:]], force=True) == 2
+    assert gallery.enroll("Bo", pair[1], force=True) == 1
     return gallery
 
 
@@ -38,13 +38,14 @@ def test_the_rule_of_enrolment_can_be_chosen(gallery, released, pair):
     assert other.verify("Ada", pair[1]).score == pytest.approx(cosine(sum(known), test), abs=1e-5)
 
 
-def test_embeddings_enrol_and_log_in(pair, in_stored):
+def test_embeddings_that_the_caller_vouches_for_enrol_and_log_in(pair, in_stored):
     model = tfspk.load("sherpa.onnx")
     gallery, vectors = model.gallery("new.db"), model.embed(pair)
-    assert gallery.enroll("Ada", vectors) == 2
-    assert gallery.enroll("Ada", vectors[0], pair[1]) == 0
+    vouched = [tfspk.Voiceprint(vector) for vector in vectors]
+    assert gallery.enroll("Ada", vouched) == 2
+    assert gallery.enroll("Ada", vouched[0], pair[1], force=True) == 0
     expected = (1 + cosine(*vectors)) / 2
-    assert gallery.identify(vectors[0]).candidates["Ada"].score == pytest.approx(expected)
+    assert gallery.identify(vouched[0]).candidates["Ada"].score == pytest.approx(expected)
 
 
 def test_the_file_is_read_again_only_when_it_changes(gallery, released, pair, monkeypatch):
@@ -62,13 +63,13 @@ def test_the_file_is_read_again_only_when_it_changes(gallery, released, pair, mo
     assert names() == {"Ada", "Bo"}
 
 
-def test_clips_embedded_another_way_are_named(gallery, pair, in_stored, caplog):
-    tfspk.load("export.onnx").gallery(gallery.path).identify(pair[0])
+def test_a_gallery_embeds_clips_the_way_that_its_own_were(gallery, pair, in_stored):
+    paused = np.concatenate([pair[0], np.random.default_rng(0).normal(0, 3e-4, 8000)])
     cutting = tfspk.load("export.onnx", vad=True)
-    cutting.gallery("gallery.db").identify(pair[0])  # A released gallery does not say.
-    assert "was enrolled with" not in caplog.text
-    cutting.gallery(gallery.path).identify(pair[0])
-    assert "people.db was enrolled with `vad=False`" in caplog.text
+    assert cutting.voiceprint(paused).seconds < 1.6
+    assert cutting.gallery(gallery.path).verify("Bo", paused) == gallery.verify("Bo", paused)
+    cutting.gallery(gallery.path).enroll("Cy", paused, force=True)
+    assert gallery.speakers()["Cy"].seconds == 2.5
 
 
 def test_repeats_are_found_among_many_clips(tmp_path):
@@ -77,9 +78,9 @@ def test_repeats_are_found_among_many_clips(tmp_path):
     again = vectors * (1 + random.normal(0, 5e-4, vectors.shape))
     clips = [EnrolledClip("Ada", "", tfspk.Voiceprint(x, 1)) for x in [*vectors, *again[:250]]]
     file = GalleryFile(tmp_path / "people.db")
-    assert file.add(Maker("model"), clips)[0] == 500
+    assert file.add(Maker("model"), clips) == 500
     clips = [EnrolledClip("Ada", "", tfspk.Voiceprint(x, 1)) for x in again[250:]]
-    assert file.add(Maker("model"), clips)[0] == 0
+    assert file.add(Maker("model"), clips) == 0
 
 
 def test_a_full_disk_is_named_and_nothing_is_lost(gallery, monkeypatch):

@@ -34,6 +34,7 @@ class Provenance:
     source: str
     licence: str
     credit: str = ""
+    revision: str = ""  # The commit or tag that was fetched, where that is known.
 
 
 @dataclass(frozen=True)

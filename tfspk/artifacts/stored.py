@@ -126,15 +126,20 @@ class StoredModel:
             target = file if self.file_kind is None else folder / CALIBRATION
             earlier = ModelCalibration.read(target) if target.exists() else None
             if earlier is not None and earlier != calibration:
-                # Beside an export and not in it, since an export is handed on whole.
-                keep_replaced(
-                    self.path if self.is_export and not self.in_project else file, earlier
-                )
+                keep_replaced(self._place_for_replaced, earlier)
             gains_voices = calibration.fitted.cohort and not (earlier and earlier.fitted.cohort)
             if gains_voices and file.exists() and file.stat().st_mode & stat.S_IROTH:
                 file.chmod(PRIVATE_FILE)
                 log.info("%s holds the cohort's embeddings, so only you may read it.", file)
             calibration.write(target)
+
+    @property
+    def _place_for_replaced(self) -> Path:
+        if self.mirror is not None:  # The local copy is temporary.
+            return project_file(Path(self.location))
+        if self.is_export and self.in_project is None:  # An export is handed on whole.
+            return self.path.absolute()
+        return self.calibration_file
 
     @contextmanager
     def editing_card(self) -> Iterator[Path]:

@@ -22,14 +22,18 @@ log = logging.getLogger(__name__)
 
 Answer = TypeVar("Answer")
 
+REJECTED = 1  # The exit status, so that `tfspk-verify a b && unlock` is safe.
 
-def clips_in(card: Card, flags: Namespace) -> list[tuple[str, Corpus | UserError]]:
+
+def clips_in(
+    card: Card, flags: Namespace, max_seconds: float | None = None
+) -> list[tuple[str, Corpus | UserError]]:
     """Each clip's name with the clip, or with the reason that its file cannot be opened."""
     clips: list[tuple[str, Corpus | UserError]] = []
     for source in flags.files:
         if is_audio_file(Path(source)):
             try:
-                clips.append((source, open_clips([source], None, card)))
+                clips.append((source, open_clips([source], None, card, max_seconds)))
             except UserError as error:
                 clips.append((source, error))
         else:
@@ -46,9 +50,9 @@ def answer_each(
     answer: Callable[[Corpus], Answer],
     describe: Callable[[Answer], str],
     as_json: bool,
-) -> None:
+) -> list[Answer]:
     """Prints a line for each clip. An unusable one stops no other, and is an error at the end."""
-    results, failed = [], 0
+    answers, results, failed = [], [], 0
     for name, clip in clips:
         try:
             if isinstance(clip, UserError):
@@ -61,6 +65,7 @@ def answer_each(
             results.append({"clip": name, "error": str(error)})
             failed += 1
             continue
+        answers.append(found)
         if as_json:
             results.append({"clip": name, **asdict(found)})
         else:
@@ -69,6 +74,7 @@ def answer_each(
         print(json.dumps({"results": results}))
     if failed:
         raise UserError(f"{failed:,} of {len(clips):,} clips could not be used; see above.")
+    return answers
 
 
 def advise_if_uncalibrated(model: Model, flags: Namespace) -> None:

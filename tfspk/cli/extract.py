@@ -27,11 +27,22 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--normalize", action="store_true", help="scale each chunk, and the result, to length 1"
     )
+    parser.add_argument(
+        "--voiceprints",
+        action="store_true",
+        help="check each clip for speech, and store in the .npz all that a decision needs",
+    )
 
 
 def run(flags: Namespace) -> None:
     model = open_model(flags)
-    embeddings = extract(model, flags.data, flags.output, allow_commands=flags.allow_commands)
+    embeddings = extract(
+        model,
+        flags.data,
+        flags.output,
+        voiceprints=flags.voiceprints,
+        allow_commands=flags.allow_commands,
+    )
     log.info("Wrote %d embeddings of size %d to %s.", *embeddings.vectors.shape, flags.output)
 
 

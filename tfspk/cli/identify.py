@@ -1,5 +1,7 @@
 """Name the enrolled speaker of each recording, or "unknown" if none reaches the threshold.
 
+The status is 0 only if each one is named, and otherwise 1. With --json it is 0 for any answers.
+
 example:
   tfspk-identify models/lstm call-1.wav call-2.wav --gallery people.db
 """
@@ -7,10 +9,11 @@ example:
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tfspk.cli.answers import advise_if_uncalibrated, answer_each, clips_in
+from tfspk.cli.answers import REJECTED, advise_if_uncalibrated, answer_each, clips_in
 from tfspk.cli.command import add_json_flag, command
 from tfspk.cli.flags import add_files, add_model, add_threshold_flag, add_top_flag, open_model
 from tfspk.runtime.gallery_file import GalleryFile
+from tfspk.runtime.model import LONGEST_CLIP_SECONDS
 from tfspk.runtime.verdicts import Identification, check_threshold
 from tfspk.scoring.speakers import ENROL_BY
 
@@ -32,19 +35,20 @@ def add_flags(parser: ArgumentParser) -> None:
     add_json_flag(parser)
 
 
-def run(flags: Namespace) -> None:
+def run(flags: Namespace) -> int:
     model = open_model(flags)
     GalleryFile(flags.gallery).require_somebody()
-    clips = clips_in(model.card, flags)
+    clips = clips_in(model.card, flags, LONGEST_CLIP_SECONDS)
     gallery = model.gallery(flags.gallery, enrol_by=flags.enrol_by)
     check_threshold(flags.threshold, model.calibration is not None)
     advise_if_uncalibrated(model, flags)
-    answer_each(
+    answers = answer_each(
         clips,
         lambda clip: gallery.identify(clip, top=flags.top, threshold=flags.threshold),
         _describe,
         flags.json,
     )
+    return 0 if flags.json or all(answer.speaker for answer in answers) else REJECTED
 
 
 def _describe(found: Identification) -> str:

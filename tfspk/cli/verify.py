@@ -1,5 +1,7 @@
 """Decide whether two recordings are of one speaker.
 
+The status is 0 only if they are accepted, and otherwise 1. With --json it is 0 for any answer.
+
 examples:
   tfspk-verify campplus a.wav b.wav
   tfspk-verify models/lstm enrolment.wav call.m4a
@@ -10,10 +12,11 @@ import math
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
-from tfspk.cli.answers import advise_if_uncalibrated
+from tfspk.cli.answers import REJECTED, advise_if_uncalibrated
 from tfspk.cli.command import add_json_flag, command
 from tfspk.cli.flags import add_model, add_threshold_flag, open_model
 from tfspk.runtime.inputs import open_clips
+from tfspk.runtime.model import LONGEST_CLIP_SECONDS
 
 _LARGEST_ODDS = 1e6  # No set of trials vouches for more.
 
@@ -26,9 +29,10 @@ def add_flags(parser: ArgumentParser) -> None:
     add_json_flag(parser)
 
 
-def run(flags: Namespace) -> None:
+def run(flags: Namespace) -> int:
     model = open_model(flags)
-    clips = [open_clips([path], None, model.card) for path in (flags.first, flags.second)]
+    paths = flags.first, flags.second
+    clips = [open_clips([path], None, model.card, LONGEST_CLIP_SECONDS) for path in paths]
     first, second = map(model.voiceprint, clips)
     verdict = model.verify(first, second, threshold=flags.threshold)
     lines = {"Score": f"{verdict.score:.3f}, from {first.seconds:.1f} s and {second.seconds:.1f} s"}
@@ -50,6 +54,7 @@ def run(flags: Namespace) -> None:
     else:
         print("\n".join(f"{title:<17} {text}" for title, text in lines.items()), flush=True)
     advise_if_uncalibrated(model, flags)
+    return 0 if flags.json or verdict.accepted else REJECTED
 
 
 def _as_odds(ratio: float) -> str:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tfspk.artifacts.calibration import ModelCalibration
 from tfspk.base.errors import UserError
+from tfspk.base.files import check_writable
 from tfspk.base.terminal import ProgressBar
 from tfspk.corpus import Corpus
 from tfspk.evaluation.channels import Channel, common_channels
@@ -77,6 +78,7 @@ def calibrate(
     """
     stored, measures = model.stored, check_fit(far, quality)
     _require_served_node(model)
+    check_writable(stored.calibration_file)
     listed = opened(trials, read_trials)
     if listed is not None and listed.is_target is None:
         name = name_of(trials, "The trial list")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from threading import Lock
@@ -10,18 +11,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfspk.base.errors import UserError
+from tfspk.base.errors import UserError, some_of
 from tfspk.corpus import Corpus
 from tfspk.runtime.clips import several
 from tfspk.runtime.gallery_file import (
     Enrolled,
     EnrolledClip,
     GalleryFile,
+    ListedClip,
     Maker,
     checked_name,
 )
 from tfspk.runtime.inputs import Data, open_inputs
-from tfspk.runtime.mix_ups import warn_of_mix_ups
+from tfspk.runtime.mix_ups import Finding, SuspectClips, find_mix_ups
 from tfspk.runtime.screening import voiceprints_of
 from tfspk.runtime.verdicts import Identification, Judge, Verdict, Voiceprint
 from tfspk.scoring.speakers import EnrolBy, check_enrol_by
@@ -30,6 +32,12 @@ if TYPE_CHECKING:
     from tfspk.runtime.model import Model, Voice
 
 log = logging.getLogger(__name__)
+
+
+class ClipsAdded(int):
+    """How many clips were new. `findings` says which were left out as suspect, and why."""
+
+    findings: Sequence[Finding] = ()
 
 
 class Gallery:
@@ -41,32 +49,65 @@ class Gallery:
         self._file = GalleryFile(path)
         self._file.require_model(model.fingerprint)
         self._everybody: tuple[object, Judge] | None = None
-        self._lock, self._has_warned = Lock(), False
+        self._lock = Lock()
 
-    def enroll(self, speaker: str, *clips: Voice, sample_rate: int | None = None) -> int:
+    def enroll(
+        self, speaker: str, *clips: Voice, sample_rate: int | None = None, force: bool = False
+    ) -> int:
         """Adds the clips to a new or known speaker, and returns how many were not there already.
 
-        If one clip is unusable, none is added. A clip that is unlike the speaker's others, or like
-        somebody else's, is added with a warning.
+        If one clip is unusable, none is added. If one is unlike the speaker's others, or a new
+        speaker sounds like an enrolled one, `SuspectClips` is raised, unless you give `force`.
         """
-        name, voices = checked_name(speaker), [x for each in clips for x in self._unpacked(each)]
-        if not voices:
-            raise UserError(f"Give at least one clip of '{name}'.")
-        found = self._model.voiceprints(voices, sample_rate)
-        named = [each.ids[0] if isinstance(each, Corpus) else each for each in voices]
-        sources = [str(each) if isinstance(each, str | PathLike) else "" for each in named]
-        return self._add([EnrolledClip(name, *each) for each in zip(sources, found, strict=True)])
+        return self.enroll_all({speaker: clips}, sample_rate=sample_rate, force=force)
 
-    def enroll_corpus(self, data: Data, *, sample_rate: int | None = None) -> int:
-        """As `enroll`, for a corpus or (clip, speaker) pairs. Unusable clips are only counted."""
+    def enroll_all(
+        self,
+        speakers: Mapping[str, Sequence[Voice]],
+        *,
+        sample_rate: int | None = None,
+        force: bool = False,
+    ) -> int:
+        """As `enroll`, for several speakers at once: either all are added, or none."""
+        clips = []
+        for speaker, given in speakers.items():
+            name, voices = checked_name(speaker), [x for y in given for x in self._unpacked(y)]
+            if not voices:
+                raise UserError(f"Give at least one clip of '{name}'.")
+            found = self._model.voiceprints(voices, sample_rate, vad=self._file.vad())
+            named = [each.ids[0] if isinstance(each, Corpus) else each for each in voices]
+            sources = [str(each) if isinstance(each, str | PathLike) else "" for each in named]
+            clips += [EnrolledClip(name, *each) for each in zip(sources, found, strict=True)]
+        if not force and (findings := self._mix_ups(clips)):
+            raise SuspectClips(list(findings.values()))
+        return self._add(clips)
+
+    def enroll_corpus(
+        self, data: Data, *, sample_rate: int | None = None, force: bool = False
+    ) -> ClipsAdded:
+        """As `enroll`, for a corpus or (clip, speaker) pairs.
+
+        Unusable and suspect clips are left out, and the rest are added. The result is their number,
+        and has the `findings` on the suspect ones.
+        """
         corpus = open_inputs(data, self._model.card, clip_rate=sample_rate)
         corpus.require_speakers(1)
-        found = voiceprints_of(self._model.embedder, corpus, skip=True)
-        names = (corpus.label_names[label] for label in corpus.labels)
-        clips = zip(names, corpus.ids, strict=True)
-        return self._add(
-            [EnrolledClip(*each, found[each[1]]) for each in clips if each[1] in found]
-        )
+        names = [checked_name(name) for name in corpus.label_names]
+        found = voiceprints_of(self._model.embedder_with(self._file.vad()), corpus, skip=True)
+        clips = [
+            EnrolledClip(names[label], source, found[source])
+            for label, source in zip(corpus.labels, corpus.ids, strict=True)
+            if source in found
+        ]
+        findings = {} if force else self._mix_ups(clips)
+        if len(findings) == len(clips):
+            raise SuspectClips(list(findings.values()))
+        if findings:
+            messages = some_of([finding.message for finding in findings.values()])
+            log.warning("Left out %d: %s. `force` enrols them too.", len(findings), messages)
+        added = ClipsAdded(self._add([x for at, x in enumerate(clips) if at not in findings]))
+        added.findings = list(findings.values())
+        return added
 
     def verify(
         self,
@@ -78,7 +119,7 @@ class Gallery:
     ) -> Verdict:
         """The log-in: whether the clip is of the speaker whom it claims to be."""
         judge = self._judge_of(speaker)
-        return judge.verify(self._model.voiceprint(clip, sample_rate), threshold)
+        return judge.verify(self._voiceprint(clip, sample_rate), threshold)
 
     def identify(
         self,
@@ -93,15 +134,19 @@ class Gallery:
         A calibrated threshold rises with the number of people, so that its rate is a stranger's.
         """
         judge = self._judge_of_everybody()
-        return judge.identify(self._model.voiceprint(clip, sample_rate), top, threshold)
+        return judge.identify(self._voiceprint(clip, sample_rate), top, threshold)
 
     def speakers(self) -> dict[str, Enrolled]:
         """Each speaker's `clips`, `seconds` and seconds of `speech`, in order of name."""
         return self._file.speakers() if self.path.exists() else {}
 
-    def remove(self, speaker: str) -> int:
-        """Erases a speaker, and returns how many clips they had."""
-        return self._file.remove(speaker)
+    def clips(self, speaker: str) -> list[ListedClip]:
+        """A speaker's clips in the order of enrolment: `number`, `source` and `seconds`."""
+        return self._file.clips(speaker)
+
+    def remove(self, speaker: str, clip: int | str | PathLike[str] | None = None) -> int:
+        """Erases a speaker, or one of their clips by its number or source. Returns how many."""
+        return self._file.remove(speaker, clip)
 
     def _unpacked(self, given: Voice) -> list[Voice]:
         """A list stands for its clips, and what `embed` makes of one for its embeddings."""
@@ -113,19 +158,19 @@ class Gallery:
             return list(given)
         return list(several(given, not takes_audio) or [given])
 
+    def _mix_ups(self, clips: list[EnrolledClip]) -> dict[int, Finding]:
+        enrolled = self._file.roll(self._model.fingerprint) if self._file.has_clips() else None
+        return find_mix_ups(clips, enrolled, self._model.calibration)
+
     def _add(self, clips: list[EnrolledClip]) -> int:
-        added, vad = self._file.add(Maker(self._model.fingerprint, self._model.embedder.vad), clips)
-        self._compare_vad(vad)
-        if added and (heard := [each for each in clips if each.voiceprint.speech is not None]):
-            named = [each._replace(speaker=checked_name(each.speaker)) for each in heard]
-            warn_of_mix_ups(
-                named, self._file.roll(self._model.fingerprint)[0], self._model.calibration
-            )
-        return added
+        return self._file.add(Maker(self._model.fingerprint, self._model.embedder.vad), clips)
+
+    def _voiceprint(self, clip: Voice, sample_rate: int | None) -> Voiceprint:
+        """Made the way that the enrolled ones were, since only such scores can be compared."""
+        return self._model.voiceprints([clip], sample_rate, vad=self._file.vad())[0]
 
     def _judge_of(self, speaker: str | None) -> Judge:
-        roll, vad = self._file.roll(self._model.fingerprint, speaker)
-        self._compare_vad(vad)
+        roll = self._file.roll(self._model.fingerprint, speaker)
         return Judge(roll, self._model.calibration, self._enrol_by)
 
     def _judge_of_everybody(self) -> Judge:
@@ -135,12 +180,3 @@ class Gallery:
             if self._everybody is None or self._everybody[0] != state:
                 self._everybody = state, self._judge_of(None)
             return self._everybody[1]
-
-    def _compare_vad(self, enrolled_with: bool | None) -> None:
-        if enrolled_with not in (None, self._model.embedder.vad) and not self._has_warned:
-            self._has_warned = True
-            log.warning(
-                "%s was enrolled with `vad=%s`, and these clips are embedded with `vad=%s`, so "
-                "scores may be off. Use the former, or enrol everyone again in a new gallery.",
-                *(self.path, enrolled_with, not enrolled_with),
-            )

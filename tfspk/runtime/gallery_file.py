@@ -13,14 +13,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from os import PathLike, fspath
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError
-from tfspk.base.files import write_failures_named
+from tfspk.base.errors import UserError, some_of
+from tfspk.base.files import PRIVATE_FILE, write_failures_named
 from tfspk.corpus.assemble import UNKNOWN_SPEAKER, speaker_name
 from tfspk.runtime.verdicts import Roll, Voiceprint
 
@@ -53,6 +54,8 @@ _SETTINGS = "CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value)"
 _SCRATCH_SCHEMA = tuple(f"CREATE TEMP TABLE {table}" for table in _TABLES)
 # A run and its exports give one clip embeddings this close, relative to their length.
 _SAME_CLIP = 1e-3
+_JOINERS = "\u200c\u200d"  # Invisible, but part of how Persian, Hindi and emoji are written.
+_BLANK_LETTERS = "\u115f\u1160\u2800\u3164\uffa0"
 
 
 class EnrolledClip(NamedTuple):
@@ -70,6 +73,15 @@ class Enrolled:
     speech: float | None = None
 
 
+@dataclass(frozen=True)
+class ListedClip:
+    """An enrolled clip. `number` counts a speaker's clips from 1; `source` is '' for an array."""
+
+    number: int
+    source: str
+    seconds: float
+
+
 class Maker(NamedTuple):
     """What made some embeddings: the model, and whether pauses were cut out first."""
 
@@ -82,14 +94,17 @@ class GalleryFile:
         self.path = path
         self._watcher: tuple[tuple[int, int], sqlite3.Connection] | None = None
 
-    def add(self, maker: Maker, clips: Sequence[EnrolledClip]) -> tuple[int, bool | None]:
-        """Adds all or none. Returns how many were new to their speaker, and the gallery's `vad`."""
+    def add(self, maker: Maker, clips: Sequence[EnrolledClip]) -> int:
+        """Adds all or none. Returns how many were new to their speaker."""
         by_speaker: dict[str, list[EnrolledClip]] = defaultdict(list)
         for clip in clips:
             by_speaker[checked_name(clip.speaker)].append(clip)
         size, added = len(clips[0].voiceprint.vector), 0
         with write_failures_named(self.path, self.path.parent):
             self.path.parent.mkdir(parents=True, exist_ok=True)
+            if not self.path.exists() or (self.path.is_file() and not self.path.stat().st_size):
+                self.path.touch(PRIVATE_FILE)  # SQLite gives its journal the same permissions.
+                self.path.chmod(PRIVATE_FILE)
         with self._transaction(writes=True, creates=True) as database:
             database.execute(
                 "INSERT INTO model SELECT ?, ? WHERE NOT EXISTS (SELECT * FROM model)",
@@ -109,11 +124,11 @@ class GalleryFile:
                     row = name, _as_text(own[at].source), float(seconds), vectors[at].tobytes()
                     insert = "INSERT INTO clips VALUES (?, ?, ?, ?, ?, ?)"
                     added += database.execute(insert, (*row, speech, blob)).rowcount
-            return added, _vad(database)
+            return added
 
-    def roll(self, fingerprint: str, speaker: str | None = None) -> tuple[Roll, bool | None]:
-        """Everybody's clips, or one speaker's, at least one; and the gallery's `vad`."""
-        only = [] if speaker is None else [checked_name(speaker)]
+    def roll(self, fingerprint: str, speaker: str | None = None) -> Roll:
+        """Everybody's clips, or one speaker's. There is at least one."""
+        only = [] if speaker is None else [stored_name(speaker)]
         query = "SELECT speaker, seconds, embedding, profile FROM clips"
         query += " WHERE speaker = ?" * len(only)
         with self._transaction() as database:
@@ -121,14 +136,13 @@ class GalleryFile:
             self._require_somebody(database)
             if not (rows := database.execute(query, only).fetchall()):
                 raise self._not_enrolled(*only)
-            vad = _vad(database)
         speakers, seconds, blobs, stored = zip(*rows, strict=True)
         number_of = {name: number for number, name in enumerate(sorted(set(speakers)))}
         owners = np.array([number_of[name] for name in speakers])
         profiles = [each and np.frombuffer(each, "<f4", len(each) // 4) for each in stored]
         return Roll(
             list(number_of), owners, self._vectors(blobs, size), np.array(seconds), profiles
-        ), vad
+        )
 
     def version(self) -> object:
         """Differs whenever the content does. Not for several threads at once."""
@@ -146,13 +160,43 @@ class GalleryFile:
         with self._transaction() as database:
             return _speakers(database)
 
-    def remove(self, speaker: str) -> int:
-        """Erases a speaker's clips from the file, and returns their number."""
-        name = checked_name(speaker)
+    def vad(self) -> bool | None:
+        """Whether pauses were cut out of the enrolled clips. None if there are none, or unknown."""
+        if not self.path.exists():
+            return None
+        with self._transaction() as database:
+            return None if _is_empty(database) else _vad(database)
+
+    def has_clips(self) -> bool:
+        if not self.path.exists():
+            return False
+        with self._transaction() as database:
+            return not _is_empty(database)
+
+    def clips(self, speaker: str) -> list[ListedClip]:
+        with self._transaction() as database:
+            return list(self._clips_by_row(database, stored_name(speaker)).values())
+
+    def remove(self, speaker: str, clip: int | str | PathLike[str] | None = None) -> int:
+        """Erases a speaker's clips, or the one with this number or source. Returns how many."""
+        name = stored_name(speaker)
         with self._transaction(writes=True) as database:
-            if count := database.execute("DELETE FROM clips WHERE speaker = ?", (name,)).rowcount:
-                return count
+            clips = self._clips_by_row(database, name)
+            rows = [row for row, listed in clips.items() if clip is None or _is_meant(listed, clip)]
+            if clip is not None and len(rows) != 1:
+                numbered = [f"{listed.number} {listed.source}".strip() for listed in clips.values()]
+                raise UserError(
+                    f"'{name}' has {'several clips' if rows else 'no clip'} '{clip}'. Give the "
+                    f"number of one: {some_of(numbered, 10)}."
+                )
+            database.executemany("DELETE FROM main.clips WHERE rowid = ?", [[row] for row in rows])
+            return len(rows)
+
+    def _clips_by_row(self, database: sqlite3.Connection, name: str) -> dict[int, ListedClip]:
+        query = "SELECT rowid, source, seconds FROM main.clips WHERE speaker = ? ORDER BY rowid"
+        if _is_empty(database) or not (rows := database.execute(query, (name,)).fetchall()):
             raise self._not_enrolled(name)
+        return {row: ListedClip(number, *clip) for number, (row, *clip) in enumerate(rows, 1)}
 
     def require_somebody(self) -> None:
         with self._transaction() as database:
@@ -210,7 +254,7 @@ class GalleryFile:
         # An absolute path, so that no name means ':memory:' or a URI.
         return sqlite3.connect(
             self.path.absolute(),
-            _SECONDS_TO_WAIT,
+            timeout=_SECONDS_TO_WAIT,
             isolation_level=None,
             check_same_thread=check_same_thread,
         )
@@ -227,9 +271,18 @@ class GalleryFile:
                 advice = "No space is left on the disk. Make room; the gallery is as it was."
             elif "disk I/O" in str(error):  # Also what SQLite says of a quota or a size limit.
                 advice = "Check that the disk has space, and no quota or size limit is reached."
+            elif "malformed" in str(error) or self._is_cut_short():
+                advice = "It is damaged or cut short. Restore it from a copy, or enrol again."
+            elif "not a database" in str(error):
+                advice = "It is some other kind of file. Check the path."
             elif "locked" in str(error):
                 advice = f"Another process held it for {_SECONDS_TO_WAIT} s. Try again."
             raise UserError(f"Cannot use {self.path} as a gallery: {error}. {advice}") from error
+
+    def _is_cut_short(self) -> bool:
+        """Whether the file ends within SQLite's first page, which SQLite takes for another kind."""
+        is_short = self.path.is_file() and 0 < self.path.stat().st_size < 512
+        return is_short and b"SQLite format 3".startswith(self.path.read_bytes()[:15])
 
     def _is_blank(self, database: sqlite3.Connection) -> bool:
         """Raises a UserError for any other file than a gallery or an empty one."""
@@ -253,16 +306,36 @@ class GalleryFile:
         return False
 
 
-def checked_name(written: str) -> str:
-    """A speaker's name as it is stored: any text that prints on one line."""
+def stored_name(written: str) -> str:
+    """A speaker's name as it is looked up."""
     if not isinstance(written, str):
         raise UserError(f"The speaker's name {written!r} is not text. Give a string.")
     name = speaker_name(written).strip()
     if not name or any(unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp") for each in name):
         raise UserError(f"{written!r} cannot be a speaker's name. Give one line of plain text.")
-    if name == UNKNOWN_SPEAKER:
-        raise UserError(f"'{name}' is the answer for a stranger. Choose another name.")
     return name
+
+
+def checked_name(written: str) -> str:
+    """A name to enrol: one line of text that can be told from other names and from an answer."""
+    name = stored_name(written)
+    if name in (UNKNOWN_SPEAKER, "?"):
+        raise UserError(f"'{name}' is the answer when nobody is recognised. Choose another name.")
+    hidden = {c for c in name if unicodedata.category(c) == "Cf" or c in _BLANK_LETTERS}
+    is_visible = any(unicodedata.category(c)[0] in "LNPS" for c in name)
+    needs_joiners = any(not c.isascii() and c not in hidden for c in name)
+    if not is_visible or hidden - set(_JOINERS if needs_joiners else ""):
+        raise UserError(
+            f"{written!a} cannot be a speaker's name: it has invisible characters. "
+            "Type it again without them."
+        )
+    return name
+
+
+def _is_meant(listed: ListedClip, clip: int | str | PathLike[str]) -> bool:
+    if isinstance(clip, int):
+        return listed.number == clip
+    return bool(listed.source) and Path(listed.source) == Path(_as_text(fspath(clip)))
 
 
 def _speakers(database: sqlite3.Connection) -> dict[str, Enrolled]:

@@ -24,12 +24,15 @@ from tfspk.runtime.inputs import open_clips
 from tfspk.runtime.prediction import Prediction, predict
 from tfspk.runtime.screening import voiceprints_of
 from tfspk.runtime.verdicts import Judge, Verdict, Voiceprint
+from tfspk.runtime.voiceprint_file import read_voiceprints
 from tfspk.scoring.calibration import Calibration
 from tfspk.scoring.speakers import EnrolBy
 
 log = logging.getLogger(__name__)
 
 Voice = Clip | Voiceprint
+
+LONGEST_CLIP_SECONDS = 600  # Of a clip to decide on. A few seconds are enough.
 
 _LARGEST_EMBEDDING = 2**14  # A longer array is surely samples.
 
@@ -48,8 +51,8 @@ class Model:
     A clip is an audio file's path, its bytes, the open file, or an array `[samples]` or
     `[samples, channels]`: floats in -1..1, or integer PCM. A model trained on stored features takes
     `[frames, width]`. `sample_rate` is the arrays' rate in Hz, if it is not the model's. An empty,
-    silent or short clip is a UserError. Wherever voices are compared, a stored embedding or
-    voiceprint can stand for its clip.
+    silent or short clip is a UserError. Wherever voices are compared, a voiceprint can stand for
+    its clip. `score` takes a bare embedding too.
 
     Attributes:
         card: What is known of the model before its network is loaded.
@@ -164,12 +167,30 @@ class Model:
         return self.voiceprints([clip], sample_rate)[0]
 
     def voiceprints(
-        self, clips: Sequence[Voice], sample_rate: int | None = None
+        self, clips: Sequence[Voice], sample_rate: int | None = None, *, vad: bool | None = None
     ) -> list[Voiceprint]:
+        """As `voiceprint`, in batches. `vad` overrides the model's own setting."""
         stored = [self._as_stored(clip, sample_rate) for clip in clips]
+        for clip, found in zip(clips, stored, strict=True):
+            if found is not None and not isinstance(clip, Voiceprint):
+                raise UserError(
+                    "A bare embedding cannot be checked for speech, so no decision is made on it. "
+                    "Give the clip, or what model.voiceprint(clip) returns. If you know that it is "
+                    "of one person's speech, give tfspk.Voiceprint(embedding)."
+                )
         sounds = [clip for clip, found in zip(clips, stored, strict=True) if found is None]
-        heard = iter(self._hear(sounds, sample_rate) if sounds else ())  # type: ignore[arg-type]
+        heard = iter(self._hear(sounds, sample_rate, vad) if sounds else ())  # type: ignore[arg-type]
         return [found or next(heard) for found in stored]
+
+    def embedder_with(self, vad: bool | None) -> Embedder:
+        """The embedder that cuts out pauses, or does not. None is the model's own setting."""
+        if vad in (None, self.embedder.vad):
+            return self.embedder
+        return replace(self.embedder, chunking=replace(self.chunking, vad=vad))
+
+    def read_voiceprints(self, path: str | PathLike[str]) -> dict[str, Voiceprint]:
+        """By id, the voiceprints that `tfspk-extract --voiceprints` stored with this model."""
+        return read_voiceprints(Path(path).expanduser(), self.fingerprint)
 
     def score(self, first: Voice, second: Voice, sample_rate: int | None = None) -> float:
         """The cosine of two clips, centred if the model is calibrated: higher for one speaker."""
@@ -213,9 +234,11 @@ class Model:
         """A classifier's or tagger's labels, or how unlike its `id` a clip sounds."""
         return predict(self.embedder, open_clips([clip], sample_rate, self.card), id)
 
-    def _hear(self, clips: Sequence[Clip], sample_rate: int | None) -> list[Voiceprint]:
-        corpus = open_clips(clips, sample_rate, self.card)
-        found = voiceprints_of(self.embedder, corpus, skip=False)
+    def _hear(
+        self, clips: Sequence[Clip], sample_rate: int | None, vad: bool | None
+    ) -> list[Voiceprint]:
+        corpus = open_clips(clips, sample_rate, self.card, LONGEST_CLIP_SECONDS)
+        found = voiceprints_of(self.embedder_with(vad), corpus, skip=False)
         return [found[name] for name in corpus.ids[np.argsort(corpus.items)]]
 
     def _as_stored(self, voice: Any, sample_rate: int | None) -> Voiceprint | None:

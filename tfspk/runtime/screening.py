@@ -50,9 +50,9 @@ class Screening(NamedTuple):
 
 def voiceprints_of(embedder: Embedder, corpus: Corpus, skip: bool) -> dict[str, Voiceprint]:
     """By id. With `skip`, clips that are unusable or not speech are left out and counted."""
-    found, heard = embedder.extract(corpus, skip), screen(embedder.card, corpus)
+    heard = screen(embedder.card, corpus)
     refused = {name: each for name, each in heard.items() if not each.is_speech}
-    if refused and (not skip or refused.keys() >= {*found.ids}):
+    if refused and (not skip or len(refused) == len(corpus)):
         name, first = next(iter(refused.items()))
         raise NoSpeech(
             f"{name} has too little speech: {first.speech:.1f} s in {first.sound:.1f} s of sound, "
@@ -61,6 +61,8 @@ def voiceprints_of(embedder: Embedder, corpus: Corpus, skip: bool) -> dict[str, 
     if refused:
         amounts = [f"{name} ({each.speech:.1f} s)" for name, each in refused.items()]
         log.warning("Skipped %d with too little speech: %s.", len(refused), some_of(amounts))
+    speech = corpus.select(np.flatnonzero([name not in refused for name in corpus.ids]))
+    found = embedder.extract(speech, skip)
     return {
         name: Voiceprint(vector, seconds)
         if (own := heard.get(name)) is None
@@ -68,7 +70,6 @@ def voiceprints_of(embedder: Embedder, corpus: Corpus, skip: bool) -> dict[str, 
         for name, vector, seconds in zip(
             found.ids, found.vectors, found.seconds.tolist(), strict=True
         )
-        if name not in refused
     }
 
 

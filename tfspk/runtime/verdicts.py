@@ -29,6 +29,8 @@ class Voiceprint(NamedTuple):
         seconds: Of the audio that it was made from.
         speech: How many of those hold speech, if that was measured.
         profile: How the clip was recorded. Without one, a shared channel goes unnoticed.
+
+    By wrapping an embedding in one yourself, you vouch that it is one person's speech.
     """
 
     vector: NDArray[np.float32]
@@ -53,6 +55,15 @@ class Verdict:
     accepted: bool | None
     reason: str | None = None
 
+    def __bool__(self) -> bool:
+        """True only if accepted, so that `if model.verify(a, b):` is safe."""
+        if self.accepted is None:
+            raise UserError(
+                "There is no decision, since the model is not calibrated. Calibrate it, give a "
+                "cosine as `threshold`, or read the `score`."
+            )
+        return self.accepted
+
     @property
     def strength(self) -> float:
         """What the threshold applies to."""
@@ -70,6 +81,10 @@ class Identification:
     speaker: str | None
     candidates: dict[str, Verdict]
     reason: str | None = None
+
+    def __bool__(self) -> bool:
+        """True only if somebody was recognised. Like a verdict, it is an error with no decision."""
+        return bool(next(iter(self.candidates.values())))
 
 
 class Roll(NamedTuple):
@@ -140,7 +155,7 @@ class Judge:
         is_needed = self.calibration is not None and self.calibration.needs_durations
         if is_needed and np.any(seconds == UNKNOWN_SECONDS):
             raise UserError(
-                "The calibration uses each clip's duration, which a bare embedding lacks. Store "
+                "The calibration uses each clip's duration, which this voiceprint lacks. Store "
                 "what model.voiceprint(clip) returns, or give tfspk.Voiceprint(vector, seconds)."
             )
 
