@@ -50,7 +50,7 @@ def execute(path, statement):
 @pytest.fixture
 def file(tmp_path):
     file = GalleryFile(tmp_path / "people.db")
-    assert file.add(MODEL, [clip("Ada", 1), clip("Ada", 2, 1.5), clip("Bo", 3)]) == (3, False)
+    assert file.add(MODEL, [clip("Ada", 1), clip("Ada", 2, 1.5), clip("Bo", 3)]) == 3
     return file
 
 
@@ -70,7 +70,7 @@ def test_clips_are_kept_listed_and_erased(file):
 def test_a_clip_counts_once_for_a_speaker(file):
     nearly = clip("Ada", 1)
     nearly.voiceprint.vector[0] += 1e-5
-    assert file.add(MODEL, [nearly, clip("Ada", 4), clip("Ada", 4), clip("Bo", 1)]) == (2, False)
+    assert file.add(MODEL, [nearly, clip("Ada", 4), clip("Ada", 4), clip("Bo", 1)]) == 2
 
 
 @pytest.mark.parametrize("name", ["007", "1e3", "'); DROP TABLE clips; --", "%", "李 明", "NULL"])
@@ -137,7 +137,7 @@ def test_reading_makes_no_file_and_an_empty_file_is_an_empty_gallery(tmp_path):
     assert file.speakers() == {}
     with pytest.raises(UserError, match="Nobody"):
         file.roll("model")
-    assert file.add(MODEL, [clip("Cy")]) == (1, False)
+    assert file.add(MODEL, [clip("Cy")]) == 1
 
 
 def test_sqlites_special_names_are_ordinary_files(tmp_path, monkeypatch):

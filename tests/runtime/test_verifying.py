@@ -205,15 +205,17 @@ def test_a_run_and_its_export_share_a_gallery(
         str(own),
         "007",
     ]
-    strict = run(capsys, "identify", calibrated, own, *gallery, "--threshold", 1000)
+    strict = run(capsys, "identify", calibrated, own, *gallery, "--threshold", 1000, status=1)
     assert strict.out.split("\t")[1] == "unknown"
-    assert run(capsys, "identify", tiny_export, own, *gallery).out.endswith(
+    assert run(capsys, "identify", tiny_export, own, *gallery, status=1).out.endswith(
         "?\tscores: 007 1.000\n"
     )
     other = refusal(capsys, "identify", calibrated, own, *gallery, "--node", "pooling")
     assert "enrolled with another model" in other
 
-    assert result(capsys, "enroll", calibrated, "--data", voices, *gallery)["added"] == 32
+    assert (
+        result(capsys, "enroll", calibrated, "--data", voices, *gallery, "--force")["added"] == 32
+    )
     assert result(capsys, "enroll", *gallery, "--remove", "007") == {"removed": 1}
     listed = result(capsys, "enroll", *gallery, "--list")["speakers"]
     assert {name: each["clips"] for name, each in listed.items()} == {

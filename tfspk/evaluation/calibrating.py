@@ -31,6 +31,7 @@ from tfspk.scoring.calibration_fitting import (
 from tfspk.scoring.clip_facts import ClipFacts
 from tfspk.scoring.cohort import FEWEST_SPEAKERS, Cohort
 from tfspk.scoring.embeddings import Embeddings
+from tfspk.scoring.evaluation import ScoringOptions, evaluate
 from tfspk.scoring.ids import id_array
 from tfspk.scoring.score import File, name_of, opened
 from tfspk.scoring.speakers import TrialClips, trial_speakers
@@ -109,7 +110,10 @@ def calibrate(
     calibration = ModelCalibration(model.fingerprint, fitted, model.embedder.vad)
     if not force:
         _require_useful(fitted, len(set(speakers.values())))
-        _require_no_worse(fitted, model.calibration, lost_cohort=cohort and fitted.cohort is None)
+        if (earlier := model.calibration) is not None:
+            options = ScoringOptions(calibration=earlier, facts=facts, resamples=0)
+            misses = evaluate(embeddings, kept, options).summary()["miss_rate"]
+            _require_no_worse(fitted, earlier, misses, lost_cohort=cohort and not fitted.cohort)
     stored.store_calibration(calibration)
     model.adopt(calibration)
     if stored.in_project is not None:
@@ -128,12 +132,20 @@ def _require_useful(fitted: Calibration, speakers: int) -> None:
         )
 
 
-def _require_no_worse(fitted: Calibration, stored: Calibration | None, lost_cohort: bool) -> None:
-    """A stricter rate costs misses, so only rates that are no stricter are compared."""
-    if stored is None:
-        return
-    is_stricter = fitted.false_accept_rate < stored.false_accept_rate
-    if not is_stricter and fitted.miss_rate > stored.miss_rate + _CLEARLY_MORE_MISSES:
+def _require_no_worse(
+    fitted: Calibration, stored: Calibration, misses_here: float, lost_cohort: bool
+) -> None:
+    """More misses are no fault at a stricter rate, or on data where the stored one has more still.
+
+    Args:
+        misses_here: The stored calibration's miss rate on the new data.
+    """
+    is_excused = (
+        fitted.false_accept_rate < stored.false_accept_rate
+        or misses_here > fitted.miss_rate + _CLEARLY_MORE_MISSES / 2
+        or {term.measure for term in fitted.quality} != {term.measure for term in stored.quality}
+    )
+    if fitted.miss_rate > stored.miss_rate + _CLEARLY_MORE_MISSES and not is_excused:
         raise UserError(
             f"This calibration would refuse {fitted.miss_rate:.1%} of owners, where the stored one "
             f"refuses {stored.miss_rate:.1%}, so the stored one stays. {_CHECK_THE_FOLDERS}, or "

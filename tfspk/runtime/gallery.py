@@ -153,6 +153,8 @@ class Gallery:
         takes_audio = self._model.card.inputs.feature_width is None
         if isinstance(given, Voiceprint):
             return [given]
+        if isinstance(given, list | tuple) and any(isinstance(x, Voiceprint) for x in given[:1]):
+            return list(given)
         size = self._model.embedder.embedding_size
         if takes_audio and isinstance(given, np.ndarray) and given.shape[1:] == (size,):
             return list(given)
