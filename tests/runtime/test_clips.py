@@ -145,7 +145,7 @@ def test_threads_share_a_model_and_a_gallery(name, pair, in_stored):
     gallery, clips = model.gallery("new.db"), [pair[n % 2][40 * n :] for n in range(16)]
 
     def log_in(number):
-        gallery.enroll(f"user {number}", clips[number])
+        gallery.enroll(f"user {number}", clips[number], force=True)
         found = gallery.identify(clips[number], top=16).candidates[f"user {number}"]
         return found.score, model.embed(clips[number])
 

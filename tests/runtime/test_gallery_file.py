@@ -57,7 +57,7 @@ def file(tmp_path):
 def test_clips_are_kept_listed_and_erased(file):
     assert file.speakers() == {"Ada": Enrolled(2, 3.5), "Bo": Enrolled(1, 2)}
     secret = clip("Ada", 2).voiceprint.vector
-    assert_array_equal(file.roll("model")[0].vectors[1], secret)
+    assert_array_equal(file.roll("model").vectors[1], secret)
     assert secret.tobytes() in file.path.read_bytes()
     assert file.remove("Ada") == 2
     assert list(file.speakers()) == ["Bo"]
