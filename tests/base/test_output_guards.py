@@ -8,7 +8,15 @@ import filelock
 import pytest
 
 from tfspk.base.errors import UserError
-from tfspk.base.files import check_outputs, check_writable, locked, refuse_existing, write_text
+from tfspk.base.files import (
+    all_or_none,
+    check_outputs,
+    check_writable,
+    locked,
+    refuse_existing,
+    replacing,
+    write_text,
+)
 
 
 def test_derived_names_that_exist_are_refused_unless_overwriting(tmp_path):
@@ -75,3 +83,28 @@ def test_without_locks_a_lock_is_refused_and_a_file_is_still_written(tmp_path, m
         pass
     write_text(tmp_path / "a.txt", "text")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["text"]
+
+
+def test_a_private_file_is_never_open_to_others_and_a_rewritten_one_keeps_its_mode(tmp_path):
+    with replacing(path := tmp_path / "voices", private=True) as scratch:
+        assert scratch.stat().st_mode & 0o777 == 0o600
+        scratch.write_text("new")
+    for mode in (0o600, 0o640, 0o644):
+        path.chmod(mode)
+        for private in (False, True):
+            write_text(path, "again", private=private)
+            assert path.stat().st_mode & 0o777 == mode
+
+
+def test_several_files_are_written_together_or_not_at_all(tmp_path):
+    def write_both(second):
+        with all_or_none():
+            write_text(tmp_path / "a", "new")
+            write_text(tmp_path / "b", second)
+
+    (tmp_path / "a").write_text("old")
+    with pytest.raises(TypeError):
+        write_both(None)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a": "old"}
+    write_both("too")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a": "new", "b": "too"}

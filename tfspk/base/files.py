@@ -10,7 +10,8 @@ import tempfile
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ _NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno
 _NOT_FILES = ("backend", "enrol_by", "by")  # Arguments whose values are words, not paths.
 _CROWDED = 200  # Entries in a folder.
 _hidden_in_crowded: dict[Path, list[str]] = {}
+_held_back: ContextVar[ExitStack | None] = ContextVar("held_back", default=None)
 
 
 def check_outputs(arguments: Mapping[str, object], *outputs: str) -> None:
@@ -112,6 +114,14 @@ def make_private_folder(path: Path) -> None:
     path.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
 
 
+def make_private(folder: Path) -> None:
+    """Leaves a folder that tfspk has filled, and all that it holds, to its owner alone."""
+    for path in [folder, *folder.rglob("*")]:
+        if not path.is_symlink():
+            with suppress(OSError):  # FAT and some mounts have no permissions.
+                path.chmod(PRIVATE_FOLDER if path.is_dir() else PRIVATE_FILE)
+
+
 @contextmanager
 def locked(path: Path, refusal: str, *, required: bool = True) -> Iterator[None]:
     """Locks a folder, or a file that is made if need be. Raises `refusal` if another holds it.
@@ -186,6 +196,17 @@ def _is_about(error: OSError, folder: Path) -> bool:
 
 
 @contextmanager
+def all_or_none() -> Iterator[None]:
+    """The files that the block writes with `replacing` take their places only if it succeeds."""
+    with ExitStack() as stack:
+        token = _held_back.set(stack)
+        try:
+            yield
+        finally:
+            _held_back.reset(token)
+
+
+@contextmanager
 def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
     """Yields a scratch path to fill with a file or folder, which then takes `path`'s place.
 
@@ -195,6 +216,12 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
     Args:
         private: The file holds voices or voiceprints, so a new one is for its owner alone.
     """
+    with ExitStack() as own:
+        yield (_held_back.get() or own).enter_context(_replacing(path, private))
+
+
+@contextmanager
+def _replacing(path: Path, private: bool) -> Iterator[Path]:
     if url := destination_url(path):
         mirror = Mirror(url)
         with write_failures_named(f"the copy of {url} in {mirror.path.parents[1]}", mirror.path):
@@ -215,7 +242,8 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
                 writer.scratch.touch(PRIVATE_FILE)  # Others must not open it while it is written.
             yield writer.scratch
             if target.exists():
-                shutil.copymode(target, writer.scratch)
+                with suppress(OSError):  # FAT and some mounts have no permissions.
+                    shutil.copymode(target, writer.scratch)
             if writer.scratch.is_dir() and target.is_dir():
                 target.rename(writer.replaced)
             writer.scratch.replace(target)

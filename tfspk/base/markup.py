@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tfspk.base.files import write_text
+from tfspk.base.terminal import printable
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -23,6 +24,9 @@ th, td { padding: .3rem .6rem; border-bottom: 1px solid #e5e5e5; text-align: rig
 .text { text-align: left; white-space: pre-wrap; overflow-wrap: anywhere; min-width: 9rem }
 .key, .bar { display: inline-block; height: .7em; margin-right: .5em }
 .key { width: 1.2em } .bar { background: #0072b2 }
+@media (max-width: 44rem) {
+  table { font-size: .8rem } th, td { padding: .3rem .2rem; white-space: normal }
+  .text { min-width: 4rem } .bar { display: none } }
 """
 
 
@@ -60,7 +64,7 @@ def tag(name: str, /, *children: str, **attributes: str) -> Markup:
 
 
 def joined(*parts: str) -> Markup:
-    return Markup("".join(p if isinstance(p, Markup) else html.escape(p) for p in parts))
+    return Markup("".join(p if isinstance(p, Markup) else html.escape(printable(p)) for p in parts))
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> Markup:
