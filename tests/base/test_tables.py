@@ -60,8 +60,8 @@ def test_a_quoted_cell_may_hold_line_ends(tmp_path, separator):
 def test_what_is_skipped_and_looks_like_a_row_is_named(tmp_path, caplog):
     table = opened(tmp_path / "t", "Title\na.wav,al\npath,who\n# b.wav,bo\n#1.wav,cy\npath,who\n")
     assert list(table.rows()) == [(5, ["#1.wav", "cy"])]
-    assert "line(s) 2, above the heading" in caplog.messages[0]
-    assert "line(s) 4, which start with '#'" in caplog.messages[1]
+    assert "1 row above the heading on line 3, as titles: line 2" in caplog.messages[0]
+    assert "as a comment, for its '#': line 4" in caplog.messages[1]
 
 
 def test_a_later_row_is_not_taken_for_an_optional_heading(tmp_path):

@@ -124,4 +124,4 @@ def test_words_for_a_missing_value_are_also_names(write_wav, write_files, caplog
     rows = "".join(f"a.wav,{name},0.0{row}\n" for row, name in enumerate(names))
     corpus = open_corpus(write_files(list_csv="path,speaker,start\n" + rows) / "list.csv")
     assert list(corpus.label_names) == names
-    assert "'NA' is one speaker's name in 1 row(s)" in caplog.text
+    assert "'NA' is one speaker's name in 1 row." in caplog.text

@@ -158,7 +158,7 @@ def test_spk2utt_and_spklist(tmp_path, write_files):
         ({"utt2spk": "u0 al\nu1 bo\n\nu0 cy"}, "line 4 repeats the id 'u0' of line 1"),
         ({"utt2num_frames": "u0 ten"}, "utt2num_frames, line 1 is 'u0 ten'"),
         ({"spklist": "s0 0\ns1 0"}, "spklist, line 2 is 's1 0'"),
-        ({"spklist": "s0 0"}, r"lacks the speaker\(s\) s1"),
+        ({"spklist": "s0 0"}, r"lacks 1 speaker: s1"),
         ({"feats_scp": "\n"}, "is empty"),
         ({"feats_scp": "u0 gone.ark:3"}, r"line 1: .*gone\.ark is unreadable: No such file"),
         ({"feats_scp": "u0 a.ark:3[5:2]"}, "line 1 is 'u0 a.ark:3"),

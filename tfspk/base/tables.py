@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfspk.base.errors import UserError, some_of
+from tfspk.base.errors import UserError, counted, some_of
+from tfspk.base.spreadsheets import without_guard
 from tfspk.base.text import block_end, line_end, read_text, spread_lines
 
 log = logging.getLogger(__name__)
@@ -100,14 +101,15 @@ class Table:
         except ValueError:
             raise ValueError("Write a plain number, such as 3.5") from None
 
-    def rows(self, used: Collection[int] | None = None) -> Iterator[Row]:
+    def rows(self, used: Collection[int] | None = None, raw: bool = False) -> Iterator[Row]:
         """Each row's line and stripped cells: one for each title, or without a heading the filled.
 
-        A stray quote is harmless outside the `used` columns, which are by default all.
+        A stray quote is harmless outside the `used` columns, which are by default all. `raw` keeps
+        the apostrophe that guards a name from a spreadsheet.
         """
         cursor = self._cursor()
         while cursor.at < len(self._text):
-            yield from self._rows_up_to(block_end(self._text, cursor.at), cursor, used)
+            yield from self._rows_up_to(block_end(self._text, cursor.at), cursor, used, raw)
         self._warn_of_comments()
 
     def columns(
@@ -175,8 +177,8 @@ class Table:
         self._start = sum(len(line) + 1 for line in lines[1 : self.line + 1])
         if rows := [n for n in range(1, self.line) if self._is_like_a_row(lines[n])]:
             log.warning(
-                "%s: skipped line(s) %s, above the heading on line %d, as titles.",
-                *(self.path, some_of([*map(str, rows)]), self.line),
+                "%s: skipped %s above the heading on line %d, as titles: line %s.",
+                *(self.path, counted(len(rows), "row"), self.line, some_of([*map(str, rows)])),
             )
         return True
 
@@ -205,7 +207,8 @@ class Table:
 
     def _plain_columns(self, block: str, used: Sequence[int]) -> list[list[str]] | None:
         """The columns of a run of lines, with no Python run for each. None if a line is odd."""
-        if '"' in block or ("#" in block and re.search(r"^[^\S\n]*#", block, re.MULTILINE)):
+        has_marks = '"' in block or ("'" in block and self.separator != " ")
+        if has_marks or ("#" in block and re.search(r"^[^\S\n]*#", block, re.MULTILINE)):
             return None
         mark, breaks, step = self.separator, block.count("\n"), self.width + 1
         cells = block.replace("\n", f"{mark}\0{mark}").split(mark.strip(" ") or None)
@@ -217,7 +220,7 @@ class Table:
         return None if self.heading and self.heading[used[0]] in columns[0] else columns
 
     def _rows_up_to(
-        self, stop: int, cursor: _Cursor, used: Collection[int] | None
+        self, stop: int, cursor: _Cursor, used: Collection[int] | None, raw: bool = False
     ) -> Iterator[Row]:
         while cursor.at <= stop:
             start, number = cursor.at, cursor.line
@@ -245,7 +248,8 @@ class Table:
                     f"{self.place(number)} has {len(cells)} cells, and the heading has "
                     f"{self.width}. Put double quotes around any cell that holds the separator."
                 )
-            yield number, cells
+            is_guarded = not raw and self.separator != " " and "'" in line
+            yield number, list(map(without_guard, cells)) if is_guarded else cells
 
     def _is_comment(self, line: str, cells: list[str], number: int) -> bool:
         """'#1.wav' may be a name, so without a space after it the line must be short of a row."""
@@ -259,7 +263,7 @@ class Table:
     def _warn_of_comments(self) -> None:
         if self._commented:
             lines = some_of([*map(str, self._commented)])
-            log.warning("%s: skipped line(s) %s, which start with '#'.", self.path, lines)
+            log.warning("%s: skipped as a comment, for its '#': line %s.", self.path, lines)
         self._commented = None  # Once, however often the table is read.
 
     def _record_of_several_lines(self, cursor: _Cursor) -> str | None:

@@ -116,7 +116,7 @@ def read_groups(path: Path, column: str | None = None) -> dict[str, str]:
         key = next((at for at, cell in enumerate(first) if cell and at != value), 0)
     rows = [(line, c[key], " ".join(c[value].split())) for line, c in table.rows([key, value])]
     if keyless := [str(line) for line, name, _ in rows if not name]:
-        log.warning("%s: skipped line(s) %s, which name nobody.", path, some_of(keyless))
+        log.warning("%s: skipped for naming nobody: line %s.", path, some_of(keyless))
     return _labels(table, (row for row in rows if row[1]))
 
 
@@ -151,7 +151,7 @@ def _enrolment_columns(table: Table) -> tuple[int, list[int]]:
         for at, name in enumerate(table.names)
         if name and at not in (who, *listed) and not is_part_column(name)
     ]:
-        log.warning("%s: not using the column(s) %s.", table.path, some_of(unused))
+        log.warning("%s: these columns are not used: %s.", table.path, some_of(unused))
     return who, listed
 
 

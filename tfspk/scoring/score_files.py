@@ -43,7 +43,7 @@ def write_scores(path: Path, trials: Trials, scores: NDArray) -> None:
 def read_scores(path: Path, trials: Trials) -> NDArray[np.float64]:
     """`[trials]` scores from a file that lists at least those trials, in any order."""
     position = {respelled(name): at for at, name in enumerate(trials.ids)}
-    position |= {as_plain_text(name): at for at, name in enumerate(trials.ids)}
+    position |= {name.strip(): at for at, name in enumerate(trials.ids)}  # As a CSV's cells are.
     position |= {name: at for at, name in enumerate(trials.ids)}
     table, columns = open_pairs(path, "score", _FORM)
     # The pair -1 matches nothing, and keeps the search below within the array.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfspk.base.errors import UserError, some_of
+from tfspk.base.errors import UserError, counted, some_of
 from tfspk.corpus.assemble import speaker_name
 from tfspk.corpus.clips import Clip, index_clips
 from tfspk.corpus.kaldi.features import index_features
@@ -73,8 +73,8 @@ def index_recordings(name: str, recordings: KaldiTable, options: Options) -> Cor
         )
     if segments and (uncut := sorted(locations.keys() - {clip.session for clip in clips})):
         log.warning(
-            "Left out %d recording(s) that %s does not name: %s.",
-            *(len(uncut), segments, some_of(uncut)),
+            "Left out %s that %s does not name: %s.",
+            *(counted(len(uncut), "recording"), segments, some_of(uncut)),
         )
     if vad := recordings.beside("vad.scp"):
         log.info("%s applies to features, so it is not used for the audio.", vad)
@@ -129,7 +129,8 @@ def _in_spklist_order(corpus: Corpus, path: Path) -> Corpus:
     present = set(corpus.label_names)
     if unlisted := sorted(present.difference(speaker_at.values())):
         raise UserError(
-            f"{path} lacks the speaker(s) {some_of(unlisted)}. Add them, or remove the file."
+            f"{path} lacks {counted(len(unlisted), 'speaker')}: {some_of(unlisted)}. "
+            "Complete the file, or remove it."
         )
     if absent := [speaker for speaker in speaker_at.values() if speaker not in present]:
         log.warning("%s: no utterance, and so no class, for %s.", path, some_of(absent))

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError, some_of
+from tfspk.base.errors import UserError, counted, some_of
 from tfspk.corpus.assemble import assemble
 from tfspk.corpus.kaldi.archives import (
     TEXT,
@@ -247,7 +247,9 @@ def _within_ranges(
         widths[entry] = len(range(widths[entry])[columns])
     if clipped:
         log.warning(
-            "Clipped %d range(s) that end after their matrix: %s.", len(clipped), some_of(clipped)
+            "Clipped %s at the end of the matrix: %s.",
+            counted(len(clipped), "range"),
+            some_of(clipped),
         )
     return lengths, widths
 
@@ -260,10 +262,10 @@ def _warn_of_stale_lengths(
     stale = np.flatnonzero((listed >= 0) & (lengths > 0) & (listed != lengths))
     if len(stale):
         log.warning(
-            "%s is wrong for %d utterance(s), such as '%s' (%d frames, not %d); using the "
+            "%s is wrong for %s, such as '%s' (%d frames, not %d); using the "
             "archives' own lengths.",
-            *(table.beside("utt2num_frames"), len(stale), table.keys[stale[0]]),
-            *(lengths[stale[0]], listed[stale[0]]),
+            *(table.beside("utt2num_frames"), counted(len(stale), "utterance")),
+            *(table.keys[stale[0]], lengths[stale[0]], listed[stale[0]]),
         )
 
 

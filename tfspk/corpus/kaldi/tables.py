@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError, some_of
+from tfspk.base.errors import UserError, counted, some_of
 from tfspk.base.text import lines_of, read_text
 from tfspk.corpus.kaldi.archives import archive_cache, read_entry, read_layout
 from tfspk.corpus.locations import Command, Location, allowed_command, path_resolver
@@ -185,8 +185,9 @@ def speakers_beside(utterances: KaldiTable, needed: bool) -> list[str] | None:
     if len(table.keys) > len(rows):
         absent = sorted(set(table.keys).difference(utterances.keys))
         log.warning(
-            "%s names %d utterance(s) that %s lacks: %s.",
-            *(table.path, len(absent), Path(utterances.name).name, some_of(absent)),
+            "%s names %s that %s lacks: %s.",
+            *(table.path, counted(len(absent), "utterance")),
+            *(Path(utterances.name).name, some_of(absent)),
         )
     return [sys.intern(table.values[row]) for row in rows]
 

@@ -33,7 +33,7 @@ def write_ark(
         listed_as: The archive's path as `scp` gives it, for an archive that will be moved.
             The default is its absolute path, which Kaldi finds from any directory.
     """
-    with replacing(ark) as scratch, scratch.open("wb") as file:
+    with replacing(ark, private=True) as scratch, scratch.open("wb") as file:
         offsets = write_entries(file, str(ark), entries, compress=compress)
     if scp is not None:
         write_text(scp, script_text(listed_as or ark.absolute(), offsets))

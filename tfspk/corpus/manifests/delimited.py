@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfspk.base.errors import UserError
+from tfspk.base.errors import UserError, counted
+from tfspk.base.spreadsheets import MISSING, without_guard
 from tfspk.base.tables import Table
 from tfspk.corpus.audio.header import Header
 from tfspk.corpus.clips import Clip, clip_id, index_clips
@@ -50,9 +51,8 @@ _HEADINGS = {
 }
 _LENGTH = re.compile(r"duration.*|dur(samples|frames)|len|length(s|sec|ms)?|n(um)?(samples|frames)")
 _OTHER_UNIT = re.compile(r"(sample|frame|byte|min|minute|hour|tick|u|µ|n|c|microsecond)s?")
-# What R, databases and spreadsheets write for a missing value. The words may also be names.
-_MISSING = {"", "N/A", "n/a", "#N/A", "\\N", "-"}
-_MAYBE_MISSING = {"NA", "NULL", "null", "NaN", "nan", "None"}
+_MISSING = {"", *MISSING}
+_MAYBE_MISSING = {"NA", "NULL", "null", "NaN", "nan", "None"}  # They may also be names.
 _CLOCK = re.compile(r"(?:(\d{1,3}):)?(\d{1,4}):([0-5]\d(?:[.,]\d+)?)", re.ASCII)
 
 
@@ -85,7 +85,7 @@ def parse_delimited(
             raise table.malformed(line, cells, problem)
         return [], []
     columns = _columns(table, need_speakers)
-    sample = table.sample(columns["path"].position, SAMPLED)
+    sample = list(map(without_guard, table.sample(columns["path"].position, SAMPLED)))
     require_some_file(str(path), sample, path_resolver(path, sample, root))
     records = _records(table, columns)
     resolve = path_resolver(path, [record["path"] for _, record in records], root)
@@ -149,8 +149,10 @@ def _records(table: Table, columns: dict[str, _Column]) -> list[tuple[str, dict[
         for name, column in columns.items()
     ]
     records = []
-    for line, cells in table.rows([position for _, position, _ in read]):
-        record = {name: cells[at] for name, at, missing in read if cells[at] not in missing}
+    for line, cells in table.rows([position for _, position, _ in read], raw=True):
+        record = {
+            name: without_guard(cells[at]) for name, at, missing in read if cells[at] not in missing
+        }
         if "path" not in record:
             raise UserError(
                 f"{table.place(line)} has no path: {cells}. Add one, or remove the line."
@@ -218,8 +220,8 @@ def _warn_of_speakers(path: Path, clips: Sequence[Clip], channels: Sequence[str]
     counts = Counter(clip.speaker for clip in clips if clip.speaker)
     for name in sorted(_MAYBE_MISSING.intersection(counts)):
         log.warning(
-            "%s: '%s' is one speaker's name in %d row(s). If it means unknown, remove them.",
-            *(path, name, counts[name]),
+            "%s: '%s' is one speaker's name in %s. If it means unknown, remove them.",
+            *(path, name, counted(counts[name], "row")),
         )
     warn_of_lookalikes(path, counts)
     first: dict[tuple[object, ...], Clip] = {}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from tfspk.base.errors import UserError, some_of
+from tfspk.base.errors import UserError, counted, some_of
 from tfspk.base.text import read_text
 from tfspk.corpus.clips import Clip, index_clips
 from tfspk.corpus.locations import Location, allowed_command, path_resolver
@@ -114,8 +114,8 @@ def _supervised(supervisions: Path, recordings: Path, allow_commands: bool) -> I
         yield _clip(supervision, by_id[supervision.name("recording_id")], 0, allow_commands)
     if unused:
         log.warning(
-            "Left out %d recording(s) that %s does not name: %s.",
-            *(len(unused), supervisions, some_of(sorted(unused))),
+            "Left out %s that %s does not name: %s.",
+            *(counted(len(unused), "recording"), supervisions, some_of(sorted(unused))),
         )
 
 

@@ -9,6 +9,8 @@ from tfspk.base.errors import UserError
 from tfspk.base.spreadsheets import write_csv
 from tfspk.corpus.table import Corpus
 
+COLUMNS = ["path", "speaker", "start", "end", "channel"]
+
 
 def unlistable(corpus: Corpus) -> str | None:
     """Why no manifest can name these clips, if none can."""
@@ -31,7 +33,7 @@ def write_manifest(
     path: Path, corpus: Corpus, rows: NDArray, speakers: Sequence[str] | NDArray
 ) -> None:
     """`path,speaker`, with `start`, `end` and `channel` only where a clip is part of a file."""
-    table: list[list[object]] = [["path", "speaker", "start", "end", "channel"]]
+    table: list[list[object]] = [[*COLUMNS]]
     for row, speaker in zip(rows.tolist(), speakers, strict=True):
         origin = corpus.origin(row)
         assert origin.part is not None
