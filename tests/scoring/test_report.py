@@ -26,7 +26,7 @@ def test_the_page_holds_the_figures_and_keeps_text_as_text(voices):
     assert re.findall(r'(?:src|href)="(\w+):', page) == ["data", "data"]
 
     scores, in_hall = evaluation.system.scores, trials.enrol >= 36
-    assert f"{equal_error_rate(scores[in_hall], trials.is_target[in_hall]):.2%} (" in page
+    assert f"{equal_error_rate(scores[in_hall], trials.is_target[in_hall]):.2%}<small> (" in page
     worst = np.where(trials.is_target, scores, np.inf).argmin()
     first_cell = re.search(r'<td class="text">(.*?)&lt;script', page.split("Lowest-scoring")[1])
     assert first_cell[1] == trials.ids[trials.enrol[worst]]

@@ -22,6 +22,7 @@ from tfspk.scoring.metrics import (
     cllr,
     confidence_intervals,
     default_resamples,
+    interval_text,
 )
 from tfspk.scoring.score_files import read_scores
 from tfspk.scoring.speakers import (
@@ -78,11 +79,10 @@ class System:
 
     def figure(self, metric: str) -> str:
         """A metric and its interval, as in '7.01% (5.20% to 9.13%)'."""
-        form = "{:.2%}" if metric == "eer" or metric.endswith("_rate") else "{:.3f}"
-        text = form.format(self.metrics[metric])
-        if metric in self.intervals:
-            text += f" ({' to '.join(map(form.format, self.intervals[metric]))})"
-        return text
+        value, interval = self.metrics[metric], self.intervals.get(metric)
+        if metric == "eer" or metric.endswith("_rate"):
+            return f"{value:.2%} ({interval_text(*interval)})" if interval else f"{value:.2%}"
+        return "{:.3f} ({:.3f} to {:.3f})".format(value, *interval) if interval else f"{value:.3f}"
 
     def summary(self) -> dict[str, Any]:
         intervals = {f"{name}_interval": list(ends) for name, ends in self.intervals.items()}

@@ -13,6 +13,7 @@ from tfspk.base.errors import UserError
 
 FEWEST_SPEAKERS = 5  # To resample.
 _DEVIATIONS = 1.96  # Each way, for 95%.
+_TAIL = 0.025
 _MOST_THRESHOLDS = 4000
 
 
@@ -178,6 +179,9 @@ def confidence_intervals(
     weights a target trial by how often its speaker was drawn, and an impostor trial by the product
     for its two speakers. Too few speakers give only an interval for the EER, and a wide one.
 
+    Resampling finds no error where none was seen. So a rate's interval also covers the exact
+    binomial one for its trials, and a cost's allows for errors too rare to show in so many.
+
     Args:
         speakers: `[trials]` speaker numbers from 0, for the enrolment and the test side.
         are_ratios: Whether to include `act_dcf` and `cllr`.
@@ -222,7 +226,51 @@ def confidence_intervals(
     }
     if not any(intervals.get("eer", ())):  # Resampling finds no error where there was none.
         intervals["eer"] = _wilson_interval(equal_error_rate(scores, is_target), speaker_count)
+    counts = int(is_target.sum()), int((~is_target).sum())
+    for name, rows in (("miss_rate", is_target), ("false_accept_rate", ~is_target)):
+        if name in intervals:
+            low, high = binomial_interval(int(wrong[rows].sum()), int(rows.sum()))
+            intervals[name] = min(low, intervals[name][0]), max(high, intervals[name][1])
+    unseen_misses, unseen_accepts = (binomial_interval(0, count)[1] for count in counts)
+    unseen_cost = float(costs.normalised([unseen_misses, 0], [0, unseen_accepts]).max())
+    for name, most in (("min_dcf", 1), ("act_dcf", math.inf)):
+        if name in intervals:
+            low, high = intervals[name]
+            if low == high:  # Such as 1, where every trial is rejected.
+                low *= 1 - max(unseen_misses, unseen_accepts)
+            intervals[name] = low, min(most, max(high, unseen_cost))
     return intervals
+
+
+def binomial_interval(errors: int, trials: int) -> tuple[float, float]:
+    """Clopper and Pearson's exact 95% interval for the rate behind independent trials."""
+    return 1 - _highest_rate(trials - errors, trials), _highest_rate(errors, trials)
+
+
+def _highest_rate(errors: int, trials: int) -> float:
+    """The rate at which this many errors or fewer have a chance of 2.5%, found by bisection."""
+    if errors == trials:
+        return 1.0
+    # The chances of counts more than ten standard deviations lower add up to nothing.
+    reach = int(10 * math.sqrt(min(errors, trials - errors))) + 50
+    counts = np.arange(errors, max(0, errors - reach), -1)
+    log_ways = math.lgamma(trials + 1) - math.lgamma(errors + 1) - math.lgamma(trials - errors + 1)
+    low, high = errors / trials, 1.0
+    while high - low > 1e-12:
+        rate = (low + high) / 2
+        exactly = math.exp(
+            log_ways + errors * math.log(rate) + (trials - errors) * math.log1p(-rate)
+        )
+        fewer = exactly * np.cumprod(counts / (trials - counts + 1) * (1 - rate) / rate).sum()
+        low, high = (rate, high) if exactly + fewer > _TAIL else (low, rate)
+    return high
+
+
+def interval_text(low: float, high: float, decimals: int = 2) -> str:
+    """'1.20% to 3.40%', with more decimals where the two ends would look the same."""
+    while decimals < 6 and f"{low:.{decimals}%}" == f"{high:.{decimals}%}":
+        decimals += 1
+    return f"{low:.{decimals}%} to {high:.{decimals}%}"
 
 
 def _wilson_interval(rate: float, speakers: int) -> tuple[float, float]:

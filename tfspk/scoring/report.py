@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from tfspk.base.errors import UserError
+from tfspk.base.errors import UserError, counted
 from tfspk.base.markup import (
     Markup,
     colour,
@@ -25,7 +25,13 @@ from tfspk.base.markup import (
     write_page,
 )
 from tfspk.scoring.evaluation import METRIC_TITLES, Evaluation
-from tfspk.scoring.metrics import Costs, ErrorCurve, confidence_intervals, equal_error_rate
+from tfspk.scoring.metrics import (
+    Costs,
+    ErrorCurve,
+    confidence_intervals,
+    equal_error_rate,
+    interval_text,
+)
 from tfspk.scoring.speakers import numbered
 from tfspk.scoring.trials import Trials
 
@@ -37,6 +43,7 @@ _STYLE = """
 .charts { display: flex; flex-wrap: wrap; gap: 1rem; margin-top: 1.5rem }
 figure { flex: 1 1 20rem; margin: 0 } img { width: 100% }
 audio { display: block; height: 2rem; max-width: 100%; margin-top: .2rem }
+small { display: block; color: #555; white-space: normal }
 """
 
 # A clip's sound as mp3, by its id. None if there is none to play.
@@ -62,7 +69,7 @@ class Subset:
 def write_report(
     path: Path, evaluation: Evaluation, title: str, sounds: Sounds | None = None
 ) -> None:
-    write_page(path, render_report(evaluation, title, sounds))
+    write_page(path, render_report(evaluation, title, sounds), private=sounds is not None)
 
 
 def render_report(evaluation: Evaluation, title: str, sounds: Sounds | None = None) -> str:
@@ -180,7 +187,8 @@ def measure_parts(
             enrol, test = own.reshape(2, -1).astype(np.int32)
             given = scores[rows], is_target[rows], (enrol, test), Costs(), False, _RESAMPLES
             low, high = confidence_intervals(*given)["eer"]
-            part = replace(part, interval=f" ({low:.1%} to {high:.1%}, {len(present)} speakers)")
+            interval = f" ({interval_text(low, high, 1)}, {counted(len(present), 'speaker')})"
+            part = replace(part, interval=interval)
         measured.append(part)
     return measured
 
@@ -198,8 +206,14 @@ def _metrics_table(evaluation: Evaluation) -> Markup:
     rows: list[list[str]] = []
     for number, system in enumerate((evaluation.system, *evaluation.others)):
         figures = [system.figure(name) if name in system.metrics else "" for name in metrics]
-        rows.append([joined(colour_key(number), system.name), *figures])
+        rows.append([joined(colour_key(number), system.name), *map(_in_two_lines, figures)])
     return table(["System", *(METRIC_TITLES[metric] for metric in metrics)], rows)
+
+
+def _in_two_lines(figure: str) -> Markup:
+    """A figure over its interval, so that the table fits the page."""
+    value, _, interval = figure.partition(" ")
+    return joined(value, tag("small", interval))
 
 
 def _charts(evaluation: Evaluation, is_target: NDArray, threshold: float, name: str) -> Markup:
@@ -281,10 +295,12 @@ def _parts_table(parts: Sequence[Subset], title: str = "Trials") -> Markup:
             "n/a" if rate is None else f"{rate:.2%}"
             for rate in (part.eer, part.miss, part.false_accept)
         )
-        width = f"width: {10 * (part.eer or 0) / highest:.1f}em"
+        width = f"width: {8 * (part.eer or 0) / highest:.1f}em"
         bar = tag("span", class_="bar", style=width)
         counts = [f"{part.targets:,}", f"{part.impostors:,}"]
-        rows.append([part.name, *counts, joined(bar, eer + part.interval), miss, accept])
+        rows.append(
+            [part.name, *counts, joined(bar, eer, tag("small", part.interval)), miss, accept]
+        )
     return table([title, "Targets", "Impostors", "EER", "Misses", "False accepts"], rows)
 
 
