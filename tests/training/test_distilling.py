@@ -16,6 +16,7 @@ from tests.training.test_resuming import signal_during
 from tfspk import UserError
 from tfspk.cli import train as train_command
 from tfspk.config import tasks
+from tfspk.importing.named import cache_folder
 from tfspk.objectives.distillation import VOICES, Imitation
 from tfspk.runtime.embedder import Embedder
 
@@ -34,6 +35,11 @@ def pile(tmp_path_factory, voices):
 @pytest.fixture(scope="module")
 def student(tmp_path_factory, pile, tiny_run):
     return train(tmp_path_factory.mktemp("student") / "run", pile, DISTILL, teacher=tiny_run)
+
+
+def test_the_teachers_cache_is_private(student):
+    folder = cache_folder() / "teachers"
+    assert {path.stat().st_mode & 0o077 for path in [folder, next(folder.glob("*.db"))]} == {0}
 
 
 def test_the_gaps_are_a_cosine_distance_and_a_divergence():

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
@@ -24,6 +25,8 @@ from tfspk.runtime.inputs import open_for
 from tfspk.scoring.trials import Trials, read_trials
 
 log = logging.getLogger(__name__)
+
+_NOT_IN_A_LINE = re.compile(r"[\r\n\0\ud800-\udfff]")  # A run's labels.txt has a line for each.
 
 _DEMO_HELD_OUT_VOICES = 12
 Data = Any
@@ -204,6 +207,11 @@ def _for_training(corpus: Corpus, known: Corpus | None, params: Params) -> Train
         )
     params = _with_its_frontend(corpus, _with_possible_augmentation(corpus, params))
     labels = corpus.label_names if corpus.labelled else ()
+    if broken := [ascii(label) for label in labels if _NOT_IN_A_LINE.search(label)]:
+        raise UserError(
+            f"{corpus.name} has labels that are not one line of text: {some_of(broken)}. "
+            "Rename them."
+        )
     return TrainingData(Card(params, labels, inputs_of(corpus)), corpus, known)
 
 

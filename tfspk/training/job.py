@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from tfspk.artifacts.card import Card
 from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError
+from tfspk.base.files import check_writable
 from tfspk.base.remote import url_of
 from tfspk.base.terminal import show_logs
 from tfspk.config import Params, load_params, recipe_name
@@ -19,6 +20,7 @@ from tfspk.training.data import Data, DataSources, open_data
 from tfspk.training.distributed.cluster import Cluster, Devices, roll_call
 from tfspk.training.initial_model import InitialModel, open_initial_model
 from tfspk.training.memory import naming_oversized_keys, require_room_for_a_batch
+from tfspk.training.origin import require_same_origin
 from tfspk.training.run_folder import RunFolder, open_run
 from tfspk.training.schedule import Figures, Schedule
 
@@ -104,6 +106,8 @@ def train(
     devices = Devices(replicas, gpus, Cluster.from_environment())
     initial = open_initial_model(init_from, checkpoint)
     job = plan(params, overrides, case, sources, initial, devices, run, restart)
+    if devices.cluster.is_chief:
+        check_writable(job.folder.path)
     with naming_oversized_keys(job.params):
         with roll_call(devices.cluster):
             opened = open_data(job.params, sources)
@@ -184,11 +188,7 @@ def plan(
         params = load_params(recipe, overrides, sources.is_demo, begun, case, begun.edition)
         params = folder.params_to_resume(earlier.params, sources.applied_to(params), overrides)
         if initial is not None:
-            log.warning(
-                "%s exists and is resumed, so `init_from` is not used. For a new run, give "
-                "another `run`, or `restart=True`.",
-                folder.location,
-            )
+            require_same_origin(folder, initial)
     require_even_shares(params, (devices.replicas or 1) * devices.cluster.size)
     Schedule(params)  # Reads a file of rates.
     return Job(params, folder, earlier, None if earlier else initial, devices, restart)

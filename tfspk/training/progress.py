@@ -14,7 +14,8 @@ import tensorflow as tf
 from matplotlib import colormaps
 
 from tfspk.artifacts.card import Card
-from tfspk.base.files import write_text
+from tfspk.base.errors import counted
+from tfspk.base.files import make_private, make_private_folder, write_text
 from tfspk.base.terminal import ProgressBar
 from tfspk.config import Params, to_dict
 from tfspk.corpus import Audio, Corpus
@@ -76,9 +77,9 @@ def introduce(
     )
     if params.train.steps_per_epoch is None and budget.steps_per_epoch < _FEW_STEPS:
         log.warning(
-            "With so few clips an epoch is only %d step(s), too few to judge progress by. "
+            "With so few clips an epoch is only %s, too few to judge progress by. "
             "Add `overrides=train.steps_per_epoch=50`.",
-            budget.steps_per_epoch,
+            counted(budget.steps_per_epoch, "step"),
         )
     if step.batches.streamed:
         log.info("The data is streamed, so a resumed run sees other batches than an unbroken one.")
@@ -188,11 +189,13 @@ class Summaries:
     def __init__(self, folder: Path, state: TrainerState) -> None:
         self._validation_folder = folder / "validation"
         self._pending: dict[str, list[float]] = defaultdict(list)
+        make_private_folder(folder)  # It gets examples of the audio, and speakers' embeddings.
         self._train = tf.summary.create_file_writer(str(folder / "train"))
         # Epochs are written afresh from the checkpoint, so a crash can neither lose nor double one.
         for events in self._validation_folder.glob("events.out.tfevents.*"):
             events.unlink()
         self._validation = tf.summary.create_file_writer(str(self._validation_folder))
+        make_private(folder / "train")
         self._forget_after(state.step)
         for line in [{"step": 0, **state.baseline}, *state.history]:
             self.epoch(line)
@@ -259,7 +262,7 @@ class Summaries:
         tables: dict[str, Any] = {"embeddings": vectors, "speakers": [["speaker", "clip"], *names]}
         for name, table in tables.items():
             lines = ["\t".join(" ".join(cell.split()) for cell in cells) + "\n" for cells in table]
-            write_text(self._validation_folder / f"{name}.tsv", "".join(lines))
+            write_text(self._validation_folder / f"{name}.tsv", "".join(lines), private=True)
         write_text(self._validation_folder / "projector_config.pbtxt", _PROJECTOR_CONFIG)
 
     def _forget_after(self, step: int) -> None:

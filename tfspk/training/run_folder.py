@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 RENEWAL_SECONDS = 10.0
 _MISSED_RENEWALS = 3
+_LOCK = ".lock"
 _BEFORE_THE_PARAMS = (LABELS, INPUT, PROVENANCE, "plugins.json")  # A kill can leave just these.
 # These decide what a checkpoint holds.
 _FIXED = (
@@ -74,9 +75,12 @@ class RunFolder:
         require_no_wildcards(self.path.resolve())
         if self.exists() or not self.path.exists():
             return
+        # Where no trainer has been, a labels.txt is somebody's own.
+        was_begun = url_of(self.location) or (self.path / _LOCK).exists()
+        own = _BEFORE_THE_PARAMS if was_begun else ()
         if not self.path.is_dir() or any(
-            not each.name.startswith(".") and each.name not in _BEFORE_THE_PARAMS
-            for each in self.path.iterdir()
+            not entry.name.startswith(".") and entry.name not in own
+            for entry in self.path.iterdir()
         ):
             raise UserError(f"{self.location} exists and is not a run. Give `run` a new folder.")
 
@@ -84,7 +88,7 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """One trainer at a time. The system releases the lock of a process that dies."""
         self.path.mkdir(parents=True, exist_ok=True)
-        with locked(self.path / ".lock", _taken(self.location)):
+        with locked(self.path / _LOCK, _taken(self.location)):
             yield
 
     def require_checkpoints_as_seen(self, seen: bool) -> None:
@@ -104,8 +108,7 @@ class RunFolder:
             each for n in count(1) if not (each := path.with_name(f"{path.name}.old-{n}")).exists()
         )
         with self.locked():
-            pass
-        return str(path.rename(aside))
+            return str(path.rename(aside))
 
     def params_to_resume(self, earlier: Params, asked: Params, overrides: Overrides) -> Params:
         """Refuses another network. What the run settled when it began stays as it was."""

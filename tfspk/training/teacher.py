@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, some_of
+from tfspk.base.files import PRIVATE_FILE, make_private, make_private_folder
 from tfspk.config import tasks
 from tfspk.corpus import Corpus
 from tfspk.curation.voices import find_voices
@@ -78,14 +79,16 @@ def _with_embeddings(teacher: Embedder, corpus: Corpus, speeds: tuple[float, ...
 @contextmanager
 def _cache_of(teacher: Embedder) -> Iterator[sqlite3.Connection]:
     path = cache_folder() / "teachers" / f"{teacher.card.fingerprint}{'-vad' * teacher.vad}.db"
-    path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with closing(sqlite3.connect(path, _SECONDS_FOR_A_LOCK)) as cache:
+        make_private_folder(path.parent)
+        path.touch(PRIVATE_FILE)  # SQLite gives its journal the same mode.
+        make_private(path.parent)  # With what an earlier release left open to others.
+        with closing(sqlite3.connect(path, timeout=_SECONDS_FOR_A_LOCK)) as cache:
             cache.execute(
                 "CREATE TABLE IF NOT EXISTS vectors (clip, speed, vector, UNIQUE (clip, speed))"
             )
             yield cache
-    except sqlite3.Error as error:
+    except (sqlite3.Error, OSError) as error:
         raise UserError(
             f"Cannot keep the teacher's embeddings in {path}: {error}. Make room, delete that "
             "file, or set TFSPK_CACHE to another folder."

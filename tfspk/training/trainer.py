@@ -11,9 +11,11 @@ import tensorflow as tf
 
 from tfspk.artifacts.card import Provenance
 from tfspk.base.errors import UserError
+from tfspk.base.files import make_private_folder
 from tfspk.base.terminal import ProgressBar
 from tfspk.config import Params
 from tfspk.exporting.weights import Shelf
+from tfspk.training.calibrated import CalibratedWeights
 from tfspk.training.checkpoints import SHELVES, Checkpoints
 from tfspk.training.class_means import start_from_class_means
 from tfspk.training.data import TrainingData
@@ -27,6 +29,7 @@ from tfspk.training.distributed.team import (
     team_of,
 )
 from tfspk.training.job import Job, TrainedRun
+from tfspk.training.origin import record_origin
 from tfspk.training.progress import (
     Monitor,
     Profiler,
@@ -88,6 +91,7 @@ class Trainer:
         self.schedule, self.budget = Schedule(params), Budget.of(params.train, len(data.train))
         weights, keep = self.step.task.weights, params.train.keep_checkpoints
         self.checkpoints = Checkpoints(job.folder.checkpoints, weights, self.step.optimizer, keep)
+        self.calibrated = CalibratedWeights(job.folder, params)
         self.profiler = Profiler(job.folder.tensorboard / "train" if profile else None, params)
 
     def run(self) -> TrainerState:
@@ -104,6 +108,9 @@ class Trainer:
                 return self.state
             introduce(self.data, self.step, self.validation, self.budget, folder.location)
             folder.write_card(replace(self.data.card, provenance=self._provenance()), earlier)
+            make_private_folder(folder.checkpoints)  # The class vectors are speakers' voiceprints.
+            if earlier is None:
+                record_origin(folder, self.job.initial)
             folder.publish()
             if earlier is None:
                 self._begin()
@@ -118,6 +125,7 @@ class Trainer:
                     self._loop(stop)
         self._require_learning()
         conclude(self.state, self.budget, self.validation, self.params)
+        self.calibrated.tell(self.state.best_step)
         return self.state
 
     def _provenance(self) -> Provenance | None:
@@ -232,6 +240,7 @@ class Trainer:
         self.folder.publish()
 
     def _save(self, shelf: Shelf) -> None:
+        self.calibrated.keep()  # Each time, since a live run can be calibrated.
         self.checkpoints.save(shelf, self.state)
         self._saved = time.monotonic()
 
