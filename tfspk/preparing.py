@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tfspk.base.errors import UserError, did_you_mean
-from tfspk.base.files import replacing
+from tfspk.base.files import check_writable, replacing
 from tfspk.base.remote import destination_url, list_files
 from tfspk.base.system import usable_cores
 from tfspk.base.terminal import show_logs
@@ -132,6 +132,7 @@ def prepare(
 def _require_usable(url: str | None, path: Path, form: str) -> None:
     if url is None:
         require_free(path)
+        check_writable(path)
     elif form == "kaldi":
         raise UserError(f"Only TFRecords can be read from {url}. Give a local folder.")
     elif list_files(url):

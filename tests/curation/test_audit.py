@@ -70,13 +70,13 @@ def test_names_stay_text_in_the_page_and_the_tables_and_the_manifest_trains(
     assert rows_of(tmp_path / "audit/wrong_labels.csv")[0]["speaker"] == "'=SUM(A1)"
     short = {"valid.speakers": 0, "train.max_epochs": 1}
     run = train(tmp_path / "run", tmp_path / "audit/cleaned.csv", short)
-    assert set(tfspk.load(run.path).labels) == {"'=SUM(A1)", *names[1:]}
+    assert set(tfspk.load(run.path).labels) == set(names)
 
 
 def test_speakers_of_one_clip_are_counted_as_unchecked(model, people, written):
     found = tfspk.audit(model, written(labelled([*people[:4], people[4][:1]])))
     assert found.unchecked == 1
-    assert "1 speaker(s) have one clip" in found.describe()
+    assert "1 speaker with only one clip" in found.describe()
 
 
 def test_the_command_refuses_to_write_into_its_input(tiny_run, people, written, tmp_path, capsys):

@@ -18,7 +18,7 @@ def test_downmixing_is_reported(prepare, speech, out):
     soundfile.write(speech / "s0/wide.wav", np.random.default_rng(0).random((2000, 2)), 16000)
     with pytest.raises(UserError, match="opened with 2 channels"):
         preparing.prepare(open_corpus(speech, channels=2), out)
-    assert "1 utterance(s) have several channels, which are averaged" in prepare(speech, out)
+    assert "The channels of 1 utterance are averaged" in prepare(speech, out)
     assert "Downmixed     1 had several channels: s0/wide.wav" in (out / "report.txt").read_text()
 
 

@@ -54,7 +54,7 @@ def test_train_adapt_calibrate_and_compare(capsys):
     assert calibrated["cllr"] <= plda["cllr"] + 1e-3
     assert 0.049 < calibrated["false_accept_rate"] <= 0.05
 
-    adapt = "adapt test.npz --transform b/transform.mat --plda b/plda --output b --verbose"
+    adapt = "adapt test.npz --transform b/transform.mat --plda b/plda --output b --overwrite"
     assert backend.main(adapt.split()) == 0
     assert plda["cllr"] != result(capsys, MODELS)["cllr"] < 1
 
@@ -109,7 +109,7 @@ def test_python_gives_what_the_commands_do_from_files_or_from_memory(capsys):
         ("score test.npz trials --bootstrap 0 --output b/scores.csv", "b/scores.csv"),
         ("score test.npz trials --bootstrap 0 --report b/report.html", "b/report.html"),
         ("backend calibrate test.npz trials --far 0.1 --output b/c.json", "b/c.json"),
-        ("backend train test.npz --output b", "b"),
+        ("backend train test.npz --output b --overwrite", "b"),
     ],
 )
 def test_a_full_disk_is_named_and_nothing_is_lost(capsys, words, name):

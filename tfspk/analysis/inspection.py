@@ -13,7 +13,7 @@ from tfspk.analysis.pictures import check_picture_path, draw_tsne, groups_of
 from tfspk.artifacts.card import Card, inputs_of
 from tfspk.artifacts.stored import StoredModel, is_export
 from tfspk.base.errors import UserError
-from tfspk.base.files import check_outputs
+from tfspk.base.files import all_or_none, check_outputs
 from tfspk.base.remote import url_of
 from tfspk.base.spreadsheets import write_csv
 from tfspk.base.terminal import show_logs
@@ -157,7 +157,7 @@ def inspect(
     for name, needed in needs.items():
         if given[name] is not None and given[needed] is None:
             raise UserError(f"`{name}` needs `{needed}` too.")
-    check_outputs({name: given[name] for name in given.keys() - {"by"}}, "angles", "tsne")
+    check_outputs({"target": target, **given}, "angles", "tsne")
     target = fspath(target) if isinstance(target, PathLike) else target
     stored = None if isinstance(target, Mapping) else _model_named(target, checkpoint)
     if stored is not None and (overrides or case):
@@ -188,11 +188,12 @@ def inspect(
         if corpus is None:
             return architecture_of(task)
         fit = measure_fit(task, corpus, has_classes)
-    if angles is not None:
-        write_csv(Path(angles), [("utterance", "label", "radians"), *fit.worst_first()])
-    if tsne is not None:
-        title = by or ("label" if metadata is None else Path(metadata).stem)
-        draw_tsne(fit.embeddings, groups_of(fit.corpus, groups), title, Path(tsne))
+    with all_or_none():
+        if angles is not None:
+            write_csv(Path(angles), [("utterance", "label", "radians"), *fit.worst_first()])
+        if tsne is not None:
+            title = by or ("label" if metadata is None else Path(metadata).stem)
+            draw_tsne(fit.embeddings, groups_of(fit.corpus, groups), title, Path(tsne))
     return fit
 
 

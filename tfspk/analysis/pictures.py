@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
-from tfspk.base.files import replacing
+from tfspk.base.files import refuse_existing, replacing
 from tfspk.base.remote import url_of
 from tfspk.corpus import Corpus
 from tfspk.training.run_folder import RunFolder, open_run
@@ -27,6 +27,7 @@ _TITLES = {
     "learning_rate": "Learning rate",
     "segments_per_second": "Segments per second",
 }
+_CURVES, _SOFTWARE = "curves.png", "tfspk-plot"
 _MOST_POINTS = 3000
 _MOST_COLOURS = 20
 
@@ -42,18 +43,33 @@ class Curves:
 def plot(
     runs: str | PathLike[str] | Sequence[str | PathLike[str]],
     output: str | PathLike[str] | None = None,
+    *,
+    overwrite: bool = False,
 ) -> Curves:
     """Draws the loss, accuracy, EER, rate and speed of runs by epoch, as `tfspk-plot` does.
 
     Args:
         output: A picture's file. By default it is curves.png in the first run.
+        overwrite: Whether to replace a curves.png that this function did not draw.
     """
     names = [fspath(each) for each in ([runs] if isinstance(runs, str | PathLike) else runs)]
     if not names:
         raise UserError("`runs` is empty. Name a run to plot.")
-    path = Path(output or Path(names[0]) / "curves.png")
-    save(figure := _draw_curves([open_run(each) for each in names]), path)
+    folders = [open_run(name) for name in names]
+    path = Path(output or Path(names[0]) / _CURVES)
+    if not output and not _is_drawn_here(folders[0].path / _CURVES):
+        refuse_existing([path], overwrite)
+    metadata = {"Software": _SOFTWARE} if path.suffix.lower() == ".png" else None
+    save(figure := _draw_curves(folders), path, metadata)
     return Curves(figure, url_of(path) or str(path))
+
+
+def _is_drawn_here(picture: Path) -> bool:
+    """By the text at the start of a PNG file."""
+    if not picture.is_file():
+        return False
+    with picture.open("rb") as file:
+        return f"Software\0{_SOFTWARE}".encode() in file.read(256)
 
 
 def _draw_curves(runs: Sequence[RunFolder]) -> Figure:
@@ -139,10 +155,10 @@ def check_picture_path(path: Path) -> None:
         raise UserError(f"{path} names no picture format. End it in .png, .svg or .pdf.")
 
 
-def save(figure: Figure, path: Path) -> None:
+def save(figure: Figure, path: Path, metadata: dict[str, str] | None = None) -> None:
     check_picture_path(path)
     with replacing(path) as scratch:
-        figure.savefig(scratch, dpi=120)
+        figure.savefig(scratch, dpi=120, metadata=metadata)
 
 
 def literal(name: str) -> str:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from tfspk.analysis.pictures import save
 from tfspk.base.errors import UserError
-from tfspk.base.files import write_text
+from tfspk.base.files import all_or_none, check_outputs, refuse_existing, write_text
 from tfspk.base.terminal import ProgressBar, show_logs
 from tfspk.config.loading import Overrides
 from tfspk.framework import start_tensorflow
@@ -54,7 +54,6 @@ class Sweep:
 
     def write(self, table: Path, picture: Path) -> None:
         rows = [Stage._fields, *([f"{value:.6g}" for value in stage] for stage in self.stages)]
-        write_text(table, "".join("\t".join(row) + "\n" for row in rows))
         figure = Figure(figsize=(7, 4.5), layout="constrained")
         axes = figure.add_subplot(xscale="log", xlabel="learning rate", ylabel="training loss")
         rates = [stage.learning_rate for stage in self.stages]
@@ -65,7 +64,9 @@ class Sweep:
             axes.axvline(self.suggestion, color="gray", linestyle="--", label=label)
         axes.grid(alpha=0.3)
         axes.legend()
-        save(figure, picture)
+        with all_or_none():
+            write_text(table, "".join("\t".join(row) + "\n" for row in rows))
+            save(figure, picture)
 
 
 def find_lr(
@@ -77,6 +78,7 @@ def find_lr(
     stages: int = 100,
     steps: int = 2,
     output: Location | None = None,
+    overwrite: bool = False,
     valid: Data | None = None,
     trials: Location | None = None,
     overrides: Overrides = (),
@@ -96,13 +98,18 @@ def find_lr(
 
     Args:
         start: The first rate. Each stage takes `steps` steps, at `factor` times the rate before.
-        output: NAME, to write NAME.tsv and NAME.png. The other arguments are those of `train`.
+        output: NAME, to write NAME.tsv and NAME.png.
+        overwrite: Whether to replace those two. The other arguments are those of `train`.
     """
     show_logs()
     if not (0 < start < factor and 1 < factor <= 10):
         raise UserError("`start` must be a rate above 0, and `factor` above 1 and at most 10.")
     if not (2 <= stages <= 300 and steps >= 1):
         raise UserError("`stages` must be from 2 to 300, and `steps` 1 or more.")
+    files = [] if output is None else _files_named(Path(output))
+    inputs = {"params": params, "data": data, "valid": valid, "trials": trials}
+    check_outputs({**inputs, "output": files}, "output")
+    refuse_existing((file for file in files if file != Path(output or "")), overwrite)
     sources = DataSources.of(
         data, valid, trials, weights, same_names, allow_commands, data_service, sample_rate, teacher
     )
@@ -128,12 +135,15 @@ def find_lr(
         found = sweep(loss_at, rates, steps)
     ending = "The loss diverged" if found.diverged else "The sweep ended, with no divergence,"
     log.info("%s at %.2g.", ending, rates[max(0, len(found.stages) - 1)])
-    if output is not None:
-        name = Path(output)
-        stem = name.with_suffix("") if name.suffix in (".png", ".tsv") else name
-        found.write(Path(f"{stem}.tsv"), Path(f"{stem}.png"))
-        log.info("Wrote %s.tsv and %s.png.", stem, stem)
+    if files:
+        found.write(*files)
+        log.info("Wrote %s and %s.", *files)
     return found
+
+
+def _files_named(name: Path) -> list[Path]:
+    stem = name.with_suffix("") if name.suffix in (".png", ".tsv") else name
+    return [Path(f"{stem}.tsv"), Path(f"{stem}.png")]
 
 
 def sweep(loss_at: Callable[[int, float], float], rates: list[float], steps: int) -> Sweep:

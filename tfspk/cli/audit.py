@@ -25,11 +25,14 @@ def add_flags(parser: ArgumentParser) -> None:
     add_model_and_data(parser)
     parser.add_argument("--output", required=True, type=Path, metavar="DIR", help="a folder")
     parser.add_argument("--test", metavar="DATA", help="a test set, whose speakers are left out")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace files of the same names in --output"
+    )
     add_json_flag(parser)
 
 
 def run(flags: Namespace) -> None:
-    given = {"test": flags.test, "allow_commands": flags.allow_commands}
+    given = {name: getattr(flags, name) for name in ("test", "overwrite", "allow_commands")}
     found = audit(open_model(flags), flags.data, flags.output, **given)
     print(json.dumps(found.summary()) if flags.json else found.describe())
     log.info("Listen to the suspects in %s.", flags.output / REPORT)

@@ -58,9 +58,11 @@ def add_calibration_flags(parser: ArgumentParser) -> None:
 
 
 def describe_calibration(calibration: Calibration) -> str:
+    from tfspk.scoring.metrics import interval_text
+
     accepts, misses = (
-        " ({:.1%} to {:.1%})".format(*each) if each else ""
-        for each in (calibration.false_accept_interval, calibration.miss_interval)
+        f" ({interval_text(*interval, decimals=1)})" if interval else ""
+        for interval in (calibration.false_accept_interval, calibration.miss_interval)
     )
     return (
         f"The threshold is a log-likelihood ratio of {calibration.threshold:.4g}.\n"
@@ -81,6 +83,7 @@ def _output_flags(parser: ArgumentParser) -> None:
         help="the folder for mean.vec, transform.mat and plda",
     )
     parser.add_argument("--text", action="store_true", help="write Kaldi's text form, not binary")
+    parser.add_argument("--overwrite", action="store_true", help="replace files of those names")
 
 
 def _train_flags(parser: ArgumentParser) -> None:
@@ -125,7 +128,7 @@ def _calibrate_flags(parser: ArgumentParser) -> None:
 def _train(flags: Namespace) -> None:
     from tfspk.scoring.backend_training import train_backend
 
-    given = {name: getattr(flags, name) for name in ("speakers", "lda_size", "text")}
+    given = {name: getattr(flags, name) for name in ("speakers", "lda_size", "text", "overwrite")}
     fitted = train_backend(flags.embeddings, flags.output, **given)
     print(f"Trained on {fitted.embeddings:,} embeddings of {fitted.speakers:,} speakers.")
     print(_usage(fitted))
@@ -134,7 +137,7 @@ def _train(flags: Namespace) -> None:
 def _adapt(flags: Namespace) -> None:
     from tfspk.scoring.backend_training import adapt_backend
 
-    names = ("transform", "plda", "within_share", "between_share", "text")
+    names = ("transform", "plda", "within_share", "between_share", "text", "overwrite")
     given = {name: getattr(flags, name) for name in names}
     fitted = adapt_backend(flags.embeddings, flags.output, **given)
     print(f"Adapted to {fitted.embeddings:,} embeddings.")

@@ -24,11 +24,17 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--min-clips", type=int, default=1, metavar="N", help="leave out speakers who have fewer"
     )
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace an --output that is no clustering",
+    )
     add_json_flag(parser)
 
 
 def run(flags: Namespace) -> None:
-    given = {name: getattr(flags, name) for name in ("speakers", "min_clips", "allow_commands")}
+    names = ("speakers", "min_clips", "overwrite", "allow_commands")
+    given = {name: getattr(flags, name) for name in names}
     found = cluster(open_model(flags), flags.data, flags.output, **given)
     print(json.dumps(found.summary()) if flags.json else found.describe())
     log.info("Next: tfspk-audit %s --output audit", shlex.join([flags.model, flags.output]))

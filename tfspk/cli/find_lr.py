@@ -30,6 +30,7 @@ def add_flags(parser: ArgumentParser) -> None:
         metavar="NAME",
         help="writes NAME.tsv and NAME.png (default: <recipe>-rates)",
     )
+    group.add_argument("--overwrite", action="store_true", help="replace those two files")
     add_json_flag(parser)
 
 
@@ -38,7 +39,7 @@ def run(flags: Namespace) -> None:
 
     sweep = {name: vars(flags)[name] for name in ("start", "factor", "stages", "steps")}
     output = flags.output or f"{recipe_name(flags.params, flags.case)}-rates"
-    found = find_lr(**training_arguments(flags), **sweep, output=output)
+    found = find_lr(**training_arguments(flags), **sweep, output=output, overwrite=flags.overwrite)
     if flags.json:
         print(json.dumps({"learning_rate": found.suggestion, "diverged": found.diverged}))
     elif found.suggestion is None:

@@ -15,12 +15,15 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--output", type=Path, metavar="PNG", help="default: curves.png in the first run"
     )
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace a curves.png that tfspk-plot did not draw"
+    )
 
 
 def run(flags: Namespace) -> None:
     from tfspk.analysis.pictures import plot  # Late: a server lacks matplotlib.
 
-    print(plot(flags.runs, flags.output).location)
+    print(plot(flags.runs, flags.output, overwrite=flags.overwrite).location)
 
 
 main = command("plot", __doc__, add_flags, run)

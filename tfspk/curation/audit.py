@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.base.errors import UserError
 from tfspk.corpus import Corpus
 from tfspk.curation import findings
 from tfspk.curation.copies import sound_comparer
 from tfspk.curation.faults import Attribution, Voices, likenesses, possible_copies
-from tfspk.curation.findings import Audit, require_room_for, write_audit
+from tfspk.curation.findings import Audit, check_folder, write_audit
 from tfspk.curation.voices import Heard, hear, link, mean_points, rows_of, warn_of_unusable
 from tfspk.runtime.inputs import Data, open_inputs
 from tfspk.runtime.model import Model
@@ -21,6 +22,9 @@ from tfspk.runtime.model import Model
 log = logging.getLogger(__name__)
 
 _IS_A_COPY = 0.75  # The correlation of two spectrograms.
+# Each clip is compared with every speaker, and with its own speaker's other clips. Up to this many
+# of either, that costs less than embedding it.
+_MOST_COMPARED = 100_000
 
 
 def audit(
@@ -29,6 +33,7 @@ def audit(
     output: str | PathLike[str] | None = None,
     *,
     test: Data | None = None,
+    overwrite: bool = False,
     sample_rate: int | None = None,
     allow_commands: bool = False,
 ) -> Audit:
@@ -37,12 +42,14 @@ def audit(
     Args:
         output: A folder for the tables, `report.html` and `cleaned.csv`.
         test: Another corpus, whose speakers must not be in `data`.
+        overwrite: Whether to replace files of those names.
     """
     folder = None if output is None else Path(output).expanduser()
     if folder is not None:
-        require_room_for(folder, [data, test])
+        check_folder(folder, data, test, overwrite)
     corpus = open_inputs(data, model.card, allow_commands, sample_rate)
     corpus.require_speakers(2)
+    _require_within_limits(corpus)
     others = None if test is None else open_inputs(test, model.card, allow_commands, sample_rate)
     if seen := set(corpus.label_names) & set(model.card.labels):
         log.warning(
@@ -59,6 +66,15 @@ def audit(
     if folder is not None:
         write_audit(folder, found, corpus, others)
     return found
+
+
+def _require_within_limits(corpus: Corpus) -> None:
+    clips = np.bincount(corpus.labels)
+    if max(len(clips), clips.max()) > _MOST_COMPARED:
+        raise UserError(
+            f"{corpus.name} has {len(clips):,} speakers, with up to {clips.max():,} clips each. "
+            f"An audit takes up to {_MOST_COMPARED:,} of either. Audit it in parts."
+        )
 
 
 def find_faults(corpus: Corpus, heard: Heard, compare: Callable[[int, int], float]) -> Audit:

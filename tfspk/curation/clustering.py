@@ -1,6 +1,8 @@
 """`tfspk.cluster`: a pile of clips becomes speakers."""
 
+import csv
 import logging
+import re
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -9,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError
-from tfspk.base.files import check_outputs
+from tfspk.base.errors import UserError, counted
+from tfspk.base.files import check_outputs, refuse_existing
 from tfspk.corpus import Corpus
-from tfspk.corpus.manifests.writing import require_listable, write_manifest
+from tfspk.corpus.manifests.writing import COLUMNS, require_listable, write_manifest
 from tfspk.curation.voices import hear, link, warn_of_unusable
 from tfspk.runtime.inputs import Data, open_inputs
 from tfspk.runtime.model import Model
@@ -39,7 +41,9 @@ class Clustering:
         return counts | {"left_out": len(self.left_out)} | self.agreement
 
     def describe(self) -> str:
-        text = "Found {speakers:,} speaker(s) in {clips:,} clips, and left out {left_out:,}."
+        speakers = counted(len(set(self.speakers)), "speaker")
+        clips = counted(len(self.ids), "clip")
+        text = f"Found {speakers} in {clips}, and left out {len(self.left_out):,}."
         if self.agreement:
             text += (
                 "\nAgainst the data's own labels: purity {purity:.3f}, normalised mutual "
@@ -55,6 +59,7 @@ def cluster(
     *,
     speakers: int | None = None,
     min_clips: int = 1,
+    overwrite: bool = False,
     sample_rate: int | None = None,
     allow_commands: bool = False,
 ) -> Clustering:
@@ -65,11 +70,14 @@ def cluster(
         output: A CSV manifest to write, which `train` takes as it is.
         speakers: How many people there are, if that is known.
         min_clips: Leave out the speakers who have fewer.
+        overwrite: Whether to replace an `output` that holds anything but an earlier clustering.
     """
     for name, value in {"speakers": speakers, "min_clips": min_clips}.items():
         if value is not None and value < 1:
             raise UserError(f"`{name}` is {value}. Give 1 or more.")
     check_outputs({"model": model.stored.path, "data": data, "output": output}, "output")
+    if output is not None and not _is_a_clustering(path := Path(output).expanduser()):
+        refuse_existing([path], overwrite)
     corpus = open_inputs(data, model.card, allow_commands, sample_rate)
     if output is not None:
         require_listable(corpus, Path(output).expanduser())
@@ -90,6 +98,25 @@ def cluster(
     is_labelled = len(corpus.label_names) > 1
     found = agreement(corpus.labels[rows], labels[kept]) if is_labelled else {}
     return Clustering(corpus.ids[rows], names, left_out, found)
+
+
+def _is_a_clustering(path: Path) -> bool:
+    """Whether the file is empty, or as `cluster` writes it: nobody has put a name in it since."""
+    if not path.is_file():
+        return False
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        try:
+            rows = csv.reader(file)
+            heading = next(rows, COLUMNS)
+            return (
+                heading[:2] == COLUMNS[:2]
+                and set(heading) <= set(COLUMNS)
+                and all(
+                    len(row) == len(heading) and re.fullmatch(r"speaker\d+", row[1]) for row in rows
+                )
+            )
+        except csv.Error:
+            return False
 
 
 def _require_clips_for(speakers: int | None, clips: int, corpus: Corpus) -> None:

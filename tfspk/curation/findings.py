@@ -1,7 +1,7 @@
 """What an audit finds, and its files: a table for each fault, a page, and the cleaned manifest."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfspk.base.errors import UserError
+from tfspk.base.errors import UserError, counted
+from tfspk.base.files import all_or_none, check_outputs, refuse_existing
 from tfspk.base.markup import Markup, joined, page, player, table, tag, write_page
 from tfspk.base.spreadsheets import write_csv
 from tfspk.corpus import Corpus
@@ -121,41 +122,50 @@ class Audit:
         return {"clips": self.clips, **counts, "unchecked_speakers": self.unchecked, **kept}
 
     def overview(self) -> str:
-        text = "Of {clips:,} clips, {kept_clips:,} stay, with {kept_speakers:,} speakers."
-        text += " {unchecked_speakers:,} speaker(s) have one clip, and cannot be checked." * bool(
-            self.unchecked
-        )
-        return text.format_map(self.summary())
+        clips, speakers = counted(self.clips, "clip"), len(set(self.cleaned.values()))
+        text = f"Kept {len(self.cleaned):,} of {clips}, with {counted(speakers, 'speaker')}."
+        if self.unchecked:
+            text += f" {counted(self.unchecked, 'speaker')} with only one clip cannot be checked."
+        return text
 
     def describe(self) -> str:
         lines = [f"{len(rows):>7,}  {_TABLES[name][0]}" for name, rows in self.tables().items()]
         return "\n".join([*lines, self.overview()])
 
 
-def require_room_for(folder: Path, inputs: Iterable[object]) -> None:
+def check_folder(folder: Path, data: object, test: object, overwrite: bool) -> None:
+    """Refuses, before the work, a folder where the audit's files would harm others."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Give `output` a folder.")
-    written = {(folder / name).resolve() for name in (CLEANED, *(f"{x}.csv" for x in _TABLES))}
-    for given in (each for each in inputs if isinstance(each, str | PathLike)):
-        if (
-            path := Path(given).expanduser().resolve()
-        ) in written or folder.resolve().is_relative_to(path):
+    tables = [f"{name}.csv" for name in _TABLES if test is not None or name != "shared_with_test"]
+    files = [folder / name for name in (CLEANED, REPORT, *tables)]
+    written = {file.resolve() for file in files}
+    for given in (corpus for corpus in (data, test) if isinstance(corpus, str | PathLike)):
+        path = Path(given).expanduser().resolve()
+        if path in written or folder.resolve().is_relative_to(path):
             raise UserError(f"Writing in {folder} would change {given}. Give another `output`.")
+    check_outputs({"output": files}, "output")
+    refuse_existing(files, overwrite)
 
 
 def write_audit(folder: Path, audit: Audit, corpus: Corpus, test: Corpus | None) -> None:
-    for name, (_, kind) in _TABLES.items():
-        if (rows := getattr(audit, name)) is None:
-            (folder / f"{name}.csv").unlink(missing_ok=True)  # An earlier audit's.
+    """Writes all of the files or none, and deletes nothing."""
+    unwritten = [f"{name}.csv" for name in _TABLES.keys() - audit.tables().keys()]
+    with all_or_none():
+        for name, rows in audit.tables().items():
+            write_csv(folder / f"{name}.csv", [_TABLES[name][1]._fields, *rows])
+        report = page(f"Audit of {corpus.name}", _body(audit, corpus, test), _STYLE)
+        write_page(folder / REPORT, report, private=True)
+        if reason := unlistable(corpus):
+            log.warning("There is no %s: %s.", CLEANED, reason)
+            unwritten.append(CLEANED)
         else:
-            write_csv(folder / f"{name}.csv", [kind._fields, *rows])
-    write_page(folder / REPORT, page(f"Audit of {corpus.name}", _body(audit, corpus, test), _STYLE))
-    if reason := unlistable(corpus):
-        (folder / CLEANED).unlink(missing_ok=True)
-        log.warning("There is no %s: %s.", CLEANED, reason)
-        return
-    kept = np.flatnonzero([name in audit.cleaned for name in corpus.ids])
-    write_manifest(folder / CLEANED, corpus, kept, [audit.cleaned[x] for x in corpus.ids[kept]])
+            kept = np.flatnonzero([name in audit.cleaned for name in corpus.ids])
+            speakers = [audit.cleaned[name] for name in corpus.ids[kept]]
+            write_manifest(folder / CLEANED, corpus, kept, speakers)
+    for name in unwritten:
+        if (folder / name).exists():
+            log.warning("%s is not from this audit, and is left as it was.", folder / name)
 
 
 def _body(audit: Audit, corpus: Corpus, test: Corpus | None) -> Iterator[Markup]:

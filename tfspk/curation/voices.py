@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError, some_of
+from tfspk.base.errors import UserError, counted, some_of
 from tfspk.corpus import Audio, Corpus
 from tfspk.runtime.embedder import Embedder, Problems
 from tfspk.runtime.linkage import Scale, after, merges
@@ -63,7 +63,8 @@ def hear(embedder: Embedder, corpus: Corpus, scale: Scale | None = None) -> Hear
 def warn_of_unusable(corpus: Corpus, unusable: dict[int, str]) -> None:
     if unusable:
         listed = [f"{corpus.ids[row]} ({reason})" for row, reason in unusable.items()]
-        log.warning("Left out %d clip(s) of %s: %s.", len(listed), corpus.name, some_of(listed))
+        clips = counted(len(listed), "clip")
+        log.warning("Left out %s of %s: %s.", clips, corpus.name, some_of(listed))
 
 
 def find_voices(embedder: Embedder, corpus: Corpus, vectors: NDArray) -> NDArray[np.intp]:

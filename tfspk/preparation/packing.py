@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, some_of
-from tfspk.base.files import read_versioned, write_versioned
+from tfspk.base.files import make_private, make_private_folder, read_versioned, write_versioned
 from tfspk.base.terminal import ProgressBar
 from tfspk.corpus.kaldi.writing import write_ark, write_table
 from tfspk.corpus.prepared import FORMAT_VERSION, PCM_SCALE, UNFINISHED, write_index
@@ -70,6 +70,7 @@ class Destination:
                 )
             return False
 
+        make_private_folder(self._work)
         record = self.parts / INPUTS
         if not record.is_file() or read_versioned(record, FORMAT_VERSION) != inputs:
             if record.is_file():
@@ -83,12 +84,19 @@ class Destination:
         return True
 
     def finish(self) -> None:
+        make_private(self.result)
         # This rename commits the result; if the rest is cut short, `begin` completes it.
         (self.parts / INPUTS).rename(self.path / INPUTS)
         self._move_into_place()
 
     def _move_into_place(self) -> None:
-        for entry in sorted(self.result.glob("[!.]*")):
+        entries = sorted(self.result.glob("[!.]*"))
+        if taken := [entry.name for entry in entries if (self.path / entry.name).exists()]:
+            raise UserError(
+                f"{self.path} holds {some_of(taken)}, which tfspk-prepare did not make and would "
+                "replace. Move that away, and run the command again to finish."
+            )
+        for entry in entries:
             entry.rename(self.path / entry.name)
         if self._work.exists():
             shutil.rmtree(self._work)

@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError
+from tfspk.base.errors import UserError, counted
 from tfspk.base.files import locked, write_failures_named, write_text
 from tfspk.base.text import read_text
 from tfspk.corpus import Audio, Corpus, Origin, Rejected, open_corpus
@@ -68,9 +68,9 @@ def prepare_corpus(
     origins = [corpus.origin(row) for row in range(len(corpus))]
     if downmixed := sum(origin.channels > 1 for origin in origins):
         log.warning(
-            "%d utterance(s) have several channels, which are averaged to mono. "
+            "The channels of %s are averaged to mono. "
             "A model that uses the channels must train on %s itself.",
-            *(downmixed, corpus.name),
+            *(counted(downmixed, "utterance"), corpus.name),
         )
     with write_failures_named(out, out), ExitStack() as stack:
         out.mkdir(parents=True, exist_ok=True)

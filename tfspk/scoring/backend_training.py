@@ -1,7 +1,7 @@
 """Training, adapting and calibrating a back end. LDA and PLDA take the estimates Kaldi uses."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from typing_extensions import Unpack
 
 from tfspk.base.errors import UserError
-from tfspk.base.files import check_outputs, replacing, write_failures_named
+from tfspk.base.files import check_outputs, refuse_existing, replacing, write_failures_named
 from tfspk.scoring.backend import Backend, Plda, mean_of, project
 from tfspk.scoring.calibration import Calibration, write_calibration
 from tfspk.scoring.calibration_fitting import check_fit, fit_calibration
@@ -30,6 +30,7 @@ from tfspk.scoring.score import (
 from tfspk.scoring.speakers import group_means, numbered, speakers_of
 from tfspk.scoring.trials import Trials, read_trials
 
+_FILES = {"mean": "mean.vec", "transform": "transform.mat", "plda": "plda"}
 _LARGEST_DEFAULT_LDA = 200
 _EM_ITERATIONS = 10
 # Of the largest eigenvalue: keeps LDA finite where embeddings never vary, as a dead unit does.
@@ -58,6 +59,7 @@ def train_backend(
     speakers: File | Mapping[str, str] | None = None,
     lda_size: int | None = None,
     text: bool = False,
+    overwrite: bool = False,
 ) -> FittedBackend:
     """Trains a mean, an LDA and a PLDA model, as `tfspk-backend train` does.
 
@@ -67,7 +69,9 @@ def train_backend(
         lda_size: The dimensions kept; by default as many as the data supports, up to 200.
             0 makes the transform an identity.
         text: Whether to write Kaldi's text form, not its binary one.
+        overwrite: Whether to replace files of those names.
     """
+    _check_folder(output, _FILES, overwrite)
     table = opened(embeddings, read_embeddings)
     names = speakers_of(table.ids, opened(speakers, read_speakers))
     backend = fit_backend(table.vectors, numbered(names), lda_size)
@@ -84,6 +88,7 @@ def adapt_backend(
     within_share: float = 0.3,
     between_share: float = 0.7,
     text: bool = False,
+    overwrite: bool = False,
 ) -> FittedBackend:
     """Moves a back end to the domain of unlabelled embeddings, as `tfspk-backend adapt` does.
 
@@ -91,10 +96,15 @@ def adapt_backend(
     the excess go to its within-speaker and between-speaker covariances, as in `ivector-adapt-plda`.
 
     Args:
-        output, text: As in `train_backend`.
+        output, text, overwrite: As in `train_backend`.
         backend: What `train_backend` made; or give its files as `transform` and `plda`.
     """
     original = read_options({"backend": backend, "transform": transform, "plda": plda}).backend
+    parts = [
+        "mean",
+        *(part for part in ("transform", "plda") if getattr(original, part) is not None),
+    ]
+    _check_folder(output, parts, overwrite)
     vectors = opened(embeddings, read_embeddings).vectors
     adapted = _adapted(original, vectors, within_share, between_share)
     return FittedBackend(adapted, len(vectors), None, write_backend(output, adapted, text))
@@ -185,21 +195,28 @@ def _adapted(
     return Backend(mean, backend.transform, _diagonalised(mean_of(points), within, between))
 
 
+def _check_folder(folder: File | None, parts: Iterable[str], overwrite: bool) -> None:
+    if folder is not None:
+        files = [Path(folder).expanduser() / _FILES[part] for part in parts]
+        check_outputs({"output": files}, "output")
+        refuse_existing(files, overwrite)
+
+
 def write_backend(folder: File | None, backend: Backend, text: bool = False) -> dict[str, Path]:
     """Writes all of the parts or none, as Kaldi names and stores them. Returns each one's path."""
     if folder is None:
         return {}
-    parts: dict[str, tuple[str, list[str | NDArray]]] = {}
+    parts: dict[str, list[str | NDArray]] = {}
     if backend.mean is not None:
-        parts["mean"] = "mean.vec", [backend.mean.astype(np.float32)]
+        parts["mean"] = [backend.mean.astype(np.float32)]
     if backend.transform is not None:
-        parts["transform"] = "transform.mat", [backend.transform.astype(np.float32)]
+        parts["transform"] = [backend.transform.astype(np.float32)]
     if (plda := backend.plda) is not None:
-        parts["plda"] = "plda", ["<Plda>", plda.mean, plda.transform, plda.psi, "</Plda>"]
+        parts["plda"] = ["<Plda>", plda.mean, plda.transform, plda.psi, "</Plda>"]
     folder = Path(folder).expanduser()
-    written = {part: folder / name for part, (name, _) in parts.items()}
+    written = {part: folder / _FILES[part] for part in parts}
     with write_failures_named(folder, folder), ExitStack() as stack:
-        for part, (_, content) in parts.items():
+        for part, content in parts.items():
             stack.enter_context(replacing(written[part])).write_bytes(encode_object(content, text))
     return written
 

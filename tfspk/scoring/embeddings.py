@@ -1,6 +1,5 @@
 """Embeddings with their ids, and the files that hold them."""
 
-import math
 import subprocess
 import sys
 from collections import Counter
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, some_of
-from tfspk.base.files import replacing
+from tfspk.base.files import check_writable, replacing
 from tfspk.base.npz import Npz, open_npz
 from tfspk.corpus.kaldi.archives import read_ark
 from tfspk.corpus.kaldi.specifiers import (
@@ -28,6 +27,7 @@ from tfspk.corpus.kaldi.writing import script_text, write_entries
 from tfspk.scoring.ids import id_array
 
 _ZIP_MARK = b"PK\x03\x04"
+_MOST_BYTES = 2**34
 _FORMS = "Write ark:FILE, ark,t:FILE or ark,scp:ARCHIVE,SCRIPT."
 
 
@@ -104,7 +104,12 @@ def _read_array(path: Path, archive: Npz, name: str) -> NDArray:
             f"{path}: '{name}' is pickled, and loading a pickle can run code. "
             "Save ids as numpy.array(ids, dtype=str) and embeddings as one float array."
         )
-    return archive.load(member, math.inf)
+    if member.size > _MOST_BYTES:
+        raise UserError(
+            f"{path}: '{name}' takes {member.size / 2**30:.0f} GiB, and the limit is "
+            f"{_MOST_BYTES // 2**30}. Split the embeddings over several files."
+        )
+    return archive.load(member, _MOST_BYTES)
 
 
 @dataclass(frozen=True)
@@ -130,6 +135,7 @@ class Output:
             raise UserError(f"{path} is a folder. Name a file that ends in .npz or .ark.")
         if suffix not in (".npz", ".ark"):
             raise UserError(f"Cannot write embeddings to {path}. End the name in .npz or .ark.")
+        check_writable(Path(path))
         return cls(str(Path(path).absolute()), suffix == ".ark")
 
     @classmethod
@@ -153,6 +159,7 @@ class Output:
         output = cls(places[0], True, specifier.is_text, *places[1:])
         if len(set(output.files)) < len(output.files):
             raise UserError(f"'{text}' names one file twice. {_FORMS}")
+        check_writable(*output.files)
         return output
 
     @property
@@ -209,7 +216,7 @@ def _opened(place: str) -> Iterator[IO[bytes]]:
         with path.open("wb") as device:  # Such as /dev/null, or the shell's >(...).
             yield device
     else:
-        with replacing(path) as scratch, scratch.open("wb") as file:
+        with replacing(path, private=True) as scratch, scratch.open("wb") as file:
             yield file
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypedDict, TypeVar
 from typing_extensions import Unpack
 
 from tfspk.base.errors import UserError, did_you_mean
-from tfspk.base.files import check_outputs
+from tfspk.base.files import all_or_none, check_outputs
 from tfspk.base.system import require_full_install
 from tfspk.scoring.backend import Backend, mean_of, read_mean, read_plda, read_transform
 from tfspk.scoring.calibration import Calibration, read_calibration
@@ -162,12 +162,13 @@ def write_results(
     sounds: Callable[[str], bytes | None] | None = None,
 ) -> None:
     """Writes the scores and the report, if asked to. The report plays the mp3 `sounds` of an id."""
-    if output := arguments.get("output"):
-        write_scores(Path(output).expanduser(), evaluation.trials, evaluation.scores)
-    if report := arguments.get("report"):
-        from tfspk.scoring.report import write_report  # Late: it needs matplotlib.
+    with all_or_none():
+        if report := arguments.get("report"):
+            from tfspk.scoring.report import write_report  # Late: it needs matplotlib.
 
-        write_report(Path(report).expanduser(), evaluation, title, sounds)
+            write_report(Path(report).expanduser(), evaluation, title, sounds)
+        if output := arguments.get("output"):
+            write_scores(Path(output).expanduser(), evaluation.trials, evaluation.scores)
 
 
 def _read_backend(given: Mapping[str, Any]) -> Backend:
