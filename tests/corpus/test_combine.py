@@ -26,7 +26,7 @@ def test_shared_speaker_names_need_a_choice(sources):
 def test_merging_keeps_each_row_with_its_audio_weight_and_session(sources, written, caplog):
     corpus = open_corpus(sources, same_names="merge", weights=[1, 2.5])
     assert list(corpus.ids) == ["bo/s/b.wav", "cy/s/c.wav", "one/al/s/a.wav", "two/al/s/a.wav"]
-    assert "1 utterance id(s) occur in more than one source" in caplog.text
+    assert "The sources share 1 utterance id," in caplog.text
     assert [corpus.label_names[label] for label in corpus.labels] == ["bo", "cy", "al", "al"]
     assert corpus.weights.tolist() == [1, 2.5, 1, 2.5]
     assert len(set(corpus.sessions)) == 4

@@ -88,7 +88,7 @@ def test_a_channel_only_describes_a_mono_file(tmp_path, write_wav, listed, caplo
     samples = [write_wav("a.wav"), write_wav("b.wav")]
     corpus = open_corpus(listed(tmp_path, [("a.wav", "phone"), ("b.wav", "B")]))
     np.testing.assert_array_equal([corpus.read(0), corpus.read(1)], samples)
-    assert "1 mono file(s), which are read whole" in caplog.text
+    assert "1 mono file, whose one channel is read" in caplog.text
 
 
 @pytest.mark.parametrize("listed", [as_csv, as_nemo, as_kaldi, as_lhotse])

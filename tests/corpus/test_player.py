@@ -1,7 +1,9 @@
 """A recording is what a player would play: its default track, on its clock."""
 
 import io
+from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -188,7 +190,7 @@ def test_many_long_gaps_cannot_add_up_to_days():
     ("mark", "rate", "speech", "comfort"),
     [(b"#!AMR\n", 8000, (7, 31), (8, 5)), (b"#!AMR-WB\n", 16000, (2, 32), (9, 5))],
 )
-def test_pauses_in_amr_keep_their_length(mark, rate, speech, comfort):
+def test_pauses_in_amr_keep_their_length(tmp_path, mark, rate, speech, comfort):
     random = np.random.default_rng(0)
 
     def frames(kind, size, count):
@@ -198,6 +200,17 @@ def test_pauses_in_amr_keep_their_length(mark, rate, speech, comfort):
     content = mark + pause + frames(*speech, 25) + pause + frames(*speech, 25) + pause
     halves = opened(content, sample_rate=rate).read(0).reshape(5, rate // 2)
     assert halves.any(axis=1).tolist() == [False, True, False, True, False]
+    # A 3GP packet may hold several frames, though FFmpeg writes that for wide band only.
+    for together in (1, 5) if rate == 16000 else (1,):
+        with av.open(io.BytesIO(content)) as bare, av.open(str(tmp_path / "a.3gp"), "w") as file:
+            stream = file.add_stream_from_template(bare.streams.audio[0], opaque=True)
+            singles = [bytes(packet) for packet in bare.demux() if packet.size]
+            for first in range(0, len(singles), together):
+                packet = av.Packet(b"".join(singles[first : first + together]))
+                packet.stream, packet.time_base = stream, Fraction(1, 50)
+                packet.pts, packet.dts, packet.duration = first, first, together
+                file.mux(packet)
+        np.testing.assert_array_equal(read_audio(tmp_path / "a.3gp", rate), halves.ravel())
 
 
 @pytest.mark.parametrize(

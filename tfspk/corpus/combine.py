@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError, some_of
+from tfspk.base.errors import UserError, counted, some_of
 from tfspk.corpus.assemble import UNKNOWN_SPEAKER
 from tfspk.corpus.audio.channels import common_channels, doubled
 from tfspk.corpus.table import NO_SESSION, Audio, Corpus, Features, Origin
@@ -53,9 +53,10 @@ def combine(parts: Sequence[Corpus], same_names: SameNames | None) -> Corpus:
     ids = [list(part.ids) for part in parts]
     if shared := _shared(ids):
         log.warning(
-            "%d utterance id(s) occur in more than one source, and now start with its name "
-            "(%s): %s.",
-            *(len(shared), ", ".join(f"{each}/" for each in prefixes), some_of(sorted(shared))),
+            "The sources share %s, so ids start with their source's name (%s): %s.",
+            counted(len(shared), "utterance id"),
+            ", ".join(f"{prefix}/" for prefix in prefixes),
+            some_of(sorted(shared)),
         )
     all_ids = np.array([each for some in _prefixed(ids, prefixes) for each in some], dtype=object)
     order = np.argsort(all_ids, kind="stable")
@@ -142,7 +143,7 @@ def _speaker_names(
     if same_names is None and (shared := _shared(names)):
         holders = [part.name for part in parts if not shared.isdisjoint(part.label_names)]
         raise UserError(
-            f"{' and '.join(holders)} share {len(shared):,} speaker name(s): "
+            f"{' and '.join(holders)} share {counted(len(shared), 'speaker name')}: "
             f'{some_of(sorted(shared))}. Pass `same_names="merge"` if they are the same people, '
             'or `same_names="separate"` if they are not.'
         )

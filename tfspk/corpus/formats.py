@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, get_args
 
-from tfspk.base.errors import UserError, did_you_mean
+from tfspk.base.errors import UserError, counted, did_you_mean
 from tfspk.base.remote import url_of
 from tfspk.base.text import read_text
 from tfspk.corpus import folder, prepared
@@ -141,7 +141,7 @@ def _checked_weights(weights: Sequence[float] | None, sources: int) -> Sequence[
         return [1.0] * sources
     if len(weights) != sources or not all(0 < weight < math.inf for weight in weights):
         raise UserError(
-            f"`weights` is {list(weights)} for {sources} source(s). "
+            f"`weights` is {list(weights)} for {counted(sources, 'source')}. "
             "Give one number above 0 for each source."
         )
     return weights

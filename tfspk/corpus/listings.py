@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tfspk.base.errors import UserError, some_of
+from tfspk.base.errors import UserError, counted, some_of
 from tfspk.corpus.assemble import speaker_name
 from tfspk.corpus.audio.header import Header
 from tfspk.corpus.clips import Clip
@@ -118,7 +118,9 @@ def on_their_channels(
         chosen.append(clip)
     if described:
         log.warning(
-            "%s gives a channel after the first for %d mono file(s), which are read whole: %s.",
-            *(listing, len(described), some_of(described)),
+            "%s gives a channel after the first for %s, whose one channel is read: %s.",
+            listing,
+            counted(len(described), "mono file"),
+            some_of(described),
         )
     return chosen

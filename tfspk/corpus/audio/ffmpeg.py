@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.corpus.audio import amr
 from tfspk.corpus.audio.clock import find_gaps
 from tfspk.corpus.audio.header import (
     INEXACT_SEEK_AFTER_SECONDS,
@@ -40,17 +41,13 @@ _STAMPED = ("asf", "avi", "flv", "matroska", "mov", "mpeg", "mxf", "nut", "ogg")
 # decode, and like FFmpeg takes a longer jump than this for a join.
 _BROADCAST = ("mpeg", "mpegts")
 _SPLICE_SECONDS = 10
-# AMR's frame types from this one up hold comfort noise or nothing. Only some releases of FFmpeg
-# decode them, so they are read as silence with all.
-_FIRST_PAUSE_TYPE = {"amrnb": 8, "amrwb": 9}
-_LARGEST_AMR_PAUSE = 7  # In bytes.
-_AMR_FRAMES_A_SECOND = 50
 # In these containers a packet's time stamp is an exact count of samples.
 _EXACTLY_TIMED = ("mp3", "mov")
 _EDGE_PACKETS = 16
 # A tag or padding after the audio arrives as a packet or two that do not decode.
 _MAX_TRAILING_JUNK = 4
 _CONVERT = "convert it to WAV or FLAC, for example with ffmpeg"
+_DAMAGED = "it is damaged midway, or is several files joined together"
 _UNKNOWN = f"it is damaged, or in no audio format that tfspk reads; if it plays, {_CONVERT}"
 
 
@@ -142,32 +139,33 @@ def _decoded(stream: Any, packets: Iterable[Any]) -> Iterator[AudioFrame]:
     import av
 
     failures, is_broadcast = 0, stream.container.format.name in _BROADCAST
-    pause_type = _FIRST_PAUSE_TYPE.get(stream.codec_context.name)
+    codec = stream.codec_context
+    is_amr = codec.name in amr.SPEECH_BYTES and codec.layout.nb_channels == 1
     for packet in packets:
-        if pause_type and packet is not None and _is_amr_pause(packet, pause_type):
-            yield _amr_silence(stream, packet)
-            continue
         try:
-            frames = stream.decode(packet)
+            frames = _amr_decoded(stream, packet) if is_amr else stream.decode(packet)
         except av.InvalidDataError:
             failures, frames = failures + 1, []
         if failures > (0 if frames else _MAX_TRAILING_JUNK) and not is_broadcast:
-            raise Undecodable("it is damaged midway, or is several files joined together")
+            raise Undecodable(_DAMAGED)
         yield from frames
 
 
-def _is_amr_pause(packet: Any, pause_type: int) -> bool:
-    return 0 < packet.size <= _LARGEST_AMR_PAUSE and bytes(packet)[0] >> 3 & 15 >= pause_type
-
-
-def _amr_silence(stream: Any, packet: Any) -> AudioFrame:
+def _amr_decoded(stream: Any, packet: Any) -> list[AudioFrame]:
+    """Only some releases of FFmpeg decode a pause, so it is read as silence with all of them."""
     import av
 
-    rate, layout = stream.codec_context.sample_rate, stream.codec_context.layout
-    silence = np.zeros((len(layout.channels), rate // _AMR_FRAMES_A_SECOND), np.float32)
-    frame = av.AudioFrame.from_ndarray(silence, format="fltp", layout=layout.name)
-    frame.sample_rate, frame.pts = rate, packet.pts
-    return frame
+    codec, frames = stream.codec_context, []
+    for speech in amr.speech_frames(b"" if packet is None else bytes(packet), codec.name):
+        if speech is None:
+            silence = np.zeros((1, codec.sample_rate // amr.FRAMES_A_SECOND), np.float32)
+            frames.append(av.AudioFrame.from_ndarray(silence, format="fltp", layout="mono"))
+            frames[-1].sample_rate = codec.sample_rate
+        else:
+            frames += codec.decode(av.Packet(speech))
+    if frames:
+        frames[0].pts = packet.pts
+    return frames
 
 
 def _shape(frame: AudioFrame) -> tuple[int, int]:
@@ -272,7 +270,7 @@ def _header_from_time_stamps(container: Any, stream: Any, until: float) -> Heade
         if expected > enough:
             break
     frames = list(_decoded(stream, [*head, *tail, None]))
-    if not frames or len(set(map(_shape, frames))) > 1:
+    if len(set(map(_shape, frames))) != 1 or any(frame.pts is None for frame in frames):
         return None
     first: Any = frames[0]
     rate, samples = first.sample_rate, _distance(first, frames[-1], stream.time_base)
@@ -316,6 +314,8 @@ def _frames_from(
 
 
 def _distance(first: Any, later: Any, time_base: Fraction) -> int:
+    if later.pts is None:
+        raise Undecodable(_DAMAGED)
     return round((later.pts - first.pts) * time_base * first.sample_rate)
 
 
