@@ -305,8 +305,8 @@ def unseekable(request, tmp_path_factory):
     return str(path), read_audio(path, probe(str(path)).header.sample_rate)
 
 
-def passes_to_read(path, whole, order, monkeypatch):
-    """How often a decoder starts, to read 20 overlapping chunks in this order in two threads."""
+def passes_to_read(path, whole, order, monkeypatch, threads=2):
+    """How often a decoder starts, to read 20 overlapping chunks in this order."""
     recording, hop, passes = probe(path), len(whole) // 21, []
     opened = recording.decoder._opened
     monkeypatch.setattr(recording.decoder, "_opened", lambda *a: passes.append(a) or opened(*a))
@@ -315,7 +315,7 @@ def passes_to_read(path, whole, order, monkeypatch):
         found = recording.read(recording.header.sample_rate, number * hop, 2 * hop)
         np.testing.assert_array_equal(found, whole[number * hop :][: 2 * hop])
 
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         list(pool.map(check, order))
     return len(passes)
 
@@ -330,7 +330,8 @@ def test_a_file_that_cannot_seek_is_decoded_once_in_any_order(unseekable, monkey
 def test_a_short_tape_wraps_around_and_rewinds(unseekable, monkeypatch):
     monkeypatch.setattr(tape, "_LARGEST_TAPE_BYTES", 4 * (len(unseekable[1]) // 2))
     monkeypatch.setattr("tfspk.corpus.audio.recording._LONGEST_BLOCK", 4096)
-    assert passes_to_read(*unseekable, [0, 1, 2, 7, 8, 9, 10], monkeypatch) == 1
+    # A second thread could fall further behind than the tape reaches.
+    assert passes_to_read(*unseekable, [0, 1, 2, 7, 8, 9, 10], monkeypatch, threads=1) == 1
     recording = probe(unseekable[0])
     for start in (len(unseekable[1]) - 100, 50):
         found = recording.read(recording.header.sample_rate, start, 100)

@@ -19,7 +19,7 @@ def sources(tmp_path, written):
 
 
 def test_shared_speaker_names_need_a_choice(sources):
-    with pytest.raises(UserError, match=r"speaker name\(s\): al\. Pass `same_names=.merge"):
+    with pytest.raises(UserError, match=r"speaker name: al\. Pass `same_names=.merge"):
         open_corpus(sources)
 
 
