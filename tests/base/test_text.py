@@ -81,3 +81,8 @@ def test_a_stray_byte_in_utf_8_is_named_and_garbles_nothing(tmp_path):
     (tmp_path / "file").write_bytes("a Zoë\nb José\n".encode() + b"c Jos\xe9\n")
     with pytest.raises(UserError, match="line 3: the byte 0xE9 is not UTF-8"):
         read_text(tmp_path / "file")
+
+
+def test_windows_1252_that_makes_a_utf_8_letter_by_chance_is_still_read(tmp_path):
+    (tmp_path / "file").write_bytes("«\xa0café\xa0»\n".encode("cp1252"))
+    assert read_text(tmp_path / "file") == "«\xa0café\xa0»\n"

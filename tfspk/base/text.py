@@ -113,7 +113,7 @@ def _stray_byte(raw: bytearray) -> str | None:
     strays = text.count("\ufffd")
     sound = len(text) - len(text.encode("ascii", "ignore")) - strays
     # Windows-1252 hardly ever makes a UTF-8 letter by chance, or ends a text with 'Ã' or 'â€'.
-    if 4 * sound >= strays or (strays == 1 and _CUT_LETTER.search(raw)):
+    if 2 * sound > strays or (strays == 1 and _CUT_LETTER.search(raw)):
         try:
             raw.decode()
         except UnicodeDecodeError as error:
