@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.corpus import Audio
+from tfspk.corpus.audio.silence import spans_of
 from tfspk.diarization.segmentation import (
     FRAME,
     HOP,
@@ -19,7 +20,7 @@ from tfspk.diarization.segmentation import (
     Segmenter,
     plan_scenes,
 )
-from tfspk.runtime.detector import speech_spans
+from tfspk.runtime.detector import FRAME_SECONDS, speech_probabilities, speech_spans
 from tfspk.runtime.embedder import Embedder
 from tfspk.runtime.linkage import embed_samples
 from tfspk.runtime.speech import Track
@@ -27,6 +28,10 @@ from tfspk.runtime.speech import Track
 _SHORTEST, _ENOUGH, _LONGEST = (round(seconds / FRAME) for seconds in (0.3, 1.5, 3.2))
 _LONGEST_UNSEGMENTED = round(2.2 / FRAME)  # Nothing else would notice a change of speaker.
 _SCENES_AT_ONCE = 12
+# Probabilities of speech, from the segmentation model and from the detector. They were chosen on
+# lone words and on other sounds.
+_CLEAR, _PLAUSIBLE = 0.8, 0.25
+_WORD = round(0.25 / FRAME)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,16 +96,32 @@ def samples_of(track: Track, frames: NDArray[np.intp]) -> NDArray[np.float32]:
 def _scenes(
     samples: NDArray[np.float32], plans: list[tuple[int, range]], segmenter: Segmenter | None
 ) -> Iterator[Scene]:
-    """The segmentation model hears voices in barks and engines, so the detector has a veto."""
-    speaking = np.zeros(len(samples) // HOP, bool)
-    for start, stop in speech_spans(Track.holding(samples, Audio(RATE))) // HOP:
+    """The segmentation model hears voices in barks and engines, so the detector must agree."""
+    track, first = Track.holding(samples, Audio(RATE)), plans[0][0]
+    chances, speaking = speech_probabilities(track), np.zeros(len(samples) // HOP, bool)
+    for start, stop in speech_spans(track, chances=chances) // HOP:
         speaking[start:stop] = True
-    plain = [Scene.of_speech(x, speaking[x - plans[0][0] :][:SCENE_FRAMES], y) for x, y in plans]
-    if segmenter is None or not speaking.any():
+    plain = [Scene.of_speech(x, speaking[x - first :][:SCENE_FRAMES], core) for x, core in plans]
+    if segmenter is None or chances.max() < _PLAUSIBLE:
         yield from plain
         return
-    for scene, other in zip(segmenter.scenes(samples, plans), plain, strict=True):
-        yield scene if other.voices.any() else other
+    times = np.arange(len(speaking)) * FRAME
+    by_frame = np.interp(times, np.arange(len(chances)) * FRAME_SECONDS, chances)
+    for scene, detected in zip(segmenter.scenes(samples, plans), plain, strict=True):
+        is_speech = detected.voices.any() or _is_clear(scene, by_frame[scene.start - first :])
+        yield scene if is_speech else detected
+
+
+def _is_clear(scene: Scene, chances: NDArray[np.floating]) -> bool:
+    """Whether the model is sure of a word that the detector, by its `chances`, finds plausible.
+
+    Barks and sneezes raise the detector's probability only for a moment, so it is averaged.
+    """
+    voiced = scene.crowd[:, 0]
+    return any(
+        np.sum(voiced[start:stop] > _CLEAR) >= _WORD and chances[start:stop].mean() >= _PLAUSIBLE
+        for start, stop in spans_of(voiced > 0.5)
+    )
 
 
 def _pieces_of(scene: Scene, is_segmented: bool) -> Iterator[Piece]:

@@ -28,14 +28,17 @@ _STILL_LIKELY = 0.4
 _SHORTEST_PAUSE, _SHORTEST_BURST = 10, 5  # Frames.
 
 
-def speech_spans(track: Track, sure: float = 0.9) -> NDArray[np.int64]:
+def speech_spans(
+    track: Track, sure: float = 0.9, chances: NDArray[np.float32] | None = None
+) -> NDArray[np.int64]:
     """`[spans, 2]`: where speech starts and stops, in samples of the track.
 
     Args:
         sure: The probability that a stretch must reach somewhere.
+        chances: The track's `speech_probabilities`, if they are at hand.
     """
     assert isinstance(track.content, Audio)
-    chances = speech_probabilities(track)
+    chances = speech_probabilities(track) if chances is None else chances
     speaking = np.zeros(len(chances), np.bool_)
     for start, stop in spans_of(chances > _STILL_LIKELY):
         speaking[start:stop] = chances[start:stop].max() > sure

@@ -1,0 +1,60 @@
+"""Speech that the segmentation model hears clearly is kept, and other sounds are not."""
+
+import numpy as np
+import pytest
+import soundfile
+
+from tfspk.corpus.audio import read_audio
+from tfspk.diarization import diarizer, pieces
+from tfspk.diarization.segmentation import HOP, HUB_FILE, HUB_ID, RATE, REVISION, Scene
+
+
+@pytest.mark.parametrize(
+    ("heard", "detected", "speakers"),
+    [
+        (0.95, [0.5] * 50, 1),
+        (0.6, [0.5] * 50, 0),
+        (0.95, [0.85] * 4 + [0.02] * 46, 0),  # As for a bark.
+    ],
+)
+def test_an_unsure_detector_has_no_veto(model, people, monkeypatch, heard, detected, speakers):
+    class Segmenter:
+        def scenes(self, samples, plans):
+            crowd = np.tile([heard, 0], (len(samples) // HOP, 1))
+            yield Scene(0, crowd[:, :1], crowd, plans[0][1])
+
+    monkeypatch.setattr(diarizer, "open_segmenter", lambda source: Segmenter())
+    monkeypatch.setattr(pieces, "speech_probabilities", lambda track: np.array(detected))
+    assert len(model.diarize(people[0][0][: model.sample_rate]).speakers) == speakers
+
+
+@pytest.fixture
+def segmentation():
+    from huggingface_hub import try_to_load_from_cache
+
+    path = try_to_load_from_cache(HUB_ID, HUB_FILE, revision=REVISION)
+    if not isinstance(path, str):
+        pytest.skip("the segmentation model has not been downloaded")
+    return path
+
+
+@pytest.mark.slow
+def test_a_lone_muffled_word_is_a_turn(model, real_data, segmentation):
+    clip = soundfile.read(real_data / "speech/dev/ls1272/128104/1272-128104-0004.ogg")[0]
+    word = np.pad(clip[70080:79040], (1600, 6400))
+    gains = 0.03 + 0.97 / (1 + (np.fft.rfftfreq(len(word), 1 / RATE) / 1500) ** 6)
+    word = np.fft.irfft(np.fft.rfft(word) * gains, len(word))
+    (turn,) = model.diarize(word, RATE, segmentation=segmentation).turns
+    assert turn[:2] == pytest.approx((0.1, 0.7), abs=0.12)
+
+
+@pytest.mark.slow
+def test_barks_and_engines_are_nobody(model, real_data, segmentation):
+    """The segmentation model alone hears a voice in many of these."""
+    paths = [
+        path
+        for kind in ("dog_bark", "chainsaw")
+        for path in sorted((real_data / "sounds/train" / kind).iterdir())[:20]
+    ]
+    results = [model.diarize(read_audio(x, RATE), RATE, segmentation=segmentation) for x in paths]
+    assert sum(bool(found.speakers) for found in results) <= 2
