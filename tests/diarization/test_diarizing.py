@@ -7,42 +7,14 @@ import pytest
 import soundfile
 from scipy.cluster import hierarchy
 
-import tfspk
 from tests.commands import refusal, run
+from tests.diarization.talk import PLAIN, conversation, errors
 from tests.runtime.conftest import STORED
-from tests.spectral import RATE, spectral_model, spoken
-from tfspk import Turn, UserError
-from tfspk.diarization import counting, diarizer
+from tests.spectral import RATE
+from tfspk import UserError
+from tfspk.diarization import counting, diarizer, segmentation
 from tfspk.diarization.segmentation import FRAME, SCENE_FRAMES, Scene
 from tfspk.runtime import linkage
-
-PLAIN = {"segmentation": False}
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return spectral_model(tmp_path_factory.mktemp("model"))
-
-
-@pytest.fixture(scope="module")
-def people():
-    return spoken(3, 3, 7)
-
-
-def conversation(people, order, gap=0.8):
-    """The samples and the true turns."""
-    samples, turns, lines = np.zeros(RATE * 4 * len(order) + RATE), [], list(map(iter, people))
-    start = RATE // 2
-    for who in order:
-        clip = next(lines[who])
-        samples[start : start + len(clip)] += clip * 0.05 / clip.std()
-        turns.append(Turn(start / RATE, (start + len(clip)) / RATE, str(who)))
-        start += len(clip) + round(gap * RATE)
-    return samples, turns
-
-
-def errors(found, turns):
-    return tfspk.score_turns({"a": found.turns}, {"a": turns}, collar=0.2).total.rates()
 
 
 @pytest.mark.parametrize("order", [[0] * 5, [0, 1, 0, 1, 1, 0], [2, 0, 1, 2, 1, 0, 0, 2, 1]])
@@ -185,10 +157,31 @@ def test_the_command_writes_each_format_and_says_what_it_lacks(people, tmp_path,
         assert message in refusal(capsys, *diarize, tmp_path / "a.wav", *words.split())
 
 
-def test_without_a_network_it_works_and_says_what_to_fetch(model, people, monkeypatch, caplog):
+@pytest.fixture
+def hub(monkeypatch):
+    """Stands in for the hub's client, with nothing cached and no network. Lists its requests."""
+    requests = []
+
     def unreachable(*arguments, **options):
+        requests.append(options)
         raise ConnectionError("no route")
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: None)
+    monkeypatch.setattr(segmentation, "_published", segmentation._published.__wrapped__)
+    return requests
+
+
+def test_without_a_network_it_works_and_says_what_to_fetch(model, people, hub, caplog):
+    caplog.set_level("INFO", "tfspk")
     assert model.diarize(people[0][0]).speakers == ["speaker1"]
+    assert hub == [{"revision": segmentation.REVISION, "token": False}]
+    assert "Downloading the segmentation model" in caplog.text
     assert "overlap is not detected. Download onnx/model.onnx" in caplog.text
+
+
+def test_no_request_is_made_for_a_model_that_is_declined_or_cached(hub, monkeypatch, tmp_path):
+    assert segmentation.open_segmenter(False) is None
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: str(tmp_path))
+    monkeypatch.setattr(segmentation, "Segmenter", lambda path: path)
+    assert (segmentation.open_segmenter(None), hub) == (tmp_path, [])

@@ -3,7 +3,7 @@
 examples:
   tfspk-diarize campplus meeting.mp4 --output meeting.html
   tfspk-diarize campplus calls/ --speakers 2 --output turns/ --format rttm --format json
-  tfspk-diarize campplus meeting.wav --gallery people.db --enroll speaker2=Ada
+  tfspk-diarize campplus meeting.mp4 --gallery people.db --enroll speaker2=Ada --seen meeting.html
   tfspk-diarize campplus meeting.wav --gallery people.db --transcript whisper.json --output m.srt
 """
 
@@ -15,8 +15,9 @@ from tfspk.base.errors import UserError
 from tfspk.cli.command import command
 from tfspk.cli.flags import add_model, add_threshold_flag, open_model
 from tfspk.diarization.diarizer import DiarizingArguments
-from tfspk.diarization.outputs import FORMATS, diarize
+from tfspk.diarization.outputs import FORMATS, Outputs, diarize_into
 from tfspk.diarization.rttm import rttm_text
+from tfspk.diarization.turns import Diarization
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -37,10 +38,13 @@ def add_flags(parser: ArgumentParser) -> None:
         choices=FORMATS,
         help="what to write in a folder; may repeat (default: rttm)",
     )
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace files that are in the output folder"
+    )
     for name, text in {"": "exactly", "min-": "at least", "max-": "at most"}.items():
         parser.add_argument(f"--{name}speakers", type=int, metavar="N", help=f"{text} N people")
     parser.add_argument(
-        "--by-channel", action="store_true", help="each channel is one person, as in a call"
+        "--by-channel", action="store_true", help="each channel or audio track is one person"
     )
     group = parser.add_mutually_exclusive_group()
     group.add_argument(
@@ -49,7 +53,11 @@ def add_flags(parser: ArgumentParser) -> None:
         help="pyannote's segmentation-3.0 as ONNX (default: fetched from Hugging Face, once)",
     )
     group.add_argument(
-        "--no-segmentation", action="store_true", help="use speech detection alone, and no overlap"
+        "--no-segmentation",
+        dest="segmentation",
+        action="store_false",
+        default=None,
+        help="use speech detection alone, with no overlap and no download",
     )
     parser.add_argument("--gallery", type=Path, metavar="FILE", help="name the people it knows")
     add_threshold_flag(parser)
@@ -60,6 +68,16 @@ def add_flags(parser: ArgumentParser) -> None:
         default=[],
         metavar="SPEAKER=NAME",
         help="add a speaker of this recording to the gallery, as in speaker2=Ada; may repeat",
+    )
+    parser.add_argument(
+        "--seen",
+        type=Path,
+        metavar="FILE",
+        help="the .json, .rttm or .html result whose labels --enroll uses "
+        "(default: those that were shown for this recording)",
+    )
+    parser.add_argument(
+        "--force", action="store_true", help="enrol a speaker who looks like the wrong person"
     )
     parser.add_argument(
         "--transcript", type=Path, metavar="FILE", help="Whisper's JSON, SRT or VTT, to attribute"
@@ -78,13 +96,13 @@ def run(flags: Namespace) -> None:
     arguments["enroll"] = dict(flags.enroll)
     if len(arguments["enroll"]) < len(flags.enroll):
         raise UserError("--enroll gives one speaker two names. Keep one.")
-    if flags.no_segmentation:
-        arguments["segmentation"] = False
-    results = diarize(
-        open_model(flags), flags.audio, flags.output, format=flags.format, **arguments
-    )
-    if not flags.output:
-        sys.stdout.buffer.write("".join(map(rttm_text, results)).encode())
+    outputs = Outputs(flags.audio, flags.output, flags.format, flags.overwrite)
+    diarize_into(outputs, open_model(flags), arguments, None if flags.output else _print_rttm)
+
+
+def _print_rttm(found: Diarization) -> None:
+    sys.stdout.buffer.write(rttm_text(found).encode())
+    sys.stdout.buffer.flush()
 
 
 main = command("diarize", __doc__, add_flags, run)

@@ -1,37 +1,50 @@
 """One recording from end to end: pieces, their speakers, turns, names and words."""
 
+import json
 import logging
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, some_of
-from tfspk.base.terminal import ProgressBar
-from tfspk.corpus import Audio, Corpus
-from tfspk.corpus.audio import convert
-from tfspk.corpus.table import Options
+from tfspk.base.terminal import ProgressBar, clock
+from tfspk.diarization.channels import split_channels
+from tfspk.diarization.clocks import on_players_clock
 from tfspk.diarization.counting import label_pieces
-from tfspk.diarization.naming import Voice, check_naming, name_speakers
-from tfspk.diarization.pieces import Heard, listen
-from tfspk.diarization.segmentation import FRAME, HOP, RATE, Segmentation, open_segmenter
-from tfspk.diarization.transcript import attributed, read_transcript
-from tfspk.diarization.turns import Diarization, Turn
+from tfspk.diarization.history import remember
+from tfspk.diarization.naming import (
+    SpeakerPieces,
+    check_naming,
+    enrol,
+    enrolled_labels,
+    name_speakers,
+    voiceprints_to_enrol,
+)
+from tfspk.diarization.pieces import listen
+from tfspk.diarization.recording import Recording, open_recording
+from tfspk.diarization.seen import Seen, Solos, solos_in, solos_in_history, solos_in_seen
+from tfspk.diarization.segmentation import FRAME, Segmentation, open_segmenter
+from tfspk.diarization.transcript import attributed, closed, read_transcript
+from tfspk.diarization.turns import Cue, Diarization, Turn
 from tfspk.diarization.voting import Span, one_at_a_time, spans_from
-from tfspk.runtime.clips import Clip, gather, refuse
+from tfspk.runtime.clips import Clip
 from tfspk.runtime.gallery import Gallery
+from tfspk.runtime.gallery_file import checked_name
 from tfspk.runtime.model import Model
 from tfspk.runtime.speech import Track
+from tfspk.runtime.verdicts import Voiceprint
 from tfspk.scoring.score import File, check_keywords, opened
 
 log = logging.getLogger(__name__)
 
-_CROSSTALK = 10 ** (-12 / 10)  # A side with less than this share of the other's power is its echo.
-_LEVEL_FRAMES = 15
+Speakers = dict[str, SpeakerPieces]
+
+_LABEL = re.compile(r"speaker\d+")
 
 
 class DiarizingArguments(TypedDict, total=False):
@@ -45,6 +58,8 @@ class DiarizingArguments(TypedDict, total=False):
     gallery: Gallery | File | None
     threshold: float | None
     enroll: Mapping[str, str] | None
+    seen: Seen | None
+    force: bool
     transcript: File | None
 
 
@@ -56,59 +71,143 @@ class Diarizer:
         if model.card.inputs.feature_width is not None or model.card.inputs.channels > 1:
             takes = model.card.inputs.describe()
             raise UserError(f"Diarizing needs a model of mono audio, and this one takes {takes}.")
-        self._model, self._arguments, self.rate = model, arguments, RATE
+        self._model, self._arguments = model, arguments
         self._least, self._most = _counts(arguments)
         self._cues = opened(arguments.get("transcript"), read_transcript)
         if self._cues == []:
             log.warning("The transcript %s holds no words.", arguments["transcript"])
         self._gallery = opened(arguments.get("gallery"), model.gallery)
-        check_naming(model, self._gallery, arguments.get("threshold"), arguments.get("enroll"))
+        self._enroll = arguments.get("enroll") or {}
+        if arguments.get("seen") is not None and not self._enroll:
+            raise UserError("`seen` says whose labels `enroll` uses. Give that too.")
+        check_naming(model, self._gallery, arguments.get("threshold"), self._enroll)
         self._segmenter = open_segmenter(arguments.get("segmentation"))
 
-    def open(self, clip: Clip, sample_rate: int | None = None) -> Corpus:
-        channels = None if self._arguments.get("by_channel") else 1
-        options = Options(RATE, on_reject=refuse, channels=channels)
-        corpus = gather([clip], options, sample_rate or self._model.sample_rate)
-        if channels is None and corpus.content == Audio(RATE):
-            raise UserError(f"{corpus.name} has one channel, so it cannot be split `by_channel`.")
-        return corpus
+    def open(self, clip: Clip, sample_rate: int | None = None) -> Recording:
+        by_channel = bool(self._arguments.get("by_channel"))
+        return open_recording(clip, sample_rate or self._model.sample_rate, by_channel)
 
-    def run(self, corpus: Corpus) -> Diarization:
-        assert isinstance(corpus.content, Audio)
-        whole, sides = Track.of(corpus, 0), corpus.content.channels
-        tracks = [_side_of(whole, each) for each in range(sides)] if sides > 1 else [whole]
-        seconds, spans, voices = len(whole) / RATE, list[Span](), list[Voice]()
-        with ProgressBar("Diarizing", seconds * sides) as bar:
+    def run(
+        self,
+        recording: Recording,
+        writing: Callable[[Diarization], AbstractContextManager[object]] = nullcontext,
+    ) -> Diarization:
+        """`writing` prepares the outputs as it is entered, and puts them in place as it is left.
+
+        So a failure to write enrols nobody, and a refusal to enrol replaces no file.
+        """
+        solos = self._solos_seen(recording)
+        labelled, speakers = self._find_speakers(recording)
+        if solos is None:
+            solos = solos_in([labelled.turns], self._enroll, recording)
+        voiceprints = self._voiceprints(speakers, solos)
+        names = self._names(speakers, solos)
+        found = labelled.renamed(names)
+        found = replace(found, transcript=self._transcript(recording, found))
+        with writing(found):
+            self._remember(recording, labelled, names)  # It may have been printed by now.
+            self._enrol(voiceprints, solos)
+        return found
+
+    def _solos_seen(self, recording: Recording) -> Solos | None:
+        """When each speaker to enrol talks alone. None if no earlier result says so."""
+        if not self._enroll:
+            return None
+        if (seen := self._arguments.get("seen")) is not None:
+            return solos_in_seen(seen, self._enroll, recording)
+        repeated = self._settings() if _given_settings(self._arguments) else None
+        return solos_in_history(self._enroll, recording, repeated)
+
+    def _find_speakers(self, recording: Recording) -> tuple[Diarization, Speakers]:
+        tracks = split_channels(Track.of(recording.corpus, 0), recording.corpus.name)
+        spans, found = self._listen(tracks, recording.seconds)
+        order = list(dict.fromkeys(number for _, _, number in spans))
+        labels = {number: f"speaker{place}" for place, number in enumerate(order, 1)}
+        if len(tracks) > 1:
+            labels = {number: f"speaker{tracks.index(found[number].track) + 1}" for number in order}
+        elif 0 < len(labels) < self._least:
+            name = recording.corpus.name
+            log.warning("%s has speech enough for only %d speaker(s).", name, len(labels))
+        speakers = {labels[number]: found[number] for number in order}
+        detects_overlap = self._segmenter is not None or len(tracks) > 1
+        result = Diarization(
+            recording=recording.name,
+            seconds=recording.seconds,
+            turns=_turns(spans if detects_overlap else one_at_a_time(spans), labels),
+            exclusive_turns=_turns(one_at_a_time(spans), labels),
+            centroids={label: pieces.centroid for label, pieces in speakers.items()},
+            detects_overlap=detects_overlap,
+            source=recording.source,
+        )
+        return result, speakers
+
+    def _listen(
+        self, tracks: list[Track], seconds: float
+    ) -> tuple[list[Span], list[SpeakerPieces]]:
+        """The spans in order, and the speakers whose places in the list are their numbers."""
+        spans, speakers, embedder = list[Span](), list[SpeakerPieces](), self._model.embedder
+        counts = (1, 1) if len(tracks) > 1 else (self._least, self._most)
+        with ProgressBar("Diarizing", seconds * len(tracks)) as bar:
             for side, track in enumerate(tracks):
                 done = partial(lambda before, now: bar.update(before + now), side * seconds)
-                heard = listen(track, self._model.embedder, self._segmenter, done)
-                counts = (1, 1) if sides > 1 else (self._least, self._most)
-                labels = label_pieces(heard, track, self._model.embedder, *counts)
-                spans += [(a, b, len(voices) + each) for a, b, each in spans_from(heard, labels)]
-                voices += [(track, heard, labels == each) for each in np.unique(labels)]
-        spans.sort()
-        order = list(dict.fromkeys(label for _, _, label in spans))
-        names = {label: f"speaker{number}" for number, label in enumerate(order, 1)}
-        if sides > 1:
-            names = {label: f"speaker{tracks.index(voices[label][0]) + 1}" for label in order}
-        elif 0 < len(names) < self._least:
-            log.warning("%s has speech enough for only %d speaker(s).", corpus.name, len(names))
-        detects_overlap = self._segmenter is not None or sides > 1
-        found = Diarization(
-            recording=Path(corpus.name).stem.encode(errors="backslashreplace").decode(),
-            seconds=seconds,
-            turns=_turns(spans if detects_overlap else one_at_a_time(spans), names),
-            exclusive_turns=_turns(one_at_a_time(spans), names),
-            centroids={names[label]: _centroid(*voices[label][1:]) for label in order},
-            detects_overlap=detects_overlap,
-        )
-        if self._gallery is not None:
-            own = {names[label]: voices[label] for label in order}
-            given = self._arguments.get("threshold"), self._arguments.get("enroll") or {}
-            found = found.renamed(name_speakers(self._model, self._gallery, own, *given))
-        if late := [cue.text[:30] for cue in self._cues or () if cue.start > seconds + 1]:
+                heard = listen(track, embedder, self._segmenter, done)
+                numbers = label_pieces(heard, track, embedder, *counts)
+                for start, stop, number in spans_from(heard, numbers):
+                    spans.append((start, stop, len(speakers) + number))
+                for number in np.unique(numbers):
+                    speakers.append(SpeakerPieces(track, heard, numbers == number))
+        return sorted(spans), speakers
+
+    def _names(self, speakers: Speakers, solos: Solos) -> dict[str, str]:
+        if self._gallery is None:
+            return {}
+        enrolled = enrolled_labels(speakers, solos)
+        known = {label: checked_name(self._enroll[seen]) for label, seen in enrolled.items()}
+        threshold = self._arguments.get("threshold")
+        return name_speakers(self._model, self._gallery, speakers, threshold, known)
+
+    def _transcript(self, recording: Recording, found: Diarization) -> list[Cue]:
+        gaps = recording.corpus.origin(0).gaps
+        cues = on_players_clock(self._cues or [], gaps, found.exclusive_turns)
+        cues = closed(cues, recording.seconds)
+        if late := [cue.text[:30] for cue in cues if cue.start > recording.seconds + 1]:
             log.warning("The transcript goes on past the recording's end: %s.", some_of(late, 1))
-        return replace(found, transcript=attributed(self._cues or (), found.exclusive_turns))
+        return attributed(cues, found.exclusive_turns)
+
+    def _voiceprints(self, speakers: Speakers, solos: Solos) -> dict[str, Voiceprint]:
+        if self._gallery is None or not solos:
+            return {}
+        return voiceprints_to_enrol(self._model, self._gallery, speakers, solos)
+
+    def _enrol(self, voiceprints: Mapping[str, Voiceprint], solos: Solos) -> None:
+        if self._gallery is None or not voiceprints:
+            return
+        enrol(self._gallery, self._enroll, voiceprints, bool(self._arguments.get("force")))
+        for label, name in self._enroll.items():
+            log.info(
+                "Enrolled %s, first heard at %s, as %s in %s.",
+                *(label, clock(solos[label].argmax() * FRAME), name, self._gallery.path),
+            )
+
+    def _remember(
+        self, recording: Recording, labelled: Diarization, names: Mapping[str, str]
+    ) -> None:
+        """Names are left out of the record, unless they could be taken for labels."""
+        confusable = {label: name for label, name in names.items() if _LABEL.match(name)}
+        settings = None if self._enroll else self._settings()
+        remember(recording, settings, labelled.renamed(confusable).turns)
+
+    def _settings(self) -> str:
+        return json.dumps([self._model.fingerprint, _given_settings(self._arguments)])
+
+
+def _given_settings(arguments: Mapping[str, Any]) -> list[str]:
+    """Those that can change who gets which label."""
+    names = "speakers", "min_speakers", "max_speakers", "by_channel"
+    given = [f"{name}={arguments[name]}" for name in names if arguments.get(name)]
+    if arguments.get("segmentation") is False:
+        given.append("segmentation=False")
+    return given
 
 
 def _counts(arguments: DiarizingArguments) -> tuple[int, int | None]:
@@ -129,23 +228,5 @@ def _counts(arguments: DiarizingArguments) -> tuple[int, int | None]:
     return least, most
 
 
-def _side_of(whole: Track, channel: int) -> Track:
-    """One channel, muted wherever it only carries the echo of another."""
-
-    def read(start: int, count: int) -> NDArray[np.float32]:
-        samples = whole(start, count)
-        padded = np.pad(samples, ((0, -len(samples) % HOP + _LEVEL_FRAMES * HOP), (0, 0)))
-        powers = padded.reshape(-1, HOP, samples.shape[1]).var(axis=1).T
-        levels = np.array([np.convolve(each, np.ones(_LEVEL_FRAMES), "same") for each in powers])
-        is_own = np.repeat(levels[channel] >= _CROSSTALK * levels.max(axis=0), HOP)
-        return convert(samples[:, channel] * is_own[: len(samples)], RATE, RATE)
-
-    return Track(read, whole.spans, Audio(RATE))
-
-
 def _turns(spans: list[Span], names: Mapping[int, str]) -> list[Turn]:
     return [Turn(round(a * FRAME, 3), round(b * FRAME, 3), names[label]) for a, b, label in spans]
-
-
-def _centroid(heard: Heard, own: NDArray[np.bool_]) -> NDArray[np.float32]:
-    return np.average(heard.vectors[own], axis=0, weights=heard.weights[own]).astype(np.float32)

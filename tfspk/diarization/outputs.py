@@ -3,30 +3,33 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
 from typing_extensions import Unpack
 
 from tfspk.base.errors import UserError, some_of
-from tfspk.base.files import write_text
-from tfspk.base.markup import write_page
+from tfspk.base.files import check_outputs, refuse_existing, replacing, write_text
 from tfspk.base.terminal import clock
 from tfspk.corpus.audio.playable import as_mp3
-from tfspk.corpus.folder import AUDIO_EXTENSIONS
+from tfspk.corpus.folder import audio_files
 from tfspk.diarization.diarizer import Diarizer, DiarizingArguments
+from tfspk.diarization.recording import Recording, file_and_part, recording_name
 from tfspk.diarization.rttm import rttm_text
+from tfspk.diarization.segmentation import RATE
 from tfspk.diarization.subtitles import srt_text, vtt_text
 from tfspk.diarization.timeline import timeline_page
 from tfspk.diarization.turns import Diarization
+from tfspk.runtime.gallery import Gallery
 from tfspk.runtime.model import Model
-from tfspk.scoring.score import File, check_outputs
+from tfspk.scoring.score import File
 
 log = logging.getLogger(__name__)
 
 FORMATS = ("rttm", "json", "srt", "vtt", "html")
-_VIDEO = (".mov", ".mkv", ".m4v", ".avi", ".wmv", ".flv", ".mpg", ".mpeg", ".mts", ".m2ts")
 
 
 def diarize(
@@ -35,6 +38,7 @@ def diarize(
     output: File | Sequence[File] = (),
     *,
     format: str | Sequence[str] = (),
+    overwrite: bool = False,
     **arguments: Unpack[DiarizingArguments],
 ) -> list[Diarization]:
     """Finds who spoke when in each recording, as `tfspk-diarize` does.
@@ -42,88 +46,152 @@ def diarize(
     A file that cannot be used stops no other, and is an error at the end.
 
     Args:
-        audio: Audio or video files, or folders of them.
+        audio: Audio or video files, parts such as "call.wav@1.5-4", or folders.
         output: Files that end in .rttm, .json, .srt, .vtt or .html, or a folder. Only an .rttm
             file or a folder takes several recordings.
         format: What to write in a folder, by those suffixes. The default is "rttm".
+        overwrite: Replace files that are in that folder already.
         arguments: Those of `Model.diarize`.
     """
-    recordings = _recordings_in(_listed(audio))
-    formats = [format] if isinstance(format, str) else list(format)
-    targets = {
-        path: _targets(path, _listed(output), formats, len(recordings)) for path in recordings
-    }
-    files = sorted({file for some in targets.values() for file in some})
-    check_outputs({"audio": recordings, "output": files, **arguments}, "output")
-    if len(recordings) > 1 and (arguments.get("transcript") or arguments.get("enroll")):
+    return diarize_into(Outputs(audio, output, format, overwrite), model, arguments)
+
+
+class Outputs:
+    """The recordings, and the files that their results go to.
+
+    Attributes:
+        combined: The RTTM files that take the turns of several recordings.
+    """
+
+    def __init__(
+        self,
+        audio: File | Sequence[File],
+        output: File | Sequence[File],
+        format: str | Sequence[str],
+        overwrite: bool,
+    ) -> None:
+        self.recordings, self._overwrite = _recordings_in(_listed(audio)), overwrite
+        paths = _listed(output)
+        self._folders = [path for path in paths if path.is_dir() or not path.suffix]
+        files = [path for path in paths if path not in self._folders]
+        formats = [format] if isinstance(format, str) else list(format)
+        _check_formats(formats, self._folders, files, len(self.recordings))
+        self._formats = list(dict.fromkeys(formats)) or ["rttm"]
+        self._named, self.combined = (files, []) if len(self.recordings) == 1 else ([], files)
+
+    def check(self, arguments: DiarizingArguments) -> None:
+        """Refuses a file that is an input, cannot be written, or is not ours to replace."""
+        derived = [file for path in self.recordings for file in self._derived(path)]
+        gallery = arguments.get("gallery")
+        files = {
+            **arguments,
+            "gallery": gallery.path if isinstance(gallery, Gallery) else gallery,
+            "audio": [file_and_part(path)[0] for path in self.recordings],
+            "output": [*self._named, *self.combined, *derived],
+        }
+        check_outputs(files, "output")
+        refuse_existing(derived, self._overwrite)
+
+    @contextmanager
+    def writing(self, path: Path, recording: Recording, found: Diarization) -> Iterator[None]:
+        """Writes the recording's files in full, and puts them in place if the block succeeds."""
+        derived = self._derived(path)
+        refuse_existing(derived, self._overwrite)  # Another run may have written them meanwhile.
+        with ExitStack() as stack:
+            for file in [*self._named, *derived]:
+                kind = file.suffix.lower()[1:]
+                content = _text(kind, found, recording).encode(errors="backslashreplace")
+                stack.enter_context(replacing(file, private=kind == "html")).write_bytes(content)
+            yield
+
+    def _derived(self, path: Path) -> list[Path]:
+        name = recording_name(path)
+        files = [folder / f"{name}.{kind}" for folder in self._folders for kind in self._formats]
+        return [file for file in files if file not in self._named]
+
+
+def diarize_into(
+    outputs: Outputs,
+    model: Model,
+    arguments: DiarizingArguments,
+    show: Callable[[Diarization], None] | None = None,
+) -> list[Diarization]:
+    """`show` is given each result as soon as it is known, and before anybody is enrolled."""
+    if len(outputs.recordings) > 1 and (arguments.get("transcript") or arguments.get("enroll")):
         raise UserError("`transcript` and `enroll` belong to one recording. Give just that one.")
-    diarizer = Diarizer(model, arguments)
-    results: dict[Path, Diarization] = {}
-    failed = []
-    for path in recordings:
+    outputs.check(arguments)
+    diarizer, results, failed = Diarizer(model, arguments), [], []
+
+    def writing(path: Path, recording: Recording, found: Diarization) -> AbstractContextManager:
+        if show is not None:
+            show(found)
+        return outputs.writing(path, recording, found)
+
+    for path in outputs.recordings:
         try:
-            corpus = diarizer.open(path)
-            results[path] = found = diarizer.run(corpus)
+            recording = diarizer.open(path)
+            results.append(diarizer.run(recording, partial(writing, path, recording)))
         except UserError as error:
-            if len(recordings) == 1:
+            if len(outputs.recordings) == 1:
                 raise
             log.warning("%s", error)
             failed.append(str(path))
             continue
-        talking = [f"{name} {clock(own)}" for name, own in found.talking_seconds.items()]
+        talking = [f"{name} {clock(own)}" for name, own in results[-1].talking_seconds.items()]
         log.info("%s: %s.", path, ", ".join(talking) or "no speech")
-        for file in targets[path]:
-            kind = file.suffix.lower()
-            if kind == ".html":
-                mp3 = as_mp3(lambda *part: corpus.read(0, *part), corpus.lengths[0], diarizer.rate)  # noqa: B023
-                write_page(file, timeline_page(found, mp3))
-            elif kind == ".rttm":
-                own = (each for other, each in results.items() if file in targets[other])
-                write_text(file, "".join(map(rttm_text, own)))
-            else:
-                write_text(file, {".srt": srt_text, ".vtt": vtt_text, ".json": _json}[kind](found))
+    if results:
+        for file in outputs.combined:
+            write_text(file, "".join(map(rttm_text, results)))
     if failed:
-        raise UserError(f"{some_of(failed)} could not be used; see above. The others are done.")
-    return list(results.values())
+        others = " The others are done." if results else ""
+        raise UserError(f"{some_of(failed)} could not be used; see above.{others}")
+    return results
 
 
-def _json(found: Diarization) -> str:
-    return json.dumps(found.summary(), indent=1) + "\n"
+def _text(kind: str, found: Diarization, recording: Recording) -> str:
+    if kind == "html":
+        corpus = recording.corpus
+        return timeline_page(found, as_mp3(partial(corpus.read, 0), corpus.lengths[0], RATE))
+    if kind == "json":
+        return json.dumps(found.summary(), indent=1) + "\n"
+    return {"rttm": rttm_text, "srt": srt_text, "vtt": vtt_text}[kind](found)
 
 
 def _listed(paths: File | Sequence[File] | None) -> list[Path]:
     several = [paths] if isinstance(paths, str | PathLike) else paths or ()
-    return [Path(each).expanduser() for each in several]
+    return list(dict.fromkeys(Path(path).expanduser() for path in several))
 
 
 def _recordings_in(sources: list[Path]) -> list[Path]:
     recordings = []
     for source in sources:
-        inside = sorted(source.rglob("[!.]*")) if source.is_dir() else []
-        inside = [each for each in inside if each.suffix.lower() in (*AUDIO_EXTENSIONS, *_VIDEO)]
-        if source.is_dir() and not inside:
-            raise UserError(f"{source} holds no audio or video file. Check the path.")
-        recordings += inside or [source]
-    recordings = list(dict.fromkeys(recordings))
-    counts = Counter("_".join(each.stem.split()) for each in recordings)
-    if twins := [str(x) for x in recordings if counts["_".join(x.stem.split())] > 1]:
+        if source.is_dir():
+            top = source.absolute()
+            recordings += [
+                source / Path(file).relative_to(top) for file in audio_files(source).values()
+            ]
+        else:
+            recordings.append(source)
+    names = {path: "_".join(recording_name(path).split()) for path in recordings}
+    counts = Counter(names.values())
+    if twins := [str(path) for path, name in names.items() if counts[name] > 1]:
         raise UserError(
-            f"{some_of(twins)} would get one name in the output. Rename them, or run them apart."
+            f"{some_of(twins)} would get one name in the output. Rename them, or run them apart "
+            "into different folders."
         )
-    return recordings
+    return list(names)
 
 
-def _targets(recording: Path, outputs: list[Path], formats: list[str], count: int) -> list[Path]:
-    if unknown := [each for each in formats if each not in FORMATS]:
+def _check_formats(
+    formats: list[str], folders: list[Path], files: list[Path], recordings: int
+) -> None:
+    if unknown := [kind for kind in formats if kind not in FORMATS]:
         raise UserError(f"`format` is '{unknown[0]}'. Choose from {', '.join(FORMATS)}.")
-    folders = [each for each in outputs if each.is_dir() or not each.suffix]
     if formats and not folders:
         raise UserError("`format` is for a folder as `output`. A file's suffix says its format.")
-    files = [each for each in outputs if each not in folders]
     for file in files:
         if file.suffix.lower()[1:] not in FORMATS:
-            raise UserError(f"`output={file}` must be a folder, or end in one of {FORMATS}.")
-        if count > 1 and file.suffix.lower() != ".rttm":
+            suffixes = ", ".join(f".{kind}" for kind in FORMATS)
+            raise UserError(f"`output={file}` must be a folder, or end in one of {suffixes}.")
+        if recordings > 1 and file.suffix.lower() != ".rttm":
             raise UserError(f"{file} holds one recording. Give a folder as `output`, and `format`.")
-    names = [f"{recording.stem}.{kind}" for kind in formats or ["rttm"]]
-    return files + [folder / name for folder in folders for name in names]

@@ -111,9 +111,18 @@ def open_segmenter(source: Segmentation) -> Segmenter | None:
 
 @cache
 def _published() -> Segmenter:
-    from huggingface_hub import hf_hub_download
+    """Once the model is cached, no request is made."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    return Segmenter(Path(hf_hub_download(HUB_ID, HUB_FILE, revision=REVISION)))
+    path = try_to_load_from_cache(HUB_ID, HUB_FILE, revision=REVISION)
+    if not isinstance(path, str):
+        log.info(
+            "Downloading the segmentation model (6 MB, once) from https://huggingface.co/%s. "
+            "With `segmentation=False`, nothing is downloaded.",
+            HUB_ID,
+        )
+        path = hf_hub_download(HUB_ID, HUB_FILE, revision=REVISION, token=False)
+    return Segmenter(Path(path))
 
 
 def plan_scenes(frames: int) -> list[tuple[int, range]]:

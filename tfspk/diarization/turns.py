@@ -39,6 +39,7 @@ class Diarization:
             are "speaker1" and so on, unless a gallery has named them.
         detects_overlap: False if the segmentation model was not used.
         transcript: The given one, cut wherever the speaker changes.
+        source: A hash of the recording, by which a result that is given as `seen` is checked.
     """
 
     recording: str
@@ -48,6 +49,7 @@ class Diarization:
     centroids: dict[str, NDArray[np.float32]]
     detects_overlap: bool
     transcript: list[Cue] = field(default_factory=list)
+    source: str = ""
 
     @property
     def speakers(self) -> list[str]:
@@ -76,6 +78,7 @@ class Diarization:
         talking = self.talking_seconds
         return {
             "recording": self.recording,
+            "source": self.source,
             "seconds": self.seconds,
             "detects_overlap": self.detects_overlap,
             "speakers": {name: {"seconds": round(talking[name], 3)} for name in talking},

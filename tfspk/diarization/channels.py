@@ -1,0 +1,85 @@
+"""Takes each channel of a call for one person, if the channels do hold different people."""
+
+from itertools import permutations
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from tfspk.base.errors import UserError
+from tfspk.corpus import Audio
+from tfspk.corpus.audio import convert
+from tfspk.diarization.segmentation import HOP, RATE
+from tfspk.runtime.speech import Track
+
+_CROSSTALK = 10 ** (-12 / 10)  # A side with less than this share of the other's power is its echo.
+_LEVEL_FRAMES = 15
+
+_BLOCK, _BLOCKS_AT_ONCE = RATE // 10, 300
+_SILENCE, _LOUD = -90, 20  # In dB: of full scale, and below a channel's peaks.
+_APART, _EQUAL = 8, 3  # In dB. Lossy coding moves the level of a loud block by far less.
+
+
+def split_channels(whole: Track, name: str) -> list[Track]:
+    """A mono track for each channel. Refuses channels on which everybody would talk throughout."""
+    assert isinstance(whole.content, Audio)
+    if whole.content.channels == 1:
+        return [whole]
+    levels = _levels(whole)
+    audible = [number for number, own in enumerate(levels) if own.max(initial=-np.inf) > _SILENCE]
+    for first, second in permutations(audible, 2):
+        if _is_same_sound(levels[first], levels[second]):
+            cause = f"Channels {first + 1} and {second + 1} of {name} hold the same sound"
+        elif _is_mixed_into(levels[first], levels[second]):
+            cause = f"Channel {second + 1} of {name} also holds all of channel {first + 1}"
+        else:
+            continue
+        raise UserError(f"{cause}, so they are not one person each. Drop `by_channel`.")
+    return [_without_echo(whole, channel) for channel in range(len(levels))]
+
+
+def _levels(whole: Track) -> NDArray[np.float32]:
+    """`[channels, blocks]` in dB. Levels outlast lossy coding, inversion and a small delay."""
+    powers = []
+    for start in range(0, len(whole), _BLOCK * _BLOCKS_AT_ONCE):
+        samples = whole(start, _BLOCK * _BLOCKS_AT_ONCE)
+        padded = np.pad(samples, ((0, -len(samples) % _BLOCK), (0, 0)), "edge")
+        powers.append(padded.reshape(-1, _BLOCK, samples.shape[1]).var(axis=1))
+    return 10 * np.log10(np.concatenate(powers).T + 1e-12)
+
+
+def _is_same_sound(first: NDArray, second: NDArray) -> bool:
+    """One is the other at some gain. In a call, even with echo, each is at times the louder."""
+    gain = np.median((first - second)[_is_loud(first) | _is_loud(second)])
+    return not _stands_out(first, second + gain) and not _stands_out(second + gain, first)
+
+
+def _is_mixed_into(part: NDArray, mix: NDArray) -> bool:
+    """As where a screen recorder writes the whole mix beside the microphone's own track."""
+    gain = np.median((mix - part)[_is_loud(part)])
+    return abs(gain) < _EQUAL and not _stands_out(part, mix)
+
+
+def _stands_out(own: NDArray, other: NDArray) -> bool:
+    """Whether `own` is far louder than `other` for a short word, or longer in a long recording."""
+    nearby = sliding_window_view(np.pad(other, 1, "edge"), 3).max(axis=1)
+    loud = _is_loud(own)
+    return np.sum(loud & (own > nearby + _APART)) >= 2 + loud.sum() // 1000
+
+
+def _is_loud(levels: NDArray) -> NDArray[np.bool_]:
+    return levels > np.percentile(levels[levels >= levels.max() - 60], 99) - _LOUD
+
+
+def _without_echo(whole: Track, channel: int) -> Track:
+    """One channel, muted wherever it only carries the echo of another."""
+
+    def read(start: int, count: int) -> NDArray[np.float32]:
+        samples = whole(start, count)
+        padded = np.pad(samples, ((0, -len(samples) % HOP + _LEVEL_FRAMES * HOP), (0, 0)))
+        powers = padded.reshape(-1, HOP, samples.shape[1]).var(axis=1).T
+        levels = np.array([np.convolve(own, np.ones(_LEVEL_FRAMES), "same") for own in powers])
+        is_own = np.repeat(levels[channel] >= _CROSSTALK * levels.max(axis=0), HOP)
+        return convert(samples[:, channel] * is_own[: len(samples)], RATE, RATE)
+
+    return Track(read, whole.spans, Audio(RATE))
