@@ -104,3 +104,12 @@ def test_what_may_be_sound_is_not_left_out_in_silence(tmp_path, write_wav, caplo
         (tmp_path / name).write_bytes(bytes(range(256)))
     assert list(audio_files(tmp_path)) == ["a.wav"]
     assert "3 files that may be sound, left out: .b.wav, c.raw, d.siren14." in caplog.text
+
+
+def test_a_video_without_sound_is_named_and_stops_no_training(tmp_path, write_wav, caplog):
+    write_wav("al/a.wav")
+    path = write(tmp_path / "al/mute.mkv", video_from=0)
+    assert list(open_corpus(tmp_path).ids) == ["al/a.wav"]
+    assert "left out 1 silent utterance: al/mute.mkv" in caplog.text
+    with pytest.raises(UserError, match="is silent: it has no audio track"):
+        gather([path], OPTIONS)

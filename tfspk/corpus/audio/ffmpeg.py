@@ -21,6 +21,7 @@ from tfspk.corpus.audio.header import (
     INEXACT_SEEK_AFTER_SECONDS,
     LEAD_IN_SECONDS,
     Header,
+    NoSound,
     Undecodable,
 )
 from tfspk.corpus.audio.kinds import Coding
@@ -120,7 +121,7 @@ def _audio_stream(container: Any, track: int | None) -> Any:
     """A player takes the track that is marked as the default, else the first that it can decode."""
     streams = container.streams.audio
     if not streams:
-        raise Undecodable("it has no audio track")
+        raise NoSound("it has no audio track")
     wanted = streams if track is None else streams[track : track + 1]
     decodable = [stream for stream in wanted if stream.codec_context is not None]
     if not decodable:

@@ -28,6 +28,10 @@ class Undecodable(Exception):
     """A decoder's own account of why it gave up."""
 
 
+class NoSound(Undecodable):
+    """The file is in order, and has no audio track."""
+
+
 class Truncated(Undecodable):
     """The format is known and the data is missing, so no other decoder need be tried."""
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from tfspk.base.errors import some_of
 from tfspk.corpus.audio import clock, ffmpeg, kinds, sndfile
 from tfspk.corpus.audio.channels import to_mono, whole_seconds
-from tfspk.corpus.audio.header import Header, Truncated, Undecodable
+from tfspk.corpus.audio.header import Header, NoSound, Truncated, Undecodable
 from tfspk.corpus.audio.resampling import resample_part, resampled_length
 from tfspk.corpus.audio.tape import Blocks, tape_of
 from tfspk.corpus.locations import Buffer, Command, Location, output_of
@@ -176,6 +176,8 @@ def probe(location: Location, *, all_tracks: bool = False, until: float | None =
         raise BadUtterance(name, "empty", "it has 0 bytes")
     try:
         header, decoder = _header_and_decoder(source, magic, _file_name(location), until)
+    except NoSound as error:
+        raise BadUtterance(name, "silent", str(error)) from error
     except Undecodable as error:
         detail = str(error)
         if packed := _PACKED_SPHERE.match(magic):
