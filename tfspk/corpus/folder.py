@@ -17,7 +17,6 @@ from tfspk.corpus.table import Corpus, Options
 log = logging.getLogger(__name__)
 
 _SOUND_SUFFIXES = kinds.WITH_HEADER | kinds.HEADERLESS.keys()
-AUDIO_EXTENSIONS = tuple(_SOUND_SUFFIXES)
 _DOUBTFUL_SHOWN = 10
 # Folders that group speakers: parts of a data set, TIMIT's dialect regions, and the sexes.
 _GROUP = re.compile(
