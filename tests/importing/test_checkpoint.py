@@ -1,5 +1,9 @@
 """The reader of PyTorch's files, on ones that PyTorch wrote and on damaged and hostile ones."""
 
+import argparse
+import collections
+import datetime
+import enum
 import io
 import json
 import pickle
@@ -7,6 +11,7 @@ import random
 import struct
 import tracemalloc
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -74,6 +79,74 @@ def test_what_pytorch_wrote_is_read_exactly(name, read):
 def test_counters_that_averaging_made_floats_are_dropped(read):
     tensors = {"bn1.bias": np.ones(2, "f4"), "bn1.num_batches_tracked": np.array(7.5, "f4")}
     assert list(read(saved(tensors)).tensors) == ["bn1.bias"]
+
+
+class Settings(dict):
+    made = 0
+
+    def __init__(self, **values):
+        super().__init__(values)
+        Settings.made += 1
+
+
+class Stage(enum.Enum):
+    FIT = 1
+
+
+def table(**entries):
+    return b"}(" + b"".join(pushed(key) + value for key, value in entries.items()) + b"u"
+
+
+def network(prefix="", inner=""):
+    tensor = pickled_tensor("0", 4, (4,), (1,))
+    return table(**{f"{prefix}head.{inner}weight": tensor, f"{prefix}bias": tensor})
+
+
+def assert_is_the_network(read, instructions):
+    found = read(zipped(instructions, {"0": np.arange(4, dtype="f4").tobytes()})).tensors
+    assert list(found) == ["head.weight", "bias"]
+    assert all(values.tolist() == [0, 1, 2, 3] for values in found.values())
+
+
+@pytest.mark.parametrize("key", ["model_state_dict", "state_dict", "model", "net", "my_own_key"])
+def test_a_wrapped_network_is_found(key, read):
+    beside = {"loss": pickled_tensor("0", 4, (), ()), "params": pushed({"rate": {"first": 0.1}})}
+    assert_is_the_network(read, table(**beside, **{key: network()}))
+    assert_is_the_network(read, table(checkpoint=table(**{key: network()}), epoch=pushed(3)))
+
+
+def test_of_several_networks_the_usual_one_is_taken_and_otherwise_none(read):
+    assert_is_the_network(read, table(ema=network("other."), model_state_dict=network()))
+    with pytest.raises(UserError, match=r"several sets of weights \('student', 'teacher'\)"):
+        read(zipped(table(student=network(), teacher=network())))
+
+
+@pytest.mark.parametrize(
+    "prefix", ["_orig_mod.", "module._orig_mod.", "_orig_mod.module.", "model._orig_mod."]
+)
+def test_the_prefixes_of_compiled_and_parallel_modules_are_dropped(prefix, read):
+    assert_is_the_network(read, network(prefix))
+    assert_is_the_network(read, network(prefix, inner="_orig_mod."))
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_whatever_lies_beside_the_weights_is_passed_over_and_never_made(protocol, read):
+    beside = [
+        *(np.float64(0.1), np.int64(3), np.eye(2), np.random.RandomState(0).get_state()),
+        *(argparse.Namespace(rate=0.1), Path("exp"), datetime.datetime(2024, 1, 1), Stage.FIT),
+        *(collections.defaultdict(list, a=[1]), collections.deque([1]), frozenset([1]), {2}),
+        *(Settings(rate=0.1), bytearray(b"a"), range(3), 10**700, random.Random(0)),
+    ]
+    made, extra = Settings.made, pickle.dumps(beside, protocol)[2:-1]
+    key = b"U\x05extra"  # Not memoized, since newer protocols number what is as they go.
+    assert_is_the_network(read, b"}(" + key + extra + pushed("model") + network() + b"u")
+    assert Settings.made == made
+
+
+def test_settings_that_cannot_be_read_do_not_pass_for_none(read):
+    stated = pushed(argparse.Namespace(sample_rate=8000))
+    found = read(zipped(table(hyper_parameters=stated)))
+    assert json.loads(found.hyper_parameters) == "an object of the class argparse.Namespace"
 
 
 @pytest.mark.parametrize(

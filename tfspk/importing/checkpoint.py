@@ -1,7 +1,8 @@
 """Reads the tensors in both forms of file that `torch.save` writes, without PyTorch.
 
 Such a file is a pickle, which is a program. Python's unpickler never sees it: `_Unpickler` follows
-the few instructions that build plain data, and calls nothing that the file names.
+the few instructions that build plain data, and calls nothing that the file names. Whatever else
+training left beside the weights, from a NumPy scalar to a class of the user's own, is passed over.
 """
 
 import io
@@ -20,7 +21,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError
+from tfspk.base.errors import UserError, some_of
 
 _ZIP, _PICKLE = b"PK\x03\x04", b"\x80"
 _OLD_HEADER = [0x1950A86A20F9469CFC6C, 1001]  # A magic number, and the older form's version.
@@ -30,20 +31,32 @@ _MAX_AXES, _MAX_SETTINGS = 8, 1000
 
 _FLOATS = {"Float": "f4", "Double": "f8", "Half": "f2", "BFloat16": "u2"}
 _OTHERS = {"Long": "i8", "Int": "i4", "Short": "i2", "Char": "i1", "Byte": "u1", "Bool": "u1"}
+_OTHERS |= {"ComplexFloat": "c8", "ComplexDouble": "c16"}
 _STORAGES = {f"torch.{kind}Storage": code for kind, code in (_FLOATS | _OTHERS).items()}
-_TABLES = ("collections.OrderedDict", "collections.Counter")
+_STORAGES["torch.storage.UntypedStorage"] = "u1"
+_ORDERED_DICT = "collections.OrderedDict"
 _TENSORS = ("torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2")
 _PARAMETERS = ("torch._utils._rebuild_parameter", "torch._utils._rebuild_parameter_with_state")
-# What training leaves beside the weights. None of it is needed.
-_IGNORED = re.compile(
-    r"pyannote\.audio\.core\.task\.(Problem|Resolution|Specifications)"
-    r"|torch\.(torch_version\.TorchVersion|Size|device|bool|(u?int|b?float)\d+)"
-    r"|(builtins|__builtin__)\.(set|complex|bytearray)|_codecs\.encode"
+# Nothing is run in any case. But a file that asks for these is hostile, and its user should know.
+_COMMANDS = re.compile(
+    r"(os|posix|nt|sys|subprocess|shutil|socket|runpy|pty|importlib|_?pickle)\..*"
+    r"|(builtins|__builtin__)\.(eval|exec|compile|open|__import__)"
+    r"|torch\.(load|storage\._load_from_bytes)"
 )
+# The keys that training scripts keep a state_dict under, in the order that they are preferred.
+_WRAPPERS = (
+    *("state_dict", "model_state_dict", "model_state", "model", "embedding_model", "module"),
+    *("net", "network", "weights", "model_weights", "params", "checkpoint"),
+)
+_MAX_WRAPPERS = 4  # One inside another.
+_MAX_LOOSE = 5  # Tensors, such as a loss, in a table that is a wrapper and no network.
+# DataParallel's prefix, and that of torch.compile, which may have been applied to an inner layer.
+_PREFIXES = re.compile(r"^(module\.|_orig_mod\.)+|(?<=\.)_orig_mod\.")
 
 _LITERALS = {
     *("BININT", "BININT1", "BININT2", "LONG1", "BINFLOAT", "BINUNICODE", "SHORT_BINUNICODE"),
     *("BINSTRING", "SHORT_BINSTRING", "BINBYTES", "SHORT_BINBYTES"),
+    *("BINBYTES8", "BINUNICODE8", "BYTEARRAY8", "LONG4"),
 }
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _DAMAGE = (
@@ -63,9 +76,16 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class _Named:
-    """A class or function that the file names, or an object that is ignored."""
+    """A class or function that the file names."""
 
     name: str
+
+
+class _Object(dict[str, Any]):
+    """Stands for what a call would have made. If that is a kind of dictionary, it has its items."""
+
+    def __init__(self, made_by: str) -> None:
+        self.made_by = made_by
 
 
 @dataclass(frozen=True)
@@ -107,6 +127,10 @@ class _NotOnlyWeights(Exception):
     pass
 
 
+class _SeveralNetworks(Exception):
+    pass
+
+
 def read_checkpoint(path: Path) -> Checkpoint:
     """The network's floating-point tensors, as float32."""
     with path.open("rb") as file:
@@ -127,8 +151,14 @@ def read_checkpoint(path: Path) -> Checkpoint:
                 return Checkpoint(path, _tensors_in(content, fetch, limit), _settings_in(content))
             except _NotOnlyWeights as error:
                 raise UserError(
-                    f"{path} holds {error} and not only weights, so loading it could run code. If "
-                    "you trust it, save its state_dict() alone and import that."
+                    f"{path} holds {ascii(str(error)[:80])[1:-1]} and not only weights, so loading "
+                    "it could run code. If you trust it, save its state_dict() alone and import "
+                    "that."
+                ) from None
+            except _SeveralNetworks as error:
+                raise UserError(
+                    f"{path} holds several sets of weights ({error}). Save the one that you want "
+                    "alone, and import that."
                 ) from None
             except (*_DAMAGE, OSError) as error:
                 raise UserError(
@@ -176,21 +206,55 @@ def _open(data: mmap.mmap) -> tuple[Any, Callable[[str], bytes]]:
 def _tensors_in(
     content: Any, fetch: Callable[[str], bytes], limit: int
 ) -> dict[str, NDArray[np.float32]]:
-    for key in ("state_dict", "model_state", "model"):
-        if isinstance(content, dict) and isinstance(content.get(key), dict):
-            content = content[key]
     tensors = {
-        name.removeprefix("module."): each  # DataParallel's prefix.
-        for name, each in (content.items() if isinstance(content, dict) else ())
-        if isinstance(each, _Tensor)
-        and each.storage.dtype.str[1:] in _FLOATS.values()
+        _PREFIXES.sub("", name): value
+        for name, value in _state_dict_in(content).items()
+        if isinstance(value, _Tensor)
+        and value.storage.dtype.str[1:] in _FLOATS.values()
         # Averaging checkpoints turns these counters into floats.
         and not name.endswith("num_batches_tracked")
     }
+    if all(name.startswith("model.") for name in tensors):  # A Lightning module's attribute.
+        tensors = {_PREFIXES.sub("", name.removeprefix("model.")): t for name, t in tensors.items()}
     size = sum(4 * math.prod(each.shape) for each in tensors.values())
     _require(size <= limit, "its tensors are far larger than the file")
     stored = {key: fetch(key) for key in {each.storage.key for each in tensors.values()}}
     return {name: each.values(stored[each.storage.key]) for name, each in tensors.items()}
+
+
+def _state_dict_in(content: Any) -> dict[str, Any]:
+    """The table of the network's tensors, taken out of whatever training wrapped it in."""
+    for _ in range(_MAX_WRAPPERS):
+        if isinstance(content, dict) and (key := _wrapping_key(content)) is not None:
+            content = content[key]
+    if _is_opaque(content):
+        raise _NotOnlyWeights(content.made_by)  # Such as a whole module.
+    return content if isinstance(content, dict) else {}
+
+
+def _wrapping_key(holder: dict[str, Any]) -> str | None:
+    """A usual key, or else that of the only table that has more tensors than `holder` itself."""
+    tables = {key: value for key, value in holder.items() if isinstance(value, dict)}
+    distinct = {id(table): table for table in tables.values()}  # A pickle may repeat one table.
+    sizes = {identity: _tensor_count(table) for identity, table in distinct.items()}
+    own = _tensor_count(holder)
+    fuller = [key for key, table in tables.items() if sizes[id(table)] > own]
+    if usual := [key for key in _WRAPPERS if key in fuller]:
+        return usual[0]
+    if len(fuller) > 1:
+        raise _SeveralNetworks(some_of([ascii(key[:40]) for key in fuller]))
+    if fuller:
+        return fuller[0]
+    return None if own > _MAX_LOOSE else next((key for key in _WRAPPERS if key in tables), None)
+
+
+def _is_opaque(value: Any) -> bool:
+    """Whether it is an object of which nothing was read."""
+    return isinstance(value, _Object) and not value and value.made_by != _ORDERED_DICT
+
+
+def _tensor_count(table: dict[str, Any]) -> int:
+    return sum(isinstance(value, _Tensor) for value in table.values())
 
 
 def _settings_in(content: Any) -> str:
@@ -202,6 +266,8 @@ def _settings_in(content: Any) -> str:
         return value if isinstance(value, int | float | None) else "no single value"
 
     stated = content.get("hyper_parameters") if isinstance(content, dict) else None
+    if isinstance(stated, _Object) and _is_opaque(stated):
+        return json.dumps(f"an object of the class {stated.made_by}")  # It must not pass for none.
     items = stated.items() if isinstance(stated, dict) else ()
     _require(len(items) <= _MAX_SETTINGS, "it has too many settings")
     return json.dumps({key[:100]: plain(value) for key, value in items})
@@ -229,17 +295,19 @@ class _Unpickler:
                     memo[len(memo) if argument is None else argument] = stack[-1]
                 case "BINGET" | "LONG_BINGET":
                     stack.append(memo[argument])  # type: ignore[index]
-                case "TUPLE":
+                case "TUPLE" | "FROZENSET":
                     items, stack = stack, marked.pop()
                     stack.append(tuple(items))
                 case "APPENDS" | "ADDITEMS" | "SETITEMS":
                     items, stack = stack, marked.pop()
-                    _fill(stack[-1], items)
+                    _fill(stack[-1], items, name)
                 case "APPEND" | "SETITEM":
                     items = _pop(stack, 1 if name == "APPEND" else 2)
-                    _fill(stack[-1], items)
-                case "BUILD":  # An object's attributes, such as a state_dict's `_metadata`.
+                    _fill(stack[-1], items, name)
+                case "BUILD" | "POP":  # BUILD sets attributes, such as a state_dict's `_metadata`.
                     stack.pop()
+                case "POP_MARK":
+                    stack = marked.pop()
                 case _:
                     stack.append(self._value(name, argument, stack))
         return stack.pop()
@@ -258,6 +326,8 @@ class _Unpickler:
                 return _allowed(".".join(_pop(stack, 2)))
             case "REDUCE" | "NEWOBJ":
                 return _result_of(*_pop(stack, 2))
+            case "NEWOBJ_EX":
+                return _result_of(*_pop(stack, 3)[:2])
             case "BINPERSID":
                 return self._storage(*stack.pop())
         _require(name in _LITERALS or name in _CONSTANTS, f"it has the instruction {name}")
@@ -273,27 +343,26 @@ class _Unpickler:
 
 
 def _allowed(name: str) -> _Named:
-    if name in (*_STORAGES, *_TABLES, *_TENSORS, *_PARAMETERS) or _IGNORED.fullmatch(name[:80]):
-        return _Named(name)
-    raise _NotOnlyWeights(ascii(name[:80])[1:-1])
+    if _COMMANDS.fullmatch(name[:80]):
+        raise _NotOnlyWeights(name)
+    return _Named(name)
 
 
-def _result_of(function: _Named, arguments: tuple[Any, ...]) -> Any:
+def _result_of(function: _Named | _Object, arguments: tuple[Any, ...]) -> Any:
     """What stands for the result of a call."""
-    if function.name in _TENSORS:
+    name = function.made_by if isinstance(function, _Object) else function.name
+    if name in _TENSORS:
         _require(not any(arguments[6:7]), "a tensor is stored negated")
         return _Tensor(*arguments[:4])
-    if function.name in _PARAMETERS:
-        return arguments[0]
-    return {} if function.name in _TABLES else function
+    return arguments[0] if name in _PARAMETERS else _Object(name)
 
 
-def _fill(container: Any, items: list[Any]) -> None:
+def _fill(container: Any, items: list[Any], instruction: str) -> None:
     """Other keys than text are left out: hashing a nested tuple can take any time."""
-    if isinstance(container, dict):
+    if instruction.startswith("SETITEM"):
         pairs = zip(items[::2], items[1::2], strict=True)
         container.update((key, value) for key, value in pairs if isinstance(key, str))
-    else:
+    elif not isinstance(container, _Object):
         container.extend(items)
 
 
