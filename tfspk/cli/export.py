@@ -34,6 +34,13 @@ def add_flags(parser: ArgumentParser) -> None:
         help="sherpa is ONNX for sherpa-onnx (default: by --output's extension, else savedmodel)",
     )
     parser.add_argument("--int8", action="store_true", help="store TFLite weights in 8 bits")
+    parser.add_argument(
+        "--no-cohort",
+        dest="cohort",
+        action="store_false",
+        help="leave out the embeddings of the people that it was calibrated on, and with them a "
+        "calibration that needs them",
+    )
     add_checkpoint_flag(parser)
     add_node_flag(parser)
 
@@ -46,6 +53,7 @@ def run(flags: Namespace) -> None:
         int8=flags.int8,
         checkpoint=flags.checkpoint,
         node=flags.node,
+        cohort=flags.cohort,
     )
     card, inputs = done.card, done.card.inputs
     takes = inputs.describe() + ("" if inputs.feature_width else f" at {card.sample_rate} Hz")

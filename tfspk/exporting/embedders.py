@@ -6,6 +6,8 @@ from types import ModuleType
 from numpy.typing import NDArray
 
 from tfspk.artifacts.stored import StoredModel
+from tfspk.base.errors import UserError
+from tfspk.exporting.twin import damaged_cache
 from tfspk.framework import start_tensorflow
 from tfspk.runtime.batching import Outputs
 from tfspk.runtime.embedder import Embedder
@@ -16,9 +18,14 @@ def open_embedder(stored: StoredModel, node: str | None = None) -> Embedder:
     if stored.light_graph is None or stored.card_at(node) != stored.card:
         return tensorflow_networks().embedder_for(stored, node)
     kind, path = stored.light_graph
-    light = LIGHT_NETWORKS[kind](path, stored.card)
     if stored.file_kind is not None:
-        return Embedder(stored.card, light)
+        return Embedder(stored.card, LIGHT_NETWORKS[kind](path, stored.card))
+    try:
+        light = LIGHT_NETWORKS[kind](path, stored.card)
+    except UserError as error:
+        if error.__cause__ is None:  # The runtime is missing, and has not seen the file.
+            raise
+        raise damaged_cache(stored.path, f"{path.name} cannot be loaded") from error
     from_weights = cache(lambda: tensorflow_networks().embedder_for(stored).network)
 
     def either(inputs: NDArray, lengths: NDArray, **extra: NDArray) -> Outputs:

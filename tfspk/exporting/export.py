@@ -1,13 +1,17 @@
 """Writes an export, and proves that it equals the run before it takes its place."""
 
 import logging
+import shlex
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from tfspk.artifacts.calibration import ModelCalibration, keep_replaced
+from tfspk.artifacts.card import CALIBRATION, Card
 from tfspk.artifacts.stored import StoredModel
-from tfspk.base.files import replacing
-from tfspk.exporting import formats
+from tfspk.base.files import PRIVATE_FILE, replacing
+from tfspk.exporting import formats, silence
 from tfspk.exporting.networks import restore_task
 from tfspk.exporting.parity import INT8_TOLERANCE, TOLERANCE, compare_at_several_lengths
 from tfspk.exporting.plan import Exported, ExportPlan
@@ -27,20 +31,69 @@ WRITERS: dict[str, Callable[..., None]] = {
 
 def carry_out(plan: ExportPlan) -> Exported:
     weights, source = read_weights(plan.stored)
-    task = restore_task(plan.card, weights, source)
-    difference = write_checked(task, plan.path, plan.format, plan.int8)
-    if task.card.calibration is not None and not task.card.is_calibrated:
-        log.warning(
-            "The calibration was fitted on other weights or at another node, so it was left out. "
-            "tfspk-calibrate fits one for the export."
+    card = plan.card.with_weights(weights)
+    task = restore_task(replace(card, calibration=_calibration_for(card, plan)), weights, source)
+    difference = write_checked(task, plan.path, plan.format, plan.int8, plan.earlier)
+    if people := _people_in(task.card.calibration):
+        log.info(
+            "Its calibration holds embeddings of the voices of %d people, the cohort, so a new %s "
+            "is readable by you alone. `cohort=False` exports the model without them.",
+            people,
+            CALIBRATION if plan.format == "savedmodel" else "export",
         )
     return Exported(plan.location, plan.format, source, task.card, difference)
 
 
-def write_checked(task: Task, path: Path, chosen: str = "savedmodel", int8: bool = False) -> float:
-    """Returns the largest difference. If anything fails, whatever was at `path` stays."""
+def write_checked(
+    task: Task,
+    path: Path,
+    chosen: str = "savedmodel",
+    int8: bool = False,
+    earlier: ModelCalibration | None = None,
+) -> float:
+    """Returns the largest difference. If anything fails, whatever was at `path` stays.
+
+    Args:
+        earlier: The calibration of the export at `path`. A copy is kept if it is replaced.
+    """
     write = partial(WRITERS[chosen], int8=True) if int8 else WRITERS[chosen]
-    with replacing(path) as scratch:
+    # In a folder, the calibration is a file of its own, which is always written private.
+    private = chosen not in ("savedmodel", "twin") and _people_in(task.card.calibration) > 0
+    with replacing(path, private=private) as scratch:
         write(task, scratch)
         written = StoredModel.open(scratch)
-        return compare_at_several_lengths(task, written, INT8_TOLERANCE if int8 else TOLERANCE)
+        tolerance = INT8_TOLERANCE if int8 else TOLERANCE
+        # sherpa-onnx's graph sees only features, and the twin only clips that tfspk has cut.
+        cuts_silence = silence.is_needed(task.card) and chosen not in ("sherpa", "twin")
+        difference = compare_at_several_lengths(task, written, tolerance, cuts_silence)
+        if earlier is not None and earlier != task.card.calibration:
+            keep_replaced(path, earlier)
+        if private and path.is_file() and not _people_in(earlier):
+            path.chmod(PRIVATE_FILE)  # It passes on its mode, chosen when it held no voices.
+    return difference
+
+
+def _calibration_for(card: Card, plan: ExportPlan) -> ModelCalibration | None:
+    """The model's own, or else that of the export being replaced, if it is for these weights."""
+    offered = [found for found in (card.calibration, plan.earlier) if found is not None]
+    fitting = next((found for found in offered if found.fingerprint == card.fingerprint), None)
+    if fitting is None and card.calibration is not None:
+        log.warning(
+            "The calibration was fitted on other weights or at another node, so it was left out. "
+            "tfspk-calibrate fits one for the export."
+        )
+    if not plan.cohort and _people_in(fitting):
+        log.warning(
+            "The cohort was left out, and with it the calibration, whose threshold holds only for "
+            "scores that the cohort has normalised. For a threshold that needs no cohort, run: "
+            "tfspk-calibrate %s DATA --no-cohort",
+            shlex.quote(plan.location),
+        )
+        return None
+    return fitting
+
+
+def _people_in(calibration: ModelCalibration | None) -> int:
+    """How many people's embeddings it holds."""
+    cohort = None if calibration is None else calibration.fitted.cohort
+    return 0 if cohort is None else len(set(cohort.speakers.tolist()))

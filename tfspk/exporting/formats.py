@@ -15,7 +15,9 @@ from tfspk.artifacts.model_files import pack
 from tfspk.artifacts.stored import EXPORT_CARD, TWIN
 from tfspk.base.errors import UserError
 from tfspk.base.terminal import quiet
-from tfspk.exporting.serving import features_input, serving, signatures, usual_input
+from tfspk.exporting import silence
+from tfspk.exporting.serving import features_input, serving, signatures, silence_cutter, usual_input
+from tfspk.exporting.twin import write_checksums
 from tfspk.exporting.weights import as_tree
 from tfspk.runtime.networks import cause_of
 from tfspk.tasks.base import Task
@@ -64,11 +66,16 @@ def write_sherpa(task: Task, path: Path) -> None:
 
 
 def write_twin(task: Task, folder: Path) -> None:
-    """An ONNX graph to answer from, beside the weights as a SavedModel keeps them."""
+    """An ONNX graph to answer from, beside the weights as a SavedModel keeps them.
+
+    Only tfspk runs this graph, on clips whose digital silence it has cut out already.
+    """
     task.card.write(folder / EXPORT_CARD)
     checkpoint = tf.train.Checkpoint(weights=as_tree(task.exported_weights))
     checkpoint.write(str(folder / "variables" / "variables"))
-    (folder / TWIN).write_bytes(_to_onnx(task, usual_input(task.card)).SerializeToString())
+    model = _to_onnx(task, usual_input(task.card), cuts_silence=False)
+    (folder / TWIN).write_bytes(model.SerializeToString())
+    write_checksums(folder)
 
 
 def write_tflite(task: Task, path: Path, int8: bool = False) -> None:
@@ -88,11 +95,12 @@ def write_tflite(task: Task, path: Path, int8: bool = False) -> None:
     _write_with_card(path, model, task.card)
 
 
-def _to_onnx(task: Task, takes: tf.TensorSpec) -> Any:
+def _to_onnx(task: Task, takes: tf.TensorSpec, cuts_silence: bool = True) -> Any:
     """A `ModelProto` whose free axes are named `batch`, and `samples` or `frames`."""
     import onnx
     import tf2onnx
 
+    from tfspk.exporting.clip_by_clip import run_clip_by_clip
     from tfspk.exporting.folding import fold_normalisations
 
     function = serving(task, takes, converter="onnx")
@@ -111,6 +119,12 @@ def _to_onnx(task: Task, takes: tf.TensorSpec) -> Any:
     for value in model.graph.input:
         for axis, name in zip(value.type.tensor_type.shape.dim, names, strict=False):
             axis.dim_param = name
+    if cuts_silence and silence.is_needed(task.card):
+        cutter = silence_cutter(task.card, takes)
+        with quiet():
+            first, _ = tf2onnx.convert.from_function(cutter, cutter.input_signature, OPSET)
+        run_clip_by_clip(model.graph, first.graph)
+        onnx.checker.check_model(model)
     return model
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -22,10 +23,13 @@ INT8_TOLERANCE = 0.15  # Rounding moves outputs by a few percent; a wrong graph 
 _EXTRA_FRAMES = (20, 20, 97, 300, 811)
 
 
-def compare_at_several_lengths(task: Task, written: StoredModel, tolerance: float) -> float:
+def compare_at_several_lengths(
+    task: Task, written: StoredModel, tolerance: float, cuts_silence: bool = False
+) -> float:
     """The largest relative difference: clip by clip, and in batches with and without padding.
 
-    Raises a UserError if it is above `tolerance`, or if the export does not run.
+    Raises a UserError if it is above `tolerance`, or if the export does not run. One that
+    `cuts_silence` must also give the same for a waveform with zeros after it.
     """
     layers, clips = KerasNetwork.of(task), probe_clips(task.card)
     original: Network = layers if task.params.encoder.recurrent else layers.eagerly
@@ -39,7 +43,10 @@ def compare_at_several_lengths(task: Task, written: StoredModel, tolerance: floa
     with full_precision():
         expected = [run(original, [row]) for row in range(len(clips))]
         try:
-            ways = _ways_to_run(open_export(written), len(clips))
+            exported = open_export(written)
+            ways = _ways_to_run(exported, len(clips))
+            if cuts_silence and task.card.inputs.feature_width is None:
+                ways.append((partial(_with_zeros, exported), [2]))
             found = [(rows, run(network, rows)) for network, rows in ways]
         except Exception as error:  # The runtimes' errors have no narrower base in common.
             cause = cause_of(error.__cause__ or error)
@@ -68,6 +75,12 @@ def _ways_to_run(exported: ExportedNetwork, count: int) -> list[tuple[Network, l
     rows = list(range(count))
     ways: list[tuple[Network, list[int]]] = [(unpadded, [row]) for row in rows]
     return [*ways, (unpadded, rows[:2]), (exported, rows)] if exported.takes_batches else ways
+
+
+def _with_zeros(
+    exported: ExportedNetwork, inputs: NDArray[np.float32], lengths: NDArray, **extra: NDArray
+) -> Outputs:
+    return exported.unpadded(np.concatenate([inputs, np.zeros_like(inputs)], axis=1), **extra)
 
 
 def probe_clips(card: Card) -> list[NDArray[np.float32]]:

@@ -1,12 +1,16 @@
 """Settles an export's format and place, and refuses what cannot work. No TensorFlow."""
 
 import json
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tfspk.artifacts.card import PARAMS, Card
+from tfspk.artifacts.calibration import ModelCalibration
+from tfspk.artifacts.card import CALIBRATION, PARAMS, Card
+from tfspk.artifacts.model_files import unpacked
 from tfspk.artifacts.stored import EXPORT_CARD, EXPORTS, StoredModel, export_versions, is_export
 from tfspk.base.errors import UserError, did_you_mean
+from tfspk.base.files import check_writable
 from tfspk.base.remote import Mirror, list_files, url_of
 from tfspk.base.system import require_extra, require_full_install
 from tfspk.config import to_dict
@@ -15,6 +19,7 @@ from tfspk.config.inputs import Inputs
 
 FORMATS = ("savedmodel", "onnx", "sherpa", "tflite")
 
+_CALIBRATION_IN_FOLDER = f"{EXPORT_CARD}/{CALIBRATION}"
 _FILE_KINDS = {"onnx": "onnx", "sherpa": "onnx", "tflite": "tflite"}
 _MODULES = {"onnx": ("onnx", "onnxruntime", "tf2onnx"), "tflite": ("ai_edge_litert",)}
 # What sherpa-onnx computes for a speaker model. No metadata changes it, except the rate.
@@ -23,11 +28,20 @@ _SHERPA_FRONTEND = Fbank(snip_edges=False, high_freq=-400.0)
 
 @dataclass(frozen=True)
 class ExportPlan:
+    """What to write, and where.
+
+    Attributes:
+        cohort: Whether a calibration that holds other people's embeddings may go along.
+        earlier: The calibration of the export that is to be replaced, if it has one.
+    """
+
     stored: StoredModel
     card: Card
     format: str
     path: Path
     int8: bool
+    cohort: bool = True
+    earlier: ModelCalibration | None = None
 
     @property
     def location(self) -> str:
@@ -64,6 +78,7 @@ def plan_export(
     chosen: str | None = None,
     int8: bool = False,
     node: str | None = None,
+    cohort: bool = True,
 ) -> ExportPlan:
     """The format defaults to what `output`'s extension names, or else to a SavedModel."""
     stored.require_weights("Exporting")
@@ -83,8 +98,9 @@ def plan_export(
     if kind is not None:
         require_extra(kind, f"`format={chosen}`", *_MODULES[kind])
     path = output or _default_path(stored, chosen, int8)
-    _require_replaceable(path, is_file=kind is not None)
-    return ExportPlan(stored, stored.card_at(node), chosen, path, int8)
+    earlier = _look_at_destination(path, is_file=kind is not None)
+    check_writable(path)
+    return ExportPlan(stored, stored.card_at(node), chosen, path, int8, cohort, earlier)
 
 
 def _default_path(stored: StoredModel, chosen: str, int8: bool) -> Path:
@@ -100,20 +116,30 @@ def _default_path(stored: StoredModel, chosen: str, int8: bool) -> Path:
     return folder / f"{stem}.{_FILE_KINDS[chosen]}"
 
 
-def _require_replaceable(path: Path, is_file: bool) -> None:
+def _look_at_destination(path: Path, is_file: bool) -> ModelCalibration | None:
+    """Refuses to replace anything but an export. Returns that export's calibration, if any."""
     name = url_of(path) or str(path)
     if url_of(path):
         mirror = Mirror(name)
-        if mirror.pull(lambda file: file == f"{EXPORT_CARD}/{PARAMS}"):
+        if mirror.pull(lambda file: file in (f"{EXPORT_CARD}/{PARAMS}", _CALIBRATION_IN_FOLDER)):
             (mirror.path / "other files").mkdir(parents=True)  # Stands for those not pulled.
         path = mirror.path
     if not path.exists():
-        return
+        return None
     wanted = "file" if is_file else "folder"
     if path.is_dir() == is_file:
         raise UserError(f"{name} exists and is not a {wanted}. Give `output` a new {wanted}.")
     if not is_export(path) and (is_file or any(path.iterdir())):
         raise UserError(f"{name} exists and is not an export. Give `output` a new {wanted}.")
+    with unpacked(path) if is_file else nullcontext(path / EXPORT_CARD) as card:
+        try:
+            file = card / CALIBRATION
+            return ModelCalibration.read(file) if file.exists() else None
+        except UserError as error:
+            raise UserError(
+                f"{name} holds a calibration that cannot be read, and so could not be kept. Move "
+                f"it away, or give `output` a new {wanted}."
+            ) from error
 
 
 def _require_sherpa_fit(card: Card) -> None:

@@ -5,6 +5,7 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from tfspk.artifacts.card import Card
+from tfspk.exporting import silence
 from tfspk.models.layers import context
 from tfspk.models.layers.context import Converter
 from tfspk.models.layers.masking import Lengths, fill_padding
@@ -35,7 +36,10 @@ def features_input(card: Card, batch: int | None = None) -> tf.TensorSpec:
 
 
 def serving(task: Task, *specs: tf.TensorSpec, converter: Converter | None = None) -> Function:
-    """The model as a function of the inputs, then optionally `lengths`, then the task's extras."""
+    """The model as a function of the inputs, then optionally `lengths`, then the task's extras.
+
+    It cuts out digital silence where `silence.is_needed`, but not for ONNX: see `silence_cutter`.
+    """
     params, batch = task.params, specs[0].shape[0]
     specs += tuple(
         tf.TensorSpec([batch], tf.int32, name=name) for name in task.params.task.extra_inputs
@@ -46,11 +50,22 @@ def serving(task: Task, *specs: tf.TensorSpec, converter: Converter | None = Non
         least = params.encoder.min_frames
         if task.card.inputs.is_waveform(inputs.shape):
             least = params.frontend.samples_for(least)
+        lengths = named.pop("lengths", None)
+        if silence.is_needed(task.card) and converter != "onnx":
+            inputs, lengths = silence.cut(inputs, lengths, task.card)
         with context.using(portable=True, converter=converter):
-            nodes = task.model(*_at_least(least, inputs, named.pop("lengths", None)))
+            nodes = task.model(*_at_least(least, inputs, lengths))
             return task.outputs(nodes, **named)
 
     return tf.function(serve, input_signature=specs, autograph=False)
+
+
+def silence_cutter(card: Card, takes: tf.TensorSpec) -> Function:
+    """A function from one clip to that clip without its digital silence."""
+    one_clip = tf.TensorSpec([1, *takes.shape[1:]], name="clip")
+    return tf.function(
+        lambda clip: silence.cut(clip, None, card)[0], input_signature=[one_clip], autograph=False
+    )
 
 
 def _at_least(least: int, inputs: tf.Tensor, lengths: Lengths) -> tuple[tf.Tensor, Lengths]:

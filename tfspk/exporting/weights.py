@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfspk.artifacts.stored import CHECKPOINTS, StoredModel
 from tfspk.base.errors import UserError, some_of
+from tfspk.exporting.twin import damaged_cache
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,12 @@ def read_weights(model: StoredModel) -> tuple[Arrays, str]:
     """The weights by name, and words for where they are from."""
     model.require_weights()
     if model.is_export:
-        return read_arrays(model.path / "variables" / "variables", WEIGHTS), model.location
+        try:
+            return read_arrays(model.path / "variables" / "variables", WEIGHTS), model.location
+        except DamagedCheckpoint as error:
+            if model.light_graph is None:
+                raise
+            raise damaged_cache(model.path, "its weights cannot be read") from error
     weights, name = read_checkpoint(model.path / CHECKPOINTS, model.checkpoint)
     return weights, f"{model.location} at {name}"
 
