@@ -1,4 +1,4 @@
-"""A Hugging Face Hub on this machine, which the standard client downloads from."""
+"""A hub on this machine, which answers as Hugging Face and ModelScope do."""
 
 import hashlib
 import json
@@ -28,9 +28,16 @@ class Hub(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    @property
+    def commit(self):
+        asked = re.search("[0-9a-f]{40}", self.path)
+        return asked[0] if asked else COMMIT
+
     def do_GET(self):
         self.server.requests.append((self.command, self.path))
-        pattern = r"(?:/api/models)?/([^/]+/[^/?]+)(?:/(revision|tree|resolve)/[^/?]+/?([^?]*))?"
+        pattern = (
+            r"(?:/api/models|/models)?/([^/]+/[^/?]+)(?:/(revision|tree|resolve)/[^/?]+/?([^?]*))?"
+        )
         match = re.match(pattern, self.path)
         if match is None or match[1] not in self.server.repositories:
             return self._send(b"{}", 404, {"X-Error-Code": "RepoNotFound"})
@@ -40,7 +47,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(files[match[3]], 200, {"ETag": f'"{digests[match[3]]}"'})
         answer = {
             "id": match[1],
-            "sha": COMMIT,
+            "sha": self.commit,
             "siblings": [{"rfilename": each} for each in files],
         }
         if match[2] == "tree":
@@ -56,7 +63,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         for key, value in {
             "Content-Length": len(content),
-            "X-Repo-Commit": COMMIT,
+            "X-Repo-Commit": self.commit,
             **headers,
         }.items():
             self.send_header(key, value)
@@ -89,6 +96,8 @@ def hub(tmp_path, monkeypatch):
     for name, folder in folders.items():
         monkeypatch.setenv(name, str(tmp_path / folder))
     monkeypatch.setenv("HF_ENDPOINT", server.url)
+    monkeypatch.setenv("MODELSCOPE_DOMAIN", server.url)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)

@@ -1,15 +1,19 @@
 """Importing from a file or the hub, and models by name."""
 
+import hashlib
 import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from huggingface_hub import constants
 
 import tfspk
+from tests.importing.conftest import COMMIT
 from tests.importing.published import (
     FIXTURES,
     HYPERPARAMS,
@@ -20,15 +24,20 @@ from tests.importing.published import (
 )
 from tests.tiny import cosine
 from tfspk.__main__ import main
-from tfspk.artifacts.stored import EXPORT_CARD, StoredModel
+from tfspk.artifacts.calibration import ModelCalibration
+from tfspk.artifacts.stored import EXPORT_CARD, TWIN, StoredModel
 from tfspk.base.errors import UserError
 from tfspk.exporting import export
-from tfspk.importing import importer
+from tfspk.exporting.twin import write_checksums
+from tfspk.importing import catalogue, importer
 from tfspk.importing.catalogue import NAMES
 from tfspk.importing.importer import import_model
 from tfspk.importing.named import cache_entry, is_cached, locate
+from tfspk.loading import open_stored
+from tfspk.scoring.calibration import Calibration
 
-CAMPPLUS = NAMES["campplus"]
+CAMPPLUS, BILINGUAL = NAMES["campplus"], NAMES["campplus-zh-en"]
+SMALL_CAMPPLUS = saved(campplus_tensors(192))
 CAMPPLUS_FILES = {
     "avg_model.pt": saved(campplus_tensors(512)),
     "config.yaml": PLAIN_CONFIG.encode(),
@@ -40,9 +49,13 @@ ECAPA_FILES = {
 
 
 @pytest.fixture(autouse=True)
-def published(hub):
+def published(hub, monkeypatch):
+    for model in (NAMES["campplus-zh"], BILINGUAL):
+        small = replace(model, sha256=hashlib.sha256(SMALL_CAMPPLUS).hexdigest())
+        for key in (model.name, model.hub_id.lower()):
+            monkeypatch.setitem(catalogue._KNOWN, key, small)
+        hub.repositories[model.hub_id] = {model.files[0]: SMALL_CAMPPLUS}
     hub.repositories[CAMPPLUS.hub_id] = CAMPPLUS_FILES | {"voxceleb_CAM++.onnx": b"large"}
-    hub.repositories["funasr/campplus"] = {"campplus_cn_common.bin": saved(campplus_tensors(192))}
     hub.repositories["someone/ecapa"] = ECAPA_FILES | {"custom.py": b"", "classifier.ckpt": b""}
 
 
@@ -58,6 +71,9 @@ def written(monkeypatch):
     def write(task, path, chosen):
         paths.append((path, chosen))
         task.card.write(path / EXPORT_CARD)
+        (path / TWIN).write_bytes(b"graph")
+        (path / "checksums.json").unlink(missing_ok=True)
+        write_checksums(path)
 
     monkeypatch.setattr("tfspk.exporting.networks.restore_task", Unbuilt)
     monkeypatch.setattr(export, "write_checked", write)
@@ -73,7 +89,7 @@ def put(files):
 @pytest.mark.slow
 def test_a_hub_model_is_fetched_once_then_runs_without_tensorflow_and_is_adapted(hub, voices):
     clip = next(voices.rglob("*.wav"))
-    model = tfspk.load("someone/ecapa")
+    model = tfspk.load("hf://someone/ecapa")
     assert hub.downloads == sorted(ECAPA_FILES)  # No code, and no classifier.
     assert model.labels == ()
     assert model.card.provenance.source == "https://huggingface.co/someone/ecapa"
@@ -110,7 +126,7 @@ def test_a_name_and_its_ids_share_one_entry_that_one_of_several_callers_makes(hu
 
 
 @pytest.mark.parametrize(
-    "path", ["campplus", "someone/ecapa", "mine/typo", "runs/lstm", "a/model.onnx", "a/b/c", "xyz"]
+    "path", ["campplus", "someone/ecapa", "mine/typo", "a/b.onnx", "a/b/c", "xyz"]
 )
 def test_a_path_wins_and_a_mistyped_one_is_sent_nowhere(path, hub):
     for folder in ("campplus", "someone/ecapa", "mine"):
@@ -119,11 +135,120 @@ def test_a_path_wins_and_a_mistyped_one_is_sent_nowhere(path, hub):
     assert hub.requests == []
 
 
+@pytest.mark.parametrize("path", ["acme/voices", "acme/voices/", "someone/ecapa", "runs/lstm"])
+def test_a_missing_path_that_looks_like_an_id_is_sent_nowhere(path, hub):
+    for attempt in (tfspk.load, lambda source: import_model(source, "model")):
+        with pytest.raises(UserError, match="write hf://OWNER/NAME"):
+            attempt(path)
+    assert hub.requests == []
+
+
+def test_a_cached_model_opens_by_its_plain_id_too_and_records_its_commit(hub, written):
+    folder = locate("hf://someone/ecapa")
+    hub.requests.clear()
+    assert locate("someone/ecapa") == locate("hf://someone/ecapa") == folder
+    assert hub.requests == []
+    assert StoredModel.open(folder).card.provenance.revision == COMMIT
+
+
+def test_every_published_model_is_pinned():
+    for model in tfspk.published_models():
+        is_commit = len(model.revision) == 40 and int(model.revision, 16)
+        assert is_commit or (model.hub == catalogue.MODELSCOPE and model.revision[:2] == "v1")
+
+
+@pytest.mark.parametrize("name", ["campplus", "campplus-zh", "campplus-zh-en"])
+def test_a_name_is_fetched_at_its_pin_and_only_once(name, hub, written):
+    model = NAMES[name]
+    assert open_stored(name).card.provenance.revision == model.revision
+    prefix = "/models" if model.hub == catalogue.MODELSCOPE else ""
+    asked = {path for _, path in hub.requests if "/resolve/" in path}
+    assert asked == {f"{prefix}/{model.hub_id}/resolve/{model.revision}/{n}" for n in model.files}
+    hub.requests.clear()
+    assert import_model(name, "copy").card.fingerprint == open_stored(name).card.fingerprint
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize("name", ["campplus-zh", "campplus-zh-en"])
+def test_other_weights_than_the_pinned_ones_are_discarded(name, hub, written):
+    model, tensors = NAMES[name], campplus_tensors(192)
+    tensors["head.conv1.weight"] += 1
+    hub.repositories[model.hub_id] = {model.files[0]: saved(tensors)}
+    with pytest.raises(UserError, match="discarded, as its SHA-256 is not"):
+        locate(name)
+    assert written == []
+    hub.repositories[model.hub_id] = {model.files[0]: SMALL_CAMPPLUS}
+    assert written == [(locate(name), "twin")]
+
+
+def test_a_provenance_without_a_revision_opens(written):
+    file = locate("campplus") / EXPORT_CARD / "provenance.json"
+    file.write_text('{"format_version": 1, "source": "s", "licence": "l", "credit": "c"}')
+    (file.parents[1] / "checksums.json").unlink()
+    assert open_stored("campplus").card.provenance.revision == ""
+
+
+@pytest.mark.parametrize("name", ["campplus", "campplus-zh-en"])
+def test_offline_nothing_is_asked_and_the_remedy_is_whole(name, hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    whole = rf"^Cannot fetch {name} \(HF_HUB_OFFLINE is set\)\. .* FOLDER --name {name}$"
+    with pytest.raises(UserError, match=whole):
+        locate(name)
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize("file", [TWIN, f"{EXPORT_CARD}/params.json", "checksums.json"])
+def test_a_damaged_entry_is_made_again_from_its_pin(file, hub, written, caplog):
+    fingerprint, entry = open_stored("campplus").card.fingerprint, locate("campplus")
+    (entry / file).write_bytes(b"grape")
+    hub.requests.clear()
+    assert open_stored("campplus").card.fingerprint == fingerprint
+    assert len(written) == 2 and "is damaged" in caplog.text and hub.requests == []
+
+
+@pytest.mark.parametrize("has_checksums", [True, False])
+@pytest.mark.parametrize("file", [TWIN, f"{EXPORT_CARD}/input.json"])
+def test_a_damaged_entry_of_unknown_origin_is_named_and_left(file, has_checksums, hub, written):
+    put(CAMPPLUS_FILES)
+    entry = Path(import_model(".", name="campplus").path)
+    (entry / file).write_bytes(b"cut")
+    if not has_checksums:
+        (entry / "checksums.json").unlink()
+    with pytest.raises(UserError, match=r"cached model .* is damaged .* Delete that folder"):
+        tfspk.load("campplus")
+    assert len(written) == 1 and hub.requests == []
+
+
+def test_a_read_only_cache_is_found_before_the_download(hub, written, monkeypatch):
+    def refuse(**_):  # Permissions would not stop root.
+        raise PermissionError(13, "Permission denied")
+
+    entry = locate("campplus")
+    hub.requests.clear()
+    monkeypatch.setattr("tempfile.TemporaryFile", refuse)
+    with pytest.raises(UserError, match=r"Permission denied\. Set TFSPK_CACHE"):
+        locate(BILINGUAL.name)
+    assert locate("campplus") == entry and hub.requests == []
+
+
+def test_importing_again_keeps_a_calibration_that_lay_in_the_cache(written):
+    put(CAMPPLUS_FILES)
+    first = import_model(".", name="campplus")
+    fitted = ModelCalibration(first.card.fingerprint, Calibration(None, 5.0, -2.0, 1.0, 0.01, 0.2))
+    fitted.write(in_cache := Path(first.path, EXPORT_CARD, "calibration.json"))
+    import_model(".", name="campplus")
+    assert not in_cache.exists() and open_stored("campplus").card.calibration == fitted
+
+    in_cache.write_text("from a later tfspk")
+    with pytest.raises(UserError, match="would delete the calibration"):
+        import_model(".", name="campplus")
+
+
 def test_a_mistyped_name_is_corrected(hub):
     with pytest.raises(UserError, match=r"no such file or folder\. Did you mean .* 'campplus'"):
         locate("camplus")
-    with pytest.raises(UserError, match=r"no file or folder other/ecapa, and .*404"):
-        locate("other/ecapa")
+    with pytest.raises(UserError, match=r"Cannot fetch other/ecapa .*answered 404\)\. Check"):
+        locate("hf://other/ecapa")
 
 
 def test_without_a_network_the_message_leads_to_a_working_name(hub, written, capsys):
@@ -132,11 +257,11 @@ def test_without_a_network_the_message_leads_to_a_working_name(hub, written, cap
     with pytest.raises(UserError) as failure:
         locate("campplus")
     assert f"Download avg_model.pt and config.yaml from {CAMPPLUS.url}" in str(failure.value)
-    assert not is_cached(CAMPPLUS.hub_id)
+    assert "(Connection refused)" in str(failure.value) and not is_cached(CAMPPLUS.hub_id)
 
     put({f"FOLDER/{name}": content for name, content in CAMPPLUS_FILES.items()})
     assert main(str(failure.value).partition("run: tfspk-")[2].split()) == 0
-    assert StoredModel.open(locate("campplus")).card.provenance == CAMPPLUS.provenance
+    assert StoredModel.open(locate("campplus")).card.provenance == CAMPPLUS.provenance_at("")
     capsys.readouterr()
     assert main(["models", "--json"]) == 0
     listed = json.loads(capsys.readouterr().out)["models"]
@@ -144,8 +269,6 @@ def test_without_a_network_the_message_leads_to_a_working_name(hub, written, cap
 
 
 def test_what_cannot_be_fetched_or_converted_here_is_said_before_any_request(hub, monkeypatch):
-    with pytest.raises(UserError, match=r"campplus_cn_en_common\.pt from https://modelscope\.cn"):
-        locate("campplus-zh-en")
     monkeypatch.setattr(importer, "find_spec", lambda name: None)
     with pytest.raises(UserError, match=r"needs TensorFlow.*tfspk-export campplus --output"):
         locate("campplus")
@@ -178,13 +301,12 @@ def test_after_a_killed_download_several_processes_make_one_entry(hub, start, vo
     assert main(["calibrate", "campplus", str(voices), "--far", "0.1"]) == 0
     assert main(["export", "campplus", "--output", "model.onnx"]) == 0
     card = StoredModel.open("model.onnx").card
-    assert card.is_calibrated and card.provenance == CAMPPLUS.provenance
+    assert card.is_calibrated and card.provenance == CAMPPLUS.provenance_at(CAMPPLUS.revision)
 
 
 def test_the_command_prints_the_front_end_and_takes_the_first_releases_flags(
     hub, written, capsys, caplog
 ):
-    Path("someone").mkdir()  # It hides the hub's owner, unless the id is marked.
     flags = ["--output", "model", "--python", "nowhere/python", "--revision", "v1"]
     assert main(["import", "hf://someone/ecapa", *flags]) == 0
     assert capsys.readouterr().out == "model\n" and written == [(Path("model"), "savedmodel")]

@@ -25,7 +25,7 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "source",
         metavar="SOURCE",
-        help="a checkpoint, its folder, a name from tfspk-models, or a Hugging Face OWNER/NAME",
+        help="a checkpoint, its folder, a name from tfspk-models, or hf://OWNER/NAME",
     )
     parser.add_argument("--output", type=Path, metavar="DIR", help="a new folder")
     parser.add_argument(
@@ -39,7 +39,10 @@ def add_flags(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="its hyperparams.yaml or config.yaml, if that is not beside the checkpoint",
     )
-    parser.add_argument("--revision", help="a branch, tag or commit on Hugging Face")
+    parser.add_argument(
+        "--revision",
+        help="a branch, tag or commit on the hub (default: a named model's pinned one)",
+    )
     parser.add_argument(
         "--name",
         help="the published model whose files these are; with no --output, that name then works "

@@ -10,7 +10,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
 from tfspk.cli.command import add_json_flag, command
-from tfspk.importing.catalogue import HUGGING_FACE, PublishedModel, published_models
+from tfspk.importing.catalogue import published_models
 from tfspk.importing.named import cache_entry, is_cached
 
 _ROW = "{:<19}{:>6}{:>11}{:>7}  {:<18}{}"
@@ -23,26 +23,22 @@ def add_flags(parser: ArgumentParser) -> None:
 def run(flags: Namespace) -> None:
     if flags.json:
         rows = [
-            asdict(each) | {"url": each.url, "cached": is_cached(each.hub_id)}
-            for each in published_models()
+            asdict(model) | {"url": model.url, "cached": is_cached(model.hub_id)}
+            for model in published_models()
         ]
         print(json.dumps({"models": rows}))
         return
     print(_ROW.format("Name", "Size", "Embedding", "EER", "Languages", "Weights"))
-    for each in published_models():
-        eer = "-" if each.eer is None else f"{each.eer:.2%}"
-        size = f"{each.megabytes} MB"
-        print(_ROW.format(each.name, size, each.embedding_size, eer, each.languages, _state(each)))
+    for model in published_models():
+        eer = "-" if model.eer is None else f"{model.eer:.2%}"
+        size = f"{model.megabytes} MB"
+        state = "cached" if is_cached(model.hub_id) else "at first use"
+        print(_ROW.format(model.name, size, model.embedding_size, eer, model.languages, state))
     print("\nEER is the publisher's, on VoxCeleb1-O. The -lm models are for clips over 3 s.")
     print(f"The cache is {cache_entry('any').parent}.")
-    for each in published_models():
-        print(f"\n{each.name}: {each.url}\n  Licence: {each.licence}. Credit: {each.credit}.")
-
-
-def _state(model: PublishedModel) -> str:
-    if is_cached(model.hub_id):
-        return "cached"
-    return "at first use" if model.hub == HUGGING_FACE else "fetch by hand"
+    for model in published_models():
+        print(f"\n{model.name}: {model.url}\n  Licence: {model.licence}. Credit: {model.credit}.")
+        print(f"  Revision: {model.revision}")
 
 
 main = command("models", __doc__, add_flags, run)

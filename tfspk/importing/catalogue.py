@@ -11,23 +11,27 @@ Frontend = Literal["wespeaker", "3d-speaker"]
 
 HUGGING_FACE, MODELSCOPE = "https://huggingface.co", "https://modelscope.cn/models"
 CHECKPOINT_SUFFIXES = (".ckpt", ".pt", ".pth", ".bin")
+SETTINGS_NAMES = ("hyperparams.yaml", "config.yaml")
 
 _HUB_ID = re.compile(r"(hf://?|https://?huggingface\.co/)?(\w[\w.-]*)/(\w[\w.-]*)/?", re.ASCII)
-_FILE_SUFFIXES = (*CHECKPOINT_SUFFIXES, ".onnx", ".tflite", ".npz")
-_USUAL_FOLDERS = ("build", "checkpoints", "data", "exp", "export", "model", "models", "run", "runs")
 
 
 @dataclass(frozen=True)
 class PublishedModel:
-    """Attributes:
-    files: The checkpoint, then any file of settings.
-    megabytes: Of the network's weights.
-    eer: The publisher's, as a fraction: by plain cosine on the cleaned VoxCeleb1-O.
-    frontend: Whose features it takes, for a network that two projects publish.
+    """A model that can be given by name, and where exactly its weights come from.
+
+    Attributes:
+        revision: The commit or tag that is fetched, so that a change upstream orphans no gallery.
+        files: The checkpoint, then any file of settings.
+        megabytes: The size of the network's weights.
+        eer: The publisher's, as a fraction: by plain cosine on the cleaned VoxCeleb1-O.
+        frontend: Whose features it takes, for a network that two projects publish.
+        sha256: The checkpoint's hash at that revision, where it is known.
     """
 
     name: str
     hub_id: str
+    revision: str
     files: tuple[str, ...]
     encoder: str
     embedding_size: int
@@ -38,14 +42,14 @@ class PublishedModel:
     credit: str
     frontend: Frontend | None = None
     hub: str = HUGGING_FACE
+    sha256: str | None = None
 
     @property
     def url(self) -> str:
         return f"{self.hub}/{self.hub_id}"
 
-    @property
-    def provenance(self) -> Provenance:
-        return Provenance(self.url, self.licence, self.credit)
+    def provenance_at(self, revision: str) -> Provenance:
+        return Provenance(self.url, self.licence, self.credit, revision)
 
 
 _WESPEAKER = "WeSpeaker, trained on VoxCeleb"
@@ -56,37 +60,45 @@ _TWO_LICENCES = "CC BY 4.0 (its card says Apache-2.0)"
 # fmt: off
 PUBLISHED = (
     PublishedModel(
-        "campplus", "Wespeaker/wespeaker-voxceleb-campplus", ("avg_model.pt", "config.yaml"),
+        "campplus", "Wespeaker/wespeaker-voxceleb-campplus",
+        "acf623ad8ca746e50baa432255cf8fc57c669c45", ("avg_model.pt", "config.yaml"),
         "campplus", 512, 29, "English", 0.00803, _TWO_LICENCES, _WESPEAKER, "wespeaker",
     ),
     PublishedModel(
-        "campplus-lm", "Wespeaker/wespeaker-voxceleb-campplus-LM", ("avg_model.pt", "config.yaml"),
+        "campplus-lm", "Wespeaker/wespeaker-voxceleb-campplus-LM",
+        "c5e01c6fcffcce160861e7e79782828320192b5c", ("avg_model.pt", "config.yaml"),
         "campplus", 512, 29, "English", 0.00707, _TWO_LICENCES, _WESPEAKER, "wespeaker",
     ),
     PublishedModel(
-        "resnet34-lm", "Wespeaker/wespeaker-voxceleb-resnet34-LM", ("avg_model", "config.yaml"),
+        "resnet34-lm", "Wespeaker/wespeaker-voxceleb-resnet34-LM",
+        "f0c48c298fd835726c27956a5d617bad7115627e", ("avg_model", "config.yaml"),
         "resnet", 256, 27, "English", 0.00797, "CC BY 4.0", _WESPEAKER, "wespeaker",
     ),
     PublishedModel(
-        "resnet34-pyannote", "pyannote/wespeaker-voxceleb-resnet34-LM", ("pytorch_model.bin",),
+        "resnet34-pyannote", "pyannote/wespeaker-voxceleb-resnet34-LM",
+        "837717ddb9ff5507820346191109dc79c958d614", ("pytorch_model.bin",),
         "resnet", 256, 27, "English", 0.00797, "CC BY 4.0", f"{_WESPEAKER}; packed by pyannote",
     ),
     PublishedModel(
-        "ecapa", "speechbrain/spkrec-ecapa-voxceleb", ("embedding_model.ckpt", "hyperparams.yaml"),
+        "ecapa", "speechbrain/spkrec-ecapa-voxceleb",
+        "0f99f2d0ebe89ac095bcc5903c4dd8f72b367286", ("embedding_model.ckpt", "hyperparams.yaml"),
         "ecapa", 192, 83, "English", 0.0090, "Apache-2.0", "SpeechBrain, trained on VoxCeleb",
     ),
     PublishedModel(
-        "campplus-zh", "funasr/campplus", ("campplus_cn_common.bin",),
+        "campplus-zh", "funasr/campplus",
+        "e4b6ede7ce16997aff4ae69fbca1f0175e2afede", ("campplus_cn_common.bin",),
         "campplus", 192, 28, "Chinese", None, "Apache-2.0", _ALIBABA, "3d-speaker",
+        sha256="3388cf5fd3493c9ac9c69851d8e7a8badcfb4f3dc631020c4961371646d5ada8",
     ),
     PublishedModel(
         "campplus-zh-en", "iic/speech_campplus_sv_zh_en_16k-common_advanced",
-        ("campplus_cn_en_common.pt",),
+        "v1.0.0", ("campplus_cn_en_common.pt",),
         "campplus", 192, 28, "Chinese, English", None, "Apache-2.0", _ALIBABA, "3d-speaker",
-        MODELSCOPE,
+        MODELSCOPE, sha256="92f29b94e6948786a26778c9e302525d185bb08c8b9f5252ed98776902840199",
     ),
     PublishedModel(
-        "campplus-3d", "iic/speech_campplus_sv_en_voxceleb_16k", ("campplus_voxceleb.bin",),
+        "campplus-3d", "iic/speech_campplus_sv_en_voxceleb_16k",
+        "v1.0.2", ("campplus_voxceleb.bin",),
         "campplus", 512, 29, "English", 0.0073, "Apache-2.0", f"{_ALIBABA}, trained on VoxCeleb",
         "3d-speaker", MODELSCOPE,
     ),
@@ -95,6 +107,11 @@ PUBLISHED = (
 NAMES = {each.name: each for each in PUBLISHED}
 # The other publishers give all their checkpoints one name.
 BY_FILE_NAME = {each.files[0]: each for each in PUBLISHED if each.frontend == "3d-speaker"}
+# SpeechBrain's, pyannote.audio's, WeSpeaker's two, Resemblyzer's and 3D-Speaker's.
+CHECKPOINT_NAMES = (
+    *("embedding_model.ckpt", "pytorch_model.bin", "avg_model.pt", "avg_model", "pretrained.pt"),
+    *BY_FILE_NAME,
+)
 _KNOWN = NAMES | {each.hub_id.lower(): each for each in PUBLISHED}
 _KNOWN["iic/speech_campplus_sv_zh-cn_16k-common"] = NAMES["campplus-zh"]  # Its id on ModelScope.
 
@@ -110,14 +127,19 @@ def published_as(name: str) -> PublishedModel | None:
 
 
 def hub_id_of(source: str) -> str | None:
-    """OWNER/NAME. None for a path that exists or looks mistyped, which no hub is to hear of."""
+    """OWNER/NAME, for a published model or an id that is marked as one, as by `hf://`.
+
+    Anything else may be a mistyped path, which no hub is to hear of.
+    """
     if Path(source).exists():
         return None
     match = _HUB_ID.fullmatch(source)
     if known := published_as(f"{match[2]}/{match[3]}" if match else source):
         return known.hub_id
-    if match is None:
-        return None
-    scheme, owner, name = match.groups()
-    is_path = owner in _USUAL_FOLDERS or Path(owner).exists() or name.endswith(_FILE_SUFFIXES)
-    return f"{owner}/{name}" if scheme or not is_path else None
+    return f"{match[2]}/{match[3]}" if match and match[1] else None
+
+
+def looks_like_hub_id(source: str) -> bool:
+    """Whether it has the form OWNER/NAME, and there is no folder OWNER."""
+    match = _HUB_ID.fullmatch(source)
+    return match is not None and not Path(match[2]).exists()

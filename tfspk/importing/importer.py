@@ -2,6 +2,8 @@
 
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,13 +11,18 @@ from typing import TYPE_CHECKING, get_args
 
 from filelock import FileLock
 
-from tfspk.artifacts.card import Card, Provenance
+from tfspk.artifacts.calibration import rescue_from_cache
+from tfspk.artifacts.card import CALIBRATION, Card, Provenance
+from tfspk.artifacts.stored import EXPORT_CARD
 from tfspk.base.errors import UserError, did_you_mean, some_of
+from tfspk.base.files import check_writable
 from tfspk.base.remote import destination_url, list_files
+from tfspk.exporting.twin import damage_in
 from tfspk.framework import start_tensorflow
 from tfspk.importing import campplus, resemblyzer, speechbrain, wespeaker
 from tfspk.importing.catalogue import (
     BY_FILE_NAME,
+    CHECKPOINT_NAMES,
     CHECKPOINT_SUFFIXES,
     HUGGING_FACE,
     NAMES,
@@ -25,31 +32,27 @@ from tfspk.importing.catalogue import (
     published_as,
 )
 from tfspk.importing.checkpoint import Checkpoint, read_checkpoint
+from tfspk.importing.hubs import fetch, is_pinned_file
 from tfspk.importing.mapping import Converted
-from tfspk.importing.named import cache_entry, is_cached
+from tfspk.importing.named import cache_entry, is_cached, writable_cache
 
 if TYPE_CHECKING:
     from tfspk.tasks.base import Task
 
 log = logging.getLogger(__name__)
 
-# SpeechBrain's, pyannote.audio's, WeSpeaker's two, Resemblyzer's and 3D-Speaker's.
-_CHECKPOINTS = (
-    *("embedding_model.ckpt", "pytorch_model.bin", "avg_model.pt", "avg_model", "pretrained.pt"),
-    *BY_FILE_NAME,
-)
-_SETTINGS = ("hyperparams.yaml", "config.yaml")
-
 _Path = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
 class ImportedModel:
-    """Attributes:
-    path: The export: a folder, or a URL.
-    card: Its parameters, and its source and licence as `provenance`.
-    frontend: Whose features it computes, in words.
-    weights: How many numbers the network holds.
+    """What an import made.
+
+    Attributes:
+        path: The export: a folder, or a URL.
+        card: Its parameters, and its source and licence as `provenance`.
+        frontend: Whose features it computes, in words.
+        weights: How many numbers the network holds.
     """
 
     path: str
@@ -70,12 +73,12 @@ def import_model(
     """Turns a published PyTorch model into a SavedModel export, as `tfspk-import` does.
 
     Args:
-        source: A checkpoint, its folder, a published model's name, or a Hugging Face id.
+        source: A checkpoint, its folder, a published model's name, or hf://OWNER/NAME.
         output: A new folder. With `name` it may be left out, and the model is then what that name
             gives from now on.
         frontend: Whose features the network was trained on, where its files cannot tell.
         config: Its hyperparams.yaml or config.yaml, if that is not beside the checkpoint.
-        revision: A branch, tag or commit on Hugging Face.
+        revision: A branch, tag or commit on the hub. By default, a published model's pinned one.
         name: The published model whose files these are. That settles front end and licence.
     """
     source, known = os.fspath(source), None if name is None else published_as(name)
@@ -86,17 +89,18 @@ def import_model(
     settings = None if config is None else Path(config)
     if output is not None:
         _require_new(Path(output))
+        check_writable(Path(output))
         return _import(source, Path(output), known, frontend, settings, revision)
     if known is None:
         raise UserError("Give `output`, a new folder for the model.")
-    with _lock(entry := cache_entry(known.hub_id)):
+    with _claimed(known.hub_id) as entry:
         return _import(source, entry, known, frontend, settings, revision, light_twin=True)
 
 
 def import_once(hub_id: str) -> None:
     """Puts a model into the cache. Of several processes, one does the work and the others wait."""
-    with _lock(entry := cache_entry(hub_id)):
-        if not is_cached(hub_id):
+    with _claimed(hub_id) as entry:
+        if not is_cached(hub_id) or damage_in(entry):
             _import(f"hf://{hub_id}", entry, light_twin=True)
 
 
@@ -149,15 +153,23 @@ def _import(
     hub_id = hub_id_of(source)
     known = known or published_as(hub_id or "")
     _require_tensorflow(known.name if known else source)
-    path = _find_here(source, revision) if hub_id is None else _download(hub_id, revision)
-    known = known or BY_FILE_NAME.get(path.name)
+    if hub_id is None:
+        path = _find_here(source, revision)
+        known = known or BY_FILE_NAME.get(path.name)
+        revision = known.revision if known and is_pinned_file(path, known) else ""
+    else:
+        fetched = fetch(hub_id, revision)
+        path, revision = _in_folder(fetched.folder, hub_id), fetched.revision
+        known = known or BY_FILE_NAME.get(path.name)
     model = convert(read_checkpoint(path), config, frontend or (known.frontend if known else None))
     if known is None:
         origin = f"{HUGGING_FACE}/{hub_id}" if hub_id else path.name
-        provenance = Provenance(origin, "not known to tfspk: see the publisher's terms")
+        provenance = Provenance(
+            origin, "not known to tfspk: see the publisher's terms", "", revision
+        )
     else:
         _require_same_network(path, model, known)
-        provenance = known.provenance
+        provenance = known.provenance_at(revision)
     count = sum(each.size for each in model.weights.values())
     log.info("%s: %s weights.", model.params.description, f"{count:,}")
     log.info("Front end: %s, at %d Hz.", model.frontend, model.params.frontend.sample_rate)
@@ -182,37 +194,8 @@ def _find_here(source: str, revision: str | None) -> Path:
     return _in_folder(path, source) if path.is_dir() else path
 
 
-def _download(hub_id: str, revision: str | None) -> Path:
-    """Weights and settings only: a repository's Python files are never fetched."""
-    from huggingface_hub import snapshot_download
-
-    known = published_as(hub_id)
-    if known is None:
-        fault = f"There is no file or folder {hub_id}, and it cannot be fetched from Hugging Face"
-        remedy = (
-            "Check the name, log in if the model is gated, or download its checkpoint and YAML "
-            "file into a folder and run: tfspk-import FOLDER --output DIR"
-        )
-    else:
-        fault = f"Cannot fetch {known.name} from Hugging Face"
-        remedy = (
-            f"Download {' and '.join(known.files)} from {known.url} into a folder, and run: "
-            f"tfspk-import FOLDER --name {known.name}"
-        )
-        if known.hub != HUGGING_FACE:
-            raise UserError(f"{known.name} is not published on Hugging Face. {remedy}")
-    log.info("Fetching %s from Hugging Face.", hub_id)
-    wanted = [*_CHECKPOINTS, *_SETTINGS]
-    try:
-        folder = Path(snapshot_download(hub_id, revision=revision, allow_patterns=wanted))
-        return _in_folder(folder, "it")
-    except Exception as error:  # Their classes change with the HTTP client that it uses.
-        cause = str(error).strip().partition("\n")[0][:200].rstrip(".")
-        raise UserError(f"{fault} ({cause}). {remedy}") from error
-
-
 def _in_folder(folder: Path, shown: str) -> Path:
-    for name in _CHECKPOINTS:
+    for name in CHECKPOINT_NAMES:
         if (folder / name).is_file():
             return folder / name
     others = sorted(each for each in folder.glob("*") if each.suffix in CHECKPOINT_SUFFIXES)
@@ -221,18 +204,21 @@ def _in_folder(folder: Path, shown: str) -> Path:
     if others:
         names = some_of([each.name for each in others])
         raise UserError(f"{shown} holds several checkpoints ({names}). Give one of them.")
-    raise UserError(f"{shown} holds no PyTorch checkpoint, such as {some_of(_CHECKPOINTS)}.")
+    raise UserError(f"{shown} holds no PyTorch checkpoint, such as {some_of(CHECKPOINT_NAMES)}.")
 
 
-def _lock(entry: Path) -> FileLock:
-    try:
-        entry.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(
-            f"Cannot keep models in {entry.parent}: {error.strerror}. Set TFSPK_CACHE to a folder "
-            "that you can write to."
-        ) from error
-    return FileLock(entry.with_name(f".{entry.name}.lock"))
+@contextmanager
+def _claimed(hub_id: str) -> Iterator[Path]:
+    """A model's cache entry, which no other process writes, and which holds nothing to lose."""
+    entry = cache_entry(hub_id)
+    with FileLock(writable_cache(entry.parent.name) / f".{entry.name}.lock"):
+        rescue_from_cache(entry)
+        if (calibration := entry / EXPORT_CARD / CALIBRATION).exists():
+            raise UserError(
+                f"Importing would delete the calibration {calibration}, and it could not be moved "
+                "to your data folder. Move it away first."
+            )
+        yield entry
 
 
 def _refuse(checkpoint: Path, **arguments: object) -> None:

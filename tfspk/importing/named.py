@@ -1,14 +1,20 @@
 """Models by name: each is imported once, into a cache. Finding one there imports nothing heavy."""
 
 import difflib
+import logging
 import os
 from pathlib import Path
 
-from tfspk.artifacts.card import PARAMS
+from tfspk.artifacts.calibration import rescue_from_cache
+from tfspk.artifacts.card import PARAMS, PROVENANCE
 from tfspk.artifacts.stored import EXPORT_CARD
 from tfspk.base.errors import UserError
+from tfspk.base.files import check_writable
 from tfspk.base.remote import url_of
-from tfspk.importing.catalogue import NAMES, hub_id_of
+from tfspk.exporting.twin import damage_in, damaged_cache
+from tfspk.importing.catalogue import NAMES, hub_id_of, looks_like_hub_id, published_as
+
+log = logging.getLogger(__name__)
 
 
 def locate(model: str | os.PathLike[str]) -> str | os.PathLike[str]:
@@ -16,23 +22,52 @@ def locate(model: str | os.PathLike[str]) -> str | os.PathLike[str]:
     text = os.fspath(model)
     if url_of(text) or Path(text).exists():
         return model
-    if (hub_id := hub_id_of(text)) is None:
+    if (hub_id := model_id_of(text)) is None:
         if near := difflib.get_close_matches(text.lower(), NAMES, n=1, cutoff=0.7):
-            raise UserError(
-                f"{text} is neither a tfspk run nor an export: there is no such file or folder. "
-                f"Did you mean the published model '{near[0]}'? tfspk-models lists them."
-            )
-        return model
-    if not is_cached(hub_id):
-        from tfspk.importing.importer import import_once  # Late: a cached model needs none of it.
+            hint = f"Did you mean the published model '{near[0]}'? tfspk-models lists them."
+        elif looks_like_hub_id(text) and not Path(text).suffix:
+            hint = "For a model on Hugging Face, write hf://OWNER/NAME."
+        else:
+            return model
+        raise UserError(
+            f"{text} is neither a tfspk run nor an export: there is no such file or folder. {hint}"
+        )
+    rescue_from_cache(entry := cache_entry(hub_id))
+    if is_cached(hub_id):
+        if (damage := damage_in(entry)) is None:
+            return entry
+        if not _came_from_its_pin(hub_id):  # A download might bring other weights.
+            raise damaged_cache(entry, damage)
+        log.warning("The cached model %s is damaged (%s), so it is made again.", entry, damage)
+    from tfspk.importing.importer import import_once  # Late: a cached model needs none of it.
 
-        import_once(hub_id)
-    return cache_entry(hub_id)
+    import_once(hub_id)
+    return entry
+
+
+def model_id_of(text: str) -> str | None:
+    """As `hub_id_of`, and a plain OWNER/NAME counts too if the cache has that model."""
+    is_cached_id = looks_like_hub_id(text) and is_cached(text.rstrip("/"))
+    return hub_id_of(text) or (text.rstrip("/") if is_cached_id else None)
 
 
 def cache_folder() -> Path:
     general = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     return Path(os.environ.get("TFSPK_CACHE") or general / "tfspk").expanduser()
+
+
+def writable_cache(part: str) -> Path:
+    """A folder of the cache, made if need be. One that is read-only is refused before any work."""
+    folder = cache_folder() / part
+    try:
+        check_writable(folder)
+    except UserError as error:
+        raise UserError(
+            f"Cannot keep models in {folder}: {getattr(error.__cause__, 'strerror', error)}. "
+            "Set TFSPK_CACHE to a folder that you can write to."
+        ) from error
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def cache_entry(hub_id: str) -> Path:
@@ -42,3 +77,10 @@ def cache_entry(hub_id: str) -> Path:
 def is_cached(hub_id: str) -> bool:
     """An entry takes its place whole, and only once it has been checked."""
     return (cache_entry(hub_id) / EXPORT_CARD / PARAMS).is_file()
+
+
+def _came_from_its_pin(hub_id: str) -> bool:
+    known, provenance = published_as(hub_id), cache_entry(hub_id) / EXPORT_CARD / PROVENANCE
+    if known is None or not provenance.is_file():
+        return False
+    return f'"{known.revision}"'.encode() in provenance.read_bytes()  # It may be damaged too.

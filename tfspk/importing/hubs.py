@@ -1,0 +1,144 @@
+"""Downloads a model's checkpoint and settings from Hugging Face or ModelScope, never its code."""
+
+import hashlib
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfspk.base.errors import UserError
+from tfspk.importing.catalogue import (
+    CHECKPOINT_NAMES,
+    HUGGING_FACE,
+    SETTINGS_NAMES,
+    PublishedModel,
+    published_as,
+)
+from tfspk.importing.checkpoint import read_checkpoint
+from tfspk.importing.named import cache_entry, writable_cache
+
+log = logging.getLogger(__name__)
+
+_TIMEOUT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """The folder of a model's files, and the commit or tag that they are from."""
+
+    folder: Path
+    revision: str
+
+
+def fetch(hub_id: str, revision: str | None = None) -> Fetched:
+    """A published model comes at its pinned revision by default, and is downloaded only once."""
+    known = published_as(hub_id)
+    try:
+        if known is None:
+            return _snapshot(hub_id, revision, (*CHECKPOINT_NAMES, *SETTINGS_NAMES))
+        download = _from_hugging_face if known.hub == HUGGING_FACE else _from_modelscope
+        return download(known, revision or known.revision)
+    except UserError:
+        raise
+    except Exception as error:  # Their classes change with the HTTP client that a library uses.
+        raise UserError(_failure(hub_id, known, _cause_of(error))) from error
+
+
+def is_pinned_file(checkpoint: Path, known: PublishedModel) -> bool:
+    """Whether it is byte for byte the published checkpoint. False where no hash is known."""
+    return hashlib.sha256(checkpoint.read_bytes()).hexdigest() == known.sha256
+
+
+def _snapshot(hub_id: str, revision: str | None, files: tuple[str, ...]) -> Fetched:
+    from huggingface_hub import snapshot_download
+
+    log.info("Fetching %s from Hugging Face.", hub_id)
+    folder = Path(snapshot_download(hub_id, revision=revision, allow_patterns=list(files)))
+    return Fetched(folder, folder.name)  # The client names a snapshot after its commit.
+
+
+def _from_hugging_face(known: PublishedModel, revision: str) -> Fetched:
+    from huggingface_hub import HfApi, try_to_load_from_cache
+
+    held = [try_to_load_from_cache(known.hub_id, name, revision=revision) for name in known.files]
+    if revision == known.revision and all(isinstance(path, str) for path in held):
+        fetched = Fetched(Path(str(held[0])).parent, revision)
+    else:
+        # With no network this fails at once, where a download would retry for half a minute.
+        commit = HfApi().model_info(known.hub_id, revision=revision, timeout=_TIMEOUT_SECONDS).sha
+        fetched = _snapshot(known.hub_id, commit, known.files)
+    if missing := [name for name in known.files if not (fetched.folder / name).is_file()]:
+        raise UserError(_failure(known.hub_id, known, f"{missing[0]} did not arrive"))
+    _require_intact(fetched.folder / known.files[0], known, revision)
+    return fetched
+
+
+def _from_modelscope(known: PublishedModel, revision: str) -> Fetched:
+    import pooch  # type: ignore[import-untyped]
+    from huggingface_hub import constants
+
+    folder = writable_cache("downloads") / cache_entry(known.hub_id).name / revision
+    checkpoint = folder / known.files[0]
+    if not checkpoint.exists():
+        if constants.HF_HUB_OFFLINE:  # Whoever sets it wants no hub to be asked.
+            raise UserError(_failure(known.hub_id, known, "HF_HUB_OFFLINE is set"))
+        log.info("Fetching %s from ModelScope.", known.name)
+        # The variable of ModelScope's own client. A mirror may need a scheme too.
+        domain = (os.environ.get("MODELSCOPE_DOMAIN") or "modelscope.cn").rstrip("/")
+        site = domain if "://" in domain else f"https://{domain}"
+        pooch.get_logger().setLevel(logging.WARNING)
+        pooch.retrieve(
+            f"{site}/models/{known.hub_id}/resolve/{revision}/{checkpoint.name}",
+            known_hash=None,  # Checked below, as for either hub.
+            fname=checkpoint.name,
+            path=folder,
+            downloader=pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS, chunk_size=1 << 16),
+        )
+    _require_intact(checkpoint, known, revision)
+    return Fetched(folder, revision)
+
+
+def _require_intact(checkpoint: Path, known: PublishedModel, revision: str) -> None:
+    """A wrong download, such as a proxy's error page, is deleted, or it would be used forever."""
+    if known.sha256 and revision == known.revision:
+        cause = None if is_pinned_file(checkpoint, known) else f"its SHA-256 is not {known.sha256}"
+    else:
+        try:
+            cause = None if read_checkpoint(checkpoint).tensors else "it holds no weights"
+        except UserError:
+            cause = "it cannot be read as a PyTorch checkpoint"
+    if cause is not None:
+        checkpoint.resolve().unlink()  # Hugging Face's client links to the file.
+        checkpoint.unlink(missing_ok=True)
+        raise UserError(_failure(known.hub_id, known, f"the download was discarded, as {cause}"))
+
+
+def _cause_of(error: BaseException) -> str:
+    """In a few words. The libraries' own messages run on into advice that does not apply here."""
+    chain: list[BaseException] = [error]
+    while (earlier := chain[-1].__cause__ or chain[-1].__context__) and earlier not in chain:
+        chain.append(earlier)
+    for link in chain:
+        if type(link).__name__ == "OfflineModeIsEnabled":
+            return "HF_HUB_OFFLINE is set"
+        if status := getattr(getattr(link, "response", None), "status_code", None):
+            return f"the server answered {status}"
+    root = chain[-1]
+    if isinstance(root, OSError) and root.strerror:
+        return f"{root.filename}: {root.strerror}" if root.filename else root.strerror
+    first_line = str(root).strip().partition("\n")[0]
+    return first_line.partition(". ")[0].rstrip(".") or type(root).__name__
+
+
+def _failure(hub_id: str, known: PublishedModel | None, cause: str) -> str:
+    if known is None:
+        return (
+            f"Cannot fetch {hub_id} from Hugging Face ({cause}). Check the name, log in if the "
+            "model is gated, or download its checkpoint and YAML file into a folder and run: "
+            "tfspk-import FOLDER --output DIR"
+        )
+    return (
+        f"Cannot fetch {known.name} ({cause}). Try again, or do it by hand. Download "
+        f"{' and '.join(known.files)} from {known.url} (revision {known.revision}) into a folder, "
+        f"and run: tfspk-import FOLDER --name {known.name}"
+    )
