@@ -45,7 +45,7 @@ def test_a_mix_beside_one_of_its_sides_is_refused(model, talk):
         model.diarize(np.column_stack([talk[0], side_of(*talk, 1)]), by_channel=True, **PLAIN)
 
 
-@pytest.mark.parametrize("echoes", [(0, 0), (0.2, 0.2), (0.2, 0)])
+@pytest.mark.parametrize("echoes", [(0, 0), (0.2, 0.2), (0.2, 0), (0.45, 0.45)])
 @pytest.mark.parametrize("seconds", [99, 4.6])  # By 4.6 s, the second person has said one word.
 def test_a_true_call_passes(model, talk, echoes, seconds):
     first, second = (side_of(*talk, who) for who in (0, 1))

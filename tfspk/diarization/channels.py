@@ -12,7 +12,8 @@ from tfspk.corpus.audio import convert
 from tfspk.diarization.segmentation import HOP, RATE
 from tfspk.runtime.speech import Track
 
-_CROSSTALK = 10 ** (-12 / 10)  # A side with less than this share of the other's power is its echo.
+_CROSSTALK = -12  # In dB. A side that is this far below the other is its echo.
+_ECHO_MARGIN = 4  # In dB. Where the echo is louder, a side must exceed it by this much.
 _LEVEL_FRAMES = 15
 
 _BLOCK, _BLOCKS_AT_ONCE = RATE // 10, 300
@@ -35,7 +36,10 @@ def split_channels(whole: Track, name: str) -> list[Track]:
         else:
             continue
         raise UserError(f"{cause}, so they are not one person each. Drop `by_channel`.")
-    return [_without_echo(whole, channel) for channel in range(len(levels))]
+    return [
+        _without_echo(whole, channel, np.array([_echo_limit(own, other) for other in levels]))
+        for channel, own in enumerate(levels)
+    ]
 
 
 def _levels(whole: Track) -> NDArray[np.float32]:
@@ -50,13 +54,13 @@ def _levels(whole: Track) -> NDArray[np.float32]:
 
 def _is_same_sound(first: NDArray, second: NDArray) -> bool:
     """One is the other at some gain. In a call, even with echo, each is at times the louder."""
-    gain = np.median((first - second)[_is_loud(first) | _is_loud(second)])
-    return not _stands_out(first, second + gain) and not _stands_out(second + gain, first)
+    low, high = np.percentile((first - second)[_is_loud(first) | _is_loud(second)], [25, 75])
+    return not _stands_out(first, second + low) and not _stands_out(second + high, first)
 
 
 def _is_mixed_into(part: NDArray, mix: NDArray) -> bool:
     """As where a screen recorder writes the whole mix beside the microphone's own track."""
-    gain = np.median((mix - part)[_is_loud(part)])
+    gain = np.percentile((mix - part)[_is_loud(part)], 10)
     return abs(gain) < _EQUAL and not _stands_out(part, mix)
 
 
@@ -71,15 +75,22 @@ def _is_loud(levels: NDArray) -> NDArray[np.bool_]:
     return levels > np.percentile(levels[levels >= levels.max() - 60], 99) - _LOUD
 
 
-def _without_echo(whole: Track, channel: int) -> Track:
-    """One channel, muted wherever it only carries the echo of another."""
+def _echo_limit(own: NDArray, other: NDArray) -> float:
+    """The share of the other channel's power below which this one only carries its echo."""
+    below = (own - other)[_is_loud(other) & (own < other)]
+    echo = np.median(below) if len(below) else -np.inf
+    return float(10 ** (np.clip(echo + _ECHO_MARGIN, _CROSSTALK, 0) / 10))
+
+
+def _without_echo(whole: Track, channel: int, limits: NDArray) -> Track:
+    """One channel, muted wherever it is below its `_echo_limit` for another."""
 
     def read(start: int, count: int) -> NDArray[np.float32]:
         samples = whole(start, count)
         padded = np.pad(samples, ((0, -len(samples) % HOP + _LEVEL_FRAMES * HOP), (0, 0)))
         powers = padded.reshape(-1, HOP, samples.shape[1]).var(axis=1).T
         levels = np.array([np.convolve(own, np.ones(_LEVEL_FRAMES), "same") for own in powers])
-        is_own = np.repeat(levels[channel] >= _CROSSTALK * levels.max(axis=0), HOP)
+        is_own = np.repeat(levels[channel] >= (limits[:, np.newaxis] * levels).max(axis=0), HOP)
         return convert(samples[:, channel] * is_own[: len(samples)], RATE, RATE)
 
     return Track(read, whole.spans, Audio(RATE))
