@@ -26,6 +26,7 @@ _MARGIN = _LEVEL_REACH + sum(DILATIONS) + 2
 _FRAMES_AT_ONCE = 1500
 _STILL_LIKELY = 0.4
 _SHORTEST_PAUSE, _SHORTEST_BURST = 10, 5  # Frames.
+_PLAUSIBLE, _AVERAGED, _SHORTEST_TALK = 0.3, 100, 150  # A probability, and frames.
 
 
 def speech_spans(
@@ -48,6 +49,24 @@ def speech_spans(
     spans = spans[spans[:, 1] - spans[:, 0] >= _SHORTEST_BURST]
     samples = np.rint(spans * FRAME_SECONDS * track.content.sample_rate).astype(np.int64)
     return np.minimum(samples, len(track))
+
+
+def faint_speech_seconds(track: Track, sure: float) -> float:
+    """The seconds of distant or noisy talk, of which `speech_spans` finds only the loud syllables.
+
+    They are the stretches of 3 s or more over which speech stays plausible on average, and reaches
+    the probability `sure` somewhere. Other sounds deceive the detector only for a moment.
+    """
+    chances = speech_probabilities(track)
+    if len(chances) < _SHORTEST_TALK:
+        return 0.0
+    averages = np.convolve(chances, np.ones(_AVERAGED) / _AVERAGED, "same")
+    frames = sum(
+        stop - start
+        for start, stop in spans_of(averages > _PLAUSIBLE).tolist()
+        if stop - start >= _SHORTEST_TALK and chances[start:stop].max() > sure
+    )
+    return frames * FRAME_SECONDS
 
 
 def speech_probabilities(track: Track) -> NDArray[np.float32]:
