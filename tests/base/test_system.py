@@ -89,24 +89,39 @@ def test_onnx_runtime_and_litert_follow_the_quota(host, monkeypatch):
     assert [options["num_threads"] for options in asked] == [3]
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the names of threads from /proc")
-def test_tensorflow_and_a_blas_that_load_later_follow_the_quota():
-    script = """
-from pathlib import Path
+def printed_under_quota(cores, script):
+    """By a new Python on a simulated host with 64 cores, which has loaded no library yet."""
+    start = f"""
 from tfspk.base import system
-system._visible_cores, system._cpu_quotas = lambda: 64, lambda: [0.5]
+system._visible_cores, system._cpu_quotas = lambda: 64, lambda: [{cores}]
 system.fit_libraries_to_quota()
-import tensorflow as tf, threadpoolctl
-tf.function(tf.matmul)(tf.ones([300, 300]), tf.ones([300, 300]))
-names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
-print(sum("Eige" in name for name in names), sum("Compute" in name for name in names))
-print(*{pool["num_threads"] for pool in threadpoolctl.threadpool_info()})
 """
     environment = {name: value for name, value in os.environ.items() if "THREADS" not in name}
-    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
-    within_operations, between_operations, blas = map(int, printed.split())
-    assert within_operations <= between_operations == blas == 1
+    printed = subprocess.check_output([sys.executable, "-c", start + script], env=environment)
+    return list(map(int, printed.split()))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="Apple's BLAS has no setting for its threads")
+def test_a_blas_that_loads_later_follows_the_quota():
+    script = """
+import scipy.linalg, threadpoolctl
+print(*{pool["num_threads"] for pool in threadpoolctl.threadpool_info()})
+"""
+    assert printed_under_quota(0.5, script) == [1]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_both_of_tensorflows_pools_follow_the_quota():
+    script = """
+import os, tensorflow as tf
+before = len(os.listdir("/proc/self/task"))
+tf.function(tf.matmul)(tf.ones([300, 300]), tf.ones([300, 300]))
+print(len(os.listdir("/proc/self/task")) - before)
+"""
+    (started,) = printed_under_quota(21, script)
+    assert 2 * 21 <= started <= 2 * 21 + 5
 
 
 def test_a_missing_package_comes_with_the_install_command():
