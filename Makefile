@@ -53,6 +53,8 @@ test-slow: install-dev
 	$(PYTEST) -m slow $(ARGS)
 
 # Resemblyzer's own list of dependencies needs a compiler, and Whisper's brings GPU libraries.
+test-peers: export ORT_DISABLE_TELEMETRY = 1
+test-peers: export HF_HUB_DISABLE_TELEMETRY = 1
 test-peers: install-dev
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install --quiet --no-compile $(PEER_PACKAGES)
