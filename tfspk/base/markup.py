@@ -21,12 +21,14 @@ p, figcaption { color: #555; margin: .4rem 0 }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .6rem; border-bottom: 1px solid #e5e5e5; text-align: right;
   white-space: nowrap }
+th { white-space: normal }
 .text { text-align: left; white-space: pre-wrap; overflow-wrap: anywhere; min-width: 9rem }
 .key, .bar { display: inline-block; height: .7em; margin-right: .5em }
 .key { width: 1.2em } .bar { background: #0072b2 }
 @media (max-width: 44rem) {
-  table { font-size: .8rem } th, td { padding: .3rem .2rem; white-space: normal }
-  .text { min-width: 4rem } .bar { display: none } }
+  body { padding: 0 .5rem } table { font-size: .75rem } th { font-size: .65rem }
+  th, td { padding: .3rem .15rem; white-space: normal }
+  .text { min-width: 4.2rem } .bar { display: none } }
 """
 
 

@@ -21,7 +21,10 @@ log = logging.getLogger(__name__)
 
 CLEANED, REPORT = "cleaned.csv", "report.html"
 _MOST_PLAYED = 50  # Rows of each table.
-_STYLE = "body { max-width: 72rem } audio { display: block; height: 2rem; width: 15rem }"
+_STYLE = """
+body { max-width: 72rem } .text { min-width: 4.2rem }
+audio { display: block; height: 2rem; width: 15rem; min-width: 8rem; max-width: 100% }
+"""
 
 
 class WrongLabel(NamedTuple):
