@@ -168,9 +168,9 @@ def inspect(
     corpus = groups = None
     if data is not None:
         if stored is None:
-            corpus = open_for(card.params, data, allow_commands=allow_commands)
+            corpus = open_for(card.params, data, sample_rate, allow_commands=allow_commands)
         else:
-            corpus = open_inputs(data, card, allow_commands)
+            corpus = open_inputs(data, card, allow_commands, sample_rate)
         corpus = as_examples(corpus, card.params)
         card = card if stored else Card(card.params, corpus.label_names, inputs_of(corpus))
         groups = None if metadata is None else read_groups(Path(metadata), by)

@@ -21,6 +21,7 @@ from tfspk.evaluation.verification import trials_for
 from tfspk.importing.named import locate
 from tfspk.preparation.pairs import pair_up
 from tfspk.preparation.split import hold_out_clips, hold_out_speakers
+from tfspk.runtime.clips import is_pairs
 from tfspk.runtime.inputs import open_for
 from tfspk.scoring.trials import Trials, read_trials
 
@@ -57,7 +58,7 @@ class DataSources:
         valid, trials = (fspath(x) if isinstance(x, PathLike) else x for x in (valid, trials))
         if isinstance(data, str | PathLike):
             data = [data]
-        if isinstance(data := data or [], Corpus):
+        if isinstance(data := data or [], Corpus) or is_pairs(data):
             return cls((), data, valid, trials, *others)
         if not all(isinstance(each, str | PathLike) for each in data):
             raise UserError("`data` must name corpora, or be a list of (clip, speaker) pairs.")
@@ -183,6 +184,7 @@ def _open_training_corpus(params: Params, sources: DataSources) -> Corpus:
     return open_for(
         params,
         sources.paths if sources.held is None else sources.held,
+        sources.clip_rate,
         weights=sources.weights,
         same_names=sources.same_names,
         allow_commands=sources.allow_commands,
@@ -221,7 +223,9 @@ def _with_given_validation(data: TrainingData, source: Data, sources: DataSource
     if listed is not None and listed.is_target is None:
         raise UserError(f"{sources.trials} has no labels. Write each trial as '1 enrol test'.")
     prefer = "audio" if card.inputs.feature_width is None else "features"
-    valid = open_for(params, source, allow_commands=sources.allow_commands, prefer=prefer)
+    valid = open_for(
+        params, source, sources.clip_rate, allow_commands=sources.allow_commands, prefer=prefer
+    )
     valid = as_examples(fit_to_learn_from(valid, params), params, params.valid.seed)
     card.require_fit(valid)
     unknown = sorted(set(valid.label_names) - set(card.labels))
