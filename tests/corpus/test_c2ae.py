@@ -54,7 +54,7 @@ def test_a_file_cut_between_records_is_reported(folder, caplog):
     path = folder / "Machine00_2.tfrecord"
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     assert len(open_corpus(folder)) == 2
-    assert "holds 1 clip(s), though its name says 2" in caplog.text
+    assert "holds 1 clip, though its name says 2" in caplog.text
 
 
 def test_each_file_must_be_one_named_machines(folder):

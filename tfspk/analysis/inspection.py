@@ -21,8 +21,7 @@ from tfspk.config import load_params
 from tfspk.config.loading import Overrides, recipes
 from tfspk.corpus import Corpus
 from tfspk.framework import start_tensorflow
-from tfspk.importing.catalogue import hub_id_of
-from tfspk.importing.named import locate
+from tfspk.importing.named import locate, model_id_of
 from tfspk.runtime.inputs import open_for, open_inputs
 from tfspk.scoring.clip_facts import read_groups
 from tfspk.training.data import Data, as_examples
@@ -200,7 +199,7 @@ def inspect(
 def _model_named(target: str, checkpoint: str | int | None) -> StoredModel | None:
     """None for a recipe, which goes before a published model of the same name."""
     path = Path(target)
-    published = target.lower() not in recipes() and not path.exists() and hub_id_of(target)
+    published = target.lower() not in recipes() and not path.exists() and model_id_of(target)
     if published or url_of(target) or path.is_dir() or is_export(path):
         return StoredModel.open(fspath(locate(target)), checkpoint)
     return None

@@ -61,7 +61,7 @@ def describe_calibration(calibration: Calibration) -> str:
     from tfspk.scoring.metrics import interval_text
 
     accepts, misses = (
-        f" ({interval_text(*interval, decimals=1)})" if interval else ""
+        f" ({interval_text(interval[0], interval[1], 1)})" if interval else ""
         for interval in (calibration.false_accept_interval, calibration.miss_interval)
     )
     return (

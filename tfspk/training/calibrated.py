@@ -54,7 +54,7 @@ class CalibratedWeights:
         if self._found is not None and self._found[0] != str(best_step):
             log.warning(
                 "The run's calibration belongs to earlier weights than its best. To go on using "
-                "those, give %s. To use the best, calibrate again.",
+                "those, load %s. To use the best, calibrate again.",
                 self._found[1],
             )
 

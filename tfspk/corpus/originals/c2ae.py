@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError, some_of
+from tfspk.base.errors import UserError, counted, some_of
 from tfspk.corpus.assemble import assemble
 from tfspk.corpus.originals import examples
 from tfspk.corpus.originals.dcase_machines import machine_label
@@ -109,4 +109,5 @@ def _index_file(path: Path) -> Iterator[_Spectrogram]:
             yield _Spectrogram(name, machine_label(machine), location, record, floats)
             count += 1
     if count != int(claimed):
-        log.warning("%s holds %d clip(s), though its name says %d.", path, count, int(claimed))
+        clips = counted(count, "clip")
+        log.warning("%s holds %s, though its name says %d.", path, clips, int(claimed))

@@ -53,7 +53,7 @@ def read_machine_folder(path: Path, options: Options) -> Corpus:
         return index_clips(str(path), clips, options)
     if options.need_speakers:
         raise UserError(
-            f"{path} has {len(strays):,} audio file(s) that name no machine: {some_of(strays)}. "
+            f"{path} has audio files that name no machine: {some_of(strays)}. "
             "Rename each like normal_id_00_00000000.wav, or move it away."
         )
     return read_folder(path, options)
