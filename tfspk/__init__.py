@@ -36,6 +36,7 @@ _HOMES = {
     "preparation.download": ("download",),
     "runtime.verdicts": ("Voiceprint", "Verdict", "Identification"),
     "runtime.screening": ("NoSpeech",),
+    "runtime.mix_ups": ("SuspectClips", "Finding"),
     "runtime.model": ("Model",),
     "runtime.gallery": ("Gallery",),
     "diarization.turns": ("Diarization", "Turn"),
@@ -83,6 +84,8 @@ if TYPE_CHECKING:
     from tfspk.preparing import Prepared as Prepared
     from tfspk.preparing import prepare as prepare
     from tfspk.runtime.gallery import Gallery as Gallery
+    from tfspk.runtime.mix_ups import Finding as Finding
+    from tfspk.runtime.mix_ups import SuspectClips as SuspectClips
     from tfspk.runtime.model import Model as Model
     from tfspk.runtime.screening import NoSpeech as NoSpeech
     from tfspk.runtime.verdicts import Identification as Identification

@@ -77,11 +77,14 @@ class LoadedModel(Model):
 
         Args:
             speakers, min_speakers, max_speakers: How many people there are, if that is known.
-            by_channel: Each channel is one person, as in a recorded call.
+            by_channel: Each channel or audio track is one person, as in a recorded call.
             segmentation: The ONNX file of the model that detects overlap, or False for none. By
                 default it is fetched once.
             gallery, threshold: Name the speakers who reach the gallery's threshold, or this one.
             enroll: Speakers to add to the gallery, as in `{"speaker2": "Ada"}`.
+            seen: The result whose labels `enroll` uses: a `Diarization`, or its .json, .rttm or
+                .html file. By default, the earlier results for this recording must agree on them.
+            force: Enrol a speaker who looks like the wrong person.
             transcript: Whisper's JSON, SRT or VTT, whose words or lines get their speakers.
         """
         diarizer = Diarizer(self, arguments)
@@ -226,7 +229,7 @@ def export(
         node = node or run.card.params.embedding.node
         run = run.stored.location
     place = None if output is None else Path(output).expanduser()
-    plan = plan_export(open_stored(run, checkpoint), place, format, int8, node)
+    plan = plan_export(open_stored(run, checkpoint), place, format, int8, node, cohort)
     start_tensorflow()
     from tfspk.exporting.export import carry_out
 

@@ -109,3 +109,8 @@ def test_a_conversation_gets_its_count_its_overlap_and_a_name(calibrated, real_d
     lines = [each.split() for each in next((tmp_path / "out").iterdir()).read_text().splitlines()]
     assert (lines[0][7], len({each[7] for each in lines})) == (name, 4)
     assert tfspk.score_turns(tmp_path / "out", recording.with_suffix(".rttm")).der < 0.15
+
+
+def test_a_distant_speaker_in_a_quiet_meeting_gets_a_voiceprint(calibrated, real_data):
+    (recording,) = (real_data / "conversations/ami").glob("tst01.[wfo]*")
+    assert calibrated.voiceprint(recording).speech >= 3

@@ -13,6 +13,7 @@ import numpy as np
 
 from tfspk.artifacts.card import Card
 from tfspk.base.errors import UserError
+from tfspk.base.terminal import on_one_line
 from tfspk.corpus import Corpus
 from tfspk.corpus.folder import is_audio_file
 from tfspk.runtime.inputs import open_clips, open_inputs
@@ -86,8 +87,3 @@ def advise_if_uncalibrated(model: Model, flags: Namespace) -> None:
             "With DATA a folder of <speaker>/<clips> that it was not trained on, run:\n  %s",
             shlex.join(["tfspk-calibrate", flags.model, "DATA", *others]),
         )
-
-
-def on_one_line(name: str) -> str:
-    """A file's name may hold a tab, a line break or a terminal's escape."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name)

@@ -14,8 +14,8 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
-from tfspk.base.errors import UserError
-from tfspk.cli.answers import on_one_line
+from tfspk.base.errors import UserError, counted
+from tfspk.base.terminal import on_one_line
 from tfspk.cli.command import add_allow_commands_flag, add_json_flag, command
 from tfspk.cli.flags import add_model, open_model
 from tfspk.runtime.gallery_file import GalleryFile, checked_name
@@ -62,7 +62,7 @@ def run(flags: Namespace) -> None:
     if flags.remove is not None:
         is_number = flags.clip is not None and flags.clip.isdecimal()
         count = file.remove(flags.remove, int(flags.clip) if is_number else flags.clip)
-        text = f"Removed {_clips(count)} of {on_one_line(flags.remove)}."
+        text = f"Removed {counted(count, 'clip')} of {on_one_line(flags.remove)}."
         print(json.dumps({"removed": count}) if flags.json else text)
     elif flags.list:
         _show(file, None, {}, flags)
@@ -88,7 +88,7 @@ def _enrol(file: GalleryFile, flags: Namespace) -> tuple[set[str], dict[str, obj
         names = set(map(checked_name, corpus.label_names))
         added = model.gallery(file.path).enroll_corpus(corpus, force=flags.force)
         outcome["findings"] = list(map(asdict, added.findings))
-    log.info("Added %s to %s.", _clips(added), file.path)
+    log.info("Added %s to %s.", counted(added, "clip"), file.path)
     return names, {"added": added, **outcome}
 
 
@@ -106,15 +106,11 @@ def _show(
         return
     for name, held in speakers.items():
         speech = "" if held.speech is None else f"\t{held.speech:.1f} s of speech"
-        print(f"{on_one_line(name)}\t{_clips(held.clips)}\t{held.seconds:.1f} s{speech}")
+        print(f"{on_one_line(name)}\t{counted(held.clips, 'clip')}\t{held.seconds:.1f} s{speech}")
         for clip in clips.get(name, ()):
             print(f"\t{clip.number}\t{clip.seconds:.1f} s\t{on_one_line(clip.source)}")
     if not speakers:
         log.info("Nobody is enrolled in %s.", flags.gallery)
-
-
-def _clips(count: int) -> str:
-    return "1 clip" if count == 1 else f"{count:,} clips"
 
 
 main = command("enroll", __doc__, add_flags, run)

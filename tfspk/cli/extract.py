@@ -9,6 +9,7 @@ examples:
 import logging
 from argparse import ArgumentParser, Namespace
 
+from tfspk.base.errors import counted
 from tfspk.cli.command import command
 from tfspk.cli.flags import add_model_and_data, open_model
 from tfspk.loading import extract
@@ -43,7 +44,8 @@ def run(flags: Namespace) -> None:
         voiceprints=flags.voiceprints,
         allow_commands=flags.allow_commands,
     )
-    log.info("Wrote %d embeddings of size %d to %s.", *embeddings.vectors.shape, flags.output)
+    count, size = embeddings.vectors.shape
+    log.info("Wrote %s of size %d to %s.", counted(count, "embedding"), size, flags.output)
 
 
 main = command("extract", __doc__, add_flags, run)

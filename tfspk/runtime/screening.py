@@ -13,7 +13,7 @@ from tfspk.base.errors import UserError, some_of
 from tfspk.base.terminal import ProgressBar
 from tfspk.config import encoders
 from tfspk.corpus import Audio, BadUtterance, Corpus
-from tfspk.runtime.detector import speech_spans
+from tfspk.runtime.detector import faint_speech_seconds, speech_spans
 from tfspk.runtime.embedder import Embedder
 from tfspk.runtime.profile import profile_of
 from tfspk.runtime.speech import Track, without_silence
@@ -99,9 +99,15 @@ def _screenings(card: Card, corpus: Corpus, profiled: bool) -> Iterator[tuple[in
         for row in range(len(corpus)):
             with suppress(BadUtterance):
                 if len(track := without_silence(Track.of(corpus, row, hold=True))):
-                    spans = speech_spans(track, float(np.interp(len(track) / rate, *_SURE)))
-                    speech = float(np.diff(spans).sum() / rate)
+                    speech = _speech_seconds(track, rate)
                     profile = profile_of(track, speech) if profiled else np.zeros(0, np.float32)
                     yield row, Screening(speech, len(track) / rate, profile)
             if bar is not None:
                 bar.update(row + 1)
+
+
+def _speech_seconds(track: Track, rate: int) -> float:
+    """Where the detector is sure of too little, distant or noisy talk may make up for it."""
+    sure, needed = (float(np.interp(len(track) / rate, *scale)) for scale in (_SURE, _NEEDED))
+    speech = float(np.diff(speech_spans(track, sure)).sum() / rate)
+    return speech if speech >= needed else max(speech, faint_speech_seconds(track, sure))

@@ -221,7 +221,7 @@ def read_calibration(path: Path) -> Calibration:
 
 
 def write_calibration(path: Path, calibration: Calibration) -> None:
-    write_versioned(path, FORMAT_VERSION, calibration.to_json())
+    write_versioned(path, FORMAT_VERSION, calibration.to_json(), private=bool(calibration.cohort))
 
 
 def quality_measures(vectors: NDArray, seconds: NDArray | None) -> dict[str, NDArray]:
