@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import soundfile
 
 from tests.corpus import media
 from tests.diarization.talk import PLAIN, conversation, errors, side_of
@@ -91,3 +92,17 @@ def test_a_cue_that_strays_over_a_gap_is_not_stretched_across_it():
     turns = [Turn(5, 10, "a"), Turn(17, 22, "b")]
     before, after = on_players_clock(cues, [(10, 17)], turns)
     assert (before[:2], after[:2], after.words[0][:2]) == ((5, 10.2), (16.9, 22), (16.9, 17.4))
+
+
+def test_a_transcript_of_the_whole_file_is_cut_to_a_part(model, talk, tmp_path):
+    samples, turns = talk
+    soundfile.write(tmp_path / "call.wav", samples, RATE)
+    lines = [{"start": turn.start, "end": turn.end, "text": str(n)} for n, turn in enumerate(turns)]
+    (tmp_path / "words.json").write_text(json.dumps({"segments": lines}))
+    part = f"{tmp_path}/call.wav@{turns[1].start - 0.3:.3f}-{turns[2].end + 0.3:.3f}"
+    found = model.diarize(part, transcript=tmp_path / "words.json", speakers=2, **PLAIN)
+    assert [(cue.text, cue.speaker) for cue in found.transcript] == [
+        ("1", "speaker1"),
+        ("2", "speaker2"),
+    ]
+    assert found.transcript[0].start == pytest.approx(0.3, abs=0.01)

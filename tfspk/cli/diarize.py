@@ -10,6 +10,7 @@ examples:
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
+from typing import Any
 
 from tfspk.base.errors import UserError
 from tfspk.cli.command import command
@@ -92,7 +93,7 @@ def _label_and_name(text: str) -> tuple[str, str]:
 
 
 def run(flags: Namespace) -> None:
-    arguments = {name: getattr(flags, name) for name in DiarizingArguments.__annotations__}
+    arguments: Any = {name: getattr(flags, name) for name in DiarizingArguments.__annotations__}
     arguments["enroll"] = dict(flags.enroll)
     if len(arguments["enroll"]) < len(flags.enroll):
         raise UserError("--enroll gives one speaker two names. Keep one.")

@@ -5,7 +5,7 @@ sound: it is on the shortened clock. Captions that came with the file are on the
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -49,6 +49,24 @@ def on_players_clock(cues: list[Cue], gaps: Gaps, turns: Sequence[Turn]) -> list
         else "the player's times, so they are not moved",
     )
     return shifted if is_shortened else cues
+
+
+def within_part(cues: list[Cue], start: float, seconds: float) -> list[Cue]:
+    """The cues of the part that begins at `start`, in its own times.
+
+    A transcript that fits in the part's length is of the part. A longer one is of the whole file.
+    """
+    if not cues or max(cue.start for cue in cues) < seconds:
+        return cues
+
+    def cropped(some: Sequence[Cue]) -> Iterator[Cue]:
+        for cue in some:
+            if cue.end > start and cue.start < start + seconds:
+                first, last = np.clip(np.subtract(cue[:2], start), 0, seconds).round(3).tolist()
+                yield cue._replace(start=first, end=last, words=tuple(cropped(cue.words)))
+
+    log.info("The transcript is of the whole file, so only its words in this part are kept.")
+    return list(cropped(cues))
 
 
 def _seconds_on_speech(cues: Sequence[Cue], turns: Sequence[Turn]) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.terminal import ProgressBar, clock
 from tfspk.diarization.channels import split_channels
-from tfspk.diarization.clocks import on_players_clock
+from tfspk.diarization.clocks import on_players_clock, within_part
 from tfspk.diarization.counting import label_pieces
 from tfspk.diarization.history import remember
 from tfspk.diarization.naming import (
@@ -167,8 +167,10 @@ class Diarizer:
         return name_speakers(self._model, self._gallery, speakers, threshold, known)
 
     def _transcript(self, recording: Recording, found: Diarization) -> list[Cue]:
-        gaps = recording.corpus.origin(0).gaps
-        cues = on_players_clock(self._cues or [], gaps, found.exclusive_turns)
+        cues, origin = self._cues or [], recording.corpus.origin(0)
+        if "@" in recording.part and origin.part is not None:
+            cues = within_part(cues, origin.part.start or 0, recording.seconds)
+        cues = on_players_clock(cues, origin.gaps, found.exclusive_turns)
         cues = closed(cues, recording.seconds)
         if late := [cue.text[:30] for cue in cues if cue.start > recording.seconds + 1]:
             log.warning("The transcript goes on past the recording's end: %s.", some_of(late, 1))

@@ -74,6 +74,7 @@ def _blocks_of(content: object, corpus: Corpus) -> Iterator[bytes]:
     if isinstance(content, bytes):
         yield content
     elif isinstance(content, np.ndarray):
+        yield str(corpus.lengths[0]).encode()  # At another rate, it is another recording.
         yield content.tobytes()
     elif isinstance(content, Path) and content.is_file():
         with content.open("rb") as file:
