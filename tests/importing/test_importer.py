@@ -295,10 +295,10 @@ def test_after_a_killed_download_several_processes_make_one_entry(hub, start, vo
     assert not is_cached(CAMPPLUS.hub_id)
 
     hub.stalls = False
-    outputs = [each.ends_with(0) for each in [start(*words) for _ in range(3)]]
+    outputs = [each.ends_with(1) for each in [start(*words) for _ in range(3)]]  # No decision.
     assert sum("Converting and checking" in each for each in outputs) == 1
     assert all("tfspk-calibrate campplus" in each for each in outputs)
-    assert main(["calibrate", "campplus", str(voices), "--far", "0.1"]) == 0
+    assert main(["calibrate", "campplus", str(voices), "--far", "0.1", "--force"]) == 0
     assert main(["export", "campplus", "--output", "model.onnx"]) == 0
     card = StoredModel.open("model.onnx").card
     assert card.is_calibrated and card.provenance == CAMPPLUS.provenance_at(CAMPPLUS.revision)
