@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tfspk.loading import LoadedModel, open_stored
+from tfspk.api import LoadedModel, open_stored
+from tfspk.embedding.embedder import Embedder
 from tfspk.preparation.demo import demo_corpus
-from tfspk.runtime.embedder import Embedder
 
 RATE = 8000
 _SIZE = 256

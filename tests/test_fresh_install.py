@@ -10,7 +10,7 @@ import pytest
 
 import tfspk
 from tests.corpus.media import RATE, Track, sweep, write
-from tfspk.corpus.audio import read_audio
+from tfspk.audio import read_audio
 
 INSTALL = os.environ.get("TFSPK_TEST_INSTALL")
 pytestmark = pytest.mark.skipif(not INSTALL, reason="`make test-newest` runs it")

@@ -61,6 +61,14 @@ if TYPE_CHECKING:
     from tfspk.analysis.inspection import inspect as inspect
     from tfspk.analysis.pictures import plot as plot
     from tfspk.analysis.rate_finder import find_lr as find_lr
+    from tfspk.api import audit as audit
+    from tfspk.api import calibrate as calibrate
+    from tfspk.api import cluster as cluster
+    from tfspk.api import diarize as diarize
+    from tfspk.api import evaluate as evaluate
+    from tfspk.api import export as export
+    from tfspk.api import extract as extract
+    from tfspk.api import load as load
     from tfspk.config.registry import register as register
     from tfspk.curation.clustering import Clustering as Clustering
     from tfspk.curation.findings import Audit as Audit
@@ -70,33 +78,25 @@ if TYPE_CHECKING:
     from tfspk.evaluation.labels import AnomalyFigures as AnomalyFigures
     from tfspk.evaluation.labels import ClassFigures as ClassFigures
     from tfspk.evaluation.labels import TagFigures as TagFigures
+    from tfspk.evaluation.score import score as score
     from tfspk.importing.catalogue import published_models as published_models
     from tfspk.importing.importer import import_model as import_model
-    from tfspk.loading import audit as audit
-    from tfspk.loading import calibrate as calibrate
-    from tfspk.loading import cluster as cluster
-    from tfspk.loading import diarize as diarize
-    from tfspk.loading import evaluate as evaluate
-    from tfspk.loading import export as export
-    from tfspk.loading import extract as extract
-    from tfspk.loading import load as load
     from tfspk.preparation.download import download as download
     from tfspk.preparing import Prepared as Prepared
     from tfspk.preparing import prepare as prepare
-    from tfspk.runtime.gallery import Gallery as Gallery
-    from tfspk.runtime.mix_ups import Finding as Finding
-    from tfspk.runtime.mix_ups import SuspectClips as SuspectClips
-    from tfspk.runtime.model import Model as Model
-    from tfspk.runtime.screening import NoSpeech as NoSpeech
-    from tfspk.runtime.verdicts import Identification as Identification
-    from tfspk.runtime.verdicts import Verdict as Verdict
-    from tfspk.runtime.verdicts import Voiceprint as Voiceprint
     from tfspk.scoring.backend_training import adapt_backend as adapt_backend
     from tfspk.scoring.backend_training import calibrate_backend as calibrate_backend
     from tfspk.scoring.backend_training import train_backend as train_backend
     from tfspk.scoring.evaluation import Evaluation as Evaluation
-    from tfspk.scoring.score import score as score
     from tfspk.training.job import train as train
+    from tfspk.verification.gallery import Gallery as Gallery
+    from tfspk.verification.mix_ups import Finding as Finding
+    from tfspk.verification.mix_ups import SuspectClips as SuspectClips
+    from tfspk.verification.model import Model as Model
+    from tfspk.verification.verdict import Identification as Identification
+    from tfspk.verification.verdict import Verdict as Verdict
+    from tfspk.verification.verdict import Voiceprint as Voiceprint
+    from tfspk.verification.voiceprint import NoSpeech as NoSpeech
 else:
 
     def __getattr__(name: str) -> object:

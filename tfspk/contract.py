@@ -20,7 +20,6 @@ from tfspk.config.poolings import PoolingOptions
 from tfspk.config.registry import options_for
 from tfspk.config.schema import BelowOne, Count, NonNegative, Positive, Share, Whole, require
 from tfspk.exporting.export import write_checked
-from tfspk.exporting.weights import as_tree, assign, read_arrays
 from tfspk.models.encoders import Encoded, Encoder
 from tfspk.models.layers import BatchNorm, Conv1D, Dense, Dropout, Layer, context
 from tfspk.models.layers.conv2d import Conv2D
@@ -28,6 +27,7 @@ from tfspk.models.layers.masking import Lengths, fill_padding, frame_mask, time_
 from tfspk.models.layers.norm import LayerNorm
 from tfspk.models.poolings import Pooling
 from tfspk.objectives import Objective, Progress
+from tfspk.restoring.weights import as_tree, assign, read_arrays
 from tfspk.tasks import Task, build_task
 
 __all__ = [

@@ -22,12 +22,12 @@ from conditions import RATE, coded, stored
 from measuring import megabytes
 
 import tfspk
-from tfspk.corpus.audio import read_audio
+from tfspk.audio import read_audio
+from tfspk.clustering.linkage import Scale
 from tfspk.curation.audit import find_faults
 from tfspk.curation.clustering import agreement
 from tfspk.curation.voices import Heard, link
 from tfspk.preparation.demo import demo_corpus
-from tfspk.runtime.linkage import Scale
 
 SHARE = 0.05
 ENCODINGS = [

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import tfspk
-from tfspk.runtime.gallery_file import EnrolledClip, GalleryFile, Maker
+from tfspk.verification.gallery_file import EnrolledClip, GalleryFile, Maker
 
 
 def seconds_for(work: Callable[[], object], repeats: int = 1) -> float:

@@ -18,14 +18,14 @@ from conditions import HELD_OUT, RATE, TUNED, applied
 
 import tfspk
 from tfspk.corpus import Corpus, open_corpus
-from tfspk.runtime.inputs import open_clips
-from tfspk.runtime.screening import voiceprints_of
-from tfspk.scoring.calibration import Calibration
+from tfspk.embedding.inputs import open_clips
 from tfspk.scoring.clip_facts import ClipFacts
 from tfspk.scoring.embeddings import Embeddings
 from tfspk.scoring.evaluation import ScoringOptions, evaluate
 from tfspk.scoring.ids import id_array
 from tfspk.scoring.trials import Trials, read_trials
+from tfspk.verification.calibration.calibration import Calibration
+from tfspk.verification.voiceprint import voiceprints_of
 
 Heard = tuple[np.ndarray, np.ndarray]  # Embeddings and bearings.
 

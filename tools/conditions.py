@@ -14,7 +14,7 @@ import numpy as np
 import soundfile
 from scipy import signal
 
-from tfspk.corpus.audio import read_audio
+from tfspk.audio import read_audio
 
 RATE = 16_000
 Condition = Callable[[np.ndarray, np.random.Generator, Path], np.ndarray]

@@ -84,7 +84,7 @@ def kill_at_random(process: BaseProcess, run: Path, while_writing: bool) -> tupl
 def record_of(run: Path) -> dict[str, Any]:
     from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-    from tfspk.exporting.weights import checkpoints_in, read_arrays
+    from tfspk.restoring.weights import checkpoints_in, read_arrays
     from tfspk.training.run_folder import RunFolder
 
     record: dict[str, Any] = {

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tfspk.audio.track import Track, without_silence
 from tfspk.corpus import open_corpus
-from tfspk.runtime import profile
-from tfspk.runtime.speech import Track, without_silence
+from tfspk.verification.calibration import profile
 
 RATE, EXCERPTS = 16_000, 6
 

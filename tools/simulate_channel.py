@@ -12,7 +12,7 @@ from pathlib import Path
 import soundfile
 from conditions import RATE, TUNED, applied
 
-from tfspk.corpus.audio import read_audio
+from tfspk.audio import read_audio
 
 
 def main() -> None:

@@ -14,8 +14,8 @@ import numpy as np
 import soundfile
 from scipy.signal import butter, fftconvolve, lfilter, resample_poly, sosfilt
 
-from tfspk.corpus.audio import read_audio
-from tfspk.corpus.audio.silence import spans_of
+from tfspk.audio import read_audio
+from tfspk.audio.silence import spans_of
 
 RATE, FRAME = 16_000, 160
 CHANNELS = ("clean", "room", "phone")

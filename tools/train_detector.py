@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio import speech as detector
+from tfspk.audio.silence import silent_spans
+from tfspk.audio.speech import RATE
 from tfspk.corpus import open_corpus
-from tfspk.corpus.audio.silence import silent_spans
-from tfspk.evaluation import channels
-from tfspk.evaluation.channels import Samples
 from tfspk.framework import start_tensorflow
 from tfspk.preparation.demo import demo_corpus
-from tfspk.runtime import detector
-from tfspk.runtime.detector import RATE
+from tfspk.verification.calibration import channels
+from tfspk.verification.calibration.channels import Samples
 
 FRAMES, WIDTH, BATCH_FRAMES = 150, 40, 4800
 SAMPLES = round(FRAMES * detector.FRAME_SECONDS * RATE)

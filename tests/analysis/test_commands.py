@@ -11,7 +11,7 @@ from tests.training.harness import flags_for, history_of
 from tfspk.analysis.pictures import plot
 from tfspk.analysis.rate_finder import sweep
 from tfspk.artifacts.stored import StoredModel
-from tfspk.exporting.weights import read_weights
+from tfspk.restoring.weights import read_weights
 from tfspk.training.step import TrainStep
 
 # ECAPA's attention reads the global context once here, and once a frame as published.

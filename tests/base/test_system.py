@@ -75,7 +75,7 @@ def test_onnx_runtime_and_litert_follow_the_quota(host, monkeypatch):
     from ai_edge_litert import interpreter
 
     import tfspk
-    from tfspk.runtime.networks import onnx_session
+    from tfspk.embedding.runtimes import onnx_session
 
     host("0::/", {"cpu.max": "300000 100000"})
     session = onnx_session((STORED / "export.onnx").read_bytes())

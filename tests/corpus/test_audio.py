@@ -14,11 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.io import wavfile
 
+from tfspk.audio import convert, probe, read_audio, tape
+from tfspk.audio.ogg import ogg_ending
+from tfspk.audio.resampling import resample_part
 from tfspk.base.errors import UserError
 from tfspk.corpus import BadUtterance
-from tfspk.corpus.audio import convert, probe, read_audio, tape
-from tfspk.corpus.audio.ogg import ogg_ending
-from tfspk.corpus.audio.resampling import resample_part
 from tfspk.corpus.clips import Clip, index_clips
 from tfspk.corpus.locations import Buffer
 from tfspk.corpus.table import Options
@@ -332,7 +332,7 @@ def test_a_file_that_cannot_seek_is_decoded_once_in_any_order(unseekable, monkey
 
 def test_a_short_tape_wraps_around_and_rewinds(unseekable, monkeypatch):
     monkeypatch.setattr(tape, "_LARGEST_TAPE_BYTES", 4 * (len(unseekable[1]) // 2))
-    monkeypatch.setattr("tfspk.corpus.audio.recording._LONGEST_BLOCK", 4096)
+    monkeypatch.setattr("tfspk.audio.recording._LONGEST_BLOCK", 4096)
     # A second thread could fall further behind than the tape reaches.
     assert passes_to_read(*unseekable, [0, 1, 2, 7, 8, 9, 10], monkeypatch, threads=1) == 1
     recording = probe(unseekable[0])

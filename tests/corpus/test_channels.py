@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tfspk.audio import convert, probe
 from tfspk.base.errors import UserError
 from tfspk.corpus import Audio, open_corpus
-from tfspk.corpus.audio import convert, probe
 from tfspk.corpus.locations import Buffer
 from tfspk.preparation.demo import demo_corpus
 

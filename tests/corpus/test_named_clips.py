@@ -5,12 +5,12 @@ import pytest
 import soundfile
 
 from tests.corpus.media import RATE, Track, sweep, write
+from tfspk.audio.recording import warn_once_of_upsampling
 from tfspk.base.errors import UserError
 from tfspk.corpus import open_corpus
-from tfspk.corpus.audio.recording import warn_once_of_upsampling
 from tfspk.corpus.folder import audio_files, is_audio_file
 from tfspk.corpus.table import Options
-from tfspk.runtime.clips import gather, refuse
+from tfspk.embedding.clips import gather, refuse
 
 OPTIONS = Options(on_reject=refuse)
 

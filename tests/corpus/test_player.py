@@ -9,11 +9,11 @@ import pytest
 import soundfile
 
 from tests.corpus.media import RATE, Track, sweep, write
+from tfspk.audio import probe, read_audio
+from tfspk.audio.clock import Gap, find_gaps
 from tfspk.base.errors import UserError
-from tfspk.corpus.audio import probe, read_audio
-from tfspk.corpus.audio.clock import Gap, find_gaps
 from tfspk.corpus.table import Options
-from tfspk.runtime.clips import gather, refuse
+from tfspk.embedding.clips import gather, refuse
 
 SOUND = sweep(3)
 OTHER = sweep(3, base=1500)

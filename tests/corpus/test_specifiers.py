@@ -19,7 +19,7 @@ from tfspk.artifacts.card import Card
 from tfspk.base.errors import UserError
 from tfspk.config import load_params
 from tfspk.config.inputs import Inputs
-from tfspk.runtime.inputs import open_inputs
+from tfspk.embedding.inputs import open_inputs
 from tfspk.scoring.embeddings import Embeddings, Output
 
 RANDOM = np.random.default_rng(0)

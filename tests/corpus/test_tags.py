@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.corpus.media import RATE, Track, sweep, write
-from tfspk.corpus.audio import read_audio
+from tfspk.audio import read_audio
 
 
 @pytest.mark.parametrize(

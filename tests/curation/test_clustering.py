@@ -11,9 +11,9 @@ from tests.commands import refusal, result
 from tests.spectral import RATE
 from tests.training.harness import train
 from tfspk import UserError
+from tfspk.clustering.linkage import Scale
 from tfspk.curation import voices as voice_finding
 from tfspk.curation.clustering import agreement
-from tfspk.runtime.linkage import Scale
 
 
 def pile(people):

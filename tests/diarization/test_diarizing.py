@@ -12,9 +12,9 @@ from tests.diarization.talk import PLAIN, conversation, errors
 from tests.runtime.conftest import STORED
 from tests.spectral import RATE
 from tfspk import UserError
+from tfspk.clustering import linkage
 from tfspk.diarization import counting, diarizer, segmentation
 from tfspk.diarization.segmentation import FRAME, SCENE_FRAMES, Scene
-from tfspk.runtime import linkage
 
 
 @pytest.mark.parametrize("order", [[0] * 5, [0, 1, 0, 1, 1, 0], [2, 0, 1, 2, 1, 0, 0, 2, 1]])

@@ -16,7 +16,7 @@ from tests.runtime.conftest import STORED
 from tests.spectral import RATE
 from tfspk import UserError
 from tfspk.diarization import outputs
-from tfspk.runtime.mix_ups import SuspectClips
+from tfspk.verification.mix_ups import SuspectClips
 
 ORDER = [0, 1, 0, 1, 0, 1]
 

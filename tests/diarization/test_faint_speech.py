@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from tfspk.corpus.audio import read_audio
+from tfspk.audio import read_audio
 from tfspk.diarization import diarizer, pieces
 from tfspk.diarization.segmentation import HOP, HUB_FILE, HUB_ID, RATE, REVISION, Scene
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from tfspk import Diarization, Turn, UserError
-from tfspk.corpus.audio.playable import as_mp3
+from tfspk.audio.playable import as_mp3
 from tfspk.diarization.rttm import read_rttm, rttm_text
 from tfspk.diarization.subtitles import srt_text, vtt_text
 from tfspk.diarization.timeline import timeline_page

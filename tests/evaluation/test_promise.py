@@ -15,7 +15,7 @@ from tests.commands import refusal, result, run
 from tests.runtime.conftest import STORED
 from tests.spectral import RATE, spectral_model, spoken
 from tests.tiny import cosine
-from tfspk.scoring.calibration import Calibration
+from tfspk.verification.calibration.calibration import Calibration
 
 FAR = 0.05
 TIMES = np.arange(3 * RATE) / RATE
@@ -149,7 +149,9 @@ def test_a_strangers_chance_stays_as_the_gallery_grows(tmp_path):
     ids = np.array([f"s{n // 3}/{n}" for n in range(180)], object)
     trials = tfspk.scoring.trials.Trials(ids, *rows, rows[0] // 3 == rows[1] // 3)
     embeddings = tfspk.scoring.embeddings.Embeddings(ids, own.reshape(180, 64))
-    model.calibration = tfspk.scoring.calibration_fitting.fit_calibration(embeddings, trials, FAR)
+    model.calibration = tfspk.verification.calibration.fitting.fit_calibration(
+        embeddings, trials, FAR
+    )
     gallery, visitors = model.gallery(tmp_path / "people.db"), random.normal(size=(400, 64))
     for number, voice in enumerate(own[:30]):
         gallery.enroll(f"s{number}", tfspk.Voiceprint(voice[0]))

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 import tfspk
-from tfspk.artifacts.calibration import ModelCalibration
 from tfspk.artifacts.card import CALIBRATION
 from tfspk.artifacts.model_files import pack
 from tfspk.artifacts.stored import EXPORT_CARD, StoredModel
 from tfspk.cli import export as command
 from tfspk.exporting import export
-from tfspk.exporting.weights import read_weights
+from tfspk.restoring.weights import read_weights
+from tfspk.verification.calibration.storage import ModelCalibration
 
 STORED = Path(__file__).parents[1] / "stored"
 both_forms = pytest.mark.parametrize("output", ["model", "model.onnx"])

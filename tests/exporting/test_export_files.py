@@ -15,7 +15,6 @@ from ai_edge_litert.interpreter import Interpreter
 import tfspk
 from tests.tiny import TINY, cosine
 from tests.untrained import untrained_task
-from tfspk.artifacts.calibration import ModelCalibration
 from tfspk.artifacts.card import Card
 from tfspk.artifacts.model_files import packed_files
 from tfspk.artifacts.stored import StoredModel
@@ -23,11 +22,12 @@ from tfspk.cli import evaluate, export, verify
 from tfspk.config import load_params
 from tfspk.config.inputs import Inputs
 from tfspk.exporting.export import write_checked
-from tfspk.exporting.networks import KerasNetwork, open_export
 from tfspk.exporting.plan import plan_export
-from tfspk.exporting.weights import read_weights
 from tfspk.preparation.demo import demo_corpus
-from tfspk.scoring.calibration import Calibration
+from tfspk.restoring.networks import KerasNetwork, open_export
+from tfspk.restoring.weights import read_weights
+from tfspk.verification.calibration.calibration import Calibration
+from tfspk.verification.calibration.storage import ModelCalibration
 
 SHERPA_FRONTEND = {"type": "fbank", "snip_edges": False, "high_freq": -400}
 both_kinds = pytest.mark.parametrize("kind", ["onnx", "tflite"])

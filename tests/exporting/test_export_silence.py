@@ -8,13 +8,13 @@ from tests.tiny import TINY
 from tests.untrained import untrained_task
 from tfspk.artifacts.card import Card
 from tfspk.artifacts.stored import StoredModel
+from tfspk.audio.track import Track, without_silence
 from tfspk.config import load_params
 from tfspk.config.inputs import Inputs
 from tfspk.corpus import Audio
 from tfspk.exporting import silence
 from tfspk.exporting.export import write_checked
-from tfspk.exporting.networks import KerasNetwork, open_export
-from tfspk.runtime.speech import Track, without_silence
+from tfspk.restoring.networks import KerasNetwork, open_export
 
 CARD = Card(load_params(TINY), ())
 RANDOM = np.random.default_rng(0)

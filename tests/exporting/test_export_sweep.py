@@ -8,7 +8,7 @@ from tests.untrained import untrained_task
 from tfspk.artifacts.stored import StoredModel
 from tfspk.config.inputs import Inputs
 from tfspk.exporting.export import write_checked
-from tfspk.exporting.networks import KerasNetwork, open_export
+from tfspk.restoring.networks import KerasNetwork, open_export
 
 pytestmark = pytest.mark.slow
 

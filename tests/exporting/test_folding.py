@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from tfspk.embedding.runtimes import onnx_session
 from tfspk.exporting.folding import fold_normalisations
-from tfspk.runtime.networks import onnx_session
 
 
 def chain(steps, outputs):

@@ -17,9 +17,9 @@ from tests.importing.published import (
     wespeaker_ecapa_tensors,
 )
 from tfspk.base.errors import UserError
+from tfspk.embedding.batching import pad_together
 from tfspk.importing.checkpoint import Checkpoint
 from tfspk.importing.importer import as_task, convert
-from tfspk.runtime.batching import pad_together
 
 FUNASR_CONFIG = "model: CAMPPlus\nmodel_conf: {embedding_size: 512}\nfrontend: WavFrontend\n"
 

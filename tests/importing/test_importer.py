@@ -24,17 +24,17 @@ from tests.importing.published import (
 )
 from tests.tiny import cosine
 from tfspk.__main__ import main
-from tfspk.artifacts.calibration import ModelCalibration
+from tfspk.api import open_stored
 from tfspk.artifacts.stored import EXPORT_CARD, TWIN, StoredModel
+from tfspk.artifacts.twin import write_checksums
 from tfspk.base.errors import UserError
 from tfspk.exporting import export
-from tfspk.exporting.twin import write_checksums
 from tfspk.importing import catalogue, importer
 from tfspk.importing.catalogue import NAMES
 from tfspk.importing.importer import import_model
 from tfspk.importing.named import cache_entry, is_cached, locate
-from tfspk.loading import open_stored
-from tfspk.scoring.calibration import Calibration
+from tfspk.verification.calibration.calibration import Calibration
+from tfspk.verification.calibration.storage import ModelCalibration
 
 CAMPPLUS, BILINGUAL = NAMES["campplus"], NAMES["campplus-zh-en"]
 SMALL_CAMPPLUS = saved(campplus_tensors(192))
@@ -75,7 +75,7 @@ def written(monkeypatch):
         (path / "checksums.json").unlink(missing_ok=True)
         write_checksums(path)
 
-    monkeypatch.setattr("tfspk.exporting.networks.restore_task", Unbuilt)
+    monkeypatch.setattr("tfspk.restoring.networks.restore_task", Unbuilt)
     monkeypatch.setattr(export, "write_checked", write)
     return paths
 

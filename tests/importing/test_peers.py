@@ -13,10 +13,10 @@ import tfspk
 from tests.tiny import cosine
 from tfspk.artifacts.stored import StoredModel
 from tfspk.cli import evaluate, export, import_
-from tfspk.exporting.networks import KerasNetwork
+from tfspk.embedding.batching import pad_together
 from tfspk.importing.checkpoint import read_checkpoint
 from tfspk.importing.importer import as_task, convert
-from tfspk.runtime.batching import pad_together
+from tfspk.restoring.networks import KerasNetwork
 
 PEERS = Path(os.environ.get("TFSPK_TEST_PEERS", "")).absolute()
 REFERENCES = PEERS / "references"

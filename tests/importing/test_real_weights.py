@@ -17,10 +17,10 @@ import soundfile
 import tfspk
 from tests.importing.published import FIXTURES, variants_of
 from tests.tiny import cosine
-from tfspk.exporting.networks import KerasNetwork
+from tfspk.embedding.batching import pad_together
 from tfspk.importing.checkpoint import read_checkpoint
 from tfspk.importing.importer import as_task, convert
-from tfspk.runtime.batching import pad_together
+from tfspk.restoring.networks import KerasNetwork
 from tools.conditions import telephone
 from tools.splice_conversations import write_conversations
 

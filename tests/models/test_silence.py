@@ -14,9 +14,9 @@ from tfspk.config import load_params
 from tfspk.config.inputs import Inputs
 from tfspk.config.loading import recipes
 from tfspk.exporting.export import write_checked
-from tfspk.exporting.networks import open_export
 from tfspk.models.speaker import build_model
 from tfspk.preparation.demo import demo_corpus
+from tfspk.restoring.networks import open_export
 
 VOICE = np.resize(demo_corpus(16000, voices=2, sessions=1, clips=1).read(0), 24000)
 DROPPING = {"features": {"drop_silence": True}}

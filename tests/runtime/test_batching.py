@@ -1,6 +1,6 @@
 import numpy as np
 
-from tfspk.runtime.batching import Piece, run_in_batches
+from tfspk.embedding.batching import Piece, run_in_batches
 
 
 def test_a_gpu_meets_few_shapes_and_every_piece_gets_its_own_answer():

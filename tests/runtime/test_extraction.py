@@ -11,15 +11,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.tiny import TINY
 from tests.untrained import untrained_task
 from tfspk.artifacts.card import Card
+from tfspk.audio.track import Track, voiced_frames, without_pauses
 from tfspk.base.errors import UserError
 from tfspk.config import load_params
 from tfspk.corpus import open_corpus
 from tfspk.corpus.kaldi import read_ark
-from tfspk.exporting.networks import KerasNetwork
-from tfspk.runtime.batching import Piece, chunks, run_in_batches
-from tfspk.runtime.embedder import Chunking, Embedder
-from tfspk.runtime.inputs import open_clips, open_inputs
-from tfspk.runtime.speech import Track, voiced_frames, without_pauses
+from tfspk.embedding.batching import Piece, chunks, run_in_batches
+from tfspk.embedding.embedder import Chunking, Embedder
+from tfspk.embedding.inputs import open_clips, open_inputs
+from tfspk.restoring.networks import KerasNetwork
 
 CARD = Card(load_params(TINY), ("a", "b"))
 SAMPLES_OF_100_FRAMES = 99 * 160 + 400

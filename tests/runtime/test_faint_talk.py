@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from tfspk.audio import read_audio
+from tfspk.audio import speech as detector
+from tfspk.audio.track import Track
 from tfspk.corpus import Audio
-from tfspk.corpus.audio import read_audio
-from tfspk.runtime import detector
-from tfspk.runtime.speech import Track
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 import tfspk
 from tests.tiny import cosine
 from tfspk import UserError
-from tfspk.runtime.gallery_file import EnrolledClip, GalleryFile, Maker
+from tfspk.verification.gallery_file import EnrolledClip, GalleryFile, Maker
 
 
 @pytest.fixture

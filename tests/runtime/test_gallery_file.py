@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tfspk.base.errors import UserError
-from tfspk.runtime.gallery_file import Enrolled, EnrolledClip, GalleryFile, Maker
-from tfspk.runtime.verdicts import Voiceprint
+from tfspk.verification.gallery_file import Enrolled, EnrolledClip, GalleryFile, Maker
+from tfspk.verification.verdict import Voiceprint
 
 MODEL = Maker("model")
 WRITER = """
@@ -18,8 +18,8 @@ import sys
 from pathlib import Path
 import numpy as np
 from tfspk.base.errors import UserError
-from tfspk.runtime.gallery_file import EnrolledClip, GalleryFile, Maker
-from tfspk.runtime.verdicts import Voiceprint
+from tfspk.verification.gallery_file import EnrolledClip, GalleryFile, Maker
+from tfspk.verification.verdict import Voiceprint
 
 folder, name, fingerprint = sys.argv[1:]
 assert "tensorflow" not in sys.modules

@@ -8,11 +8,11 @@ from tests.tiny import TINY
 from tfspk.artifacts.card import Card
 from tfspk.artifacts.stored import StoredModel
 from tfspk.config import load_params
-from tfspk.exporting.networks import restore_task
-from tfspk.exporting.weights import read_weights
-from tfspk.runtime.embedder import Embedder
-from tfspk.runtime.inputs import open_clips
-from tfspk.runtime.prediction import predict
+from tfspk.embedding.embedder import Embedder
+from tfspk.embedding.inputs import open_clips
+from tfspk.embedding.prediction import predict
+from tfspk.restoring.networks import restore_task
+from tfspk.restoring.weights import read_weights
 
 ONE_EPOCH = {"train.max_epochs": 1, "train.steps_per_epoch": 2, "train.xla": False}
 

@@ -14,11 +14,11 @@ from tests.commands import refusal, result, run
 from tests.runtime.conftest import STORED
 from tests.spectral import RATE, spectral_model, spoken
 from tfspk import UserError
-from tfspk.artifacts.calibration import ModelCalibration
 from tfspk.importing.catalogue import hub_id_of
 from tfspk.importing.named import cache_entry
-from tfspk.runtime.gallery_file import checked_name
-from tfspk.runtime.mix_ups import SuspectClips
+from tfspk.verification.calibration.storage import ModelCalibration
+from tfspk.verification.gallery_file import checked_name
+from tfspk.verification.mix_ups import SuspectClips
 
 
 def pairs(people):

@@ -12,11 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.tiny import TINY, cosine
 from tfspk import UserError
 from tfspk.artifacts.card import Card
+from tfspk.audio.silence import is_silent
+from tfspk.audio.track import Track, without_silence
 from tfspk.config import load_params
 from tfspk.config.inputs import Inputs
-from tfspk.corpus.audio.silence import is_silent
-from tfspk.runtime.inputs import open_clips
-from tfspk.runtime.speech import Track, without_silence
+from tfspk.embedding.inputs import open_clips
 
 CARD = Card(load_params(TINY), ("a", "b"))
 CODECS = [

@@ -9,15 +9,15 @@ from sklearn.linear_model import LogisticRegression
 
 from tfspk.base.errors import UserError
 from tfspk.scoring.backend import Backend
-from tfspk.scoring.calibration import (
+from tfspk.scoring.clip_facts import ClipFacts
+from tfspk.scoring.evaluation import ScoringOptions, evaluate
+from tfspk.verification.calibration.calibration import (
     Calibration,
     QualityTerm,
     read_calibration,
     write_calibration,
 )
-from tfspk.scoring.calibration_fitting import fit_calibration
-from tfspk.scoring.clip_facts import ClipFacts
-from tfspk.scoring.evaluation import ScoringOptions, evaluate
+from tfspk.verification.calibration.fitting import fit_calibration
 
 EXAMPLE = Calibration(
     (1.0, 0.0), 10, -2, 1.5, 0.01, 0.2, (QualityTerm("duration", (1, 0), (1, 8)),)

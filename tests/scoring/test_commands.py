@@ -11,7 +11,7 @@ import pytest
 from tests.commands import refusal
 from tfspk.base.errors import UserError
 from tfspk.cli import backend, score
-from tfspk.scoring import score as library
+from tfspk.evaluation import score as library
 from tfspk.scoring.backend_training import train_backend
 from tfspk.scoring.embeddings import read_embeddings, write_embeddings
 from tfspk.scoring.trials import read_trials, write_trials

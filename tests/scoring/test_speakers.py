@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from scipy.sparse import coo_array, csgraph
 from sklearn.metrics.pairwise import cosine_similarity
 
+from tfspk.evaluation.score import score
 from tfspk.scoring.backend_training import calibrate_backend
-from tfspk.scoring.calibration import Calibration, Lineup, QualityTerm
 from tfspk.scoring.ids import id_array
-from tfspk.scoring.score import score
 from tfspk.scoring.speakers import ENROL_BY, TrialClips, Voices, trial_speakers
 from tfspk.scoring.trials import Trials
+from tfspk.verification.calibration.calibration import Calibration, Lineup, QualityTerm
 
 TERMS = QualityTerm("duration", (1, 0.5), (1, 20)), QualityTerm("magnitude", (0.3, -1), (1, 20))
 CALIBRATION = Calibration((2.0,) * 8, 10, -2, 1.5, 0.01, 0.2, TERMS)

@@ -13,8 +13,8 @@ from tests.systems import journeys
 from tfspk.base.errors import UserError
 from tfspk.cli import evaluate
 from tfspk.config import load_params
+from tfspk.embedding.inputs import open_for
 from tfspk.evaluation.labels import auc_by_id
-from tfspk.runtime.inputs import open_for
 from tfspk.training.data import fit_to_learn_from
 
 MELS, FRAMES, WINDOW, HOP = 6, 12, 3, 2

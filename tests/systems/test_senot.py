@@ -15,9 +15,9 @@ from tests.tensorpack_resnet import random_resnet
 from tfspk.artifacts.card import Card
 from tfspk.artifacts.stored import StoredModel
 from tfspk.config import load_params
-from tfspk.exporting.weights import read_weights
 from tfspk.models.layers import context
 from tfspk.objectives import Progress
+from tfspk.restoring.weights import read_weights
 
 pytestmark = pytest.mark.slow
 

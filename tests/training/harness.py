@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 import tfspk
 from tests.tiny import TINY
 from tfspk.config import load_params
-from tfspk.exporting.weights import checkpoints_in, read_arrays
+from tfspk.restoring.weights import checkpoints_in, read_arrays
 from tfspk.training.data import DataSources, open_data
 from tfspk.training.distributed.cluster import Devices
 from tfspk.training.distributed.strategy import make_strategy

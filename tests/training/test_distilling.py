@@ -16,9 +16,9 @@ from tests.training.test_resuming import signal_during
 from tfspk import UserError
 from tfspk.cli import train as train_command
 from tfspk.config import tasks
+from tfspk.embedding.embedder import Embedder
 from tfspk.importing.named import cache_folder
 from tfspk.objectives.distillation import VOICES, Imitation
-from tfspk.runtime.embedder import Embedder
 
 DISTILL = {"task.type": "distill", "embedding.size": 6, "augment.speeds": [1.0, 1.1]}
 

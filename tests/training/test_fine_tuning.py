@@ -16,7 +16,7 @@ from tests.training.harness import (
 )
 from tfspk import UserError
 from tfspk.artifacts.stored import StoredModel
-from tfspk.exporting.weights import read_weights
+from tfspk.restoring.weights import read_weights
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from tests.training.harness import (
 )
 from tfspk import UserError
 from tfspk.corpus import Corpus
-from tfspk.exporting.weights import checkpoints_in, read_checkpoint
+from tfspk.restoring.weights import checkpoints_in, read_checkpoint
 from tfspk.training.validation import Validation
 
 

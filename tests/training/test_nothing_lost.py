@@ -10,13 +10,13 @@ import pytest
 import tfspk
 from tests.tiny import TINY
 from tests.training.harness import train
-from tfspk.artifacts.calibration import ModelCalibration
 from tfspk.base.spreadsheets import write_csv
 from tfspk.training.calibrated import CalibratedWeights
 from tfspk.training.initial_model import open_initial_model
 from tfspk.training.job import resolve_params
 from tfspk.training.origin import record_origin
 from tfspk.training.run_folder import RunFolder
+from tfspk.verification.calibration.storage import ModelCalibration
 
 STORED_CALIBRATION = Path(__file__).parents[1] / "stored/1/run/calibration.json"
 

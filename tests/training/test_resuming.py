@@ -23,7 +23,7 @@ from tfspk import UserError
 from tfspk.artifacts.stored import StoredModel
 from tfspk.cli import train as train_command
 from tfspk.config import load_params, to_dict
-from tfspk.exporting.weights import checkpoints_in, read_weights
+from tfspk.restoring.weights import checkpoints_in, read_weights
 from tfspk.training.step import TrainStep
 
 

@@ -111,7 +111,7 @@ def _decodes(kind: str) -> str:
     import av
 
     from tfspk.corpus.table import Options
-    from tfspk.runtime.clips import gather, refuse
+    from tfspk.embedding.clips import gather, refuse
 
     tone, file = 0.5 * np.sin(2 * np.pi * _HERTZ * np.arange(_RATE) / _RATE), io.BytesIO()
     with av.open(file, "w", _CODECS[kind][0]) as output:

@@ -20,9 +20,9 @@ from tfspk.base.terminal import show_logs
 from tfspk.config import load_params
 from tfspk.config.loading import Overrides, recipes
 from tfspk.corpus import Corpus
+from tfspk.embedding.inputs import open_for, open_inputs
 from tfspk.framework import start_tensorflow
 from tfspk.importing.named import locate, model_id_of
-from tfspk.runtime.inputs import open_for, open_inputs
 from tfspk.scoring.clip_facts import read_groups
 from tfspk.training.data import Data, as_examples
 from tfspk.training.job import Location, Recipe

@@ -16,10 +16,10 @@ from tfspk.analysis.inspection import FRAMES, Architecture, Block, Fit
 from tfspk.artifacts.card import Card
 from tfspk.artifacts.stored import StoredModel
 from tfspk.corpus import Corpus
-from tfspk.exporting.networks import KerasNetwork, restore_task
-from tfspk.exporting.weights import read_weights
+from tfspk.embedding.embedder import Embedder
 from tfspk.models.weights import layers_of, local_path, named_weights
-from tfspk.runtime.embedder import Embedder
+from tfspk.restoring.networks import KerasNetwork, restore_task
+from tfspk.restoring.weights import read_weights
 from tfspk.scoring.backend import unit_length
 from tfspk.tasks import build_task
 from tfspk.tasks.base import Task, Tensors

@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfspk.artifacts.calibration import ModelCalibration
 from tfspk.artifacts.fingerprint import SECTIONS, completed, digest_of, fingerprint_of
 from tfspk.base.errors import UserError
 from tfspk.base.files import read_versioned, write_text, write_versioned
@@ -16,6 +15,7 @@ from tfspk.config import Params, params_from_dict, to_dict
 from tfspk.config.inputs import Inputs
 from tfspk.config.params import FORMAT_VERSION, PARTS
 from tfspk.config.registry import record_of, stand_in, with_its_class
+from tfspk.verification.calibration.storage import ModelCalibration
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

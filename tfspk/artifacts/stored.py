@@ -8,18 +8,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfspk.artifacts.calibration import (
+from tfspk.artifacts.card import CALIBRATION, INPUT, PARAMS, Card
+from tfspk.artifacts.model_files import FileKind, kind_of, pack, packed_files, unpacked
+from tfspk.base.errors import UserError, did_you_mean
+from tfspk.base.files import PRIVATE_FILE, replacing
+from tfspk.base.remote import Mirror, url_of
+from tfspk.verification.calibration.storage import (
     ModelCalibration,
     keep_replaced,
     project_file,
     rescue_from_cache,
     rescued_file,
 )
-from tfspk.artifacts.card import CALIBRATION, INPUT, PARAMS, Card
-from tfspk.artifacts.model_files import FileKind, kind_of, pack, packed_files, unpacked
-from tfspk.base.errors import UserError, did_you_mean
-from tfspk.base.files import PRIVATE_FILE, replacing
-from tfspk.base.remote import Mirror, url_of
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from tfspk.base.errors import UserError
 from tfspk.base.terminal import on_one_line
 from tfspk.corpus import Corpus
 from tfspk.corpus.folder import is_audio_file
-from tfspk.runtime.inputs import open_clips, open_inputs
-from tfspk.runtime.model import Model
+from tfspk.embedding.inputs import open_clips, open_inputs
+from tfspk.verification.model import Model
 
 log = logging.getLogger(__name__)
 

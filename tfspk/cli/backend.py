@@ -19,7 +19,7 @@ from tfspk.cli.command import command
 
 if TYPE_CHECKING:
     from tfspk.scoring.backend_training import FittedBackend
-    from tfspk.scoring.calibration import Calibration
+    from tfspk.verification.calibration.calibration import Calibration
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -145,8 +145,8 @@ def _adapt(flags: Namespace) -> None:
 
 
 def _calibrate(flags: Namespace) -> None:
+    from tfspk.evaluation.score import BackendArguments
     from tfspk.scoring.backend_training import calibrate_backend
-    from tfspk.scoring.score import BackendArguments
 
     names = ("far", "quality", *BackendArguments.__annotations__)
     given = {name: getattr(flags, name) for name in names}

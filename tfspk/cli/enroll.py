@@ -18,10 +18,10 @@ from tfspk.base.errors import UserError, counted
 from tfspk.base.terminal import on_one_line
 from tfspk.cli.command import add_allow_commands_flag, add_json_flag, command
 from tfspk.cli.flags import add_model, open_model
-from tfspk.runtime.gallery_file import GalleryFile, checked_name
-from tfspk.runtime.inputs import open_clips, open_inputs
-from tfspk.runtime.mix_ups import SuspectClips
-from tfspk.runtime.model import LONGEST_CLIP_SECONDS
+from tfspk.embedding.inputs import open_clips, open_inputs
+from tfspk.verification.gallery_file import GalleryFile, checked_name
+from tfspk.verification.mix_ups import SuspectClips
+from tfspk.verification.model import LONGEST_CLIP_SECONDS
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from tfspk.api import export
 from tfspk.cli.command import add_checkpoint_flag, add_node_flag, command
 from tfspk.exporting.plan import FORMATS
-from tfspk.loading import export
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ examples:
 import logging
 from argparse import ArgumentParser, Namespace
 
+from tfspk.api import extract
 from tfspk.base.errors import counted
 from tfspk.cli.command import command
 from tfspk.cli.flags import add_model_and_data, open_model
-from tfspk.loading import extract
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, N
 from dataclasses import fields
 from typing import Any
 
-from tfspk import loading
+from tfspk import api as loading
 from tfspk.cli.command import add_allow_commands_flag, add_checkpoint_flag, add_node_flag
-from tfspk.runtime.embedder import Chunking
+from tfspk.embedding.embedder import Chunking
 
 log = logging.getLogger(__name__)
 

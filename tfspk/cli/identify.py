@@ -12,10 +12,10 @@ from pathlib import Path
 from tfspk.cli.answers import REJECTED, advise_if_uncalibrated, answer_each, clips_in
 from tfspk.cli.command import add_json_flag, command
 from tfspk.cli.flags import add_files, add_model, add_threshold_flag, add_top_flag, open_model
-from tfspk.runtime.gallery_file import GalleryFile
-from tfspk.runtime.model import LONGEST_CLIP_SECONDS
-from tfspk.runtime.verdicts import Identification, check_threshold
 from tfspk.scoring.speakers import ENROL_BY
+from tfspk.verification.gallery_file import GalleryFile
+from tfspk.verification.model import LONGEST_CLIP_SECONDS
+from tfspk.verification.verdict import Identification, check_threshold
 
 
 def add_flags(parser: ArgumentParser) -> None:

@@ -13,7 +13,7 @@ from tfspk.cli.answers import answer_each, clips_in
 from tfspk.cli.command import add_json_flag, command
 from tfspk.cli.flags import add_files, add_model, add_top_flag, open_model
 from tfspk.corpus import Corpus
-from tfspk.runtime.prediction import Prediction, extra_inputs
+from tfspk.embedding.prediction import Prediction, extra_inputs
 
 
 def add_flags(parser: ArgumentParser) -> None:

@@ -109,7 +109,7 @@ def add_scoring_flags(parser: ArgumentParser) -> None:
 
 
 def scoring_arguments(flags: Namespace) -> dict[str, Any]:
-    from tfspk.scoring.score import ScoringArguments
+    from tfspk.evaluation.score import ScoringArguments
 
     arguments = {name: getattr(flags, name, None) for name in ScoringArguments.__annotations__}
     if str(flags.output) != "-":
@@ -149,7 +149,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def run(flags: Namespace) -> None:
     from tfspk.diarization.error_rates import score_turns
-    from tfspk.scoring.score import score
+    from tfspk.evaluation.score import score
 
     arguments, inputs = scoring_arguments(flags), (flags.embeddings, flags.trials)
     if not any(each.is_dir() or ".rttm" in map(str.lower, each.suffixes) for each in inputs):

@@ -15,8 +15,8 @@ from dataclasses import asdict
 from tfspk.cli.answers import REJECTED, advise_if_uncalibrated
 from tfspk.cli.command import add_json_flag, command
 from tfspk.cli.flags import add_model, add_threshold_flag, open_model
-from tfspk.runtime.inputs import open_clips
-from tfspk.runtime.model import LONGEST_CLIP_SECONDS
+from tfspk.embedding.inputs import open_clips
+from tfspk.verification.model import LONGEST_CLIP_SECONDS
 
 _LARGEST_ODDS = 1e6  # No set of trials vouches for more.
 

@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio import Recording, probe
+from tfspk.audio.channels import common_channels, doubled
+from tfspk.audio.header import Header
+from tfspk.audio.recording import warn_of_damage, warn_once_of_upsampling
 from tfspk.base.errors import UserError, counted, some_of
 from tfspk.base.system import usable_cores
 from tfspk.corpus.assemble import assemble
-from tfspk.corpus.audio import Recording, probe
-from tfspk.corpus.audio.channels import common_channels, doubled
-from tfspk.corpus.audio.header import Header
-from tfspk.corpus.audio.recording import warn_of_damage, warn_once_of_upsampling
 from tfspk.corpus.locations import Location
 from tfspk.corpus.rejects import BadUtterance, report
 from tfspk.corpus.table import Audio, Corpus, Excerpt, Options, Origin

@@ -10,9 +10,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.channels import common_channels, doubled
 from tfspk.base.errors import UserError, counted, some_of
 from tfspk.corpus.assemble import UNKNOWN_SPEAKER
-from tfspk.corpus.audio.channels import common_channels, doubled
 from tfspk.corpus.table import NO_SESSION, Audio, Corpus, Features, Origin
 
 log = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tfspk.audio import kinds, probe
+from tfspk.audio.recording import first_bytes
 from tfspk.base.errors import UserError, counted, some_of
-from tfspk.corpus.audio import kinds, probe
-from tfspk.corpus.audio.recording import first_bytes
 from tfspk.corpus.clips import Clip, index_clips, named_clip, split_clip_id
 from tfspk.corpus.rejects import BadUtterance
 from tfspk.corpus.table import Corpus, Options

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tfspk.audio.header import Header
 from tfspk.base.errors import UserError, counted, some_of
 from tfspk.corpus.assemble import speaker_name
-from tfspk.corpus.audio.header import Header
 from tfspk.corpus.clips import Clip
 from tfspk.corpus.locations import Location
 

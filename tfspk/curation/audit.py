@@ -16,8 +16,8 @@ from tfspk.curation.copies import sound_comparer
 from tfspk.curation.faults import Attribution, Voices, likenesses, possible_copies
 from tfspk.curation.findings import Audit, check_folder, write_audit
 from tfspk.curation.voices import Heard, hear, link, mean_points, rows_of, warn_of_unusable
-from tfspk.runtime.inputs import Data, open_inputs
-from tfspk.runtime.model import Model
+from tfspk.embedding.inputs import Data, open_inputs
+from tfspk.verification.model import Model
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from tfspk.base.files import check_outputs, refuse_existing
 from tfspk.corpus import Corpus
 from tfspk.corpus.manifests.writing import COLUMNS, require_listable, write_manifest
 from tfspk.curation.voices import hear, link, warn_of_unusable
-from tfspk.runtime.inputs import Data, open_inputs
-from tfspk.runtime.model import Model
+from tfspk.embedding.inputs import Data, open_inputs
+from tfspk.verification.model import Model
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from tfspk.audio import convert
+from tfspk.audio.track import Track, without_silence
 from tfspk.corpus import Audio, Corpus
-from tfspk.corpus.audio import convert
-from tfspk.runtime.speech import Track, without_silence
 
 _RATE, _WINDOW, _HOP = 8000, 256, 64
 _BINS = slice(10, 100)  # What a telephone keeps.

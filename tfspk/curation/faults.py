@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.clustering.linkage import Scale
 from tfspk.curation.voices import Heard, link, mean_points, rows_of
-from tfspk.runtime.linkage import Scale
 
 # Likenesses. Between `_APART` and `Voices.same`, the labels get the benefit of the doubt.
 _APART, _SAME = 0.4, (0.55, 0.8)

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.track import Track, without_silence
 from tfspk.base.errors import UserError, counted, some_of
+from tfspk.clustering.linkage import Scale, after, merges
 from tfspk.corpus import Audio, Corpus
-from tfspk.runtime.embedder import Embedder, Problems
-from tfspk.runtime.linkage import Scale, after, merges
-from tfspk.runtime.screening import lacking_speech
-from tfspk.runtime.speech import Track, without_silence
+from tfspk.embedding.embedder import Embedder, Problems
 from tfspk.scoring.backend import unit_length
+from tfspk.verification.voiceprint import lacking_speech
 
 log = logging.getLogger(__name__)
 

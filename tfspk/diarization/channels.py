@@ -6,11 +6,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from tfspk.audio import convert
+from tfspk.audio.track import Track
 from tfspk.base.errors import UserError
 from tfspk.corpus import Audio
-from tfspk.corpus.audio import convert
 from tfspk.diarization.segmentation import HOP, RATE
-from tfspk.runtime.speech import Track
 
 _CROSSTALK = -12  # In dB. A side that is this far below the other is its echo.
 _ECHO_MARGIN = 4  # In dB. Where the echo is louder, a side must exceed it by this much.

@@ -6,11 +6,11 @@ The constants apply to the scale of `runtime.linkage`, and were chosen on splice
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.track import Track
+from tfspk.clustering.linkage import Groups, Scale, after, merges
 from tfspk.diarization.pieces import Heard, samples_of
 from tfspk.diarization.segmentation import FRAME, RATE
-from tfspk.runtime.embedder import Embedder
-from tfspk.runtime.linkage import Groups, Scale, after, merges
-from tfspk.runtime.speech import Track
+from tfspk.embedding.embedder import Embedder
 
 _PROBES = 8
 _ALIKE, _BENEFIT_OF_DOUBT, _PRIOR = 0.72, 0.38, 20.0

@@ -11,6 +11,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from tfspk.audio.track import Track
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.terminal import ProgressBar, clock
 from tfspk.diarization.channels import split_channels
@@ -32,13 +33,12 @@ from tfspk.diarization.segmentation import FRAME, Segmentation, open_segmenter
 from tfspk.diarization.transcript import attributed, closed, read_transcript
 from tfspk.diarization.turns import Cue, Diarization, Turn
 from tfspk.diarization.voting import Span, one_at_a_time, spans_from
-from tfspk.runtime.clips import Clip
-from tfspk.runtime.gallery import Gallery
-from tfspk.runtime.gallery_file import checked_name
-from tfspk.runtime.model import Model
-from tfspk.runtime.speech import Track
-from tfspk.runtime.verdicts import Voiceprint
-from tfspk.scoring.score import File, check_keywords, opened
+from tfspk.embedding.clips import Clip
+from tfspk.evaluation.score import File, check_keywords, opened
+from tfspk.verification.gallery import Gallery
+from tfspk.verification.gallery_file import checked_name
+from tfspk.verification.model import Model
+from tfspk.verification.verdict import Voiceprint
 
 log = logging.getLogger(__name__)
 

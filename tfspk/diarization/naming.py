@@ -9,18 +9,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.track import Track
 from tfspk.base.errors import UserError
 from tfspk.base.files import check_writable
 from tfspk.diarization.pieces import Heard, samples_of
 from tfspk.diarization.seen import Solos
 from tfspk.diarization.segmentation import FRAME, RATE
-from tfspk.runtime.gallery import Gallery
-from tfspk.runtime.gallery_file import GalleryFile, checked_name
-from tfspk.runtime.mix_ups import SuspectClips
-from tfspk.runtime.model import Model
-from tfspk.runtime.speech import Track
-from tfspk.runtime.verdicts import Voiceprint, check_threshold
 from tfspk.scoring.backend import unit_length
+from tfspk.verification.gallery import Gallery
+from tfspk.verification.gallery_file import GalleryFile, checked_name
+from tfspk.verification.mix_ups import SuspectClips
+from tfspk.verification.model import Model
+from tfspk.verification.verdict import Voiceprint, check_threshold
 
 log = logging.getLogger(__name__)
 

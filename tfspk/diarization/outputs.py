@@ -11,10 +11,10 @@ from pathlib import Path
 
 from typing_extensions import Unpack
 
+from tfspk.audio.playable import as_mp3
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.files import check_outputs, refuse_existing, replacing, write_text
 from tfspk.base.terminal import clock
-from tfspk.corpus.audio.playable import as_mp3
 from tfspk.corpus.folder import audio_files
 from tfspk.diarization.diarizer import Diarizer, DiarizingArguments
 from tfspk.diarization.recording import Recording, file_and_part, recording_name
@@ -23,9 +23,9 @@ from tfspk.diarization.segmentation import RATE
 from tfspk.diarization.subtitles import srt_text, vtt_text
 from tfspk.diarization.timeline import timeline_page
 from tfspk.diarization.turns import Diarization
-from tfspk.runtime.gallery import Gallery
-from tfspk.runtime.model import Model
-from tfspk.scoring.score import File
+from tfspk.evaluation.score import File
+from tfspk.verification.gallery import Gallery
+from tfspk.verification.model import Model
 
 log = logging.getLogger(__name__)
 

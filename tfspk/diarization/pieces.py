@@ -9,8 +9,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.silence import spans_of
+from tfspk.audio.speech import FRAME_SECONDS, speech_probabilities, speech_spans
+from tfspk.audio.track import Track
+from tfspk.clustering.linkage import embed_samples
 from tfspk.corpus import Audio
-from tfspk.corpus.audio.silence import spans_of
 from tfspk.diarization.segmentation import (
     FRAME,
     HOP,
@@ -20,10 +23,7 @@ from tfspk.diarization.segmentation import (
     Segmenter,
     plan_scenes,
 )
-from tfspk.runtime.detector import FRAME_SECONDS, speech_probabilities, speech_spans
-from tfspk.runtime.embedder import Embedder
-from tfspk.runtime.linkage import embed_samples
-from tfspk.runtime.speech import Track
+from tfspk.embedding.embedder import Embedder
 
 _SHORTEST, _ENOUGH, _LONGEST = (round(seconds / FRAME) for seconds in (0.3, 1.5, 3.2))
 _LONGEST_UNSEGMENTED = round(2.2 / FRAME)  # Nothing else would notice a change of speaker.

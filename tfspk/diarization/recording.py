@@ -13,7 +13,7 @@ from tfspk.corpus import Audio, Corpus
 from tfspk.corpus.clips import split_clip_id
 from tfspk.corpus.table import Options
 from tfspk.diarization.segmentation import RATE
-from tfspk.runtime.clips import Clip, content_of, gather, refuse
+from tfspk.embedding.clips import Clip, content_of, gather, refuse
 
 _BLOCK = 1 << 20  # Bytes or samples.
 

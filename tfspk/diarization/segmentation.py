@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
-from tfspk.runtime.networks import cause_of, onnx_session
+from tfspk.embedding.runtimes import cause_of, onnx_session
 
 log = logging.getLogger(__name__)
 

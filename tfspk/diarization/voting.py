@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.corpus.audio.silence import spans_of
+from tfspk.audio.silence import spans_of
 from tfspk.diarization.pieces import Heard, Piece
 from tfspk.diarization.segmentation import FRAME, Scene
 

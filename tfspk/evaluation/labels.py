@@ -15,8 +15,8 @@ from tfspk.base.files import replacing
 from tfspk.base.system import require_full_install
 from tfspk.corpus import Corpus, is_anomalous
 from tfspk.preparation.pairs import pair_up
-from tfspk.runtime.model import Model
 from tfspk.scoring.metrics import ErrorCurve, average_precision
+from tfspk.verification.model import Model
 
 log = logging.getLogger(__name__)
 

@@ -7,19 +7,16 @@ from pathlib import Path
 
 from typing_extensions import Unpack
 
+from tfspk.audio.playable import as_mp3
 from tfspk.base.errors import UserError
 from tfspk.base.files import check_outputs
 from tfspk.base.spreadsheets import write_csv
 from tfspk.config import encoders, tasks
 from tfspk.corpus import Audio, BadUtterance, Corpus
-from tfspk.corpus.audio.playable import as_mp3
+from tfspk.embedding.inputs import Data, open_inputs
 from tfspk.evaluation import labels
 from tfspk.evaluation.labels import AnomalyFigures, ClassFigures, TagFigures
-from tfspk.evaluation.verification import measure_trials
-from tfspk.runtime.inputs import Data, open_inputs
-from tfspk.runtime.model import Model
-from tfspk.scoring.evaluation import Evaluation
-from tfspk.scoring.score import (
+from tfspk.evaluation.score import (
     File,
     ScoringArguments,
     check_keywords,
@@ -27,7 +24,10 @@ from tfspk.scoring.score import (
     opened,
     write_results,
 )
+from tfspk.evaluation.verification import measure_trials
+from tfspk.scoring.evaluation import Evaluation
 from tfspk.scoring.trials import Trials, read_trials
+from tfspk.verification.model import Model
 
 log = logging.getLogger(__name__)
 

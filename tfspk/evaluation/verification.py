@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 from tfspk.artifacts.card import Card
 from tfspk.base.errors import UserError
 from tfspk.corpus import NO_SESSION, Corpus
+from tfspk.evaluation.score import ScoringArguments, check_labels, read_options
 from tfspk.preparation.split import make_trials, sessions_of
-from tfspk.runtime.model import Model
-from tfspk.runtime.screening import screen
 from tfspk.scoring.clip_facts import ClipFacts
-from tfspk.scoring.cohort import Cohort
 from tfspk.scoring.evaluation import Evaluation, evaluate
-from tfspk.scoring.score import ScoringArguments, check_labels, read_options
 from tfspk.scoring.speakers import Enrolment, TrialClips
 from tfspk.scoring.trials import Trials
+from tfspk.verification.calibration.cohort import Cohort
+from tfspk.verification.model import Model
+from tfspk.verification.voiceprint import screen
 
 log = logging.getLogger(__name__)
 

@@ -7,16 +7,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tfspk.artifacts.calibration import ModelCalibration, keep_replaced
 from tfspk.artifacts.card import CALIBRATION, Card
 from tfspk.artifacts.stored import StoredModel
 from tfspk.base.files import PRIVATE_FILE, replacing
 from tfspk.exporting import formats, silence
-from tfspk.exporting.networks import restore_task
 from tfspk.exporting.parity import INT8_TOLERANCE, TOLERANCE, compare_at_several_lengths
 from tfspk.exporting.plan import Exported, ExportPlan
-from tfspk.exporting.weights import read_weights
+from tfspk.restoring.networks import restore_task
+from tfspk.restoring.weights import read_weights
 from tfspk.tasks.base import Task
+from tfspk.verification.calibration.storage import ModelCalibration, keep_replaced
 
 log = logging.getLogger(__name__)
 

@@ -13,13 +13,13 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tfspk.artifacts.card import Card
 from tfspk.artifacts.model_files import pack
 from tfspk.artifacts.stored import EXPORT_CARD, TWIN
+from tfspk.artifacts.twin import write_checksums
 from tfspk.base.errors import UserError
 from tfspk.base.terminal import quiet
+from tfspk.embedding.runtimes import cause_of
 from tfspk.exporting import silence
 from tfspk.exporting.serving import features_input, serving, signatures, silence_cutter, usual_input
-from tfspk.exporting.twin import write_checksums
-from tfspk.exporting.weights import as_tree
-from tfspk.runtime.networks import cause_of
+from tfspk.restoring.weights import as_tree
 from tfspk.tasks.base import Task
 
 log = logging.getLogger(__name__)

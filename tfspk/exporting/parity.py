@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from tfspk.artifacts.card import Card
 from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError
-from tfspk.exporting.networks import KerasNetwork, open_export
+from tfspk.embedding.batching import Network, Outputs, pad_together
+from tfspk.embedding.runtimes import ExportedNetwork, cause_of
 from tfspk.preparation.demo import demo_corpus
-from tfspk.runtime.batching import Network, Outputs, pad_together
-from tfspk.runtime.networks import ExportedNetwork, cause_of
+from tfspk.restoring.networks import KerasNetwork, open_export
 from tfspk.tasks.base import Task
 
 TOLERANCE = 1e-3

@@ -5,7 +5,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tfspk.artifacts.calibration import ModelCalibration
 from tfspk.artifacts.card import CALIBRATION, PARAMS, Card
 from tfspk.artifacts.model_files import unpacked
 from tfspk.artifacts.stored import EXPORT_CARD, EXPORTS, StoredModel, export_versions, is_export
@@ -16,6 +15,7 @@ from tfspk.base.system import require_extra, require_full_install
 from tfspk.config import to_dict
 from tfspk.config.frontends import Fbank
 from tfspk.config.inputs import Inputs
+from tfspk.verification.calibration.storage import ModelCalibration
 
 FORMATS = ("savedmodel", "onnx", "sherpa", "tflite")
 

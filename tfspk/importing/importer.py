@@ -11,13 +11,12 @@ from typing import TYPE_CHECKING, get_args
 
 from filelock import FileLock
 
-from tfspk.artifacts.calibration import rescue_from_cache
 from tfspk.artifacts.card import CALIBRATION, Card, Provenance
 from tfspk.artifacts.stored import EXPORT_CARD
+from tfspk.artifacts.twin import damage_in
 from tfspk.base.errors import UserError, did_you_mean, some_of
 from tfspk.base.files import check_writable
 from tfspk.base.remote import destination_url, list_files
-from tfspk.exporting.twin import damage_in
 from tfspk.framework import start_tensorflow
 from tfspk.importing import campplus, resemblyzer, speechbrain, wespeaker
 from tfspk.importing.catalogue import (
@@ -35,6 +34,7 @@ from tfspk.importing.checkpoint import Checkpoint, read_checkpoint
 from tfspk.importing.hubs import fetch, is_pinned_file
 from tfspk.importing.mapping import Converted
 from tfspk.importing.named import cache_entry, is_cached, writable_cache
+from tfspk.verification.calibration.storage import rescue_from_cache
 
 if TYPE_CHECKING:
     from tfspk.tasks.base import Task
@@ -135,7 +135,7 @@ def convert(
 def as_task(model: Converted, provenance: Provenance | None = None) -> "Task":
     """It has no labels: the published classifier is left behind."""
     start_tensorflow()
-    from tfspk.exporting.networks import restore_task
+    from tfspk.restoring.networks import restore_task
 
     card = Card(model.params, labels=(), provenance=provenance)
     return restore_task(card, model.weights, model.params.description)

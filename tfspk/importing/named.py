@@ -5,14 +5,14 @@ import logging
 import os
 from pathlib import Path
 
-from tfspk.artifacts.calibration import rescue_from_cache
 from tfspk.artifacts.card import PARAMS, PROVENANCE
 from tfspk.artifacts.stored import EXPORT_CARD
+from tfspk.artifacts.twin import damage_in, damaged_cache
 from tfspk.base.errors import UserError
 from tfspk.base.files import check_writable
 from tfspk.base.remote import url_of
-from tfspk.exporting.twin import damage_in, damaged_cache
 from tfspk.importing.catalogue import NAMES, hub_id_of, looks_like_hub_id, published_as
+from tfspk.verification.calibration.storage import rescue_from_cache
 
 log = logging.getLogger(__name__)
 

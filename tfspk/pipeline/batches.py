@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tfspk.config import Params
 from tfspk.corpus import Audio, Corpus
+from tfspk.embedding.batching import size_of
 from tfspk.pipeline.augment import (
     Batch,
     augment_waveform,
@@ -25,7 +26,6 @@ from tfspk.pipeline.indexed import IndexedSource
 from tfspk.pipeline.service import require_reachable, served
 from tfspk.pipeline.sounds import open_augmentation_sounds
 from tfspk.pipeline.streamed import StreamedSource
-from tfspk.runtime.batching import size_of
 
 
 class TrainingBatches:

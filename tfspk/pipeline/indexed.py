@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tfspk.config import Params
 from tfspk.corpus import Corpus
+from tfspk.embedding.batching import pad_together, size_of
 from tfspk.pipeline.augment import SoundOp
 from tfspk.pipeline.crops import (
     PARALLEL_BATCHES,
@@ -24,7 +25,6 @@ from tfspk.pipeline.crops import (
     segment_keys,
 )
 from tfspk.pipeline.sounds import Sounds
-from tfspk.runtime.batching import pad_together, size_of
 
 _BATCH_STREAM, _PASS_STREAM = 0, 1
 

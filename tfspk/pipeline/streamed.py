@@ -15,6 +15,7 @@ from tfspk.base.system import usable_cores
 from tfspk.config import Params
 from tfspk.corpus import Audio, Corpus
 from tfspk.corpus.prepared import PCM_SCALE, ShardReader, bytes_per_step, payload_key
+from tfspk.embedding.batching import size_of
 from tfspk.pipeline.augment import Batch, SoundOp
 from tfspk.pipeline.crops import (
     PARALLEL_BATCHES,
@@ -27,7 +28,6 @@ from tfspk.pipeline.crops import (
     segment_keys,
 )
 from tfspk.pipeline.sounds import Sounds
-from tfspk.runtime.batching import size_of
 
 _SHARDS_AT_ONCE = 8
 _ENDLESS = 2**62

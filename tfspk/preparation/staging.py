@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.silence import is_silent
 from tfspk.base.files import require_space, size_text, write_text
 from tfspk.base.terminal import ProgressBar
-from tfspk.corpus.audio.silence import is_silent
 from tfspk.corpus.prepared import PCM_SCALE, UNFINISHED, ShardReader, bytes_per_step, payload_key
 from tfspk.corpus.rejects import BadUtterance, Reason
 from tfspk.corpus.table import Audio, Corpus, Features

@@ -13,13 +13,7 @@ from typing_extensions import Unpack
 
 from tfspk.base.errors import UserError
 from tfspk.base.files import check_outputs, refuse_existing, replacing, write_failures_named
-from tfspk.scoring.backend import Backend, Plda, mean_of, project
-from tfspk.scoring.calibration import Calibration, write_calibration
-from tfspk.scoring.calibration_fitting import check_fit, fit_calibration
-from tfspk.scoring.clip_facts import read_speakers
-from tfspk.scoring.embeddings import Embeddings, read_embeddings
-from tfspk.scoring.kaldi_objects import encode_object
-from tfspk.scoring.score import (
+from tfspk.evaluation.score import (
     BackendArguments,
     File,
     check_keywords,
@@ -27,8 +21,14 @@ from tfspk.scoring.score import (
     opened,
     read_options,
 )
+from tfspk.scoring.backend import Backend, Plda, mean_of, project
+from tfspk.scoring.clip_facts import read_speakers
+from tfspk.scoring.embeddings import Embeddings, read_embeddings
+from tfspk.scoring.kaldi_objects import encode_object
 from tfspk.scoring.speakers import group_means, numbered, speakers_of
 from tfspk.scoring.trials import Trials, read_trials
+from tfspk.verification.calibration.calibration import Calibration, write_calibration
+from tfspk.verification.calibration.fitting import check_fit, fit_calibration
 
 _FILES = {"mean": "mean.vec", "transform": "transform.mat", "plda": "plda"}
 _LARGEST_DEFAULT_LDA = 200

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.scoring.backend import Backend
-from tfspk.scoring.calibration import Calibration, on_both_sides
 from tfspk.scoring.clip_facts import ClipFacts
 from tfspk.scoring.embeddings import Embeddings
 from tfspk.scoring.ids import find_rows, id_array
@@ -37,6 +36,7 @@ from tfspk.scoring.speakers import (
     trial_speakers,
 )
 from tfspk.scoring.trials import Trials
+from tfspk.verification.calibration.calibration import Calibration, on_both_sides
 
 log = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tfspk.artifacts.calibration import ModelCalibration
 from tfspk.artifacts.card import CALIBRATION, Card
 from tfspk.artifacts.fingerprint import digest_of, fingerprint_of
 from tfspk.artifacts.stored import CHECKPOINTS
 from tfspk.base.errors import UserError
 from tfspk.base.files import make_private_folder, replacing
 from tfspk.config import Params
-from tfspk.exporting.weights import SHELF_FOLDERS, checkpoints_in, read_checkpoint
+from tfspk.restoring.weights import SHELF_FOLDERS, checkpoints_in, read_checkpoint
 from tfspk.training.run_folder import RunFolder
+from tfspk.verification.calibration.storage import ModelCalibration
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tfspk.base.errors import UserError
 from tfspk.base.files import write_text
-from tfspk.exporting.weights import (
+from tfspk.restoring.weights import (
     SHELF_FOLDERS,
     WEIGHTS,
     Shelf,

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from tfspk.corpus import Corpus
-from tfspk.runtime.batching import Outputs, size_of
-from tfspk.runtime.speeds import at_speed
+from tfspk.corpus.speeds import at_speed
+from tfspk.embedding.batching import Outputs, size_of
 from tfspk.scoring.backend import unit_length
 from tfspk.scoring.speakers import group_means
 from tfspk.training.step import TrainStep

@@ -10,9 +10,9 @@ import numpy as np
 from tfspk.artifacts.card import Card
 from tfspk.base.errors import UserError, some_of
 from tfspk.config import Params
-from tfspk.exporting.weights import Arrays, read_weights
 from tfspk.models.layers import BatchNorm
 from tfspk.models.weights import factor_kernels, layers_of, local_path, rank_for_share
+from tfspk.restoring.weights import Arrays, read_weights
 from tfspk.tasks.base import Task
 from tfspk.training.initial_model import InitialModel
 from tfspk.training.run_folder import changed_keys

@@ -58,8 +58,8 @@ class TrainedRun:
         """The network with the weights of the best checkpoint, or of another."""
         start_tensorflow()
 
-        from tfspk.exporting.networks import restore_task
-        from tfspk.exporting.weights import read_weights
+        from tfspk.restoring.networks import restore_task
+        from tfspk.restoring.weights import read_weights
 
         stored = StoredModel.open(self.location, checkpoint)
         return restore_task(stored.card, *read_weights(stored)).model

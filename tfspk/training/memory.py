@@ -11,7 +11,7 @@ from tfspk.base.errors import UserError
 from tfspk.config import Params
 from tfspk.config.params import NETWORK
 from tfspk.corpus import Audio
-from tfspk.runtime.batching import size_of
+from tfspk.embedding.batching import size_of
 from tfspk.training.data import TrainingData
 
 _SIZING = (*NETWORK, "objective", "task", "data", "augment", "train.batch_size")

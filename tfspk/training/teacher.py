@@ -15,11 +15,11 @@ from tfspk.base.errors import UserError, some_of
 from tfspk.base.files import PRIVATE_FILE, make_private, make_private_folder
 from tfspk.config import tasks
 from tfspk.corpus import Corpus
+from tfspk.corpus.speeds import at_speed
 from tfspk.curation.voices import find_voices
-from tfspk.exporting.embedders import open_embedder
+from tfspk.embedding.embedder import Embedder, Problems
 from tfspk.importing.named import cache_folder
-from tfspk.runtime.embedder import Embedder, Problems
-from tfspk.runtime.speeds import at_speed
+from tfspk.restoring.embedders import open_embedder
 from tfspk.scoring.backend import unit_length
 from tfspk.training.data import TrainingData
 

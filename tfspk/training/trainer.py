@@ -14,7 +14,7 @@ from tfspk.base.errors import UserError
 from tfspk.base.files import make_private_folder
 from tfspk.base.terminal import ProgressBar
 from tfspk.config import Params
-from tfspk.exporting.weights import Shelf
+from tfspk.restoring.weights import Shelf
 from tfspk.training.calibrated import CalibratedWeights
 from tfspk.training.checkpoints import SHELVES, Checkpoints
 from tfspk.training.class_means import start_from_class_means

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from tfspk.base.errors import UserError
 from tfspk.config import to_dict
 from tfspk.corpus import Corpus
+from tfspk.embedding.batching import Outputs, Piece, frames_per_batch, run_in_batches, size_of
 from tfspk.evaluation.verification import known_sessions
-from tfspk.exporting.networks import KerasNetwork
 from tfspk.models.layers import context
 from tfspk.objectives.metric import ge2e_loss
 from tfspk.pipeline.crops import read_crop
-from tfspk.runtime.batching import Outputs, Piece, frames_per_batch, run_in_batches, size_of
+from tfspk.restoring.networks import KerasNetwork
 from tfspk.scoring.backend import cosine_scores
 from tfspk.scoring.embeddings import Embeddings
 from tfspk.scoring.metrics import Costs, confidence_intervals, equal_error_rate

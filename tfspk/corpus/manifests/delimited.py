@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfspk.audio.header import Header
 from tfspk.base.errors import UserError, counted
 from tfspk.base.spreadsheets import MISSING, without_guard
 from tfspk.base.tables import Table
-from tfspk.corpus.audio.header import Header
 from tfspk.corpus.clips import Clip, clip_id, index_clips
 from tfspk.corpus.listings import (
     CHANNEL_NAMES,

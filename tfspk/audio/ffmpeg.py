@@ -1,0 +1,325 @@
+"""Decoding with the FFmpeg libraries inside PyAV: mp3, video, and what libsndfile cannot read."""
+
+from __future__ import annotations
+
+import io
+from array import array
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from fractions import Fraction
+from itertools import chain, groupby, islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.audio import amr
+from tfspk.audio.clock import find_gaps
+from tfspk.audio.header import (
+    INEXACT_SEEK_AFTER_SECONDS,
+    LEAD_IN_SECONDS,
+    Header,
+    NoSound,
+    Undecodable,
+)
+from tfspk.audio.kinds import Coding
+from tfspk.audio.resampling import to_float
+
+if TYPE_CHECKING:
+    from av import AudioFrame
+
+# FFmpeg also knows playlists, which would make it open other files and network addresses.
+_OPEN_OPTIONS = {
+    "format_whitelist": "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dss,eac3,flac,flv,ilbc,matroska,mov,"
+    "mp3,mpeg,mpegts,mxf,nistsphere,nut,ogg,qcp,w64,wav,wv",
+    "protocol_whitelist": "file",
+}
+# These containers store when each packet is played. In the others FFmpeg only counts samples.
+_STAMPED = ("asf", "avi", "flv", "matroska", "mov", "mpeg", "mxf", "nut", "ogg")
+# Broadcast streams, which may be cut and joined anywhere. A player skips packets that do not
+# decode, and like FFmpeg takes a longer jump than this for a join.
+_BROADCAST = ("mpeg", "mpegts")
+_SPLICE_SECONDS = 10
+# In these containers a packet's time stamp is an exact count of samples.
+_EXACTLY_TIMED = ("mp3", "mov")
+_EDGE_PACKETS = 16
+# A tag or padding after the audio arrives as a packet or two that do not decode.
+_MAX_TRAILING_JUNK = 4
+_CONVERT = "convert it to WAV or FLAC, for example with ffmpeg"
+_DAMAGED = "it is damaged midway, or is several files joined together"
+_UNKNOWN = f"it is damaged, or in no audio format that tfspk reads; if it plays, {_CONVERT}"
+
+
+def read_header(
+    source: str | bytes, until: float, track: int | None = None, coding: Coding | None = None
+) -> Header:
+    """`source` is a path, or a file's content. Without a `track`, the default one is read.
+
+    The duration in these headers is often an estimate, or missing. The true length comes from the
+    packets' time stamps, or from decoding where those cannot be trusted. Either way the count stops
+    soon after `until` seconds.
+    """
+    with _opened(source, track, coding) as (container, stream):
+        indices = [audio.index for audio in container.streams.audio]
+        timed = container.format.name.startswith(_EXACTLY_TIMED)
+        track = indices.index(stream.index)
+        header = _header_from_time_stamps(container, stream, until) if timed else None
+    if header is None:
+        with _opened(source, track, coding) as (container, stream):
+            header = _header_from_decoding(container, stream, until)
+    samples = header.samples + sum(gap.stop - gap.start for gap in header.gaps)
+    return replace(header, samples=samples, coding=coding, track=track, tracks=len(indices))
+
+
+def decode(source: str | bytes, header: Header, start: int, stop: int) -> NDArray[np.float32]:
+    """Samples `start` to `stop`, not counting gaps, as `[samples, channels]`."""
+    pieces = [np.zeros((0, header.channels), np.float32)]
+    with _opened(source, header.track, header.coding) as (container, stream):
+        for position, frame in _frames_from(container, stream, header, start):
+            if position + frame.samples > start:
+                pieces.append(_samples(frame, header)[max(0, start - position) : stop - position])
+            if position + frame.samples >= stop:
+                break
+    return np.concatenate(pieces)
+
+
+def play(source: str | bytes, header: Header) -> Iterator[NDArray[np.float32]]:
+    """The whole track without its gaps, in consecutive pieces, each `[samples, channels]`."""
+    with _opened(source, header.track, header.coding) as (container, stream):
+        for frame in _uniform(_decoded(stream, container.demux(stream))):
+            yield _samples(frame, header)
+
+
+@contextmanager
+def _opened(
+    source: str | bytes, track: int | None, coding: Coding | None
+) -> Iterator[tuple[Any, Any]]:
+    import av
+
+    readable = io.BytesIO(source) if isinstance(source, bytes) else f"file:{source}"
+    arguments: dict[str, Any] = {"container_options": _OPEN_OPTIONS}
+    if coding is not None:
+        options = _OPEN_OPTIONS | {"format_whitelist": coding.name}
+        if coding.bits:
+            options["code_size"] = str(coding.bits)
+        arguments = {"format": coding.name, "container_options": options}
+    # Before 19, PyAV raises on a tag that is not UTF-8. From 19 it has no such keyword.
+    if int(av.__version__.partition(".")[0]) < 19:
+        arguments["metadata_errors"] = "ignore"
+    try:
+        with av.open(readable, "r", **arguments) as container:
+            yield container, _audio_stream(container, track)
+    except av.FFmpegError as error:
+        if isinstance(error, FileNotFoundError | PermissionError):
+            raise Undecodable(str(error.strerror)) from error
+        raise Undecodable(_UNKNOWN) from error
+
+
+def _audio_stream(container: Any, track: int | None) -> Any:
+    """A player takes the track that is marked as the default, else the first that it can decode."""
+    streams = container.streams.audio
+    if not streams:
+        raise NoSound("it has no audio track")
+    wanted = streams if track is None else streams[track : track + 1]
+    decodable = [stream for stream in wanted if stream.codec_context is not None]
+    if not decodable:
+        raise Undecodable(f"tfspk has no decoder for its codec; {_CONVERT}")
+    return max(decodable, key=lambda stream: _is_marked(stream, "default"))
+
+
+def _is_marked(stream: Any, disposition: str) -> bool:
+    from av.stream import Disposition
+
+    return bool(stream.disposition & Disposition[disposition])
+
+
+def _decoded(stream: Any, packets: Iterable[Any]) -> Iterator[AudioFrame]:
+    """Packets that do not decode are damage, unless no audio follows them."""
+    import av
+
+    failures, is_broadcast = 0, stream.container.format.name in _BROADCAST
+    codec = stream.codec_context
+    is_amr = codec.name in amr.SPEECH_BYTES and codec.layout.nb_channels == 1
+    for packet in packets:
+        try:
+            frames = _amr_decoded(stream, packet) if is_amr else stream.decode(packet)
+        except av.InvalidDataError:
+            failures, frames = failures + 1, []
+        if failures > (0 if frames else _MAX_TRAILING_JUNK) and not is_broadcast:
+            raise Undecodable(_DAMAGED)
+        yield from frames
+
+
+def _amr_decoded(stream: Any, packet: Any) -> list[AudioFrame]:
+    """Only some releases of FFmpeg decode a pause, so it is read as silence with all of them."""
+    import av
+
+    codec, frames = stream.codec_context, []
+    for speech in amr.speech_frames(b"" if packet is None else bytes(packet), codec.name):
+        if speech is None:
+            silence = np.zeros((1, codec.sample_rate // amr.FRAMES_A_SECOND), np.float32)
+            frames.append(av.AudioFrame.from_ndarray(silence, format="fltp", layout="mono"))
+            frames[-1].sample_rate = codec.sample_rate
+        else:
+            frames += codec.decode(av.Packet(speech))
+    if frames:
+        frames[0].pts = packet.pts
+    return frames
+
+
+def _shape(frame: AudioFrame) -> tuple[int, int]:
+    """The rate in Hz, and the number of channels."""
+    return frame.sample_rate, frame.layout.nb_channels
+
+
+def _uniform(frames: Iterable[AudioFrame], first: AudioFrame | None = None) -> Iterator[AudioFrame]:
+    """The frames at the rate and with the channels of the first, should those change midway."""
+    frames = iter(frames)
+    opening = list(islice(frames, 1))
+    if not opening:
+        return
+    first = opening[0] if first is None else first
+    for shape, run in groupby(chain(opening, frames), _shape):
+        if shape == _shape(first):
+            yield from run
+        else:
+            yield from _converted(run, first)
+
+
+def _converted(frames: Iterable[AudioFrame], like: AudioFrame) -> Iterator[AudioFrame]:
+    import av
+
+    # To 16 bits, where FFmpeg scales a mix of channels so that it keeps its level.
+    resampler = av.AudioResampler("s16p", like.layout, like.sample_rate)
+    for frame in chain(frames, [None]):
+        stamp = None if frame is None else frame.pts
+        for converted in resampler.resample(frame):
+            converted.pts, stamp = stamp, None
+            yield converted
+
+
+def _played_beside(container: Any, stream: Any) -> list[Any]:
+    """The file's other sound and its picture, but not an album's cover."""
+    streams = [*container.streams.audio, *container.streams.video]
+    return [
+        other
+        for other in streams
+        if other.index != stream.index and not _is_marked(other, "attached_pic")
+    ]
+
+
+def _clock_start(container: Any, stream: Any, first_time: float) -> float:
+    """The time stamp in seconds that a player shows as 0: that of the earliest sound or picture."""
+    others = [other for other in _played_beside(container, stream) if other.start_time is not None]
+    return min([first_time, *(float(other.start_time * other.time_base) for other in others)])
+
+
+def _header_from_decoding(container: Any, stream: Any, until: float) -> Header:
+    is_broadcast = container.format.name in _BROADCAST
+    is_stamped, tick = container.format.name.startswith(_STAMPED), float(stream.time_base)
+    busy_seconds = set()  # In which the picture or another track goes on.
+
+    def own_packets() -> Iterator[Any]:
+        others = _played_beside(container, stream) if is_broadcast else []
+        for packet in container.demux(stream, *others):
+            if packet.stream.index == stream.index:
+                yield packet
+            elif packet.pts is not None:
+                busy_seconds.add(round(packet.pts * packet.time_base))
+
+    times, positions, samples, shape = array("d"), array("q"), 0, None
+    for frame in _uniform(_decoded(stream, own_packets())):
+        shape = shape or _shape(frame)
+        if is_stamped and frame.pts is not None:
+            times.append(frame.pts * tick)
+            positions.append(samples)
+        samples += frame.samples
+        if samples > until * frame.sample_rate:
+            break
+    if shape is None:
+        raise Undecodable(_UNKNOWN)
+    if not times:
+        return Header(*shape, samples, seek_limit=None)
+    zero = _clock_start(container, stream, times[0] - positions[0] / shape[0])
+
+    def is_splice(start: float, end: float) -> bool:
+        middle = round(zero + (start + end) / 2)
+        return is_broadcast and end - start > _SPLICE_SECONDS and middle not in busy_seconds
+
+    gaps, is_broken = find_gaps(np.asarray(times) - zero, positions, shape[0], is_splice)
+    return Header(*shape, samples, seek_limit=None, gaps=gaps, has_broken_clock=is_broken)
+
+
+def _header_from_time_stamps(container: Any, stream: Any, until: float) -> Header | None:
+    """Decodes only the packets at each end, where the encoder's padding is trimmed."""
+    packets = (packet for packet in container.demux(stream) if packet.size)
+    head = list(islice(packets, _EDGE_PACKETS))
+    tail: deque[Any] = deque(maxlen=_EDGE_PACKETS)
+    if len(head) < _EDGE_PACKETS or any(packet.pts is None for packet in head):
+        return None
+    step, expected = head[-1].duration, head[-1].pts
+    if head[-1].pts - head[0].pts != step * (_EDGE_PACKETS - 1):
+        return None
+    enough = max(0, expected) + until / float(stream.time_base)
+    for packet in packets:
+        expected += step
+        if packet.pts != expected:
+            return None
+        tail.append(packet)
+        if expected > enough:
+            break
+    frames = list(_decoded(stream, [*head, *tail, None]))
+    if len(set(map(_shape, frames))) != 1 or any(frame.pts is None for frame in frames):
+        return None
+    first: Any = frames[0]
+    rate, samples = first.sample_rate, _distance(first, frames[-1], stream.time_base)
+    samples += frames[-1].samples
+    cut_short = expected <= enough and samples / rate < _claimed_seconds(container, stream) - 0.5
+    start = float(first.pts * stream.time_base)
+    gaps, is_broken = find_gaps(
+        np.array([start - _clock_start(container, stream, start)]), [0], rate
+    )
+    return Header(
+        *_shape(first), samples, samples, cut_short, gaps=gaps, has_broken_clock=is_broken
+    )
+
+
+def _claimed_seconds(container: Any, stream: Any) -> float:
+    """The header's duration, or 0 where it may be a guess from the bit rate."""
+    # An mp3 that starts late has an encoder's tag, which also gives its true length.
+    if not stream.duration or (container.format.name == "mp3" and not stream.start_time):
+        return 0
+    return float(stream.duration * stream.time_base)
+
+
+def _frames_from(
+    container: Any, stream: Any, header: Header, start: int
+) -> Iterable[tuple[int, AudioFrame]]:
+    """Frames with the number of their first sample, beginning at or before sample `start`."""
+    seconds = Fraction(start, header.sample_rate)
+    settles = stream.codec_context.name.startswith(("mp3", "alac"))
+    earliest = 2 * LEAD_IN_SECONDS if settles else INEXACT_SEEK_AFTER_SECONDS
+    if header.seek_limit and seconds > earliest:
+        first: Any = next(_decoded(stream, container.demux(stream)))
+        ticks = int((seconds - LEAD_IN_SECONDS) / stream.time_base)
+        container.seek(first.pts + ticks, stream=stream)
+        for frame in _uniform(_decoded(stream, container.demux(stream)), first):
+            yield _distance(first, frame, stream.time_base), frame
+    else:
+        position = 0
+        for frame in _uniform(_decoded(stream, container.demux(stream))):
+            yield position, frame
+            position += frame.samples
+
+
+def _distance(first: Any, later: Any, time_base: Fraction) -> int:
+    if later.pts is None:
+        raise Undecodable(_DAMAGED)
+    return round((later.pts - first.pts) * time_base * first.sample_rate)
+
+
+def _samples(frame: AudioFrame, header: Header) -> NDArray[np.float32]:
+    raw = frame.to_ndarray()
+    return to_float(raw.T if frame.format.is_planar else raw.reshape(-1, header.channels))

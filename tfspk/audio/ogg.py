@@ -1,0 +1,92 @@
+"""What libsndfile overlooks in an Ogg file's pages: its ending, other streams, and gaps."""
+
+import io
+import struct
+from typing import NamedTuple
+
+from tfspk.audio.header import open_source
+
+_PAGE_MARK = b"OggS\0"
+_PAGE = struct.Struct("<5xBqI8xB")  # flags, samples so far, stream, number of segment sizes
+_LARGEST_PAGE = 65307
+_START_OF_STREAM = b"\2"
+_END_OF_STREAM = 4
+_CONTINUED = 1
+_FULL_SEGMENT = 255
+# An Opus frame's samples at 48 kHz, by the top five bits of its packet's first byte (RFC 6716).
+_OPUS_FRAME = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960) * 4
+_LONGEST_OPUS_PACKET = 5760
+
+
+class OggEnding(NamedTuple):
+    """`last_page_samples` is None when the page before the last cannot be found."""
+
+    last_page_samples: int | None
+    is_complete: bool
+    has_several_streams: bool
+
+
+class _Page(NamedTuple):
+    flags: int
+    position: int
+    stream: int
+
+
+def ogg_ending(source: str | bytes) -> OggEnding:
+    """`source` is a path, or a file's content."""
+    with open_source(source) as file:
+        _, _, first_stream, segments = _PAGE.unpack(file.read(_PAGE.size))
+        file.seek(sum(file.read(segments)), io.SEEK_CUR)
+        has_second_track = file.read(len(_PAGE_MARK) + 1) == _PAGE_MARK + _START_OF_STREAM
+        file.seek(max(0, file.seek(0, io.SEEK_END) - 2 * _LARGEST_PAGE))
+        pages = _last_pages(file.read(), 2)
+    if not pages:
+        return OggEnding(None, is_complete=False, has_several_streams=has_second_track)
+    last = pages[0]
+    known = len(pages) == 2 and 0 <= pages[1].position <= last.position
+    return OggEnding(
+        last_page_samples=last.position - pages[1].position if known else None,
+        is_complete=bool(last.flags & _END_OF_STREAM),
+        has_several_streams=has_second_track or last.stream != first_stream,
+    )
+
+
+def _last_pages(tail: bytes, wanted: int) -> list[_Page]:
+    """Whole pages, from the last backwards."""
+    pages: list[_Page] = []
+    start = limit = len(tail)
+    while len(pages) < wanted and (start := tail.rfind(_PAGE_MARK, 0, start)) >= 0:
+        sizes = start + _PAGE.size
+        if sizes > limit:
+            continue
+        flags, position, stream, segments = _PAGE.unpack_from(tail, start)
+        if sizes + segments + sum(tail[sizes : sizes + segments]) <= limit:
+            pages.append(_Page(flags, position, stream))
+            limit = start
+    return pages
+
+
+def opus_has_gaps(source: str | bytes) -> bool:
+    """Whether the pages count more samples than their packets hold, as where packets were lost."""
+    expected = None
+    with open_source(source) as file:
+        while len(raw := file.read(_PAGE.size)) == _PAGE.size and raw.startswith(_PAGE_MARK):
+            flags, position, _, segments = _PAGE.unpack(raw)
+            sizes = file.read(segments)
+            body = file.read(sum(sizes))
+            if expected is None:  # Counting begins after the first page of sound.
+                expected = position if position > 0 else None
+                continue
+            offset, is_continued = 0, bool(flags & _CONTINUED)
+            for size in sizes:
+                if size and not is_continued:
+                    expected += _opus_samples(body[offset : offset + 2])
+                offset, is_continued = offset + size, size == _FULL_SEGMENT
+            if position > expected + _LONGEST_OPUS_PACKET:
+                return True
+    return False
+
+
+def _opus_samples(packet_start: bytes) -> int:
+    first, second = packet_start.ljust(2, b"\0")
+    return _OPUS_FRAME[first >> 3] * (1, 2, 2, second & 63)[first & 3]

@@ -1,0 +1,287 @@
+"""One audio file: choosing its decoder, and reading any part of it at any rate."""
+
+import logging
+import os
+import re
+import stat
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.audio import clock, ffmpeg, kinds, sndfile
+from tfspk.audio.channels import to_mono, whole_seconds
+from tfspk.audio.header import Header, NoSound, Truncated, Undecodable
+from tfspk.audio.resampling import resample_part, resampled_length
+from tfspk.audio.tape import Blocks, tape_of
+from tfspk.base.errors import some_of
+from tfspk.corpus.locations import Buffer, Command, Location, output_of
+from tfspk.corpus.rejects import BadUtterance
+
+log = logging.getLogger(__name__)
+
+RATES = range(1000, 768_001)
+_MAX_HOURS = 48
+_MAX_CHANNELS = 64  # Mixing compares each channel with every other.
+_MAX_TRACKS = 16  # Each is a pass over the file.
+_SHORT_SECONDS = 10
+_LONGEST_BLOCK = 1 << 19  # In samples: what a decoder may give beyond the last one asked for.
+_BROKEN_CLOCK = "time stamps that jump by hours, which is taken for a fault and not for a pause"
+_PACKED_SPHERE = re.compile(rb"NIST_1A.*?sample_coding -s\d+ (\w+,embedded-[\w.-]+)", re.DOTALL)
+
+
+class _Decoder(Protocol):
+    """The modules `sndfile` and `ffmpeg`."""
+
+    def decode(
+        self, source: str | bytes, header: Header, start: int, stop: int
+    ) -> NDArray[np.float32]: ...
+
+    def play(self, source: str | bytes, header: Header) -> Blocks: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """One audio track of a file, on the player's clock. Safe to read from threads."""
+
+    location: Location
+    header: Header
+    decoder: _Decoder
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether a part is cheap to read only soon after other parts of the same file."""
+        is_long = self.header.samples > _SHORT_SECONDS * self.header.sample_rate
+        return isinstance(self.location, Command) or (self.header.seek_limit is None and is_long)
+
+    def length(self, sample_rate: int) -> int:
+        return resampled_length(self.header.samples, self.header.sample_rate, sample_rate)
+
+    def read(
+        self, sample_rate: int, start: int, count: int, channel: int | None = None
+    ) -> NDArray[np.float32]:
+        """`[count]` samples from `start`, both at `sample_rate`; all channels' mix by default."""
+        fetch = partial(self._mono, channel)
+        return resample_part(fetch, self.header.sample_rate, sample_rate, start, count)
+
+    def read_channels(self, sample_rate: int, start: int, count: int) -> NDArray[np.float32]:
+        """`[count, channels]` samples from `start`, both at `sample_rate`."""
+        return resample_part(self._decoded, self.header.sample_rate, sample_rate, start, count)
+
+    def gaps(self, start: float, end: float) -> tuple[tuple[float, float], ...]:
+        """The (start, end) seconds of each gap between these seconds, counted from `start`."""
+        rate = self.header.sample_rate
+        spans = clock.gaps_within(self.header.gaps, round(start * rate), round(end * rate))
+        return tuple((first / rate, last / rate) for first, last in spans)
+
+    def _mono(self, channel: int | None, start: int, stop: int) -> NDArray[np.float32]:
+        if channel is not None or self.header.channels == 1:
+            return np.ascontiguousarray(self._decoded(start, stop)[:, channel or 0])
+        rate = self.header.sample_rate
+        first, last = whole_seconds(start, stop, self.header.samples, rate)
+        return to_mono(self._decoded(first, last), rate)[start - first : stop - first]
+
+    def _decoded(self, start: int, stop: int) -> NDArray[np.float32]:
+        name, stop = str(self.location), min(stop, self.header.samples)
+        first, last = (clock.decoded_before(self.header.gaps, sample) for sample in (start, stop))
+        try:
+            samples = self._decode(first, last)
+        except Undecodable as error:
+            raise BadUtterance(name, "unreadable", str(error)) from error
+        if len(samples) != last - first:
+            detail = f"it ends before the {self.header.samples:,} samples that it claims"
+            raise BadUtterance(name, "unreadable", detail)
+        if not np.isfinite(samples).all():
+            raise BadUtterance(name, "not finite", "it holds NaN or infinite samples")
+        return clock.with_gaps(samples, self.header.gaps, start, stop)
+
+    def _decode(self, start: int, stop: int) -> NDArray[np.float32]:
+        header, source = self.header, _source(self.location)
+        is_part = stop - start < clock.decoded_before(header.gaps, header.samples)
+        if header.seek_limit is None and self.is_sequential and is_part:
+            with suppress(OSError):  # With no room for a tape, reading is only slower.
+                tape = tape_of(self, partial(self.decoder.play, source, header), header.channels)
+                if stop - start + _LONGEST_BLOCK < tape.capacity:
+                    return tape.read(start, stop)
+        return self.decoder.decode(source, header, start, stop)
+
+
+@dataclass(frozen=True, eq=False)
+class _AllTracks(Recording):
+    """A file's audio tracks as the channels of one recording. Its gaps are the default track's."""
+
+    tracks: Sequence[Recording]
+    default: Recording
+
+    def gaps(self, start: float, end: float) -> tuple[tuple[float, float], ...]:
+        return self.default.gaps(start, end)
+
+    def _decoded(self, start: int, stop: int) -> NDArray[np.float32]:
+        rate, stop = self.header.sample_rate, min(stop, self.header.samples)
+        samples = np.zeros((stop - start, len(self.tracks)), np.float32)
+        for channel, track in enumerate(self.tracks):
+            if (count := min(stop, track.length(rate)) - start) > 0:
+                samples[:count, channel] = track.read(rate, start, count)
+        return samples
+
+
+def read_audio(path: str | Path, sample_rate: int) -> NDArray[np.float32]:
+    """A whole file as mono `[samples]` in -1..1 at `sample_rate` Hz."""
+    recording = probe(os.fspath(path))
+    if recording.header.sample_rate < sample_rate:
+        warn_once_of_upsampling(recording.header.sample_rate, sample_rate)
+    warn_of_damage([recording])
+    return recording.read(sample_rate, 0, recording.length(sample_rate))
+
+
+@cache
+def warn_once_of_upsampling(from_rate: int, to_rate: int) -> None:
+    """A service that hears only telephone calls should not say so for every call."""
+    log.warning(
+        "Audio recorded at %d Hz is upsampled to %d Hz, so its upper frequencies are missing.",
+        from_rate,
+        to_rate,
+    )
+
+
+def warn_of_damage(recordings: Sequence[Recording]) -> None:
+    """Names the files that can be read, but not as their headers or time stamps say."""
+    for flaw, of_one, of_several in (
+        ("cut_short", "is cut short", "are cut short"),
+        ("unclaimed", "is longer than its header says", "are longer than their headers say"),
+        ("has_broken_clock", f"has {_BROKEN_CLOCK}", f"have {_BROKEN_CLOCK}"),
+    ):
+        if names := [str(found.location) for found in recordings if getattr(found.header, flaw)]:
+            problem = of_one if len(names) == 1 else of_several
+            log.warning("%s %s. All the sound that is there is read.", some_of(names), problem)
+
+
+def probe(location: Location, *, all_tracks: bool = False, until: float | None = None) -> Recording:
+    """Reads the header, choosing the decoder by content. Raises BadUtterance if none can.
+
+    Args:
+        all_tracks: If the file has several audio tracks, each becomes a channel.
+        until: Only so many seconds will be read, so a longer file need not be measured to its end.
+    """
+    longest = _MAX_HOURS * 3600
+    until = (longest if until is None else min(until, longest)) + clock.LASTING_SECONDS + 1
+    name, source = str(location), _source(location)
+    magic = source[: kinds.MAGIC_BYTES] if isinstance(source, bytes) else first_bytes(source)
+    if not magic:
+        raise BadUtterance(name, "empty", "it has 0 bytes")
+    try:
+        header, decoder = _header_and_decoder(source, magic, _file_name(location), until)
+    except NoSound as error:
+        raise BadUtterance(name, "silent", str(error)) from error
+    except Undecodable as error:
+        detail = str(error)
+        if packed := _PACKED_SPHERE.match(magic):
+            detail = (
+                f"it is SPHERE coded as {packed[1].decode()}, which tfspk cannot unpack; "
+                "convert it, for example with sph2pipe -f wav"
+            )
+        raise BadUtterance(name, "unreadable", detail) from error
+    recording = Recording(location, _within_limits(header, name), decoder)
+    return _with_other_tracks(recording, until) if all_tracks and header.tracks > 1 else recording
+
+
+def _within_limits(header: Header, name: str) -> Header:
+    if header.samples <= 0:
+        raise BadUtterance(name, "empty", "it has no samples")
+    if header.sample_rate not in RATES:
+        limits = f"{RATES[0]:,} to {RATES[-1]:,} Hz"
+        detail = f"its rate is {header.sample_rate:,} Hz, and the limits are {limits}"
+    elif header.samples > _MAX_HOURS * 3600 * header.sample_rate:
+        detail = f"it lasts over {_MAX_HOURS} hours, which is the limit"
+    elif header.channels > _MAX_CHANNELS:
+        detail = f"it has {header.channels:,} channels, and the limit is {_MAX_CHANNELS}"
+    else:
+        return header
+    raise BadUtterance(name, "unreadable", detail)
+
+
+def _with_other_tracks(default: Recording, until: float) -> Recording:
+    location, count = default.location, default.header.tracks
+    if count > _MAX_TRACKS:
+        detail = f"it has {count:,} audio tracks, and the limit is {_MAX_TRACKS}"
+        raise BadUtterance(str(location), "unreadable", detail)
+    tracks = []
+    for number in range(count):
+        if number == default.header.track:
+            tracks.append(default)
+            continue
+        try:
+            header = ffmpeg.read_header(_source(location), until, number)
+        except Undecodable as error:
+            log.warning("Audio track %d of %s is left out: %s.", number + 1, location, error)
+            continue
+        tracks.append(Recording(location, _within_limits(header, str(location)), ffmpeg))
+    if len(tracks) == 1:
+        return default
+    rate = max(track.header.sample_rate for track in tracks)
+    samples = max(track.length(rate) for track in tracks)
+    header = Header(
+        sample_rate=rate,
+        channels=len(tracks),
+        samples=samples,
+        seek_limit=samples if all(track.header.seek_limit for track in tracks) else None,
+        cut_short=any(track.header.cut_short for track in tracks),
+        has_broken_clock=any(track.header.has_broken_clock for track in tracks),
+    )
+    return _AllTracks(location, header, ffmpeg, tracks, default)
+
+
+def _header_and_decoder(
+    source: str | bytes, magic: bytes, file_name: str, until: float
+) -> tuple[Header, _Decoder]:
+    suffix = kinds.suffix_of(file_name)
+    # The decoders would guess from the first bytes, and quiet mu-law begins just as an mp3 does.
+    if (suffix in kinds.HEADERLESS or suffix in kinds.AMBIGUOUS) and not kinds.has_header(magic):
+        if kinds.is_text(magic):
+            raise Undecodable("it holds text")
+        if suffix in kinds.AMBIGUOUS:
+            raise Undecodable(kinds.how_to_convert(file_name, suffix))
+        coding = kinds.HEADERLESS[suffix]
+        if coding.name.isupper():
+            return sndfile.measure_headerless(source, coding), sndfile
+        return ffmpeg.read_header(source, until, coding=coding), ffmpeg
+    # libsndfile guesses the length of an mp3 that has no index, and stops reading at its guess.
+    if not (suffix == ".mp3" or magic.startswith((b"ID3", b"\xff"))):
+        try:
+            return sndfile.read_header(source, magic), sndfile
+        except Truncated:
+            raise
+        except Undecodable:
+            pass
+    return ffmpeg.read_header(source, until), ffmpeg
+
+
+def _file_name(location: Location) -> str:
+    if isinstance(location, Buffer):
+        return location.file_name
+    return "" if isinstance(location, Command) else location
+
+
+def _source(location: Location) -> str | bytes:
+    if isinstance(location, Buffer):
+        return location.content
+    return output_of(location) if isinstance(location, Command) else location
+
+
+def first_bytes(path: str) -> bytes:
+    """Enough to tell a file's kind. Raises BadUtterance if it cannot be read."""
+    try:
+        # Opening a named pipe would wait for ever.
+        if not stat.S_ISREG(Path(path).stat().st_mode):
+            raise BadUtterance(path, "unreadable", "it is not a regular file")
+        with Path(path).open("rb", buffering=0) as file:
+            return file.read(kinds.MAGIC_BYTES)
+    except OSError as error:
+        raise BadUtterance(path, "unreadable", str(error.strerror)) from error
+    except ValueError as error:
+        raise BadUtterance(ascii(path), "unreadable", "that is not a valid path") from error

@@ -1,0 +1,1 @@
+"""Merging embeddings into speakers, for diarization, clustering and the audit."""

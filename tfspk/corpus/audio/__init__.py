@@ -1,6 +1,0 @@
-"""Decoding audio files, whole or in part, at a chosen rate."""
-
-from tfspk.corpus.audio.recording import Recording, probe, read_audio
-from tfspk.corpus.audio.resampling import convert
-
-__all__ = ["Recording", "convert", "probe", "read_audio"]

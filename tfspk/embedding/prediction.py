@@ -1,0 +1,62 @@
+"""What a classifier, a tagger or an anomaly detector says of one clip."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.artifacts.card import Card
+from tfspk.base.errors import UserError, did_you_mean, some_of
+from tfspk.config import tasks
+from tfspk.corpus import Corpus
+from tfspk.corpus.assemble import speaker_name
+from tfspk.corpus.originals.dcase_machines import machine_label
+from tfspk.embedding.embedder import Embedder
+
+_PRESENT = 0.5  # The probability from which a tagger's label counts.
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Attributes:
+    labels: A classifier's best label, or each of a tagger's from a probability of 0.5.
+    probabilities: Of every label, highest first.
+    anomaly_score: From an anomaly detector, which gives neither of the others.
+    """
+
+    labels: tuple[str, ...] = ()
+    probabilities: dict[str, float] = field(default_factory=dict)
+    anomaly_score: float | None = None
+
+
+def predict(embedder: Embedder, clip: Corpus, claimed_id: str | None = None) -> Prediction:
+    card = embedder.card
+    _, outputs = embedder.run(clip, extra_inputs(card, claimed_id), skip=False)
+    if "anomaly_score" in outputs:
+        return Prediction(anomaly_score=float(outputs["anomaly_score"][0]))
+    found = zip(card.labels, outputs["probabilities"][0].tolist(), strict=True)
+    ranked = dict(sorted(found, key=lambda each: -each[1]))
+    if isinstance(card.params.task, tasks.Tag):
+        return Prediction(tuple(name for name in ranked if ranked[name] >= _PRESENT), ranked)
+    return Prediction(tuple(ranked)[:1], ranked)
+
+
+def extra_inputs(card: Card, claimed_id: str | None) -> dict[str, NDArray[np.int32]]:
+    """The network's inputs besides one clip. Refuses a model or an id that does not fit."""
+    if card.params.task.open_set:
+        raise UserError(
+            "This is a speaker model, which has no fixed labels to predict. "
+            "Use tfspk-verify, or tfspk-enroll and tfspk-identify."
+        )
+    if not isinstance(card.params.task, tasks.Anomaly):
+        if claimed_id is not None:
+            raise UserError("`id` is for an anomaly detector, and this model is none. Drop it.")
+        return {}
+    if claimed_id is None and len(card.labels) > 1:
+        raise UserError(f"Say with `id` which id the clip should be: {some_of(card.labels, 10)}.")
+    name = card.labels[0] if claimed_id is None else speaker_name(str(claimed_id))
+    if name not in card.labels and name.isdecimal() and machine_label(name) in card.labels:
+        name = machine_label(name)
+    if name not in card.labels:
+        raise UserError(f"This model has no id '{name}'. {did_you_mean(name, card.labels)}")
+    return {"id": np.array([card.labels.index(name)], np.int32)}

@@ -1,0 +1,149 @@
+"""Exports that run without TensorFlow: ONNX in ONNX Runtime, and TFLite in LiteRT."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.artifacts.card import Card
+from tfspk.base.errors import UserError
+from tfspk.base.system import require_extra, usable_cores
+from tfspk.base.terminal import quiet
+from tfspk.config.frontends import Fbank
+from tfspk.embedding.batching import Outputs
+
+_MOST_THREADS = 8
+
+
+class ExportedNetwork:
+    """An export, loaded in its own runtime. It is a `Network`."""
+
+    # Whether `unpadded` takes more than one clip at a time.
+    takes_batches = True
+
+    def __init__(self, path: Path, card: Card) -> None:
+        self.path, self.card = path, card
+
+    def unpadded(self, inputs: NDArray[np.float32], **extra: NDArray) -> Outputs:
+        """The outputs for clips of one length."""
+        raise NotImplementedError
+
+    def __call__(
+        self, inputs: NDArray[np.float32], lengths: NDArray[np.int32], **extra: NDArray
+    ) -> Outputs:
+        """Clip by clip, for the formats that take no lengths."""
+        found = [
+            self.unpadded(
+                inputs[row : row + 1, :length],
+                **{name: values[row : row + 1] for name, values in extra.items()},
+            )
+            for row, length in enumerate(lengths)
+        ]
+        return {name: np.concatenate([each[name] for each in found]) for name in found[0]}
+
+    def input_name(self, inputs: NDArray[np.float32]) -> str:
+        return "waveform" if self.card.inputs.is_waveform(inputs.shape) else "features"
+
+    def require_input(self, name: str, offered: list[str]) -> None:
+        if name not in offered:
+            raise UserError(
+                f"{self.path} takes waveforms only, and the data holds features. Give it the "
+                "audio, or use the run or a SavedModel export."
+            )
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:  # The runtimes' errors have no narrower base in common.
+            raise UserError(
+                f"The export {self.path} is damaged ({cause_of(error)}). Export it again."
+            ) from error
+
+
+class OnnxNetwork(ExportedNetwork):
+    """A file for sherpa-onnx takes filter banks, which are computed here as it computes them."""
+
+    def __init__(self, path: Path, card: Card) -> None:
+        super().__init__(path, card)
+        require_extra("onnx", f"Running {path}", "onnxruntime")
+        with self.loading():
+            self._session = onnx_session(path.read_bytes())
+        self._inputs = [each.name for each in self._session.get_inputs()]
+        self._outputs = [each.name for each in self._session.get_outputs()]
+
+    def unpadded(self, inputs: NDArray[np.float32], **extra: NDArray) -> Outputs:
+        name, frontend = self.input_name(inputs), self.card.params.frontend
+        if name == "waveform" and "features" in self._inputs and isinstance(frontend, Fbank):
+            name, inputs = "features", np.stack([_filter_banks(x, frontend) for x in inputs])
+        self.require_input(name, self._inputs)
+        found = self._session.run(self._outputs, {name: inputs, **extra})
+        return dict(zip(self._outputs, found, strict=True))
+
+
+class TfliteNetwork(ExportedNetwork):
+    takes_batches = False
+
+    def __init__(self, path: Path, card: Card) -> None:
+        super().__init__(path, card)
+        require_extra("tflite", f"Running {path}", "ai_edge_litert")
+        from ai_edge_litert.interpreter import Interpreter
+
+        with self.loading(), quiet():
+            interpreter = Interpreter(model_content=path.read_bytes(), num_threads=_threads())
+            interpreter.allocate_tensors()
+            self._runner = interpreter.get_signature_runner()
+        self._inputs = list(self._runner.get_input_details())
+        self._lock = Lock()  # An interpreter has one set of buffers.
+
+    def unpadded(self, inputs: NDArray[np.float32], **extra: NDArray) -> Outputs:
+        self.require_input(name := self.input_name(inputs), self._inputs)
+        with self._lock:
+            return self._runner(**{name: inputs}, **extra)
+
+
+LIGHT_NETWORKS: dict[str, type[ExportedNetwork]] = {"onnx": OnnxNetwork, "tflite": TfliteNetwork}
+
+
+def onnx_session(content: bytes) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # Its errors are raised as well.
+    options.intra_op_num_threads = _threads()
+    # Spinning threads would starve the one that decodes the next clips.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # A plan of its buffers is kept for every length that it meets, and no two clips have one.
+    options.enable_mem_pattern = False
+    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+
+
+def _threads() -> int:
+    """Left alone, ONNX Runtime would count the cores of a container's host, and LiteRT take one."""
+    return min(usable_cores(), _MOST_THREADS)
+
+
+def cause_of(error: BaseException) -> str:
+    """One line, without the source location that TFLite's converter puts first."""
+    line = (str(error).strip() or type(error).__name__).splitlines()[0]
+    return line.rpartition(" error: ")[2][:200].rstrip(".")
+
+
+def _filter_banks(waveform: NDArray[np.float32], frontend: Fbank) -> NDArray[np.float32]:
+    """`[frames, bins]`. The export was refused unless every other option is Kaldi's default."""
+    import kaldi_native_fbank
+
+    options = kaldi_native_fbank.FbankOptions()
+    options.frame_opts.samp_freq, options.frame_opts.dither = frontend.sample_rate, 0
+    options.frame_opts.snip_edges = frontend.snip_edges
+    options.mel_opts.num_bins, options.mel_opts.high_freq = frontend.width, frontend.high_freq
+    banks = kaldi_native_fbank.OnlineFbank(options)
+    banks.accept_waveform(frontend.sample_rate, (waveform * frontend.sample_scale).tolist())
+    banks.input_finished()
+    return np.array([banks.get_frame(each) for each in range(banks.num_frames_ready)], np.float32)

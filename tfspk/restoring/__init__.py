@@ -1,0 +1,1 @@
+"""Weights and networks from a checkpoint or a SavedModel."""

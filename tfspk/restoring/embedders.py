@@ -1,0 +1,43 @@
+"""Picks the runtime for a stored model. TensorFlow is started only for one that needs it."""
+
+from functools import cache
+from types import ModuleType
+
+from numpy.typing import NDArray
+
+from tfspk.artifacts.stored import StoredModel
+from tfspk.artifacts.twin import damaged_cache
+from tfspk.base.errors import UserError
+from tfspk.embedding.batching import Outputs
+from tfspk.embedding.embedder import Embedder
+from tfspk.embedding.runtimes import LIGHT_NETWORKS
+from tfspk.framework import start_tensorflow
+
+
+def open_embedder(stored: StoredModel, node: str | None = None) -> Embedder:
+    if stored.light_graph is None or stored.card_at(node) != stored.card:
+        return tensorflow_networks().embedder_for(stored, node)
+    kind, path = stored.light_graph
+    if stored.file_kind is not None:
+        return Embedder(stored.card, LIGHT_NETWORKS[kind](path, stored.card))
+    try:
+        light = LIGHT_NETWORKS[kind](path, stored.card)
+    except UserError as error:
+        if error.__cause__ is None:  # The runtime is missing, and has not seen the file.
+            raise
+        raise damaged_cache(stored.path, f"{path.name} cannot be loaded") from error
+    from_weights = cache(lambda: tensorflow_networks().embedder_for(stored).network)
+
+    def either(inputs: NDArray, lengths: NDArray, **extra: NDArray) -> Outputs:
+        """A named model's graph takes waveforms only, but it has its weights too."""
+        is_waveform = stored.card.inputs.is_waveform(inputs.shape)
+        return (light if is_waveform else from_weights())(inputs, lengths, **extra)
+
+    return Embedder(stored.card, either)
+
+
+def tensorflow_networks() -> ModuleType:
+    start_tensorflow()
+    from tfspk.restoring import networks
+
+    return networks

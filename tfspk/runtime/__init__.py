@@ -1,1 +1,0 @@
-"""Using a model: clips, speech, embeddings, verdicts and the gallery. It needs no TensorFlow."""

@@ -1,0 +1,176 @@
+"""Finds the clips of an enrolment that sound like somebody other than their speaker."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.base.errors import UserError, some_of
+from tfspk.scoring.backend import unit_length
+from tfspk.scoring.speakers import group_means
+from tfspk.verification.calibration.calibration import Calibration
+from tfspk.verification.gallery_file import EnrolledClip
+from tfspk.verification.verdict import Roll
+
+_MOST_COMPARED = 32  # Of a speaker's clips. Comparing all pairs would be quadratic.
+_SAME_CLIP = 0.9999  # A cosine.
+# Refusing a newcomer is costly, so it takes this many times the evidence of an identification.
+_CAUTION = 30
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What is wrong with one clip of an enrolment.
+
+    Attributes:
+        code: "unlike_speaker", or "enrolled_as_another".
+        clip: The clip's path or id. For an array, its place among the clips given, from 0.
+    """
+
+    code: str
+    speaker: str
+    clip: str
+    message: str
+
+
+class SuspectClips(UserError):
+    """An enrolment was stopped, because of its `findings`. Nothing was enrolled."""
+
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        self.findings = list(findings)
+        super().__init__(
+            f"{some_of([finding.message for finding in findings])}. Nothing was enrolled. Check "
+            "who speaks, or give `force` to enrol anyway."
+        )
+
+
+def find_mix_ups(
+    clips: Sequence[EnrolledClip], enrolled: Roll | None, calibration: Calibration | None
+) -> dict[int, Finding]:
+    """By place in `clips`. A voiceprint that the caller made by hand is taken on trust."""
+    names = [] if enrolled is None else enrolled.names
+    known: dict[str, list[int]] = defaultdict(list)
+    for row, owner in enumerate(() if enrolled is None else enrolled.owners):
+        known[names[owner]].append(row)
+    new: dict[str, list[int]] = defaultdict(list)
+    for place, clip in enumerate(clips):
+        if clip.voiceprint.speech is not None:
+            new[clip.speaker].append(place)
+    if not new:
+        return {}
+
+    # The enrolled clips come first, so a new clip's row is `first_new` plus its place.
+    vectors = np.array([clip.voiceprint.vector for clip in clips])
+    seconds = np.array([clip.voiceprint.seconds for clip in clips])
+    profiles = [clip.voiceprint.profile for clip in clips]
+    if enrolled is not None:
+        vectors = np.concatenate([enrolled.vectors, vectors])
+        seconds = np.concatenate([enrolled.seconds, seconds])
+        profiles = [*enrolled.profiles, *profiles]
+    first_new, pool = len(vectors) - len(clips), _Pool(vectors, seconds, profiles, calibration)
+
+    findings = {}
+
+    def note(row: int, code: str, fault: str) -> None:
+        clip = clips[row - first_new]
+        source = clip.source or f"clip-{row - first_new}"
+        findings[row - first_new] = Finding(code, clip.speaker, source, f"{source} {fault}")
+
+    rows_of = dict(known)
+    for name, places in new.items():
+        rows = first_new + np.array(places)
+        odd = pool.unlike(rows, np.array(known.get(name, ()), np.intp))
+        for row in rows[odd].tolist():
+            note(row, "unlike_speaker", f"does not sound like the other clips of '{name}'")
+        if name not in known and not odd.all():
+            rows_of[name] = rows[~odd].tolist()
+    everybody = list(rows_of)
+    for person, other in pool.namesakes(list(rows_of.values()), first_newcomer=len(known)):
+        for row in rows_of[everybody[person]]:
+            fault = f"('{everybody[person]}') sounds like '{everybody[other]}'"
+            note(row, "enrolled_as_another", fault)
+    return dict(sorted(findings.items()))
+
+
+@dataclass(frozen=True)
+class _Pool:
+    """The enrolled clips and the new ones, as rows."""
+
+    vectors: NDArray
+    seconds: NDArray
+    profiles: Sequence[NDArray | None]
+    calibration: Calibration | None
+
+    def unlike(self, new: NDArray[np.intp], known: NDArray[np.intp]) -> NDArray[np.bool_]:
+        """Which of a speaker's `new` rows are unlike their `known` ones.
+
+        A new speaker is taken to be the voice of their most typical clip. New clips never vouch
+        for each other, since two clips of the wrong person would.
+        """
+        if self.calibration is not None:
+            limit = min(0, self.calibration.threshold)
+        else:
+            limit = self._usual_cosine(np.concatenate([known, new])) / 2
+        if not len(known):
+            some = _spread(new)
+            alike = self._similarities(some, some)
+            known = some[alike[np.argmax(alike.sum(axis=1) - alike.diagonal())] >= limit]
+        if not len(known):
+            return np.zeros(len(new), bool)
+        return self._similarities(new, _spread(known)).mean(axis=1) < limit
+
+    def namesakes(self, people: list[list[int]], first_newcomer: int) -> list[tuple[int, int]]:
+        """Each newcomer who sounds like an earlier one of `people`, with that earlier one."""
+        owners = np.repeat(np.arange(len(people)), [len(rows) for rows in people])
+        if first_newcomer >= len(people):
+            return []
+        centroids = unit_length(group_means(self.vectors[np.concatenate(people)], owners)[0])
+        pairs = []
+        for person in range(max(1, first_newcomer), len(people)):
+            other = int(np.argmax(centroids[:person] @ centroids[person]))
+            own, others = _spread(np.array(people[person])), _spread(np.array(people[other]))
+            if self._is_one_voice(own, others, len(people) - 1):
+                pairs.append((person, other))
+        return pairs
+
+    def _is_one_voice(self, own: NDArray, others: NDArray, people: int) -> bool:
+        cosines = self._cosines(own, others)
+        if np.median(cosines.max(axis=1)) >= _SAME_CLIP:
+            return True
+        if self.calibration is None:
+            usual = [self._usual_cosine(rows) for rows in (own, others) if len(rows) > 1]
+            return bool(usual) and bool(cosines.mean() >= max(usual))
+        ratios = self._similarities(own, others)
+        if (cohort := self.calibration.cohort) is not None:
+            rows, columns = (side.ravel() for side in np.meshgrid(own, others, indexing="ij"))
+            sides = (cohort.bearings([self.profiles[row] for row in x]) for x in (rows, columns))
+            ratios = ratios.ravel() - self.calibration.margins(*sides)
+        return bool(ratios.mean() >= self.calibration.threshold_among(_CAUTION * people))
+
+    def _usual_cosine(self, rows: NDArray) -> float:
+        """How alike a clip and its nearest other one are. NaN for a lone clip."""
+        cosines = self._cosines(_spread(rows), _spread(rows))
+        nearest = np.where(cosines < _SAME_CLIP, cosines, -np.inf).max(axis=1)
+        return float(np.median(nearest)) if np.isfinite(nearest).all() else np.nan
+
+    def _cosines(self, rows: NDArray, columns: NDArray) -> NDArray:
+        return unit_length(self.vectors[rows]) @ unit_length(self.vectors[columns]).T
+
+    def _similarities(self, rows: NDArray, columns: NDArray) -> NDArray:
+        """`[rows, columns]` log-likelihood ratios, or cosines without a calibration."""
+        if self.calibration is None:
+            return self._cosines(rows, columns)
+        return np.column_stack(
+            [
+                self.calibration.compare(
+                    self.vectors[rows], self.vectors[at], (self.seconds[rows], self.seconds[at])
+                )[1]
+                for at in columns
+            ]
+        )
+
+
+def _spread(rows: NDArray) -> NDArray:
+    return rows[:: -(-len(rows) // _MOST_COMPARED)]

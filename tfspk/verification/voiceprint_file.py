@@ -1,0 +1,51 @@
+"""Voiceprints in an .npz file: an embedding file, with further arrays for what decisions need."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from tfspk.base.errors import UserError
+from tfspk.base.files import replacing
+from tfspk.base.npz import open_npz
+from tfspk.scoring.embeddings import read_embeddings
+from tfspk.verification.verdict import Voiceprint
+
+_ARRAYS = ("fingerprint", "seconds", "speech", "profiles")
+
+
+def write_voiceprints(path: Path, voiceprints: Mapping[str, Voiceprint], fingerprint: str) -> None:
+    vectors, seconds, speech, profiles = zip(*voiceprints.values(), strict=True)
+    with replacing(path, private=True) as scratch, scratch.open("wb") as file:
+        np.savez(
+            file,
+            ids=np.array(list(voiceprints), str),
+            embeddings=np.array(vectors, np.float32),
+            fingerprint=np.array([fingerprint]),
+            seconds=np.array(seconds, float),
+            speech=np.array(speech, float),  # None becomes NaN.
+            profiles=np.array([[] if row is None else row for row in profiles], np.float32),
+        )
+
+
+def read_voiceprints(path: Path, fingerprint: str) -> dict[str, Voiceprint]:
+    """By id. They must have been made by the model with this fingerprint."""
+    embeddings = read_embeddings(path)
+    with open_npz(path) as archive:
+        if not set(_ARRAYS) <= set(archive.names):
+            raise UserError(f"{path} holds bare embeddings. Extract again with `voiceprints`.")
+        (made_by,), seconds, speech, profiles = (
+            archive.load(archive.member(name), math.inf) for name in _ARRAYS
+        )
+    if made_by != fingerprint:
+        raise UserError(f"{path} was made by another model ({made_by}; this is {fingerprint}).")
+    return {
+        name: Voiceprint(
+            embeddings.vectors[row],
+            float(seconds[row]),
+            None if np.isnan(speech[row]) else float(speech[row]),
+            profiles[row] if profiles.size else None,
+        )
+        for row, name in enumerate(embeddings.ids)
+    }
