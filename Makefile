@@ -86,8 +86,8 @@ test-newest:
 	$(NEWEST)/bin/python -m pip install --quiet --no-compile ".[tflite]" hypothesis pytest
 	TFSPK_TEST_INSTALL=$(NEWEST) $(NEWEST)/bin/python -m pytest \
 	    -o 'filterwarnings=error::DeprecationWarning:tfspk' \
-	    tests/test_fresh_install.py tests/test_stored.py tests/corpus/test_audio.py \
-	    tests/corpus/test_player.py tests/corpus/test_tags.py $(ARGS)
+	    tests/test_fresh_install.py tests/test_stored.py tests/audio/test_audio.py \
+	    tests/audio/test_player.py tests/audio/test_tags.py $(ARGS)
 
 # uv resolves once for every Python and platform, and then checks that each has wheels to match.
 # Two packages stay out, since uv would pin versions that pip refuses: TensorFlow's wheels ask for

@@ -1,12 +1,16 @@
 import gc
 import os
 import random
+import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 from hypothesis import HealthCheck, settings
+
+from tests.examples import STORED
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime before tfspk.
@@ -127,3 +131,60 @@ def prepared_voices(tmp_path_factory, voices):
     path = tmp_path_factory.mktemp("prepared") / "voices"
     assert prepare.main([str(voices), str(path), "--jobs", "1"]) == 0
     return path
+
+
+@pytest.fixture(scope="session")
+def released():
+    """A calibrated 8 kHz model whose graph knows nothing of silence. It needs no TensorFlow."""
+    import tfspk
+
+    return tfspk.load(STORED / "export.onnx")
+
+
+@pytest.fixture(scope="session")
+def pair():
+    """Two voices for it: 1.5 s each, as 16-bit audio holds them."""
+    from tfspk.preparation.demo import demo_corpus
+
+    corpus = demo_corpus(8000, 0, 2, 1, 1)
+    return [(corpus.read(row, 0, 12000) * 32768).round() / 32768 for row in range(2)]
+
+
+@pytest.fixture
+def in_stored(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+
+
+@pytest.fixture
+def write_wav(tmp_path):
+    """Writes a different noise under each name, and returns the samples."""
+    random = np.random.default_rng(0)
+
+    def write(name, seconds=0.25, rate=16000, channels=1):
+        samples = random.uniform(-0.5, 0.5, (round(seconds * rate), channels)).astype(np.float32)
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(path, samples, rate, subtype="FLOAT", format="WAV")
+        return samples.squeeze()
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def embedded_voices():
+    """Makes embeddings named 'speaker/clip' around an offset, and every pair as a trial."""
+    from tfspk.scoring.embeddings import Embeddings
+    from tfspk.scoring.ids import id_array
+    from tfspk.scoring.trials import Trials
+
+    def make(speakers=12, clips=6, size=8, noise=0.8, seed=0):
+        random = np.random.default_rng(seed)
+        labels = np.repeat(np.arange(speakers), clips)
+        spread = np.reshape(noise, (-1, 1)) * random.normal(size=(len(labels), size))
+        vectors = 2 + random.normal(size=(speakers, size))[labels] + spread
+        ids = id_array(f"s{label}/{row}.wav" for row, label in enumerate(labels))
+        enrol, test = np.array(np.triu_indices(len(labels), 1), dtype=np.int32)
+        trials = Trials(ids, enrol, test, labels[enrol] == labels[test])
+        return Embeddings(ids, vectors.astype(np.float32)), trials
+
+    return make

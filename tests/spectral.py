@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfspk.api import LoadedModel, open_stored
+from tfspk.api import Model, open_stored
 from tfspk.embedding.embedder import Embedder
 from tfspk.preparation.demo import demo_corpus
 
@@ -31,7 +31,7 @@ def spectral_model(folder):
     if not path.exists():
         ignored = shutil.ignore_patterns("calibration.json")
         shutil.copytree(Path(__file__).parent / "stored/1/export", path, ignore=ignored)
-    return LoadedModel(open_stored(path), lambda stored, node: Embedder(stored.card, _spectra))
+    return Model(open_stored(path), opener=lambda stored, node: Embedder(stored.card, _spectra))
 
 
 def spoken(seed, voices, clips):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tfspk
-from tests.corpus.media import RATE, Track, sweep, write
+from tests.audio.media import RATE, Track, sweep, write
 from tfspk.audio import read_audio
 
 INSTALL = os.environ.get("TFSPK_TEST_INSTALL")

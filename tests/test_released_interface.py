@@ -94,11 +94,3 @@ def test_results_keep_their_members(tmp_path, monkeypatch):
             member = getattr(found[kind], name)
             if arguments is not None:
                 assert_takes(member, arguments)
-
-
-def test_the_lazy_api_is_the_one_that_type_checkers_see():
-    source = Path(tfspk.__file__).read_text()
-    typed = re.findall(r"^    from tfspk\.([\w.]+) import (\w+) as", source, re.MULTILINE)
-    assert {name for _, name in typed} == set(tfspk.__all__) - {"UserError"}
-    for module, name in typed:
-        assert getattr(tfspk, name) is pkgutil.resolve_name(f"tfspk.{module}:{name}")

@@ -1,17 +1,23 @@
-"""Opens a model by path or name, picks the runtime for it, and offers the jobs that take one."""
+"""The one `Model`, and a function for each job that takes a model."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import wraps
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property, wraps
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from threading import RLock
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from typing_extensions import Unpack
 
 from tfspk.artifacts.stored import StoredModel
+from tfspk.audio.waveform import Clip, Features, listed_clips
+from tfspk.base.arguments import File
 from tfspk.base.errors import UserError
 from tfspk.corpus.kaldi.specifiers import table_named_by
 from tfspk.curation import audit as auditing
@@ -19,9 +25,11 @@ from tfspk.curation import clustering
 from tfspk.diarization import outputs
 from tfspk.diarization.diarizer import Diarizer, DiarizingArguments
 from tfspk.diarization.turns import Diarization
-from tfspk.embedding.clips import Clip
-from tfspk.embedding.embedder import Chunking, Embedded, Embedder
+from tfspk.embedding import extraction
+from tfspk.embedding.embedder import Chunking, Embedder, all_usable
+from tfspk.embedding.extraction import Embedded
 from tfspk.embedding.inputs import Data, open_inputs
+from tfspk.embedding.prediction import Prediction, predict
 from tfspk.evaluation import measuring
 from tfspk.exporting.plan import Exported, plan_export
 from tfspk.framework import start_tensorflow
@@ -29,47 +37,234 @@ from tfspk.importing.named import cache_folder, locate
 from tfspk.restoring.embedders import open_embedder, tensorflow_networks
 from tfspk.scoring.embeddings import Output
 from tfspk.scoring.ids import id_array
-from tfspk.verification.calibration import calibrating
+from tfspk.scoring.speakers import EnrolBy
+from tfspk.scoring.trials import Trials
+from tfspk.verification.calibration.calibrating import calibrate_model
 from tfspk.verification.calibration.calibration import Calibration
-from tfspk.verification.model import Model
-from tfspk.verification.voiceprint import voiceprints_of
-from tfspk.verification.voiceprint_file import write_voiceprints
+from tfspk.verification.calibration.storage import calibration_of
+from tfspk.verification.gallery import Gallery
+from tfspk.verification.verdict import Verdict, centred_cosine, verify_pair
+from tfspk.verification.voiceprint import Voiceprint, as_embedding, voiceprints_in, voiceprints_of
+from tfspk.verification.voiceprint_file import read_voiceprints, write_voiceprints
 
 if TYPE_CHECKING:
     import keras
 
-_Path = str | PathLike[str]
+log = logging.getLogger(__name__)
+
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
-class LoadedModel(Model):
-    """A `Model`, with the methods that reach above the runtime."""
+class TimedEmbedding(NamedTuple):
+    """The embedding of one part of a clip. `start` and `end` are seconds into the clip."""
+
+    start: float
+    end: float
+    embedding: NDArray[np.float32]
+
+
+class Model:
+    """Embeds, compares and labels recordings. Get one from `tfspk.load`. Threads may share it.
+
+    A clip is an audio file's path, its bytes, the open file, or an array `[samples]` or
+    `[samples, channels]` of floats in -1..1 or of integer PCM. A model trained on stored features
+    takes `[frames, width]`. `sample_rate` is the arrays' rate in Hz, if it is not the model's. An
+    empty, silent or short clip raises `UnusableAudio`. Wherever voices are compared, a voiceprint
+    can stand for its clip.
+
+    Attributes:
+        card: What is known of the model before its network is loaded.
+    """
+
+    def __init__(
+        self,
+        stored: StoredModel,
+        chunking: Chunking | None = None,
+        node: str | None = None,
+        opener: Callable[[StoredModel, str | None], Embedder] = open_embedder,
+    ) -> None:
+        self.stored, self.card, self.chunking = stored, stored.card_at(node), chunking or Chunking()
+        self._open_embedder, self._node = opener, node
+        self._stored_calibration = calibration_of(stored)
+        self._embedder: Embedder | None = None
+        self._galleries: dict[tuple[Path, str], Gallery] = {}
+        self._lock = RLock()
+
+    @property
+    def embedder(self) -> Embedder:
+        """The network is loaded at first use, so that a command can check its data first."""
+        with self._lock:
+            if self._embedder is None:
+                opened, fitted = (
+                    self._open_embedder(self.stored, self._node),
+                    self._stored_calibration,
+                )
+                vad = self.chunking.vad
+                if vad is None:
+                    vad = bool(
+                        fitted and fitted.vad and fitted.fingerprint == opened.card.fingerprint
+                    )
+                self._embedder = replace(opened, chunking=replace(self.chunking, vad=vad))
+            return self._embedder
+
+    @property
+    def sample_rate(self) -> int:
+        """In Hz. Files are converted to it, and arrays are taken to have it unless you say not."""
+        return self.card.sample_rate
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The training speakers, classes or ids."""
+        return self.card.labels
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for models whose embeddings can be compared, such as a run and its export."""
+        return self.embedder.card.fingerprint
+
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        """None if there is none, or, with a warning, if it was fitted on other weights."""
+        if (fitted := self._stored_calibration) is None:
+            return None
+        if fitted.fingerprint != self.fingerprint:
+            log.warning(
+                "The calibration in %s is not used: it was fitted on other weights or at another "
+                "node (model %s; this is %s). Choose the `checkpoint` and `node` that it was "
+                "fitted with, or calibrate again.",
+                self.stored.location,
+                fitted.fingerprint,
+                self.fingerprint,
+            )
+            return None
+        if fitted.vad != self.embedder.chunking.vad:
+            log.warning("The model was calibrated with `vad=%s`, so ratios may be off.", fitted.vad)
+        if fitted.tail is None:
+            log.warning(
+                "%s was calibrated by an earlier tfspk. Its threshold does not hold over other "
+                "channels, nor allow for a gallery's size. Calibrate again.",
+                self.stored.location,
+            )
+        return fitted
+
+    def embed(
+        self, clip: Clip | Iterable[Clip], sample_rate: int | None = None
+    ) -> NDArray[np.float32]:
+        """The raw embedding `[size]`. A list of clips is run in batches: `[clips, size]`."""
+        embedder = self.embedder
+        listed = listed_clips(clip, isinstance(embedder.content, Features))
+        clips: list[Any] = [clip] if listed is None else listed
+        opened = [embedder.open(x, sample_rate, place, len(clips)) for place, x in enumerate(clips)]
+        vectors = extraction.embed_all(embedder, opened)
+        return vectors[0] if listed is None else vectors
+
+    def embed_windows(
+        self, clip: Clip, sample_rate: int | None = None, *, seconds: float = 2, step: float = 1
+    ) -> list[TimedEmbedding]:
+        """An embedding for `seconds` of sound, every `step` seconds of it, in order."""
+        frame_rate = self.sample_rate / self.card.params.frontend.hop_samples
+        size, hop = round(seconds * frame_rate), round(step * frame_rate)
+        if size < self.chunking.min_chunk_size or not 1 <= hop <= size:
+            least = self.chunking.min_chunk_size / frame_rate
+            raise UserError(
+                f"`seconds` is {seconds:g} and `step` is {step:g}.",
+                f"Give `seconds` of at least {least:g}, and a `step` from 0.01 to that.",
+            )
+        chunking = replace(self.embedder.chunking, chunk_size=size, hop=hop)
+        embedder = replace(self.embedder, chunking=chunking)
+        sound = embedder.trimmed(embedder.open(clip, sample_rate))
+        (chunks,) = all_usable(embedder.run_chunks([sound], skip_silence=True))
+        per_second = embedder.sizes(sound.content).per_second
+        return [
+            TimedEmbedding(
+                sound.original_position(chunk.start) / per_second,
+                (sound.original_position(chunk.start + chunk.size - 1) + 1) / per_second,
+                chunks[chunk]["embedding"],
+            )
+            for chunk in sorted(chunks)
+        ]
+
+    def voiceprint(self, clip: Clip | Voiceprint, sample_rate: int | None = None) -> Voiceprint:
+        """All that a later decision needs of a clip. One without speech raises `NoSpeech`."""
+        return voiceprints_of(self.embedder, [clip], sample_rate)[0]
+
+    def read_voiceprints(self, path: File) -> dict[str, Voiceprint]:
+        """By id, the voiceprints that `tfspk-extract --voiceprints` stored with this model."""
+        return read_voiceprints(Path(path).expanduser(), self.fingerprint)
+
+    def score(
+        self, first: Clip | Voiceprint, second: Clip | Voiceprint, sample_rate: int | None = None
+    ) -> float:
+        """The cosine of two clips or embeddings, centred if the calibration has a mean."""
+
+        def vector_of(clip: Clip | Voiceprint) -> NDArray[np.float32]:
+            if isinstance(clip, Voiceprint):
+                return self.voiceprint(clip).vector
+            given = as_embedding(self.embedder, clip, sample_rate)
+            return self.embed(clip, sample_rate) if given is None else given
+
+        return centred_cosine(vector_of(first), vector_of(second), self.calibration)
+
+    def verify(
+        self,
+        first: Clip | Voiceprint,
+        second: Clip | Voiceprint,
+        sample_rate: int | None = None,
+        *,
+        threshold: float | None = None,
+    ) -> Verdict:
+        """Whether two clips are of one speaker. The verdict is true only if they are accepted.
+
+        A clip without speech raises `NoSpeech`. A pair that cannot be judged is not accepted, and
+        has a `reason`.
+        """
+        enrolled, test = (self.voiceprint(clip, sample_rate) for clip in (first, second))
+        return verify_pair(enrolled, test, self.calibration, threshold)
+
+    def gallery(self, path: File, *, enrol_by: EnrolBy = "scores") -> Gallery:
+        """The speakers enrolled in this SQLite file, which the first enrolment makes.
+
+        Args:
+            enrol_by: What is averaged over a speaker's clips. With "embeddings", as in Kaldi, more
+                impostors reach a threshold that was fitted on pairs of clips.
+        """
+        fresh = Gallery(self, Path(path).expanduser(), enrol_by)
+        with self._lock:  # An earlier one has read the file already.
+            return self._galleries.setdefault((fresh.path.absolute(), enrol_by), fresh)
 
     def calibrate(
         self,
         data: Data,
-        trials: _Path | None = None,
+        trials: File | Trials | None = None,
         *,
         far: float = 0.01,
-        quality: Sequence[str] = (),
+        quality: str | Sequence[str] = (),
         cohort: bool = True,
         force: bool = False,
         allow_commands: bool = False,
         sample_rate: int | None = None,
     ) -> Calibration:
-        """Fits a calibration and stores it with the model, as `tfspk-calibrate` does."""
-        return calibrating.calibrate(
-            self,
-            data,
-            trials,
-            far=far,
-            quality=quality,
-            cohort=cohort,
-            force=force,
-            allow_commands=allow_commands,
-            sample_rate=sample_rate,
-        )
+        """Fits a calibration, stores it and uses it from now on, as `tfspk-calibrate` does.
+
+        It replaces the stored one in one step, and keeps a copy of that. A fit that is useless, or
+        clearly worse than the stored one, is refused.
+
+        Args:
+            data: A corpus or (clip, speaker) pairs, of speakers that the model was not trained on,
+                recorded as they will be in service.
+            trials: Labelled trials. By default, pairs are drawn from the speakers.
+            far: The false-accept rate to set the threshold for.
+            quality: "duration", "magnitude" or both, as further terms of the ratio.
+            cohort: Without one, the threshold holds only for recordings like `data`.
+            force: Store the fit even if it is useless or worse.
+            allow_commands: Whether to run the shell commands in a Kaldi table's piped entries.
+            sample_rate: The rate of arrays among the pairs in Hz, if it is not the model's.
+        """
+        corpus = open_inputs(data, self.card, allow_commands, sample_rate)
+        fitted = calibrate_model(self, corpus, trials, far, quality, cohort, force)
+        self._stored_calibration = self.calibration = fitted
+        return fitted
 
     def diarize(
         self, clip: Clip, sample_rate: int | None = None, **arguments: Unpack[DiarizingArguments]
@@ -91,17 +286,24 @@ class LoadedModel(Model):
         diarizer = Diarizer(self, arguments)
         return diarizer.run(diarizer.open(clip, sample_rate))
 
+    def predict(
+        self, clip: Clip, sample_rate: int | None = None, *, id: str | None = None
+    ) -> Prediction:
+        """A classifier's or tagger's labels, or how unlike its `id` a clip sounds."""
+        return predict(self.embedder, self.embedder.open(clip, sample_rate), id)
+
     def keras_model(self) -> keras.Model:
         """A fresh copy of the network, from a run, a SavedModel or a named model."""
         return tensorflow_networks().keras_model(self.stored)
 
     def with_views(self, views: int) -> Embedder:
+        """A segment classifier that averages its `probabilities` over this many views."""
         self.stored.require_weights(f"`views={views}`")
         return tensorflow_networks().with_views(self.embedder, self.stored, views)
 
 
 def load(
-    model: _Path,
+    model: File,
     *,
     checkpoint: str | int | None = None,
     node: str | None = None,
@@ -109,67 +311,60 @@ def load(
     chunk_size: int = 2000,
     min_chunk_size: int = 25,
     normalize: bool = False,
-) -> LoadedModel:
+) -> Model:
     """Opens a run, an export or a published model, to embed, verify, identify or label recordings.
 
     Args:
         model: A path, or a name from `tfspk.published_models()`, which is fetched at first use.
-        checkpoint: Of a run: "best" (the default), "last", a step, "average" or "average:N".
+        checkpoint: Which weights of a run: "best" (the default), "last", a step, "average" or
+            "average:N".
         node: The layer to take as the embedding, if not the recipe's `embedding.node`.
         vad: Whether to cut out pauses before embedding. By default, as in the calibration.
-        chunk_size: In frames. A longer clip is run in overlapping chunks.
-        min_chunk_size: In frames. A shorter clip is refused.
+        chunk_size: A clip of more frames than this is run in overlapping chunks.
+        min_chunk_size: A clip of fewer frames than this is refused.
         normalize: Scale each chunk's embedding, and their mean, to length 1.
     """
     chunking = Chunking(chunk_size, min_chunk_size, vad, normalize)
-    loaded = open_model(model, checkpoint, node, chunking)
+    loaded = Model(open_stored(model, checkpoint), chunking, node)
     _ = loaded.embedder  # Now, so that a server fails when it starts, and a run may go on training.
     return loaded
 
 
-def open_model(
-    model: _Path,
-    checkpoint: str | int | None = None,
-    node: str | None = None,
-    chunking: Chunking | None = None,
-) -> LoadedModel:
-    """As `load`, but the network waits until it is needed."""
-    return LoadedModel(open_stored(model, checkpoint), open_embedder, chunking, node)
-
-
-def open_stored(model: _Path, checkpoint: str | int | None = None) -> StoredModel:
+def open_stored(model: File, checkpoint: str | int | None = None) -> StoredModel:
+    """Finds a model by its path or its name, and reads its card."""
     if not isinstance(model, str | PathLike):
-        raise UserError(f"The model is a {type(model).__name__}. Give its path or its name.")
-    place = fspath(locate(model))
-    if Path(place).expanduser().resolve().parent == (cache_folder() / "models").resolve():
-        return StoredModel.open_cached(Path(place).expanduser(), checkpoint)
-    return StoredModel.open(place, checkpoint)
+        raise UserError(f"The model is a {type(model).__name__}.", "Give its path or its name.")
+    stored = StoredModel.open(fspath(locate(model)), checkpoint)
+    is_cached = stored.path.resolve().parent == (cache_folder() / "models").resolve()
+    return replace(stored, project=Path.cwd()) if is_cached else stored
 
 
-def taking_any_model(
+def _taking_any_model(
     job: Callable[Concatenate[Model, _Arguments], _Result],
-) -> Callable[Concatenate[Model | _Path, _Arguments], _Result]:
+) -> Callable[Concatenate[Model | File, _Arguments], _Result]:
     """Lets a job's `model` be a path or a name too."""
 
     @wraps(job)
-    def opening(model: Model | _Path, *others: Any, **named: Any) -> _Result:
-        return job(model if isinstance(model, Model) else open_model(model), *others, **named)
+    def opening(model: Model | File, *others: Any, **named: Any) -> _Result:
+        return job(
+            model if isinstance(model, Model) else Model(open_stored(model)), *others, **named
+        )
 
     return opening
 
 
-evaluate = taking_any_model(measuring.evaluate)
-calibrate = taking_any_model(calibrating.calibrate)
-cluster = taking_any_model(clustering.cluster)
-audit = taking_any_model(auditing.audit)
-diarize = taking_any_model(outputs.diarize)
+evaluate = _taking_any_model(measuring.evaluate)
+calibrate = _taking_any_model(Model.calibrate)
+cluster = _taking_any_model(clustering.cluster)
+audit = _taking_any_model(auditing.audit)
+diarize = _taking_any_model(outputs.diarize)
 
 
-@taking_any_model
+@_taking_any_model
 def extract(
     model: Model,
     data: Data,
-    output: _Path | None = None,
+    output: File | None = None,
     *,
     voiceprints: bool = False,
     sample_rate: int | None = None,
@@ -193,21 +388,21 @@ def extract(
     corpus = open_inputs(data, model.card, allow_commands, sample_rate)
     model.card.require_fit(corpus)
     if voiceprints and writer is not None:
-        found = voiceprints_of(model.embedder, corpus, skip=True)
+        found = voiceprints_in(model.embedder, corpus)
         write_voiceprints(Path(writer.place), found, model.fingerprint)
         vectors, seconds, *_ = zip(*found.values(), strict=True)
         return Embedded(id_array(found), np.array(vectors), np.array(seconds))
     if writer is not None:
         writer.check_ids(corpus.ids)
-    embeddings = model.embedder.extract(corpus)
+    embeddings = extraction.extract(model.embedder, corpus)
     if writer is not None:
         writer.write(embeddings)
     return embeddings
 
 
 def export(
-    run: _Path | Model,
-    output: _Path | None = None,
+    run: File | Model,
+    output: File | None = None,
     *,
     format: str | None = None,
     int8: bool = False,

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
+from tfspk.audio.waveform import Features
 from tfspk.base.errors import UserError, did_you_mean
 from tfspk.base.files import check_writable, replacing
 from tfspk.base.remote import destination_url, list_files
@@ -15,7 +16,7 @@ from tfspk.base.system import usable_cores
 from tfspk.base.terminal import show_logs
 from tfspk.config.frontends import Frontend
 from tfspk.config.loading import Overrides, ParamsSource, load_params
-from tfspk.corpus import Corpus, Features, Rejected, open_corpus
+from tfspk.corpus import Corpus, Rejected, open_corpus
 from tfspk.corpus.kaldi.directory import is_kaldi
 from tfspk.framework import start_tensorflow
 from tfspk.preparation.packing import require_free

@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 from measuring import in_a_new_process, megabytes
 
+from tfspk.audio.waveform import Audio
 from tfspk.cli.process import claim_process
 from tfspk.config import load_params
-from tfspk.corpus import Audio, Corpus
+from tfspk.corpus import Corpus
 from tfspk.corpus.prepared import ShardReader, write_index
 from tfspk.framework import start_tensorflow
 

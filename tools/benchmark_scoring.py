@@ -16,7 +16,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tfspk.scoring.backend_training import fit_backend, write_backend
+from tfspk.evaluation.backends import write_backend
+from tfspk.scoring.backend_training import fit_backend
 from tfspk.scoring.embeddings import Embeddings, write_embeddings
 from tfspk.scoring.ids import id_array
 from tfspk.scoring.trials import Trials, write_trials

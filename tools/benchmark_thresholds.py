@@ -18,22 +18,22 @@ from conditions import HELD_OUT, RATE, TUNED, applied
 
 import tfspk
 from tfspk.corpus import Corpus, open_corpus
-from tfspk.embedding.inputs import open_clips
+from tfspk.embedding.inputs import open_inputs
 from tfspk.scoring.clip_facts import ClipFacts
 from tfspk.scoring.embeddings import Embeddings
 from tfspk.scoring.evaluation import ScoringOptions, evaluate
 from tfspk.scoring.ids import id_array
 from tfspk.scoring.trials import Trials, read_trials
 from tfspk.verification.calibration.calibration import Calibration
-from tfspk.verification.voiceprint import voiceprints_of
+from tfspk.verification.voiceprint import voiceprints_in
 
 Heard = tuple[np.ndarray, np.ndarray]  # Embeddings and bearings.
 
 
 def hear(model: tfspk.Model, clips: list[np.ndarray]) -> Heard:
     assert model.calibration and model.calibration.cohort
-    corpus = open_clips(clips, RATE, model.card)
-    found = voiceprints_of(model.embedder, corpus, skip=True)
+    corpus = open_inputs([(clip, "anybody") for clip in clips], model.card, clip_rate=RATE)
+    found = voiceprints_in(model.embedder, corpus)
     names, anyone = corpus.ids[np.argsort(corpus.items)], next(iter(found.values()))
     voices = [found.get(name, anyone) for name in names]
     bearings = model.calibration.cohort.bearings([each.profile for each in voices])

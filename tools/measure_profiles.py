@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tfspk.audio.track import Track, without_silence
+from tfspk.audio.silence import without_silence
+from tfspk.audio.waveform import Waveform
 from tfspk.corpus import open_corpus
 from tfspk.verification.calibration import profile
 
@@ -25,7 +26,7 @@ def main(data: Path) -> None:
         for row in random.choice(rows, EXCERPTS * name.startswith("ls")):
             count = round(random.uniform(3, 6) * RATE)
             start = int(random.integers(max(1, int(corpus.lengths[row]) - count)))
-            track = Track.holding(corpus.read(row, start, count), corpus.content)
+            track = Waveform.of(corpus.read(row, start, count), corpus.content)
             profiles.append(profile.profile_of(without_silence(track), 3))
     covariance = np.cov(np.transpose(profiles)).astype(np.float32)
     np.savez_compressed(Path(profile.__file__).with_suffix(".npz"), covariance=covariance)

@@ -1,23 +1,6 @@
 import shutil
 
-import numpy as np
 import pytest
-import soundfile
-
-
-@pytest.fixture
-def write_wav(tmp_path):
-    """Writes a different noise under each name, and returns the samples."""
-    random = np.random.default_rng(0)
-
-    def write(name, seconds=0.25, rate=16000, channels=1):
-        samples = random.uniform(-0.5, 0.5, (round(seconds * rate), channels)).astype(np.float32)
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        soundfile.write(path, samples, rate, subtype="FLOAT", format="WAV")
-        return samples.squeeze()
-
-    return write
 
 
 @pytest.fixture

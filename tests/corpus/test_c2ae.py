@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from tests.original_formats import c2ae_example, write_c2ae, write_tfrecord
+from tfspk.audio.waveform import Features
 from tfspk.base.errors import UserError
-from tfspk.corpus import Features, companion_validation, open_corpus
+from tfspk.corpus import companion_validation, open_corpus
 
 CLIPS = np.random.default_rng(0).standard_normal((3, 128, 313), np.float32)
 

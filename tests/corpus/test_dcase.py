@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from tests.original_formats import write_dcase_machines, write_dcase_scenes
+from tfspk.audio.waveform import Audio
 from tfspk.base.errors import UserError
-from tfspk.corpus import Audio, companion_validation, is_anomalous, open_corpus
+from tfspk.corpus import companion_validation, is_anomalous, open_corpus
 
 STEREO = np.random.default_rng(0).uniform(-0.5, 0.5, (3, 800, 2)).astype(np.float32)
 MONO = STEREO[..., 0]

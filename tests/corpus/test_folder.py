@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 import soundfile
 
+from tfspk.audio.waveform import Audio
 from tfspk.base.errors import UserError
-from tfspk.corpus import NO_SESSION, Audio, Origin, open_corpus, open_sounds
+from tfspk.corpus import NO_SESSION, Origin, open_corpus, open_sounds
 
 
 def test_ids_speakers_and_sessions_come_from_the_layout(tmp_path, write_wav, write_files):

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfspk.base.errors import UserError
-from tfspk.corpus import BadUtterance, Features, open_corpus
+from tfspk.audio.waveform import Features
+from tfspk.base.errors import UnusableAudio, UserError
+from tfspk.corpus import open_corpus
 from tfspk.corpus.kaldi import archives, features, write_ark
 
 
@@ -138,7 +139,7 @@ def test_empty_and_non_finite_matrices(tmp_path):
     rejects = []
     corpus = open_corpus(write_directory(tmp_path, entries), on_reject=rejects.append)
     assert [(reject.id, reject.reason) for reject in rejects] == [("a", "empty")]
-    with pytest.raises(BadUtterance, match=r"a\.ark is not finite"):
+    with pytest.raises(UnusableAudio, match=r"a\.ark is not finite"):
         corpus.read(0)
 
 

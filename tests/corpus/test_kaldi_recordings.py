@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tfspk.audio.waveform import Audio, Features
 from tfspk.base.errors import UserError
-from tfspk.corpus import Audio, Features, open_corpus
+from tfspk.corpus import open_corpus
 
 
 def test_segments_cut_recordings_and_name_sessions(write_wav, write_files, caplog):

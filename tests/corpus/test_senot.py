@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from tests.original_formats import write_senot
+from tfspk.audio.waveform import Features
 from tfspk.base.errors import UserError
-from tfspk.corpus import Features, companion_validation, open_corpus
+from tfspk.corpus import companion_validation, open_corpus
 
 SEGMENTS = np.random.default_rng(0).standard_normal((3, 4, 6, 5, 3), np.float32)
 CLASSES = ["airport", "bus", "park"]

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from tests.original_formats import sequence_example, write_spknet, write_tfrecord
+from tfspk.audio.waveform import Features
 from tfspk.base.errors import UserError
-from tfspk.corpus import Features, companion_validation, open_corpus
+from tfspk.corpus import companion_validation, open_corpus
 from tfspk.corpus.tfrecord import masked_checksum
 
 

@@ -9,7 +9,7 @@ from scipy.cluster import hierarchy
 
 from tests.commands import refusal, run
 from tests.diarization.talk import PLAIN, conversation, errors
-from tests.runtime.conftest import STORED
+from tests.examples import STORED
 from tests.spectral import RATE
 from tfspk import UserError
 from tfspk.clustering import linkage

@@ -6,7 +6,7 @@ import soundfile
 import tfspk
 from tests.commands import refusal, run
 from tests.diarization.talk import PLAIN
-from tests.runtime.conftest import STORED
+from tests.examples import STORED
 from tests.spectral import RATE
 from tfspk import UserError
 from tfspk.diarization import outputs

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.corpus import media
+from tests.audio import media
 from tests.diarization.talk import PLAIN, conversation, errors, side_of
 from tests.spectral import RATE
 from tfspk import Turn, UserError

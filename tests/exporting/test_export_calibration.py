@@ -8,13 +8,18 @@ from pathlib import Path
 import pytest
 
 import tfspk
-from tfspk.artifacts.card import CALIBRATION
 from tfspk.artifacts.model_files import pack
 from tfspk.artifacts.stored import EXPORT_CARD, StoredModel
 from tfspk.cli import export as command
 from tfspk.exporting import export
 from tfspk.restoring.weights import read_weights
-from tfspk.verification.calibration.storage import ModelCalibration
+from tfspk.verification.calibration.calibration import Calibration
+from tfspk.verification.calibration.storage import (
+    CALIBRATION,
+    calibration_inside,
+    calibration_of,
+    store_calibration,
+)
 
 STORED = Path(__file__).parents[1] / "stored"
 both_forms = pytest.mark.parametrize("output", ["model", "model.onnx"])
@@ -25,8 +30,8 @@ def cards_only(monkeypatch, tmp_path):
     """Writers that store the card beside any graph, since the network does not matter here."""
 
     class Unbuilt:
-        def __init__(self, card, _weights, _source):
-            self.card, self.params = card, card.params
+        def __init__(self, card, weights, _source):
+            self.card, self.params = card.with_weights(weights), card.params
 
     def write_file(task, path):
         shutil.copyfile(STORED / "2/export.onnx", path)
@@ -45,18 +50,14 @@ def cards_only(monkeypatch, tmp_path):
 
 @pytest.fixture
 def with_cohort():
-    run, stored = StoredModel.open("run"), StoredModel.open(STORED / "2/export.onnx")
-    assert stored.card.calibration.fitted.cohort
+    run, calibration = StoredModel.open("run"), calibration_inside(STORED / "2/export.onnx")
+    assert calibration.cohort
     fingerprint = run.card.with_weights(read_weights(run)[0]).fingerprint
-    return replace(stored.card.calibration, fingerprint=fingerprint)
-
-
-def calibration_of(path):
-    return StoredModel.open(path).card.calibration
+    return replace(calibration, fingerprint=fingerprint)
 
 
 def kept():
-    return [ModelCalibration.read(path) for path in sorted(Path().glob("model*.replaced-*"))]
+    return [Calibration.read(path) for path in sorted(Path().glob("model*.replaced-*"))]
 
 
 @both_forms
@@ -76,20 +77,20 @@ def test_without_the_cohort_no_threshold_that_needs_it_is_left(output, with_coho
     with_cohort.write(Path("run", CALIBRATION))
     tfspk.export("run", output)
     assert command.main(["run", "--output", output, "--no-cohort"]) == 0
-    assert calibration_of(output) is None and kept() == [with_cohort]
+    assert calibration_inside(Path(output)) is None and kept() == [with_cohort]
     assert "and with it the calibration" in caplog.text
 
-    alone = replace(with_cohort, fitted=replace(with_cohort.fitted, cohort=None))
+    alone = replace(with_cohort, fitted=replace(with_cohort, cohort=None))
     alone.write(Path("run", CALIBRATION))
     assert calibration_of(tfspk.export("run", output, cohort=False)) == alone
 
 
 @both_forms
 def test_the_same_weights_keep_theirs_and_one_that_is_replaced_is_kept(output, with_cohort):
-    StoredModel.open(tfspk.export("run", output)).store_calibration(with_cohort)
+    store_calibration(StoredModel.open(tfspk.export("run", output)), with_cohort)
     assert calibration_of(tfspk.export("run", output)) == with_cohort and kept() == []
 
-    newer = replace(with_cohort, fitted=replace(with_cohort.fitted, threshold=9.0))
+    newer = replace(with_cohort, fitted=replace(with_cohort, threshold=9.0))
     newer.write(Path("run", CALIBRATION))
     assert calibration_of(tfspk.export("run", output)) == newer and kept() == [with_cohort]
 

@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -27,7 +28,9 @@ from tfspk.preparation.demo import demo_corpus
 from tfspk.restoring.networks import KerasNetwork, open_export
 from tfspk.restoring.weights import read_weights
 from tfspk.verification.calibration.calibration import Calibration
-from tfspk.verification.calibration.storage import ModelCalibration
+from tfspk.verification.calibration.storage import (
+    calibration_inside,
+)
 
 SHERPA_FRONTEND = {"type": "fbank", "snip_edges": False, "high_freq": -400}
 both_kinds = pytest.mark.parametrize("kind", ["onnx", "tflite"])
@@ -44,7 +47,7 @@ def run(tiny_run, tmp_path_factory):
     run = shutil.copytree(tiny_run, tmp_path_factory.mktemp("files") / "run")
     stored, fitted = StoredModel.open(run), Calibration((0.1,) * 8, 5.0, -2.0, 1.0, 0.01, 0.2)
     fingerprint = stored.card.with_weights(read_weights(stored)[0]).fingerprint
-    ModelCalibration(fingerprint, fitted).write(run / "calibration.json")
+    replace(fitted, fingerprint=fingerprint).write(run / "calibration.json")
     for kind in ("onnx", "tflite"):
         assert export.main([str(run), "--format", kind]) == 0
     return run
@@ -85,7 +88,7 @@ def test_litert_alone_runs_it(run, original, speech):
 def test_it_carries_the_card_and_the_calibration(file, run):
     card, of_run = StoredModel.open(file).card, StoredModel.open(run).card
     assert (card.params, card.labels, card.inputs) == (of_run.params, of_run.labels, of_run.inputs)
-    assert card.is_calibrated
+    assert calibration_inside(file).fingerprint == card.fingerprint
     assert packed_files(file)["calibration.json"] == (run / "calibration.json").read_bytes()
 
 
@@ -94,7 +97,7 @@ def test_a_calibration_of_another_node_is_left_out(run, tmp_path, caplog, capsys
     assert export.main([str(run), "--output", str(path), "--node", "pooling"]) == 0
     assert "so it was left out" in caplog.text + capsys.readouterr().err
     card = StoredModel.open(path).card
-    assert (card.calibration, card.params.embedding.node) == (None, "pooling")
+    assert (calibration_inside(path), card.params.embedding.node) == (None, "pooling")
 
 
 @both_kinds
@@ -120,7 +123,7 @@ def test_its_card_can_be_changed_any_number_of_times(file, original, speech, tmp
         sizes.append(copy.stat().st_size)
     assert sizes[0] == sizes[1]
     assert packed_files(copy)["binary"] == b"\xff\x00"
-    assert StoredModel.open(copy).card.calibration is None
+    assert calibration_inside(copy) is None
     np.testing.assert_allclose(tfspk.load(copy).embed(speech), original.embed(speech), atol=1e-3)
 
 

@@ -8,10 +8,10 @@ from tests.tiny import TINY
 from tests.untrained import untrained_task
 from tfspk.artifacts.card import Card
 from tfspk.artifacts.stored import StoredModel
-from tfspk.audio.track import Track, without_silence
+from tfspk.audio.silence import without_silence
+from tfspk.audio.waveform import Audio, Waveform
 from tfspk.config import load_params
 from tfspk.config.inputs import Inputs
-from tfspk.corpus import Audio
 from tfspk.exporting import silence
 from tfspk.exporting.export import write_checked
 from tfspk.restoring.networks import KerasNetwork, open_export
@@ -34,7 +34,7 @@ PADDED = {
 
 
 def as_tfspk_cuts(clip, channels=1):
-    track = without_silence(Track.holding(clip, Audio(16000, channels)))
+    track = without_silence(Waveform.of(clip, Audio(16000, channels)))
     return track(0, len(track))
 
 

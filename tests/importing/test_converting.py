@@ -17,7 +17,7 @@ from tests.importing.published import (
     wespeaker_ecapa_tensors,
 )
 from tfspk.base.errors import UserError
-from tfspk.embedding.batching import pad_together
+from tfspk.embedding.embedder import pad_together
 from tfspk.importing.checkpoint import Checkpoint
 from tfspk.importing.importer import as_task, convert
 

@@ -34,7 +34,9 @@ from tfspk.importing.catalogue import NAMES
 from tfspk.importing.importer import import_model
 from tfspk.importing.named import cache_entry, is_cached, locate
 from tfspk.verification.calibration.calibration import Calibration
-from tfspk.verification.calibration.storage import ModelCalibration
+from tfspk.verification.calibration.storage import (
+    calibration_of,
+)
 
 CAMPPLUS, BILINGUAL = NAMES["campplus"], NAMES["campplus-zh-en"]
 SMALL_CAMPPLUS = saved(campplus_tensors(192))
@@ -234,10 +236,10 @@ def test_a_read_only_cache_is_found_before_the_download(hub, written, monkeypatc
 def test_importing_again_keeps_a_calibration_that_lay_in_the_cache(written):
     put(CAMPPLUS_FILES)
     first = import_model(".", name="campplus")
-    fitted = ModelCalibration(first.card.fingerprint, Calibration(None, 5.0, -2.0, 1.0, 0.01, 0.2))
+    fitted = Calibration(None, 5.0, -2.0, 1.0, 0.01, 0.2, fingerprint=first.card.fingerprint)
     fitted.write(in_cache := Path(first.path, EXPORT_CARD, "calibration.json"))
     import_model(".", name="campplus")
-    assert not in_cache.exists() and open_stored("campplus").card.calibration == fitted
+    assert not in_cache.exists() and calibration_of(open_stored("campplus")) == fitted
 
     in_cache.write_text("from a later tfspk")
     with pytest.raises(UserError, match="would delete the calibration"):

@@ -13,7 +13,7 @@ import tfspk
 from tests.tiny import cosine
 from tfspk.artifacts.stored import StoredModel
 from tfspk.cli import evaluate, export, import_
-from tfspk.embedding.batching import pad_together
+from tfspk.embedding.embedder import pad_together
 from tfspk.importing.checkpoint import read_checkpoint
 from tfspk.importing.importer import as_task, convert
 from tfspk.restoring.networks import KerasNetwork

@@ -17,7 +17,7 @@ import soundfile
 import tfspk
 from tests.importing.published import FIXTURES, variants_of
 from tests.tiny import cosine
-from tfspk.embedding.batching import pad_together
+from tfspk.embedding.embedder import pad_together
 from tfspk.importing.checkpoint import read_checkpoint
 from tfspk.importing.importer import as_task, convert
 from tfspk.restoring.networks import KerasNetwork

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from tfspk.audio.waveform import Audio, Features
 from tfspk.config import load_params
-from tfspk.corpus import NO_SESSION, Audio, Corpus, Features
+from tfspk.corpus import NO_SESSION, Corpus
 from tfspk.pipeline.batches import TrainingBatches
 
 

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 import soundfile
 
+from tfspk.audio.waveform import Features
 from tfspk.config import load_params, to_dict
-from tfspk.corpus import Features, open_corpus
+from tfspk.corpus import open_corpus
 from tfspk.scoring.trials import read_trials
 
 

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from tfspk.audio.waveform import Audio, Features
 from tfspk.base.errors import UserError
-from tfspk.corpus import Audio, Features, open_corpus
+from tfspk.corpus import open_corpus
 from tfspk.corpus.assemble import assemble
 from tfspk.preparation.pairs import pair_up
 from tfspk.preparation.split import hold_out_clips, hold_out_speakers, make_trials

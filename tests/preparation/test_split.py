@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tfspk.audio.waveform import Audio
 from tfspk.base.errors import UserError
-from tfspk.corpus.table import NO_SESSION, Audio, Corpus
+from tfspk.corpus.table import NO_SESSION, Corpus
 from tfspk.preparation.split import hold_out_clips, hold_out_speakers, make_trials
 
 

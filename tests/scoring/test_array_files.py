@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfspk.base.errors import UserError
+from tfspk.evaluation.backends import write_backend
 from tfspk.scoring.backend import (
     Backend,
     Plda,
@@ -15,7 +16,6 @@ from tfspk.scoring.backend import (
     read_plda,
     read_transform,
 )
-from tfspk.scoring.backend_training import write_backend
 from tfspk.scoring.embeddings import Embeddings, read_embeddings, write_embeddings
 from tfspk.scoring.ids import id_array
 

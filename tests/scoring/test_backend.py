@@ -7,14 +7,9 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics.pairwise import cosine_similarity
 
 from tfspk.base.errors import UserError
+from tfspk.evaluation.backends import adapt_backend, train_backend
 from tfspk.scoring.backend import Backend, Plda, cosine_scores, read_mean, read_plda, read_transform
-from tfspk.scoring.backend_training import (
-    adapt_backend,
-    fit_backend,
-    train_backend,
-    train_lda,
-    train_plda,
-)
+from tfspk.scoring.backend_training import fit_backend, train_lda, train_plda
 from tfspk.scoring.embeddings import Embeddings, read_embeddings
 from tfspk.scoring.evaluation import ScoringOptions, evaluate
 from tfspk.scoring.ids import id_array
@@ -31,8 +26,8 @@ def kaldi_backend(kaldi):
     return Backend(mean, transform, read_plda(kaldi / "plda"))
 
 
-def test_cosine_over_several_chunks_and_reordered_rows(voices):
-    embeddings, trials = voices()
+def test_cosine_over_several_chunks_and_reordered_rows(embedded_voices):
+    embeddings, trials = embedded_voices()
     embeddings.vectors[3] = 0
     expected = cosine_similarity(embeddings.vectors)[trials.enrol, trials.test]
     backwards = Embeddings(embeddings.ids[::-1], embeddings.vectors[::-1])
@@ -40,9 +35,9 @@ def test_cosine_over_several_chunks_and_reordered_rows(voices):
 
 
 @pytest.mark.parametrize("with_plda", [False, True])
-def test_adaptive_s_norm_follows_its_definition(voices, with_plda):
-    embeddings, trials = voices(speakers=3, clips=2)
-    cohort = voices(seed=1)[0].vectors
+def test_adaptive_s_norm_follows_its_definition(embedded_voices, with_plda):
+    embeddings, trials = embedded_voices(speakers=3, clips=2)
+    cohort = embedded_voices(seed=1)[0].vectors
     backend = fit_backend(cohort, np.arange(72) // 6) if with_plda else Backend(cohort.mean(0))
     both = np.vstack([embeddings.vectors, cohort])
     everything = Trials(np.arange(78), *np.indices((78, 78)).reshape(2, -1))
@@ -70,8 +65,8 @@ def test_plda_is_a_ratio_of_joint_gaussians(count):
     assert left[0] @ right[0] == pytest.approx(same - other, abs=1e-5)
 
 
-def test_lda_finds_scikit_learns_axes(voices):
-    vectors, labels = voices()[0].vectors.astype(float), np.arange(72) // 6
+def test_lda_finds_scikit_learns_axes(embedded_voices):
+    vectors, labels = embedded_voices()[0].vectors.astype(float), np.arange(72) // 6
     expected = LinearDiscriminantAnalysis(solver="eigen").fit(vectors, labels).scalings_[:, :4].T
     np.testing.assert_allclose(abs(train_lda(vectors - vectors.mean(0), labels, 4)), abs(expected))
 
@@ -83,8 +78,8 @@ def test_plda_training_recovers_the_variances():
     np.testing.assert_allclose(train_plda(points @ [[2, 1], [0, 1]], labels).psi, [9, 1], rtol=0.08)
 
 
-def test_enrolment_averages_clips(voices):
-    embeddings, _ = voices()
+def test_enrolment_averages_clips(embedded_voices):
+    embeddings, _ = embedded_voices()
     trials = Trials(id_array(["ann", "s1/6.wav"]), np.array([0]), np.array([1]))
     system = scored(embeddings, trials, Backend(), enrolment={"ann": embeddings.ids[:3].tolist()})
     expected = cosine_similarity([embeddings.vectors[:3].mean(0)], embeddings.vectors[6:7])
@@ -93,8 +88,8 @@ def test_enrolment_averages_clips(voices):
         scored(embeddings, trials, Backend(), enrolment={"bob": ["s0/0.wav"]})
 
 
-def test_training_refuses_what_cannot_work(voices):
-    vectors = voices()[0].vectors
+def test_training_refuses_what_cannot_work(embedded_voices):
+    vectors = embedded_voices()[0].vectors
     with pytest.raises(UserError, match="72 embeddings of 72 speakers"):
         fit_backend(vectors, np.arange(72))
     with pytest.raises(UserError, match="from 1 to 3"):

@@ -12,7 +12,7 @@ from tests.commands import refusal
 from tfspk.base.errors import UserError
 from tfspk.cli import backend, score
 from tfspk.evaluation import score as library
-from tfspk.scoring.backend_training import train_backend
+from tfspk.evaluation.backends import train_backend
 from tfspk.scoring.embeddings import read_embeddings, write_embeddings
 from tfspk.scoring.trials import read_trials, write_trials
 
@@ -20,11 +20,11 @@ MODELS = "--mean b/mean.vec --transform b/transform.mat --plda b/plda"
 
 
 @pytest.fixture(autouse=True)
-def files(voices, tmp_path, monkeypatch):
+def files(embedded_voices, tmp_path, monkeypatch):
     """Embeddings whose last dimensions are noise, which a trained back end can ignore."""
     monkeypatch.chdir(tmp_path)
     for name, speakers in (("train.npz", 60), ("test.npz", 12)):
-        embeddings, trials = voices(speakers, seed=speakers)
+        embeddings, trials = embedded_voices(speakers, seed=speakers)
         embeddings.vectors[:, 6:] = np.random.default_rng(0).normal(0, 6, (len(embeddings), 2))
         write_embeddings(name, embeddings)
     write_trials("trials", trials)

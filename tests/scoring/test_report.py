@@ -14,8 +14,8 @@ from tfspk.scoring.trials import Trials
 MARKUP = '<script>"$x^$"'
 
 
-def test_the_page_holds_the_figures_and_keeps_text_as_text(voices):
-    embeddings, trials = voices()
+def test_the_page_holds_the_figures_and_keeps_text_as_text(embedded_voices):
+    embeddings, trials = embedded_voices()
     ids = id_array(name + MARKUP for name in trials.ids)
     groups = {f"s{speaker}": MARKUP if speaker < 6 else "hall" for speaker in range(12)}
     facts = ClipFacts(seconds=dict.fromkeys(ids, 3.0), groups=groups, group_title=MARKUP)
@@ -46,8 +46,8 @@ def test_parts_by_the_shorter_side():
 
 
 @pytest.mark.parametrize("form", ["{}", "wav/{}"])
-def test_speakers_are_found_from_target_trials_where_ids_do_not_tell(voices, form):
-    embeddings, trials = voices()
+def test_speakers_are_found_from_target_trials_where_ids_do_not_tell(embedded_voices, form):
+    embeddings, trials = embedded_voices()
     ids = id_array(map(form.format, range(72)))
     options = ScoringOptions(resamples=0)
     assert (

@@ -7,21 +7,23 @@ from hypothesis import strategies as st
 from scipy.sparse import coo_array, csgraph
 from sklearn.metrics.pairwise import cosine_similarity
 
+from tfspk.evaluation.backends import calibrate_backend
 from tfspk.evaluation.score import score
-from tfspk.scoring.backend_training import calibrate_backend
 from tfspk.scoring.ids import id_array
-from tfspk.scoring.speakers import ENROL_BY, TrialClips, Voices, trial_speakers
+from tfspk.scoring.speakers import ENROL_BY, TrialClips, trial_speakers
 from tfspk.scoring.trials import Trials
-from tfspk.verification.calibration.calibration import Calibration, Lineup, QualityTerm
+from tfspk.verification.calibration.calibration import Calibration, QualityTerm
+from tfspk.verification.verdict import EnrolledClips, SpeakerMatcher
+from tfspk.verification.voiceprint import Voiceprint
 
 TERMS = QualityTerm("duration", (1, 0.5), (1, 20)), QualityTerm("magnitude", (0.3, -1), (1, 20))
 CALIBRATION = Calibration((2.0,) * 8, 10, -2, 1.5, 0.01, 0.2, TERMS)
 
 
 @pytest.fixture(scope="module")
-def enrolled(voices):
+def enrolled(embedded_voices):
     """12 speakers with 1 to 4 of their clips, each tried against everyone's last clip."""
-    embeddings, _ = voices()
+    embeddings, _ = embedded_voices()
     rows = [np.arange(1 + speaker % 4) + 6 * speaker for speaker in range(12)]
     names = [f"person {speaker}" for speaker in range(12)]
     enrolment = {name: list(embeddings.ids[own]) for name, own in zip(names, rows, strict=True)}
@@ -51,9 +53,12 @@ def test_a_trial_list_and_a_gallery_enrol_by_one_rule(enrolled, enrol_by, calibr
     np.testing.assert_allclose(found.scores[:24], expected, atol=1e-5)
 
     shuffled = np.random.default_rng(0).permutation(np.concatenate(rows))
-    voices = Voices.enrol(vectors[shuffled], seconds[shuffled], shuffled // 6, enrol_by)
-    scores, ratios, _ = Lineup(voices, calibration).compare(vectors[5], seconds[5], 0)
-    np.testing.assert_allclose(ratios if calibration else scores, expected[:12], atol=1e-5)
+    clips = EnrolledClips(list(range(12)), shuffled // 6, vectors[shuffled], seconds[shuffled], [])
+    test = Voiceprint(vectors[5], seconds[5])
+    found = SpeakerMatcher(clips, calibration, enrol_by).identify(test, 12, None).candidates
+    np.testing.assert_allclose(
+        [found[name].strength for name in range(12)], expected[:12], atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("enrol_by", ENROL_BY)

@@ -2,6 +2,7 @@
 
 import errno
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import filelock
@@ -16,7 +17,7 @@ from tfspk.training.initial_model import open_initial_model
 from tfspk.training.job import resolve_params
 from tfspk.training.origin import record_origin
 from tfspk.training.run_folder import RunFolder
-from tfspk.verification.calibration.storage import ModelCalibration
+from tfspk.verification.calibration.calibration import Calibration
 
 STORED_CALIBRATION = Path(__file__).parents[1] / "stored/1/run/calibration.json"
 
@@ -29,8 +30,8 @@ def run(tiny_run, tmp_path):
 def calibrate(run, **which):
     """Only the fingerprint ties a calibration to its weights."""
     fingerprint = tfspk.load(run, **which).fingerprint
-    fitted = ModelCalibration.read(STORED_CALIBRATION).fitted
-    ModelCalibration(fingerprint, fitted).write(run / "calibration.json")
+    fitted = Calibration.read(STORED_CALIBRATION)
+    replace(fitted, fingerprint=fingerprint).write(run / "calibration.json")
     return fingerprint
 
 

@@ -110,8 +110,7 @@ def _decodes(kind: str) -> str:
     """A tone goes through the codec, and must come out of tfspk's reader as that tone."""
     import av
 
-    from tfspk.corpus.table import Options
-    from tfspk.embedding.clips import gather, refuse
+    from tfspk.audio.waveform import open_clip
 
     tone, file = 0.5 * np.sin(2 * np.pi * _HERTZ * np.arange(_RATE) / _RATE), io.BytesIO()
     with av.open(file, "w", _CODECS[kind][0]) as output:
@@ -119,7 +118,7 @@ def _decodes(kind: str) -> str:
         frame = av.AudioFrame.from_ndarray(tone[None].astype(np.float32), "flt", "mono")
         frame.sample_rate = _RATE
         output.mux([*stream.encode(frame), *stream.encode(None)])
-    samples = gather([file.getvalue()], Options(_RATE, on_reject=refuse)).read(0)
+    samples = open_clip(file.getvalue(), _RATE).read()
     if (hertz := int(np.abs(np.fft.rfft(samples, _RATE)).argmax())) != _HERTZ:
         raise UserError(f"a tone of {_HERTZ} Hz was read as {hertz} Hz")
     return "read"

@@ -17,6 +17,7 @@ from tfspk.artifacts.card import Card
 from tfspk.artifacts.stored import StoredModel
 from tfspk.corpus import Corpus
 from tfspk.embedding.embedder import Embedder
+from tfspk.embedding.extraction import run_on_corpus
 from tfspk.models.weights import layers_of, local_path, named_weights
 from tfspk.restoring.networks import KerasNetwork, restore_task
 from tfspk.restoring.weights import read_weights
@@ -133,7 +134,7 @@ def measure_fit(task: Task, corpus: Corpus, has_classes: bool) -> Fit:
 
     embedder = Embedder(task.card, KerasNetwork(with_classes if known else embedding_only))
     labels = {"labels": np.maximum(task.card.targets_of(corpus), 0)} if known else {}
-    rows, outputs = embedder.run(corpus, labels)
+    rows, outputs = run_on_corpus(embedder, corpus, labels)
     corpus, embeddings = corpus.select(rows), outputs["embedding"]
     trained_on = np.isin(corpus.label_names, task.card.labels)[corpus.labels]
     if known and not trained_on.all():

@@ -15,7 +15,6 @@ from tfspk.config import Params, params_from_dict, to_dict
 from tfspk.config.inputs import Inputs
 from tfspk.config.params import FORMAT_VERSION, PARTS
 from tfspk.config.registry import record_of, stand_in, with_its_class
-from tfspk.verification.calibration.storage import ModelCalibration
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
     from tfspk.corpus import Corpus
 
 PARAMS, LABELS, INPUT = "params.json", "labels.txt", "input.json"
-CALIBRATION, WEIGHTS_DIGEST = "calibration.json", "weights.sha256"
+WEIGHTS_DIGEST = "weights.sha256"
 PROVENANCE, PLUGINS = "provenance.json", "plugins.json"
 
 
@@ -42,7 +41,6 @@ class Card:
     """`labels` are the training speakers, classes or ids, in the order of their numbers.
 
     Attributes:
-        calibration: As stored. It may belong to other weights: see `is_calibrated`.
         weights_digest: An export states it. A run has many checkpoints, so its card has none
             until `with_weights`.
     """
@@ -50,7 +48,6 @@ class Card:
     params: Params
     labels: tuple[str, ...]
     inputs: Inputs = field(default_factory=Inputs)
-    calibration: ModelCalibration | None = None
     weights_digest: str | None = None
     provenance: Provenance | None = None
 
@@ -64,11 +61,6 @@ class Card:
         if self.weights_digest is None:
             raise UserError("This model does not say which weights it has. Export it again.")
         return fingerprint_of(self.params, self.weights_digest)
-
-    @property
-    def is_calibrated(self) -> bool:
-        """False too for a stale calibration: one fitted on other weights or at another node."""
-        return self.calibration is not None and self.calibration.fingerprint == self.fingerprint
 
     @property
     def classes(self) -> int:
@@ -121,11 +113,8 @@ class Card:
         return recorded is None or completed("frontend", recorded) == to_dict(self.params.frontend)
 
     def write(self, folder: Path) -> None:
-        """A stale calibration is not passed on. One that is in the folder already stays there."""
         if self.weights_digest is not None:
             write_text(folder / WEIGHTS_DIGEST, f"{self.weights_digest}\n")
-        if self.calibration is not None and (self.weights_digest is None or self.is_calibrated):
-            self.calibration.write(folder / CALIBRATION)
         if self.provenance is not None:
             write_versioned(folder / PROVENANCE, FORMAT_VERSION, asdict(self.provenance))
         parts = {name: getattr(self.params, name) for name in PARTS}
@@ -138,14 +127,12 @@ class Card:
     @classmethod
     def read(cls, folder: Path) -> Card:
         """An export's card is read without its plug-ins. A run's is of no use without them."""
-        calibration, digest = folder / CALIBRATION, folder / WEIGHTS_DIGEST
-        origin = folder / PROVENANCE
+        digest, origin = folder / WEIGHTS_DIGEST, folder / PROVENANCE
         labels = read_text(folder / LABELS)  # An imported model has none.
         return cls(
             _read_params(folder, needs_plugins=not digest.exists()),
             tuple(labels.removesuffix("\n").split("\n")) if labels else (),
             Inputs(**read_versioned(folder / INPUT, FORMAT_VERSION)),
-            ModelCalibration.read(calibration) if calibration.exists() else None,
             read_text(digest).strip() if digest.exists() else None,
             Provenance(**read_versioned(origin, FORMAT_VERSION)) if origin.exists() else None,
         )
@@ -173,7 +160,7 @@ def _read_params(folder: Path, needs_plugins: bool) -> Params:
 
 def inputs_of(corpus: Corpus) -> Inputs:
     """What a model trained on this corpus takes. Features with a known front end mean audio."""
-    from tfspk.corpus import Audio  # Imported late, so that reading a card needs no NumPy.
+    from tfspk.audio.waveform import Audio  # Imported late, so that reading a card needs no NumPy.
 
     content = corpus.content
     if isinstance(content, Audio):

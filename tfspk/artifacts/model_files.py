@@ -49,7 +49,9 @@ def unpacked(path: Path) -> Iterator[Path]:
         try:
             yield Path(scratch)
         except UserError as error:
-            raise UserError(str(error).replace(scratch, str(path))) from error
+            cause = error.cause.replace(scratch, str(path))
+            where = error.path and error.path.replace(scratch, str(path))
+            raise UserError(cause, error.remedy, path=where, code=error.code) from error
 
 
 def pack(folder: Path, path: Path) -> None:

@@ -1,27 +1,16 @@
 """Finds a model's description and weights, whether it is a run or an export."""
 
-import logging
 import shutil
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfspk.artifacts.card import CALIBRATION, INPUT, PARAMS, Card
+from tfspk.artifacts.card import INPUT, PARAMS, Card
 from tfspk.artifacts.model_files import FileKind, kind_of, pack, packed_files, unpacked
 from tfspk.base.errors import UserError, did_you_mean
-from tfspk.base.files import PRIVATE_FILE, replacing
+from tfspk.base.files import replacing
 from tfspk.base.remote import Mirror, url_of
-from tfspk.verification.calibration.storage import (
-    ModelCalibration,
-    keep_replaced,
-    project_file,
-    rescue_from_cache,
-    rescued_file,
-)
-
-log = logging.getLogger(__name__)
 
 CHECKPOINTS, EXPORTS = "checkpoints", "export"  # In a run's folder.
 EXPORT_CARD = "assets.extra"  # The SavedModel's place for files that TensorFlow does not read.
@@ -34,8 +23,8 @@ class StoredModel:
     """Opening one reads its card only, and does not import TensorFlow.
 
     `file_kind` is set for an export that is a single file, which can only be run. `path` is always
-    local: of a model in an object store, it is a copy in `mirror`. A model in the cache keeps its
-    calibration in the file `in_project`.
+    local: of a model in an object store, it is a copy in `mirror`. A model in the cache has the
+    folder of the `project` that opened it, where its calibration is kept.
     """
 
     path: Path
@@ -44,7 +33,7 @@ class StoredModel:
     checkpoint: str | int | None = None
     file_kind: FileKind | None = None
     mirror: Mirror | None = None
-    in_project: Path | None = None
+    project: Path | None = None
 
     @property
     def location(self) -> str:
@@ -61,18 +50,8 @@ class StoredModel:
         try:
             return replace(cls._open_local(mirror.path, checkpoint), mirror=mirror)
         except UserError as error:
-            raise UserError(mirror.in_store(str(error))) from error
-
-    @classmethod
-    def open_cached(cls, entry: Path, checkpoint: str | int | None = None) -> "StoredModel":
-        """A published model, with the calibration of the project in the current folder."""
-        rescue_from_cache(entry)
-        stored = replace(cls.open(entry, checkpoint), in_project=project_file(entry))
-        for file in (project_file(entry), rescued_file(entry)):
-            if file.exists():
-                card = replace(stored.card, calibration=ModelCalibration.read(file))
-                return replace(stored, card=card)
-        return stored
+            cause, remedy = mirror.in_store(error.cause), mirror.in_store(error.remedy)
+            raise UserError(cause, remedy, path=url, code=error.code) from error
 
     @classmethod
     def _open_local(cls, path: Path, checkpoint: str | int | None) -> "StoredModel":
@@ -109,37 +88,6 @@ class StoredModel:
             )
         self.require_weights("`node`")
         return replace(self.card, params=replace(params, embedding=replace(embedding, node=node)))
-
-    @property
-    def calibration_file(self) -> Path:
-        """The file that a new calibration is written to. An ONNX or TFLite export is that file."""
-        if self.in_project is not None:
-            return self.in_project
-        if self.file_kind is not None:
-            return self.path
-        return (self.path / EXPORT_CARD if self.is_export else self.path) / CALIBRATION
-
-    def store_calibration(self, calibration: ModelCalibration) -> None:
-        """Writes it in one step, and keeps a copy of the calibration that it replaces."""
-        file = self.calibration_file
-        with self.editing_card() as folder:
-            target = file if self.file_kind is None else folder / CALIBRATION
-            earlier = ModelCalibration.read(target) if target.exists() else None
-            if earlier is not None and earlier != calibration:
-                keep_replaced(self._place_for_replaced, earlier)
-            gains_voices = calibration.fitted.cohort and not (earlier and earlier.fitted.cohort)
-            if gains_voices and file.exists() and file.stat().st_mode & stat.S_IROTH:
-                file.chmod(PRIVATE_FILE)
-                log.info("%s holds the cohort's embeddings, so only you may read it.", file)
-            calibration.write(target)
-
-    @property
-    def _place_for_replaced(self) -> Path:
-        if self.mirror is not None:  # The local copy is temporary.
-            return project_file(Path(self.location))
-        if self.is_export and self.in_project is None:  # An export is handed on whole.
-            return self.path.absolute()
-        return self.calibration_file
 
     @contextmanager
     def editing_card(self) -> Iterator[Path]:

@@ -2,9 +2,7 @@
 
 import io
 import struct
-from typing import NamedTuple
-
-from tfspk.audio.header import open_source
+from typing import BinaryIO, NamedTuple
 
 _PAGE_MARK = b"OggS\0"
 _PAGE = struct.Struct("<5xBqI8xB")  # flags, samples so far, stream, number of segment sizes
@@ -32,14 +30,12 @@ class _Page(NamedTuple):
     stream: int
 
 
-def ogg_ending(source: str | bytes) -> OggEnding:
-    """`source` is a path, or a file's content."""
-    with open_source(source) as file:
-        _, _, first_stream, segments = _PAGE.unpack(file.read(_PAGE.size))
-        file.seek(sum(file.read(segments)), io.SEEK_CUR)
-        has_second_track = file.read(len(_PAGE_MARK) + 1) == _PAGE_MARK + _START_OF_STREAM
-        file.seek(max(0, file.seek(0, io.SEEK_END) - 2 * _LARGEST_PAGE))
-        pages = _last_pages(file.read(), 2)
+def ogg_ending(file: BinaryIO) -> OggEnding:
+    _, _, first_stream, segments = _PAGE.unpack(file.read(_PAGE.size))
+    file.seek(sum(file.read(segments)), io.SEEK_CUR)
+    has_second_track = file.read(len(_PAGE_MARK) + 1) == _PAGE_MARK + _START_OF_STREAM
+    file.seek(max(0, file.seek(0, io.SEEK_END) - 2 * _LARGEST_PAGE))
+    pages = _last_pages(file.read(), 2)
     if not pages:
         return OggEnding(None, is_complete=False, has_several_streams=has_second_track)
     last = pages[0]
@@ -66,24 +62,23 @@ def _last_pages(tail: bytes, wanted: int) -> list[_Page]:
     return pages
 
 
-def opus_has_gaps(source: str | bytes) -> bool:
+def opus_has_gaps(file: BinaryIO) -> bool:
     """Whether the pages count more samples than their packets hold, as where packets were lost."""
     expected = None
-    with open_source(source) as file:
-        while len(raw := file.read(_PAGE.size)) == _PAGE.size and raw.startswith(_PAGE_MARK):
-            flags, position, _, segments = _PAGE.unpack(raw)
-            sizes = file.read(segments)
-            body = file.read(sum(sizes))
-            if expected is None:  # Counting begins after the first page of sound.
-                expected = position if position > 0 else None
-                continue
-            offset, is_continued = 0, bool(flags & _CONTINUED)
-            for size in sizes:
-                if size and not is_continued:
-                    expected += _opus_samples(body[offset : offset + 2])
-                offset, is_continued = offset + size, size == _FULL_SEGMENT
-            if position > expected + _LONGEST_OPUS_PACKET:
-                return True
+    while len(raw := file.read(_PAGE.size)) == _PAGE.size and raw.startswith(_PAGE_MARK):
+        flags, position, _, segments = _PAGE.unpack(raw)
+        sizes = file.read(segments)
+        body = file.read(sum(sizes))
+        if expected is None:  # Counting begins after the first page of sound.
+            expected = position if position > 0 else None
+            continue
+        offset, is_continued = 0, bool(flags & _CONTINUED)
+        for size in sizes:
+            if size and not is_continued:
+                expected += _opus_samples(body[offset : offset + 2])
+            offset, is_continued = offset + size, size == _FULL_SEGMENT
+        if position > expected + _LONGEST_OPUS_PACKET:
+            return True
     return False
 
 

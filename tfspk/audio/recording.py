@@ -6,10 +6,10 @@ import re
 import stat
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,11 +17,10 @@ from numpy.typing import NDArray
 from tfspk.audio import clock, ffmpeg, kinds, sndfile
 from tfspk.audio.channels import to_mono, whole_seconds
 from tfspk.audio.header import Header, NoSound, Truncated, Undecodable
+from tfspk.audio.locations import Buffer, Command, Location, output_of
 from tfspk.audio.resampling import resample_part, resampled_length
 from tfspk.audio.tape import Blocks, tape_of
-from tfspk.base.errors import some_of
-from tfspk.corpus.locations import Buffer, Command, Location, output_of
-from tfspk.corpus.rejects import BadUtterance
+from tfspk.base.errors import UnusableAudio, counted, some_of
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +32,32 @@ _SHORT_SECONDS = 10
 _LONGEST_BLOCK = 1 << 19  # In samples: what a decoder may give beyond the last one asked for.
 _BROKEN_CLOCK = "time stamps that jump by hours, which is taken for a fault and not for a pause"
 _PACKED_SPHERE = re.compile(rb"NIST_1A.*?sample_coding -s\d+ (\w+,embedded-[\w.-]+)", re.DOTALL)
+
+
+class Excerpt(NamedTuple):
+    """Seconds into an audio file, and its one channel counted from 0. None is the whole."""
+
+    start: float | None = None
+    end: float | None = None
+    channel: int | None = None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """An utterance's file (or command), and its rate in Hz and its channel count there.
+
+    The rate is None for features. `sequential` says that the utterances of this file are best
+    read one after another. `part` is set where a manifest could name the utterance. `gaps` are the
+    (start, end) seconds of the utterance that are silent because the file's default track starts
+    late or has no packets there. Sound that is extracted from the file lacks them.
+    """
+
+    path: str
+    sample_rate: int | None
+    channels: int = 1
+    sequential: bool = field(default=False, compare=False)
+    part: Excerpt | None = field(default=None, compare=False)
+    gaps: tuple[tuple[float, float], ...] = field(default=(), compare=False)
 
 
 class _Decoder(Protocol):
@@ -73,8 +98,35 @@ class Recording:
         """`[count, channels]` samples from `start`, both at `sample_rate`."""
         return resample_part(self._decoded, self.header.sample_rate, sample_rate, start, count)
 
+    def span_of(self, part: Excerpt, sample_rate: int) -> tuple[int, int]:
+        """The first sample and the length of a part, at `sample_rate`. It may end early."""
+        name, seconds = str(self.location), self.length(sample_rate) / sample_rate
+        if part.channel is not None and not 0 <= part.channel < self.header.channels:
+            channels = counted(self.header.channels, "channel")
+            detail = f"it has {channels}, counted from 0, and none numbered {part.channel}"
+            raise UnusableAudio(name, "unreadable", detail)
+        start, end = part.start or 0.0, seconds if part.end is None else part.end
+        first, stop = (round(min(time, seconds) * sample_rate) for time in (start, end))
+        if stop <= first:
+            detail = f"it lasts {seconds:g} s and has no sample from {start:g} s to {end:g} s"
+            raise UnusableAudio(name, "empty", detail)
+        return first, stop - first
+
+    def origin_of(self, first: int, length: int, sample_rate: int, channel: int | None) -> Origin:
+        """Describes the part that begins at the sample `first`, counted at `sample_rate`."""
+        start, end = first / sample_rate, (first + length) / sample_rate
+        part = None
+        if isinstance(self.location, str):
+            is_whole = length == self.length(sample_rate)
+            part = Excerpt(channel=channel) if is_whole else Excerpt(start, end, channel)
+        channels = self.header.channels if channel is None else 1
+        rate, gaps = self.header.sample_rate, self.gaps(start, end)
+        return Origin(str(self.location), rate, channels, self.is_sequential, part, gaps)
+
     def gaps(self, start: float, end: float) -> tuple[tuple[float, float], ...]:
         """The (start, end) seconds of each gap between these seconds, counted from `start`."""
+        if not self.header.gaps:
+            return ()
         rate = self.header.sample_rate
         spans = clock.gaps_within(self.header.gaps, round(start * rate), round(end * rate))
         return tuple((first / rate, last / rate) for first, last in spans)
@@ -87,23 +139,30 @@ class Recording:
         return to_mono(self._decoded(first, last), rate)[start - first : stop - first]
 
     def _decoded(self, start: int, stop: int) -> NDArray[np.float32]:
-        name, stop = str(self.location), min(stop, self.header.samples)
-        first, last = (clock.decoded_before(self.header.gaps, sample) for sample in (start, stop))
+        """`[samples, channels]` on the player's clock, at the file's own rate."""
+        stop, gaps = min(stop, self.header.samples), self.header.gaps
+        if not gaps:
+            return self._checked(start, stop)
+        samples = self._checked(clock.decoded_before(gaps, start), clock.decoded_before(gaps, stop))
+        return clock.with_gaps(samples, gaps, start, stop)
+
+    def _checked(self, first: int, last: int) -> NDArray[np.float32]:
+        name = str(self.location)
         try:
             samples = self._decode(first, last)
         except Undecodable as error:
-            raise BadUtterance(name, "unreadable", str(error)) from error
+            raise UnusableAudio(name, "unreadable", str(error)) from error
         if len(samples) != last - first:
             detail = f"it ends before the {self.header.samples:,} samples that it claims"
-            raise BadUtterance(name, "unreadable", detail)
+            raise UnusableAudio(name, "unreadable", detail)
         if not np.isfinite(samples).all():
-            raise BadUtterance(name, "not finite", "it holds NaN or infinite samples")
-        return clock.with_gaps(samples, self.header.gaps, start, stop)
+            raise UnusableAudio(name, "not finite", "it holds NaN or infinite samples")
+        return samples
 
     def _decode(self, start: int, stop: int) -> NDArray[np.float32]:
         header, source = self.header, _source(self.location)
-        is_part = stop - start < clock.decoded_before(header.gaps, header.samples)
-        if header.seek_limit is None and self.is_sequential and is_part:
+        is_slow_to_reach = header.seek_limit is None and self.is_sequential
+        if is_slow_to_reach and stop - start < clock.decoded_before(header.gaps, header.samples):
             with suppress(OSError):  # With no room for a tape, reading is only slower.
                 tape = tape_of(self, partial(self.decoder.play, source, header), header.channels)
                 if stop - start + _LONGEST_BLOCK < tape.capacity:
@@ -133,14 +192,19 @@ class _AllTracks(Recording):
 def read_audio(path: str | Path, sample_rate: int) -> NDArray[np.float32]:
     """A whole file as mono `[samples]` in -1..1 at `sample_rate` Hz."""
     recording = probe(os.fspath(path))
-    if recording.header.sample_rate < sample_rate:
-        warn_once_of_upsampling(recording.header.sample_rate, sample_rate)
-    warn_of_damage([recording])
+    warn_of_flaws(recording, sample_rate)
     return recording.read(sample_rate, 0, recording.length(sample_rate))
 
 
+def warn_of_flaws(recording: Recording, sample_rate: int) -> None:
+    """The warnings for one clip. A corpus has its own, which count the recordings."""
+    if recording.header.sample_rate < sample_rate:
+        _warn_once_of_upsampling(recording.header.sample_rate, sample_rate)
+    warn_of_damage([recording])
+
+
 @cache
-def warn_once_of_upsampling(from_rate: int, to_rate: int) -> None:
+def _warn_once_of_upsampling(from_rate: int, to_rate: int) -> None:
     """A service that hears only telephone calls should not say so for every call."""
     log.warning(
         "Audio recorded at %d Hz is upsampled to %d Hz, so its upper frequencies are missing.",
@@ -162,7 +226,7 @@ def warn_of_damage(recordings: Sequence[Recording]) -> None:
 
 
 def probe(location: Location, *, all_tracks: bool = False, until: float | None = None) -> Recording:
-    """Reads the header, choosing the decoder by content. Raises BadUtterance if none can.
+    """Reads the header, choosing the decoder by content. Raises UnusableAudio if none can.
 
     Args:
         all_tracks: If the file has several audio tracks, each becomes a channel.
@@ -173,11 +237,11 @@ def probe(location: Location, *, all_tracks: bool = False, until: float | None =
     name, source = str(location), _source(location)
     magic = source[: kinds.MAGIC_BYTES] if isinstance(source, bytes) else first_bytes(source)
     if not magic:
-        raise BadUtterance(name, "empty", "it has 0 bytes")
+        raise UnusableAudio(name, "empty", "it has 0 bytes")
     try:
         header, decoder = _header_and_decoder(source, magic, _file_name(location), until)
     except NoSound as error:
-        raise BadUtterance(name, "silent", str(error)) from error
+        raise UnusableAudio(name, "silent", str(error)) from error
     except Undecodable as error:
         detail = str(error)
         if packed := _PACKED_SPHERE.match(magic):
@@ -185,14 +249,14 @@ def probe(location: Location, *, all_tracks: bool = False, until: float | None =
                 f"it is SPHERE coded as {packed[1].decode()}, which tfspk cannot unpack; "
                 "convert it, for example with sph2pipe -f wav"
             )
-        raise BadUtterance(name, "unreadable", detail) from error
+        raise UnusableAudio(name, "unreadable", detail) from error
     recording = Recording(location, _within_limits(header, name), decoder)
     return _with_other_tracks(recording, until) if all_tracks and header.tracks > 1 else recording
 
 
 def _within_limits(header: Header, name: str) -> Header:
     if header.samples <= 0:
-        raise BadUtterance(name, "empty", "it has no samples")
+        raise UnusableAudio(name, "empty", "it has no samples")
     if header.sample_rate not in RATES:
         limits = f"{RATES[0]:,} to {RATES[-1]:,} Hz"
         detail = f"its rate is {header.sample_rate:,} Hz, and the limits are {limits}"
@@ -202,14 +266,14 @@ def _within_limits(header: Header, name: str) -> Header:
         detail = f"it has {header.channels:,} channels, and the limit is {_MAX_CHANNELS}"
     else:
         return header
-    raise BadUtterance(name, "unreadable", detail)
+    raise UnusableAudio(name, "unreadable", detail)
 
 
 def _with_other_tracks(default: Recording, until: float) -> Recording:
     location, count = default.location, default.header.tracks
     if count > _MAX_TRACKS:
         detail = f"it has {count:,} audio tracks, and the limit is {_MAX_TRACKS}"
-        raise BadUtterance(str(location), "unreadable", detail)
+        raise UnusableAudio(str(location), "unreadable", detail)
     tracks = []
     for number in range(count):
         if number == default.header.track:
@@ -239,7 +303,7 @@ def _with_other_tracks(default: Recording, until: float) -> Recording:
 def _header_and_decoder(
     source: str | bytes, magic: bytes, file_name: str, until: float
 ) -> tuple[Header, _Decoder]:
-    suffix = kinds.suffix_of(file_name)
+    suffix = "." + file_name.rpartition(".")[2].lower()
     # The decoders would guess from the first bytes, and quiet mu-law begins just as an mp3 does.
     if (suffix in kinds.HEADERLESS or suffix in kinds.AMBIGUOUS) and not kinds.has_header(magic):
         if kinds.is_text(magic):
@@ -274,14 +338,14 @@ def _source(location: Location) -> str | bytes:
 
 
 def first_bytes(path: str) -> bytes:
-    """Enough to tell a file's kind. Raises BadUtterance if it cannot be read."""
+    """Enough to tell a file's kind. Raises UnusableAudio if it cannot be read."""
     try:
         # Opening a named pipe would wait for ever.
         if not stat.S_ISREG(Path(path).stat().st_mode):
-            raise BadUtterance(path, "unreadable", "it is not a regular file")
+            raise UnusableAudio(path, "unreadable", "it is not a regular file")
         with Path(path).open("rb", buffering=0) as file:
             return file.read(kinds.MAGIC_BYTES)
     except OSError as error:
-        raise BadUtterance(path, "unreadable", str(error.strerror)) from error
+        raise UnusableAudio(path, "unreadable", str(error.strerror)) from error
     except ValueError as error:
-        raise BadUtterance(ascii(path), "unreadable", "that is not a valid path") from error
+        raise UnusableAudio(ascii(path), "unreadable", "that is not a valid path") from error

@@ -34,7 +34,9 @@ def convert(
     if min(from_rate, to_rate) <= 0:
         raise UserError(f"Cannot resample from {from_rate} Hz to {to_rate} Hz: give rates above 0.")
     own = 1 if waveform.ndim == 1 else waveform.shape[1]
-    if 1 in (own, channels):
+    if own == 1:
+        return _resample(to_float(waveform).reshape(-1), from_rate, to_rate)
+    if channels == 1:
         return _resample(to_mono(to_float(waveform), from_rate), from_rate, to_rate)
     if channels not in (None, own):
         raise UserError(f"The audio has {own} channels. Give {channels} channels, or mono.")

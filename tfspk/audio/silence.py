@@ -7,6 +7,8 @@ outweigh the voice and make any two people alike.
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.waveform import Audio, Waveform
+
 _STEP = 2.0**-15  # Of 16-bit audio.
 _DITHER = 2.5 * _STEP
 _IDLE = 48 * _STEP  # The most that a telephone codec swings by when it is given zeros.
@@ -59,3 +61,21 @@ def silent_spans(samples: NDArray[np.floating], sample_rate: int) -> NDArray[np.
 def spans_of(chosen: NDArray[np.bool_]) -> NDArray[np.int64]:
     """`[spans, 2]`: the start and stop of each run of True."""
     return np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2)
+
+
+def without_silence(waveform: Waveform) -> Waveform:
+    """The clip without its digital silence, which in stored features is a frame that repeats."""
+    content, size, silent = waveform.content, waveform.block_size, []
+    overlap = round(REACH * content.sample_rate) if isinstance(content, Audio) else 1
+    for start in range(0, max(1, len(waveform) - overlap), size):
+        values = waveform.read(start, size + overlap)
+        if isinstance(content, Audio):
+            silent.append(start + silent_spans(values, content.sample_rate))
+        else:
+            repeats = (values[1:] == values[:-1]).all(axis=1)
+            silent.append(start + spans_of(repeats) + np.array([0, 1]))
+    cuts = np.concatenate(silent)
+    cuts = cuts[np.argsort(cuts[:, 0])]
+    starts = np.concatenate([[0], np.maximum.accumulate(cuts[:, 1])])
+    between = np.column_stack([starts, np.append(cuts[:, 0], len(waveform))])
+    return waveform.keeping(between[between[:, 0] < between[:, 1]])

@@ -5,7 +5,8 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import soundfile
@@ -15,15 +16,13 @@ from tfspk.audio.header import (
     INEXACT_SEEK_AFTER_SECONDS,
     LEAD_IN_SECONDS,
     Header,
-    Repaired,
     Repairs,
     Truncated,
     Undecodable,
-    open_source,
-    wav_repairs,
 )
 from tfspk.audio.kinds import Coding
 from tfspk.audio.ogg import OggEnding, ogg_ending, opus_has_gaps
+from tfspk.audio.wav import Repaired, wav_repairs
 
 _UNKNOWN_LENGTH = 2**62
 _LARGEST_VORBIS_BLOCK = 8192
@@ -37,16 +36,18 @@ _SHORT_DATA_CHUNK = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)")
 
 def read_header(source: str | bytes, magic: bytes) -> Header:
     """`source` is a path, or a file's content, and `magic` its first bytes."""
-    repairs, claimed = wav_repairs(source) if magic.startswith(_WAV_MARKS) else ((), 0)
-    with _opened(source, repairs) as file:
+    with _raw(source) as raw:
+        repairs, claimed = wav_repairs(raw) if magic.startswith(_WAV_MARKS) else ((), 0)
+    with _opened(source, repairs) as file, _raw(source) as raw:
         if file.format == "MP3":
             raise Undecodable("libsndfile would guess its length")
         if file.frames >= _UNKNOWN_LENGTH:
             raise Undecodable("its header gives no length")
-        if file.subtype == "OPUS" and opus_has_gaps(source):
+        if file.subtype == "OPUS" and opus_has_gaps(raw):
             raise Undecodable("it has gaps, which libsndfile would close up")
         if file.format == "OGG":
-            return _ogg_header(file, ogg_ending(source))
+            raw.seek(0)
+            return _ogg_header(file, ogg_ending(raw))
         if file.format == "FLAC" and file.frames:
             _check_last_sample(file)
         return Header(
@@ -98,7 +99,7 @@ def _opened(
         with ExitStack() as stack:
             readable: Any = io.BytesIO(source) if isinstance(source, bytes) else os.fsencode(source)
             if repairs:
-                readable = Repaired(stack.enter_context(open_source(source)), repairs)
+                readable = Repaired(stack.enter_context(_raw(source)), repairs)
             yield stack.enter_context(soundfile.SoundFile(readable, **layout))
     except soundfile.LibsndfileError as error:
         raise Undecodable(error.error_string.rstrip(".")) from error
@@ -129,9 +130,14 @@ def _check_last_sample(file: soundfile.SoundFile) -> None:
 def _is_cut_short(file: soundfile.SoundFile, source: str | bytes) -> bool:
     """libsndfile shortens a truncated file to what is there, and at best logs that."""
     if file.format == "NIST":
-        with open_source(source) as raw:
+        with _raw(source) as raw:
             claimed = _SPHERE_COUNT.search(raw.read(1024))
         # Some writers count the samples of all channels together.
         return claimed is not None and int(claimed[1]) > file.frames * file.channels
     sizes = _SHORT_DATA_CHUNK.search(file.extra_info)
     return sizes is not None and int(sizes[2]) < int(sizes[1]) < _PLACEHOLDER_SIZE
+
+
+def _raw(source: str | bytes) -> BinaryIO:
+    """`source` is a path, or a file's content."""
+    return io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from tfspk.audio import convert
 from tfspk.audio.silence import spans_of
-from tfspk.audio.track import Track
-from tfspk.corpus import Audio
+from tfspk.audio.waveform import Waveform
 
 RATE, FRAME_SECONDS, BANDS = 8000, 0.02, 48
 DILATIONS = (1, 2, 4, 8, 16, 1)
@@ -30,16 +29,15 @@ _PLAUSIBLE, _AVERAGED, _SHORTEST_TALK = 0.3, 100, 150  # A probability, and fram
 
 
 def speech_spans(
-    track: Track, sure: float = 0.9, chances: NDArray[np.float32] | None = None
+    waveform: Waveform, sure: float = 0.9, chances: NDArray[np.float32] | None = None
 ) -> NDArray[np.int64]:
-    """`[spans, 2]`: where speech starts and stops, in samples of the track.
+    """`[spans, 2]`: where speech starts and stops, in samples of the waveform.
 
     Args:
         sure: The probability that a stretch must reach somewhere.
-        chances: The track's `speech_probabilities`, if they are at hand.
+        chances: The waveform's `speech_probabilities`, if they are at hand.
     """
-    assert isinstance(track.content, Audio)
-    chances = speech_probabilities(track) if chances is None else chances
+    chances = speech_probabilities(waveform) if chances is None else chances
     speaking = np.zeros(len(chances), np.bool_)
     for start, stop in spans_of(chances > _STILL_LIKELY):
         speaking[start:stop] = chances[start:stop].max() > sure
@@ -47,17 +45,17 @@ def speech_spans(
         speaking[start:stop] = start > 0 and stop < len(chances) and stop - start < _SHORTEST_PAUSE
     spans = spans_of(speaking)
     spans = spans[spans[:, 1] - spans[:, 0] >= _SHORTEST_BURST]
-    samples = np.rint(spans * FRAME_SECONDS * track.content.sample_rate).astype(np.int64)
-    return np.minimum(samples, len(track))
+    samples = np.rint(spans * FRAME_SECONDS * waveform.sample_rate).astype(np.int64)
+    return np.minimum(samples, len(waveform))
 
 
-def faint_speech_seconds(track: Track, sure: float) -> float:
+def faint_speech_seconds(waveform: Waveform, sure: float) -> float:
     """The seconds of distant or noisy talk, of which `speech_spans` finds only the loud syllables.
 
     They are the stretches of 3 s or more over which speech stays plausible on average, and reaches
     the probability `sure` somewhere. Other sounds deceive the detector only for a moment.
     """
-    chances = speech_probabilities(track)
+    chances = speech_probabilities(waveform)
     if len(chances) < _SHORTEST_TALK:
         return 0.0
     averages = np.convolve(chances, np.ones(_AVERAGED) / _AVERAGED, "same")
@@ -69,16 +67,15 @@ def faint_speech_seconds(track: Track, sure: float) -> float:
     return frames * FRAME_SECONDS
 
 
-def speech_probabilities(track: Track) -> NDArray[np.float32]:
-    """One for every `FRAME_SECONDS` of the track."""
-    assert isinstance(track.content, Audio)
-    rate = track.content.sample_rate
+def speech_probabilities(waveform: Waveform) -> NDArray[np.float32]:
+    """One for every `FRAME_SECONDS` of the waveform."""
+    rate = waveform.sample_rate
     per_frame = rate * FRAME_SECONDS
-    chances = np.zeros(int(len(track) / per_frame), np.float32)
+    chances = np.zeros(int(len(waveform) / per_frame), np.float32)
     for first in range(0, len(chances), _FRAMES_AT_ONCE):
         before = min(first, _MARGIN)
         count = round((before + _FRAMES_AT_ONCE + _MARGIN) * per_frame)
-        samples = convert(track(round((first - before) * per_frame), count), rate, RATE)
+        samples = convert(waveform.read(round((first - before) * per_frame), count), rate, RATE)
         found = _network(features_of(samples))[before:][
             : min(_FRAMES_AT_ONCE, len(chances) - first)
         ]

@@ -9,15 +9,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-
+from tfspk.api import Model
 from tfspk.artifacts.card import Card
+from tfspk.audio.waveform import Clip
 from tfspk.base.errors import UserError
 from tfspk.base.terminal import on_one_line
-from tfspk.corpus import Corpus
 from tfspk.corpus.folder import is_audio_file
-from tfspk.embedding.inputs import open_clips, open_inputs
-from tfspk.verification.model import Model
+from tfspk.embedding.inputs import open_inputs
 
 log = logging.getLogger(__name__)
 
@@ -26,29 +24,22 @@ Answer = TypeVar("Answer")
 REJECTED = 1  # The exit status, so that `tfspk-verify a b && unlock` is safe.
 
 
-def clips_in(
-    card: Card, flags: Namespace, max_seconds: float | None = None
-) -> list[tuple[str, Corpus | UserError]]:
-    """Each clip's name with the clip, or with the reason that its file cannot be opened."""
-    clips: list[tuple[str, Corpus | UserError]] = []
+def clips_in(card: Card, flags: Namespace) -> list[tuple[str, Clip]]:
+    """The name of each clip that `flags.files` holds, with the clip."""
+    clips: list[tuple[str, Clip]] = []
     for source in flags.files:
         if is_audio_file(Path(source)):
-            try:
-                clips.append((source, open_clips([source], None, card, max_seconds)))
-            except UserError as error:
-                clips.append((source, error))
+            clips.append((source, source))
         else:
             corpus = open_inputs(source, card, flags.allow_commands)
             card.require_fit(corpus)
-            clips += [(name, corpus.select(np.array([row]))) for row, name in enumerate(corpus.ids)]
-    if len(clips) == 1 and isinstance(clips[0][1], UserError):
-        raise clips[0][1]
+            clips += [(name, corpus.waveform(row)) for row, name in enumerate(corpus.ids)]
     return clips
 
 
 def answer_each(
-    clips: list[tuple[str, Corpus | UserError]],
-    answer: Callable[[Corpus], Answer],
+    clips: list[tuple[str, Clip]],
+    answer: Callable[[Clip], Answer],
     describe: Callable[[Answer], str],
     as_json: bool,
 ) -> list[Answer]:
@@ -56,14 +47,12 @@ def answer_each(
     answers, results, failed = [], [], 0
     for name, clip in clips:
         try:
-            if isinstance(clip, UserError):
-                raise clip
             found: Any = answer(clip)
         except UserError as error:
             if len(clips) == 1:
                 raise
             log.warning("%s", error)
-            results.append({"clip": name, "error": str(error)})
+            results.append({"clip": name, "error": str(error), "code": error.code})
             failed += 1
             continue
         answers.append(found)

@@ -18,7 +18,7 @@ from tfspk.cli import score
 from tfspk.cli.command import command
 
 if TYPE_CHECKING:
-    from tfspk.scoring.backend_training import FittedBackend
+    from tfspk.evaluation.backends import FittedBackend
     from tfspk.verification.calibration.calibration import Calibration
 
 
@@ -126,7 +126,7 @@ def _calibrate_flags(parser: ArgumentParser) -> None:
 
 
 def _train(flags: Namespace) -> None:
-    from tfspk.scoring.backend_training import train_backend
+    from tfspk.evaluation.backends import train_backend
 
     given = {name: getattr(flags, name) for name in ("speakers", "lda_size", "text", "overwrite")}
     fitted = train_backend(flags.embeddings, flags.output, **given)
@@ -135,7 +135,7 @@ def _train(flags: Namespace) -> None:
 
 
 def _adapt(flags: Namespace) -> None:
-    from tfspk.scoring.backend_training import adapt_backend
+    from tfspk.evaluation.backends import adapt_backend
 
     names = ("transform", "plda", "within_share", "between_share", "text", "overwrite")
     given = {name: getattr(flags, name) for name in names}
@@ -145,8 +145,8 @@ def _adapt(flags: Namespace) -> None:
 
 
 def _calibrate(flags: Namespace) -> None:
+    from tfspk.evaluation.backends import calibrate_backend
     from tfspk.evaluation.score import BackendArguments
-    from tfspk.scoring.backend_training import calibrate_backend
 
     names = ("far", "quality", *BackendArguments.__annotations__)
     given = {name: getattr(flags, name) for name in names}

@@ -41,8 +41,7 @@ def run(flags: Namespace) -> None:
     given = {name: getattr(flags, name) for name in options}
     fitted = model.calibrate(flags.data, flags.trials, **given)
     if flags.json:
-        tie = {"fingerprint": model.fingerprint, "vad": model.embedder.vad}
-        print(json.dumps(tie | fitted.summary()))
+        print(json.dumps(fitted.summary()))
     else:
         print(f"Calibrated {shlex.quote(flags.model)}. {describe_calibration(fitted)}")
 

@@ -18,10 +18,9 @@ from tfspk.base.errors import UserError, counted
 from tfspk.base.terminal import on_one_line
 from tfspk.cli.command import add_allow_commands_flag, add_json_flag, command
 from tfspk.cli.flags import add_model, open_model
-from tfspk.embedding.inputs import open_clips, open_inputs
+from tfspk.embedding.inputs import open_inputs
 from tfspk.verification.gallery_file import GalleryFile, checked_name
 from tfspk.verification.mix_ups import SuspectClips
-from tfspk.verification.model import LONGEST_CLIP_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -80,8 +79,7 @@ def _enrol(file: GalleryFile, flags: Namespace) -> tuple[set[str], dict[str, obj
     model, outcome = open_model(flags), dict[str, object]()
     if flags.data is None:
         names = {checked_name(flags.speaker)}
-        clips = [open_clips([path], None, model.card, LONGEST_CLIP_SECONDS) for path in flags.files]
-        added = model.gallery(file.path).enroll(flags.speaker, *clips, force=flags.force)
+        added = model.gallery(file.path).enroll(flags.speaker, *flags.files, force=flags.force)
     else:
         corpus = open_inputs(flags.data, model.card, flags.allow_commands)
         corpus.require_speakers(1)

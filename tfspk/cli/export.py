@@ -58,7 +58,7 @@ def run(flags: Namespace) -> None:
     card, inputs = done.card, done.card.inputs
     takes = inputs.describe() + ("" if inputs.feature_width else f" at {card.sample_rate} Hz")
     takes = f"sherpa-onnx's features of {takes}" if done.format == "sherpa" else takes
-    calibrated = ", with its calibration" if card.is_calibrated else ""
+    calibrated = ", with its calibration" if done.is_calibrated else ""
     log.info("Exported %s%s. It takes %s.", done.source, calibrated, takes)
     log.info("Reloaded, it equals the run within %.1e at every length tried.", done.difference)
     if card.provenance is not None:

@@ -1,15 +1,12 @@
 """The flags of the commands that run a model."""
 
-import logging
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from dataclasses import fields
 from typing import Any
 
-from tfspk import api as loading
+from tfspk.api import Model, open_stored
 from tfspk.cli.command import add_allow_commands_flag, add_checkpoint_flag, add_node_flag
 from tfspk.embedding.embedder import Chunking
-
-log = logging.getLogger(__name__)
 
 
 def add_model(parser: ArgumentParser, optional: bool = False, embeds: bool = True) -> None:
@@ -81,13 +78,9 @@ def add_threshold_flag(parser: ArgumentParser) -> None:
     )
 
 
-def open_model(flags: Namespace) -> loading.LoadedModel:
+def open_model(flags: Namespace) -> Model:
     """Its network is loaded at first use, so bad data is refused at once."""
     given = {each.name: getattr(flags, each.name, None) for each in fields(Chunking)}
     chosen: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     node = getattr(flags, "node", None)
-    model = loading.open_model(flags.model, flags.checkpoint, node, Chunking(**chosen))
-    calibration = model.card.calibration
-    if getattr(flags, "vad", False) is None and calibration is not None and calibration.vad:
-        log.info("Cutting out pauses, as when the model was calibrated. --no-vad keeps them.")
-    return model
+    return Model(open_stored(flags.model, flags.checkpoint), Chunking(**chosen), node)

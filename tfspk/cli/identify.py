@@ -14,7 +14,6 @@ from tfspk.cli.command import add_json_flag, command
 from tfspk.cli.flags import add_files, add_model, add_threshold_flag, add_top_flag, open_model
 from tfspk.scoring.speakers import ENROL_BY
 from tfspk.verification.gallery_file import GalleryFile
-from tfspk.verification.model import LONGEST_CLIP_SECONDS
 from tfspk.verification.verdict import Identification, check_threshold
 
 
@@ -38,7 +37,7 @@ def add_flags(parser: ArgumentParser) -> None:
 def run(flags: Namespace) -> int:
     model = open_model(flags)
     GalleryFile(flags.gallery).require_somebody()
-    clips = clips_in(model.card, flags, LONGEST_CLIP_SECONDS)
+    clips = clips_in(model.card, flags)
     gallery = model.gallery(flags.gallery, enrol_by=flags.enrol_by)
     check_threshold(flags.threshold, model.calibration is not None)
     advise_if_uncalibrated(model, flags)

@@ -9,10 +9,10 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from itertools import islice
 
+from tfspk.audio.waveform import Clip
 from tfspk.cli.answers import answer_each, clips_in
 from tfspk.cli.command import add_json_flag, command
 from tfspk.cli.flags import add_files, add_model, add_top_flag, open_model
-from tfspk.corpus import Corpus
 from tfspk.embedding.prediction import Prediction, extra_inputs
 
 
@@ -29,7 +29,7 @@ def run(flags: Namespace) -> None:
     extra_inputs(model.card, flags.id)
     clips = clips_in(model.card, flags)
 
-    def answer(clip: Corpus) -> Prediction:
+    def answer(clip: Clip) -> Prediction:
         found = model.predict(clip, id=flags.id)
         shown = islice(found.probabilities.items(), max(flags.top, len(found.labels)))
         return replace(found, probabilities=dict(shown))

@@ -15,8 +15,6 @@ from dataclasses import asdict
 from tfspk.cli.answers import REJECTED, advise_if_uncalibrated
 from tfspk.cli.command import add_json_flag, command
 from tfspk.cli.flags import add_model, add_threshold_flag, open_model
-from tfspk.embedding.inputs import open_clips
-from tfspk.verification.model import LONGEST_CLIP_SECONDS
 
 _LARGEST_ODDS = 1e6  # No set of trials vouches for more.
 
@@ -31,9 +29,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def run(flags: Namespace) -> int:
     model = open_model(flags)
-    paths = flags.first, flags.second
-    clips = [open_clips([path], None, model.card, LONGEST_CLIP_SECONDS) for path in paths]
-    first, second = map(model.voiceprint, clips)
+    first, second = model.voiceprint(flags.first), model.voiceprint(flags.second)
     verdict = model.verify(first, second, threshold=flags.threshold)
     lines = {"Score": f"{verdict.score:.3f}, from {first.seconds:.1f} s and {second.seconds:.1f} s"}
     if (ratio := verdict.log_likelihood_ratio) is not None:

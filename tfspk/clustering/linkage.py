@@ -7,14 +7,16 @@ is first put on a scale that is measured in the audio at hand, where one voice i
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.audio import convert
-from tfspk.embedding.embedder import Embedder, Problems
-from tfspk.embedding.inputs import open_clips
+from tfspk.audio.waveform import Audio, Waveform
+from tfspk.base.errors import UnusableAudio
+from tfspk.embedding.embedder import Embedder
 from tfspk.scoring.backend import unit_length
 
 _SPEEDS = (0.82, 1.2)
@@ -163,12 +165,14 @@ def embed_samples(
     clips: Sequence[NDArray], rate: int, embedder: Embedder
 ) -> tuple[list[int], NDArray[np.float32]]:
     """Which of the clips, at `rate` Hz, are long and loud enough to embed, and their embeddings."""
-    found: dict[int, NDArray[np.float32]] = {}
-    if clips:
-        own, problems = embedder.card.sample_rate, Problems()
-        corpus = open_clips([convert(each, rate, own) for each in clips], own, embedder.card)
-        chunking = replace(embedder.chunking, chunk_size=10**6, min_chunk_size=1, normalize=False)
-        for window in replace(embedder, chunking=chunking).windows(corpus, problems):
-            found[int(corpus.items[window.row])] = window.outputs["embedding"]
-    vectors = np.array([found[each] for each in sorted(found)], np.float32)
-    return sorted(found), vectors.reshape(len(found), embedder.embedding_size)
+    chunking = replace(embedder.chunking, chunk_size=10**6, min_chunk_size=1, normalize=False)
+    whole, content = replace(embedder, chunking=chunking), Audio(embedder.card.sample_rate)
+    trimmed = {}
+    for place, clip in enumerate(clips):
+        with suppress(UnusableAudio):
+            samples = convert(clip, rate, content.sample_rate)
+            trimmed[place] = whole.trimmed(Waveform.of(samples, content))
+    results = zip(trimmed, whole.embed(list(trimmed.values())), strict=True)
+    found = {place: vector for place, vector in results if not isinstance(vector, UnusableAudio)}
+    vectors = np.array(list(found.values()), np.float32)
+    return list(found), vectors.reshape(len(found), embedder.embedding_size)

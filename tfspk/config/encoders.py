@@ -17,6 +17,8 @@ class EncoderOptions(PartOptions, section="encoder"):
     facts = ("recurrent", "min_frames", "taps")
     # Whether it runs frame by frame over a whole utterance.
     recurrent: ClassVar[bool] = False
+    # Whether its embeddings are of voices even where its task has a fixed set of classes.
+    is_for_voices: ClassVar[bool] = False
 
     @property
     def min_frames(self) -> int:
@@ -217,6 +219,7 @@ class C2ae(EncoderOptions, type="c2ae"):
 class Cbhg(EncoderOptions, type="cbhg"):
     """voice-vector's bank of convolutions, highway layers and TensorFlow 1's GRU."""
 
+    is_for_voices: ClassVar[bool] = True
     recurrent: ClassVar[bool] = True
     units: Count = 128
     banks: Few = 8  # One convolution of each width up to this.

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.waveform import Audio, Features
 from tfspk.base.errors import UserError
-from tfspk.corpus.table import NO_SESSION, UNKNOWN_SPEAKER, Audio, Corpus, Features, Reader
+from tfspk.corpus.table import NO_SESSION, UNKNOWN_SPEAKER, Corpus, Reader
 
 
 def speaker_name(written: str) -> str:

@@ -2,11 +2,9 @@
 
 import logging
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +13,14 @@ from numpy.typing import NDArray
 from tfspk.audio import Recording, probe
 from tfspk.audio.channels import common_channels, doubled
 from tfspk.audio.header import Header
-from tfspk.audio.recording import warn_of_damage, warn_once_of_upsampling
-from tfspk.base.errors import UserError, counted, some_of
+from tfspk.audio.locations import Location
+from tfspk.audio.recording import Excerpt, Origin, warn_of_damage
+from tfspk.audio.waveform import Audio, split_clip_id
+from tfspk.base.errors import UnusableAudio, UserError, counted, some_of
 from tfspk.base.system import usable_cores
 from tfspk.corpus.assemble import assemble
-from tfspk.corpus.locations import Location
-from tfspk.corpus.rejects import BadUtterance, report
-from tfspk.corpus.table import Audio, Corpus, Excerpt, Options, Origin
+from tfspk.corpus.rejects import Rejected, report
+from tfspk.corpus.table import Corpus, Options
 
 log = logging.getLogger(__name__)
 
@@ -29,18 +28,10 @@ log = logging.getLogger(__name__)
 _ROUNDING_SECONDS = 0.01
 _MAX_FILES_A_TASK = 64
 _MANY_FILES = 20_000
-_SECONDS = r"\d{1,9}(?:\.\d*)?|\.\d+"
-_CHANNEL = r"\d{1,4}|[abAB]|left|right"
-_CLIP_ID = re.compile(
-    rf"(?P<path>.+?)(?:#(?P<before>{_CHANNEL})(?=@))?"
-    rf"(?:@(?P<start>{_SECONDS})?-(?P<end>{_SECONDS})?)?(?(before)|(?:#(?P<after>{_CHANNEL}))?)",
-    re.ASCII | re.DOTALL,
-)
-_SIDES = {"a": 0, "left": 0, "b": 1, "right": 1}
 
 
 @dataclass(frozen=True, slots=True)
-class Clip:
+class ListedUtterance:
     """An utterance as a listing describes it.
 
     Attributes:
@@ -66,31 +57,13 @@ def clip_id(path: str, start: float | None, end: float | None) -> str:
     return f"{path}@{start or 0:.3f}-{'' if end is None else format(end, '.3f')}"
 
 
-def split_clip_id(text: str) -> tuple[str, Excerpt]:
-    """The file that 'a.wav@1.5-4#1' names, and the part of it. A file of that whole name wins."""
-    found = _CLIP_ID.fullmatch(text)
-    if found is None or found["path"] == text or _exists(text) or not _exists(found["path"]):
-        return text, Excerpt()
-    start, end = (float(found[key]) if found[key] else None for key in ("start", "end"))
-    word = found["before"] or found["after"]
-    channel = None if word is None else int(_SIDES.get(word.lower(), word))
-    return found["path"], Excerpt(start, end, channel)
-
-
-def named_clip(name: str, text: str) -> Clip:
+def named_clip(name: str, text: str) -> ListedUtterance:
     """The file, or the part or channel of one, that `text` names."""
     path, part = split_clip_id(text)
     location = str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111
-    return Clip(name, location, start=part.start or 0.0, end=part.end, channel=part.channel)
-
-
-def too_long(name: str, max_seconds: float) -> BadUtterance:
-    return BadUtterance(name, "too long", f"it lasts over {max_seconds:g} s, which is the limit")
-
-
-def _exists(path: str) -> bool:
-    # Unlike pathlib, os.path does not raise on a name that is too long or on an unknown user.
-    return os.path.lexists(os.path.expanduser(path))  # noqa: PTH111
+    return ListedUtterance(
+        name, location, start=part.start or 0.0, end=part.end, channel=part.channel
+    )
 
 
 @dataclass(frozen=True)
@@ -110,15 +83,9 @@ class _ClipReader:
         return mono if self.content.channels == 1 else doubled(mono)
 
     def origin(self, item: int) -> Origin:
-        recording = self.recordings[item]
-        channels = _channel_count(recording, self.channels[item])
-        rate, own_rate = recording.header.sample_rate, self.content.sample_rate
         first, length = int(self.first_samples[item]), int(self.lengths[item])
-        part = Excerpt(channel=self.channels[item]) if isinstance(recording.location, str) else None
-        if part is not None and length != recording.length(own_rate):
-            part = part._replace(start=first / own_rate, end=(first + length) / own_rate)
-        gaps = recording.gaps(first / own_rate, (first + length) / own_rate)
-        return Origin(str(recording.location), rate, channels, recording.is_sequential, part, gaps)
+        rate = self.content.sample_rate
+        return self.recordings[item].origin_of(first, length, rate, self.channels[item])
 
 
 def _channel_count(recording: Recording, chosen: int | None) -> int:
@@ -127,26 +94,22 @@ def _channel_count(recording: Recording, chosen: int | None) -> int:
 
 def index_clips(
     name: str,
-    clips: Sequence[Clip],
+    clips: Sequence[ListedUtterance],
     options: Options,
-    review: Callable[[Sequence[Clip], Mapping[Location, Header]], Sequence[Clip]] | None = None,
-    *,
-    is_corpus: bool = True,
+    review: Callable[
+        [Sequence[ListedUtterance], Mapping[Location, Header]], Sequence[ListedUtterance]
+    ]
+    | None = None,
 ) -> Corpus:
     """Reads each recording's header once, and fits the clips to it.
 
     `review` settles, in the same order, what a listing says that only the headers can explain.
-    `is_corpus` is False for the clips of one call, of which a program may make thousands.
     """
     if not clips:
         raise UserError(f"{name} lists no utterances. Add a line for each.")
     _refuse_repeated_ids(clips)
     speakers = _speakers(clips, options.need_speakers)
-    until = None
-    if options.max_seconds is not None:
-        until = max(clip.start for clip in clips) + options.max_seconds
-    probe_one = partial(probe, all_tracks=options.tracks == "all", until=until)
-    probed = _probe_all(name, list(dict.fromkeys(clip.location for clip in clips)), probe_one)
+    probed = _probe_all(name, list(dict.fromkeys(clip.location for clip in clips)))
     if review is not None:
         headers = {at: each.header for at, each in probed.items() if isinstance(each, Recording)}
         clips = review(clips, headers)
@@ -155,15 +118,17 @@ def index_clips(
     recordings, rejects, clipped = {}, [], []
     for item, clip in enumerate(clips):
         recording = probed[clip.location]
-        if isinstance(recording, BadUtterance):
-            rejects.append(recording.rejected(clip.id, clip.listed_at))
+        if isinstance(recording, UnusableAudio):
+            rejects.append(Rejected.of(recording, clip.id, clip.listed_at))
             continue
         try:
-            first_samples[item], lengths[item], overrun = _fit(clip, recording, options)
-        except BadUtterance as error:
-            rejects.append(error.rejected(clip.id, clip.listed_at))
+            part = Excerpt(clip.start, clip.end, clip.channel)
+            first_samples[item], lengths[item] = recording.span_of(part, rate)
+        except UnusableAudio as error:
+            rejects.append(Rejected.of(error, clip.id, clip.listed_at))
             continue
         recordings[item] = recording
+        overrun = (clip.end or 0) - recording.length(rate) / rate
         if overrun > _ROUNDING_SECONDS:
             place = f" ({clip.listed_at})" if clip.listed_at else ""
             clipped.append(f"{clip.id} by {overrun:.2f} s{place}")
@@ -175,7 +140,7 @@ def index_clips(
             some_of(clipped),
         )
     opened = [recording for recording in probed.values() if isinstance(recording, Recording)]
-    _warn_of_upsampling(name, opened, rate, is_corpus=is_corpus)
+    _warn_of_upsampling(name, opened, rate)
     warn_of_damage(opened)
     counts = {
         clips[item].id: _channel_count(recording, clips[item].channel)
@@ -193,8 +158,8 @@ def index_clips(
     )
 
 
-def _refuse_repeated_ids(clips: Sequence[Clip]) -> None:
-    seen: dict[str, Clip] = {}
+def _refuse_repeated_ids(clips: Sequence[ListedUtterance]) -> None:
+    seen: dict[str, ListedUtterance] = {}
     for clip in clips:
         if (first := seen.setdefault(clip.id, clip)) is not clip:
             raise UserError(
@@ -203,7 +168,7 @@ def _refuse_repeated_ids(clips: Sequence[Clip]) -> None:
             )
 
 
-def _speakers(clips: Sequence[Clip], needed: bool) -> list[str] | None:
+def _speakers(clips: Sequence[ListedUtterance], needed: bool) -> list[str] | None:
     nameless = [clip for clip in clips if not clip.speaker]
     if not nameless:
         return [str(clip.speaker) for clip in clips]
@@ -218,17 +183,14 @@ def _speakers(clips: Sequence[Clip], needed: bool) -> list[str] | None:
     return None
 
 
-def _probe_all(
-    name: str, locations: list[Location], probe_one: Callable[[Location], Recording]
-) -> dict[Location, Recording | BadUtterance]:
-    def probe_some(some: list[Location]) -> list[Recording | BadUtterance]:
-        results: list[Recording | BadUtterance] = []
+def _probe_all(name: str, locations: list[Location]) -> dict[Location, Recording | UnusableAudio]:
+    def probe_some(some: list[Location]) -> list[Recording | UnusableAudio]:
+        results: list[Recording | UnusableAudio] = []
         for location in some:
             try:
-                results.append(probe_one(location))
-            except BadUtterance as error:
-                # A fresh one, since a raised exception keeps its frames and their data alive.
-                results.append(BadUtterance(error.source, error.reason, error.detail))
+                results.append(probe(location))
+            except UnusableAudio as error:
+                results.append(error.detached())
         return results
 
     if len(locations) >= _MANY_FILES:
@@ -241,31 +203,10 @@ def _probe_all(
     return dict(zip(locations, results, strict=True))
 
 
-def _fit(clip: Clip, recording: Recording, options: Options) -> tuple[int, int, float]:
-    """The clip's first sample and length at the wanted rate, and its overrun in seconds."""
-    rate = options.sample_rate
-    name, total = str(clip.location), recording.length(rate)
-    seconds = total / rate
-    if clip.channel is not None and not 0 <= clip.channel < recording.header.channels:
-        channels = counted(recording.header.channels, "channel")
-        detail = f"it has {channels}, counted from 0, and none numbered {clip.channel}"
-        raise BadUtterance(name, "unreadable", detail)
-    end = seconds if clip.end is None else clip.end
-    first, stop = round(min(clip.start, seconds) * rate), round(min(end, seconds) * rate)
-    if stop <= first:
-        detail = f"it lasts {seconds:g} s and has no sample from {clip.start:g} s to {end:g} s"
-        raise BadUtterance(name, "empty", detail)
-    if options.max_seconds is not None and stop - first > options.max_seconds * rate:
-        raise too_long(name, options.max_seconds)
-    return first, stop - first, end - seconds
-
-
-def _warn_of_upsampling(
-    name: str, recordings: Sequence[Recording], rate: int, *, is_corpus: bool
-) -> None:
+def _warn_of_upsampling(name: str, recordings: Sequence[Recording], rate: int) -> None:
     narrow = [recording for recording in recordings if recording.header.sample_rate < rate]
     rates = sorted({recording.header.sample_rate for recording in narrow})
-    if is_corpus and narrow:
+    if narrow:
         log.warning(
             "%s has %s at %s Hz. Upsampling to %d Hz leaves the upper frequencies missing in %s.",
             name,
@@ -274,6 +215,3 @@ def _warn_of_upsampling(
             rate,
             some_of([str(recording.location) for recording in narrow]),
         )
-    else:
-        for own_rate in rates:
-            warn_once_of_upsampling(own_rate, rate)

@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.audio.channels import common_channels, doubled
+from tfspk.audio.recording import Origin
+from tfspk.audio.waveform import Audio, Features
 from tfspk.base.errors import UserError, counted, some_of
 from tfspk.corpus.assemble import UNKNOWN_SPEAKER
-from tfspk.corpus.table import NO_SESSION, Audio, Corpus, Features, Origin
+from tfspk.corpus.table import NO_SESSION, Corpus
 
 log = logging.getLogger(__name__)
 

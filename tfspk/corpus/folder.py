@@ -9,9 +9,9 @@ from pathlib import Path
 
 from tfspk.audio import kinds, probe
 from tfspk.audio.recording import first_bytes
-from tfspk.base.errors import UserError, counted, some_of
-from tfspk.corpus.clips import Clip, index_clips, named_clip, split_clip_id
-from tfspk.corpus.rejects import BadUtterance
+from tfspk.audio.waveform import split_clip_id
+from tfspk.base.errors import UnusableAudio, UserError, counted, some_of
+from tfspk.corpus.clips import ListedUtterance, index_clips, named_clip
 from tfspk.corpus.table import Corpus, Options
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def is_audio_file(path: Path) -> bool:
         return not Path(file).is_dir()
     try:
         magic = first_bytes(file)
-    except BadUtterance:
+    except UnusableAudio:
         return False
     return kinds.has_header(magic) or kinds.may_be_mpeg(magic)
 
@@ -61,12 +61,12 @@ def read_folder(folder: Path, options: Options) -> Corpus:
     clips = []
     for name, path in files.items():
         speaker, session, *_ = [*name.split("/")[:-1], None, None]
-        clips.append(Clip(name, path, speaker, session))
+        clips.append(ListedUtterance(name, path, speaker, session))
     _hint_at_depth(folder, clips)
     return index_clips(str(folder), clips, options)
 
 
-def _hint_at_depth(folder: Path, clips: Sequence[Clip]) -> None:
+def _hint_at_depth(folder: Path, clips: Sequence[ListedUtterance]) -> None:
     """A group of speakers and a speaker with sessions differ only in their folders' names."""
     below = defaultdict(set)
     for clip in clips:
@@ -91,7 +91,9 @@ def _hint_at_depth(folder: Path, clips: Sequence[Clip]) -> None:
 
 def open_sounds(folder: Path, sample_rate: int) -> Corpus:
     """Every audio file under a folder at any depth, unlabelled: noise, or room responses."""
-    clips = [Clip(name, path) for name, path in audio_files(Path(folder).expanduser()).items()]
+    clips = [
+        ListedUtterance(name, path) for name, path in audio_files(Path(folder).expanduser()).items()
+    ]
     return index_clips(str(folder), clips, Options(sample_rate, need_speakers=False))
 
 
@@ -110,7 +112,7 @@ def audio_files(folder: Path, *, deep: bool = True) -> dict[str, str]:
         try:
             if _is_recording(path):
                 files[_printable(name)] = path
-        except BadUtterance as error:
+        except UnusableAudio as error:
             doubtful[_printable(name)] = error.detail
     if doubtful:
         first, reason = next(iter(doubtful.items()))
@@ -131,11 +133,11 @@ def audio_files(folder: Path, *, deep: bool = True) -> dict[str, str]:
 
 
 def _is_recording(path: str) -> bool:
-    """Raises BadUtterance for a file that may be sound, and is left out."""
+    """Raises UnusableAudio for a file that may be sound, and is left out."""
     suffix = kinds.suffix_of(path)
     if path.rpartition(os.sep)[2].startswith("."):
         if suffix in _SOUND_SUFFIXES:
-            raise BadUtterance(path, "unreadable", "it is hidden; take the dot off its name")
+            raise UnusableAudio(path, "unreadable", "it is hidden; take the dot off its name")
         return False
     if suffix in _SOUND_SUFFIXES and suffix not in kinds.SHARED_WITH_TEXT:
         return True  # Even if it is damaged, so that it is rejected by name.

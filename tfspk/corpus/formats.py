@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, get_args
 
+from tfspk.audio.waveform import split_clip_id
 from tfspk.base.errors import UserError, counted, did_you_mean
 from tfspk.base.remote import url_of
 from tfspk.base.text import read_text
 from tfspk.corpus import folder, prepared
-from tfspk.corpus.clips import split_clip_id
 from tfspk.corpus.combine import SameNames, combine
 from tfspk.corpus.kaldi import directory
 from tfspk.corpus.kaldi.specifiers import Specifier, read_specified

@@ -9,10 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfspk.audio.header import Header
+from tfspk.audio.locations import Location
 from tfspk.base.errors import UserError, counted, some_of
 from tfspk.corpus.assemble import speaker_name
-from tfspk.corpus.clips import Clip
-from tfspk.corpus.locations import Location
+from tfspk.corpus.clips import ListedUtterance
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,9 @@ def channel_number(written: str) -> int | None:
     return int(number[1]) if number else _SIDES.get(written.lower())
 
 
-def named_by_channel(clips: Sequence[Clip], written: Sequence[str]) -> list[Clip]:
+def named_by_channel(
+    clips: Sequence[ListedUtterance], written: Sequence[str]
+) -> list[ListedUtterance]:
     """Where channels of one file would share an id, they become 'a.wav#0' and 'a.wav#1'."""
     names = [str(each if (n := channel_number(each)) is None else n) for each in written]
     first: dict[tuple[str, Location], str] = {}
@@ -86,14 +88,17 @@ def named_by_channel(clips: Sequence[Clip], written: Sequence[str]) -> list[Clip
 
 
 def on_their_channels(
-    listing: str, written: Sequence[str], clips: Sequence[Clip], headers: Mapping[Location, Header]
-) -> list[Clip]:
+    listing: str,
+    written: Sequence[str],
+    clips: Sequence[ListedUtterance],
+    headers: Mapping[Location, Header],
+) -> list[ListedUtterance]:
     """Gives each clip the channel that is `written` for it.
 
     Beside a mono file a channel only describes it: the side that it was cut from, or a device.
     """
     chosen, described = [], []
-    first: dict[tuple[Location, float, float | None], tuple[Clip, int]] = {}
+    first: dict[tuple[Location, float, float | None], tuple[ListedUtterance, int]] = {}
     for clip, word in zip(clips, written, strict=True):
         header, number = headers.get(clip.location), channel_number(word)
         if header is None or word.lower() in _EVERY_CHANNEL:

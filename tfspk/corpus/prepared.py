@@ -15,11 +15,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.recording import Origin
 from tfspk.audio.resampling import resample_part, resampled_length
+from tfspk.audio.waveform import Audio, Features
 from tfspk.base.errors import UserError
 from tfspk.base.files import read_versioned, write_text, write_versioned
 from tfspk.base.remote import Mirror, names_in, read_range
-from tfspk.corpus.table import NO_SESSION, Audio, Corpus, Features, Origin
+from tfspk.corpus.table import NO_SESSION, Corpus
 
 log = logging.getLogger(__name__)
 

@@ -3,16 +3,14 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError, counted, some_of
+from tfspk.base.errors import Unusable, UnusableAudio, UserError, counted, some_of
 
 log = logging.getLogger(__name__)
 
-Reason = Literal["unreadable", "empty", "silent", "not finite", "too short", "too long"]
 
 _HARMLESS = ("silent", "too short")
 _SHOWN = 5
@@ -24,28 +22,18 @@ class Rejected:
 
     id: str
     source: str
-    reason: Reason
+    reason: Unusable
     detail: str
 
-
-class BadUtterance(UserError):
-    """One utterance's data is unusable; the rest of the corpus may be fine."""
-
-    def __init__(self, source: str, reason: Reason, detail: str) -> None:
-        super().__init__(source, reason, detail)
-        self.source, self.reason, self.detail = source, reason, detail
-
-    def __str__(self) -> str:
-        return f"{self.source} is {self.reason}: {self.detail}. Replace it or leave it out."
-
-    def rejected(self, utterance: str, listed_at: str = "") -> Rejected:
-        source = f"{listed_at}: {self.source}" if listed_at else self.source
-        return Rejected(utterance, source, self.reason, self.detail)
+    @classmethod
+    def of(cls, error: UnusableAudio, utterance: str, listed_at: str = "") -> "Rejected":
+        source = f"{listed_at}: {error.source}" if listed_at else error.source
+        return cls(utterance, source, error.reason, error.detail)
 
 
 def require_finite(features: NDArray[np.float32], source: str) -> NDArray[np.float32]:
     if not np.isfinite(features).all():
-        raise BadUtterance(source, "not finite", "it holds NaN or infinite values")
+        raise UnusableAudio(source, "not finite", "it holds NaN or infinite values")
     return features
 
 

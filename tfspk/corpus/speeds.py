@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.audio.resampling import resample_part, resampled_length
-from tfspk.corpus import Audio, Corpus
+from tfspk.audio.waveform import Audio
+from tfspk.corpus import Corpus
 
 
 def at_speed(corpus: Corpus, speed: float, sample_rate: int | None = None) -> Corpus:

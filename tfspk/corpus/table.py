@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.recording import Origin
+from tfspk.audio.waveform import Audio, Features, Waveform
 from tfspk.base.errors import UserError, some_of
 from tfspk.corpus.rejects import Rejected
 
@@ -17,64 +20,8 @@ UNKNOWN_SPEAKER = "unknown"
 
 
 @dataclass(frozen=True)
-class Audio:
-    """Utterances are waveforms in -1..1 at this rate in Hz.
-
-    They are `[samples]` with one channel, and `[samples, channels]` with more.
-    """
-
-    sample_rate: int
-    channels: int = 1
-
-
-@dataclass(frozen=True)
-class Features:
-    """Utterances are matrices, `[frames, width]`.
-
-    `frontend` is the parameter section that computed them, where that is known. `signals` is how
-    many signals lie side by side in the width, each `width // signals` wide.
-    """
-
-    width: int
-    frontend: Mapping[str, Any] | None = None
-    signals: int = 1
-
-
-class Excerpt(NamedTuple):
-    """Seconds into an audio file, and its one channel counted from 0. None is the whole."""
-
-    start: float | None = None
-    end: float | None = None
-    channel: int | None = None
-
-
-@dataclass(frozen=True)
-class Origin:
-    """An utterance's file (or command), and its rate in Hz and its channel count there.
-
-    The rate is None for features. `sequential` says that the utterances of this file are best
-    read one after another. `part` is set where a manifest could name the utterance. `gaps` are the
-    (start, end) seconds of the utterance that are silent because the file's default track starts
-    late or has no packets there. Sound that is extracted from the file lacks them.
-    """
-
-    path: str
-    sample_rate: int | None
-    channels: int = 1
-    sequential: bool = field(default=False, compare=False)
-    part: Excerpt | None = field(default=None, compare=False)
-    gaps: tuple[tuple[float, float], ...] = field(default=(), compare=False)
-
-
-@dataclass(frozen=True)
 class Options:
-    """The caller's choices, as every format's reader receives them. See `open_corpus`.
-
-    Attributes:
-        tracks: Which audio tracks of a file are heard. With "all", a file that has several gives
-            one channel for each, which `channels` then mixes or keeps.
-        max_seconds: A longer utterance is refused, before it is decoded to its end.
-    """
+    """The caller's choices, as every format's reader receives them. See `open_corpus`."""
 
     sample_rate: int = 16000
     allow_commands: bool = False
@@ -83,8 +30,6 @@ class Options:
     prefer: Literal["features", "audio"] = "features"
     channels: int | None = 1
     flat_width: int = 128
-    tracks: Literal["default", "all"] = "default"
-    max_seconds: float | None = None
 
 
 class Reader(Protocol):
@@ -141,6 +86,13 @@ class Corpus:
         available = int(self.lengths[row]) - start
         count = available if count is None else min(count, available)
         return self.reader.read(int(self.items[row]), start, count)
+
+    def waveform(self, row: int) -> Waveform:
+        """A whole utterance. Nothing is read yet."""
+        whole = np.array([[0, self.lengths[row]]])
+        return Waveform(
+            self.ids[row], self.content, partial(self.read, row), whole, self.origin(row)
+        )
 
     def origin(self, row: int) -> Origin:
         """Where a row is stored: the corpus itself, if its reader knows nothing more exact."""

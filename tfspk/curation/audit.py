@@ -17,7 +17,7 @@ from tfspk.curation.faults import Attribution, Voices, likenesses, possible_copi
 from tfspk.curation.findings import Audit, check_folder, write_audit
 from tfspk.curation.voices import Heard, hear, link, mean_points, rows_of, warn_of_unusable
 from tfspk.embedding.inputs import Data, open_inputs
-from tfspk.verification.model import Model
+from tfspk.verification.model import LoadedModel
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _MOST_COMPARED = 100_000
 
 
 def audit(
-    model: Model,
+    model: LoadedModel,
     data: Data,
     output: str | PathLike[str] | None = None,
     *,

@@ -17,7 +17,7 @@ from tfspk.corpus import Corpus
 from tfspk.corpus.manifests.writing import COLUMNS, require_listable, write_manifest
 from tfspk.curation.voices import hear, link, warn_of_unusable
 from tfspk.embedding.inputs import Data, open_inputs
-from tfspk.verification.model import Model
+from tfspk.verification.model import LoadedModel
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Clustering:
 
 
 def cluster(
-    model: Model,
+    model: LoadedModel,
     data: Data,
     output: str | PathLike[str] | None = None,
     *,

@@ -8,8 +8,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from tfspk.audio import convert
-from tfspk.audio.track import Track, without_silence
-from tfspk.corpus import Audio, Corpus
+from tfspk.audio.silence import without_silence
+from tfspk.audio.waveform import Audio
+from tfspk.corpus import Corpus
 
 _RATE, _WINDOW, _HOP = 8000, 256, 64
 _BINS = slice(10, 100)  # What a telephone keeps.
@@ -22,14 +23,16 @@ def sound_comparer(corpus: Corpus) -> Callable[[int, int], float]:
 
     @lru_cache(maxsize=256)
     def picture_of(row: int) -> NDArray[np.float32]:
-        track = without_silence(Track.of(corpus, row, hold=True))
+        track = without_silence(corpus.waveform(row))
         if isinstance(content := corpus.content, Audio):
-            samples = convert(track(0, _SECONDS * content.sample_rate), content.sample_rate, _RATE)
+            samples = convert(
+                track.read(0, _SECONDS * content.sample_rate), content.sample_rate, _RATE
+            )
             frames = sliding_window_view(np.pad(samples, (0, _WINDOW)), _WINDOW)[::_HOP]
             powers = np.abs(np.fft.rfft(frames * np.hanning(_WINDOW))[:, _BINS]) ** 2
             values = np.log(powers + 0.03 * powers.mean(axis=0) + 1e-20).astype(np.float32)
         else:
-            values = track(0, _FRAMES)
+            values = track.read(0, _FRAMES)
         # Without each frame's level and each bin's, only the detail is left.
         values = values - values.mean(axis=0)
         values -= values.mean(axis=1, keepdims=True)

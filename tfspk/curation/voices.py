@@ -8,13 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.audio.track import Track, without_silence
+from tfspk.audio.silence import without_silence
+from tfspk.audio.waveform import Audio
 from tfspk.base.errors import UserError, counted, some_of
 from tfspk.clustering.linkage import Scale, after, merges
-from tfspk.corpus import Audio, Corpus
-from tfspk.embedding.embedder import Embedder, Problems
+from tfspk.corpus import Corpus
+from tfspk.embedding.embedder import Embedder
+from tfspk.embedding.extraction import embed_corpus
 from tfspk.scoring.backend import unit_length
-from tfspk.verification.voiceprint import lacking_speech
+from tfspk.verification.voiceprint import checked
 
 log = logging.getLogger(__name__)
 
@@ -42,18 +44,16 @@ class Heard:
 
 
 def hear(embedder: Embedder, corpus: Corpus, scale: Scale | None = None) -> Heard:
-    embedder.card.require_fit(corpus)
-    unusable, problems = lacking_speech(embedder.card, corpus), Problems()
-    rows = np.setdiff1d(np.arange(len(corpus)), list(unusable)).astype(np.intp)
-    if len(rows):
-        vectors, seconds = embedder.attempt(corpus.select(rows), problems)
-    for at, problem in problems.items():
-        unusable[int(rows[at])] = problem if isinstance(problem, str) else "damaged"
+    embedded, failures = embed_corpus(
+        embedder, corpus, lambda clip: checked(embedder, clip).waveform
+    )
+    unusable = {row: f"{error.reason}: {error.detail}" for row, error in failures.items()}
     if len(unusable) == len(corpus):
-        raise UserError(f"No clip of {corpus.name} holds enough speech. Give other data.")
-    if problems:
-        usable = seconds > 0
-        rows, vectors, seconds = rows[usable], vectors[usable], seconds[usable]
+        cause = f"No clip of {corpus.name} holds enough speech."
+        raise UserError(cause, "Give other data.", path=corpus.name, code="no_speech")
+    rows, vectors, seconds = np.flatnonzero(embedded.seconds), embedded.vectors, embedded.seconds
+    if failures:
+        vectors, seconds = vectors[rows], seconds[rows]
     scale = scale or _scale_of(embedder, corpus.select(rows), vectors)
     return Heard(
         scale, rows, scale.points(vectors, seconds), seconds, dict(sorted(unusable.items()))
@@ -78,8 +78,8 @@ def find_voices(embedder: Embedder, corpus: Corpus, vectors: NDArray) -> NDArray
 def _scale_of(embedder: Embedder, corpus: Corpus, vectors: NDArray) -> Scale:
     rows = np.unique(np.linspace(0, len(corpus) - 1, _PROBES).astype(np.intp))
     if isinstance(content := corpus.content, Audio):
-        tracks = (without_silence(Track.of(corpus, row, hold=True)) for row in rows.tolist())
-        clips = [track(0, _PROBED_SECONDS * content.sample_rate) for track in tracks]
+        tracks = (without_silence(corpus.waveform(row)) for row in rows.tolist())
+        clips = [track.read(0, _PROBED_SECONDS * content.sample_rate) for track in tracks]
         return Scale.probe(clips, content.sample_rate, embedder)
     # Features cannot be sped up, so most pairs are taken to be two people, and neighbours one.
     unit = unit_length(vectors[:: len(vectors) // _AT_ONCE + 1])

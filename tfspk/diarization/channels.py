@@ -7,9 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from tfspk.audio import convert
-from tfspk.audio.track import Track
+from tfspk.audio.waveform import Audio, Waveform
 from tfspk.base.errors import UserError
-from tfspk.corpus import Audio
 from tfspk.diarization.segmentation import HOP, RATE
 
 _CROSSTALK = -12  # In dB. A side that is this far below the other is its echo.
@@ -21,7 +20,7 @@ _SILENCE, _LOUD = -90, 20  # In dB: of full scale, and below a channel's peaks.
 _APART, _EQUAL = 8, 3  # In dB. Lossy coding moves the level of a loud block by far less.
 
 
-def split_channels(whole: Track, name: str) -> list[Track]:
+def split_channels(whole: Waveform) -> list[Waveform]:
     """A mono track for each channel. Refuses channels on which everybody would talk throughout."""
     assert isinstance(whole.content, Audio)
     if whole.content.channels == 1:
@@ -30,9 +29,9 @@ def split_channels(whole: Track, name: str) -> list[Track]:
     audible = [number for number, own in enumerate(levels) if own.max(initial=-np.inf) > _SILENCE]
     for first, second in permutations(audible, 2):
         if _is_same_sound(levels[first], levels[second]):
-            cause = f"Channels {first + 1} and {second + 1} of {name} hold the same sound"
+            cause = f"Channels {first + 1} and {second + 1} of {whole.name} hold the same sound"
         elif _is_mixed_into(levels[first], levels[second]):
-            cause = f"Channel {second + 1} of {name} also holds all of channel {first + 1}"
+            cause = f"Channel {second + 1} of {whole.name} also holds all of channel {first + 1}"
         else:
             continue
         raise UserError(f"{cause}, so they are not one person each. Drop `by_channel`.")
@@ -42,11 +41,11 @@ def split_channels(whole: Track, name: str) -> list[Track]:
     ]
 
 
-def _levels(whole: Track) -> NDArray[np.float32]:
+def _levels(whole: Waveform) -> NDArray[np.float32]:
     """`[channels, blocks]` in dB. Levels outlast lossy coding, inversion and a small delay."""
     powers = []
     for start in range(0, len(whole), _BLOCK * _BLOCKS_AT_ONCE):
-        samples = whole(start, _BLOCK * _BLOCKS_AT_ONCE)
+        samples = whole.read(start, _BLOCK * _BLOCKS_AT_ONCE)
         padded = np.pad(samples, ((0, -len(samples) % _BLOCK), (0, 0)), "edge")
         powers.append(padded.reshape(-1, _BLOCK, samples.shape[1]).var(axis=1))
     return 10 * np.log10(np.concatenate(powers).T + 1e-12)
@@ -82,15 +81,15 @@ def _echo_limit(own: NDArray, other: NDArray) -> float:
     return float(10 ** (np.clip(echo + _ECHO_MARGIN, _CROSSTALK, 0) / 10))
 
 
-def _without_echo(whole: Track, channel: int, limits: NDArray) -> Track:
+def _without_echo(whole: Waveform, channel: int, limits: NDArray) -> Waveform:
     """One channel, muted wherever it is below its `_echo_limit` for another."""
 
     def read(start: int, count: int) -> NDArray[np.float32]:
-        samples = whole(start, count)
+        samples = whole.read(start, count)
         padded = np.pad(samples, ((0, -len(samples) % HOP + _LEVEL_FRAMES * HOP), (0, 0)))
         powers = padded.reshape(-1, HOP, samples.shape[1]).var(axis=1).T
         levels = np.array([np.convolve(own, np.ones(_LEVEL_FRAMES), "same") for own in powers])
         is_own = np.repeat(levels[channel] >= (limits[:, np.newaxis] * levels).max(axis=0), HOP)
         return convert(samples[:, channel] * is_own[: len(samples)], RATE, RATE)
 
-    return Track(read, whole.spans, Audio(RATE))
+    return Waveform(whole.name, Audio(RATE), read, whole.spans)

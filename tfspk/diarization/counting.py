@@ -6,7 +6,7 @@ The constants apply to the scale of `runtime.linkage`, and were chosen on splice
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.audio.track import Track
+from tfspk.audio.waveform import Waveform
 from tfspk.clustering.linkage import Groups, Scale, after, merges
 from tfspk.diarization.pieces import Heard, samples_of
 from tfspk.diarization.segmentation import FRAME, RATE
@@ -19,7 +19,7 @@ _AT_ONCE, _LEFT_OF_A_BLOCK = 1500, 50
 
 
 def label_pieces(
-    heard: Heard, track: Track, embedder: Embedder, least: int, most: int | None
+    heard: Heard, track: Waveform, embedder: Embedder, least: int, most: int | None
 ) -> NDArray[np.intp]:
     """Each piece's speaker, numbered from 0. There are `least` only if there are pieces enough."""
     if len(heard.pieces) < 2 or most == 1:
@@ -80,7 +80,7 @@ def cluster(pieces: Groups, least: int, most: int | None) -> NDArray[np.intp]:
     return numbers[firsts_of[group_of]]
 
 
-def _scale_of(heard: Heard, track: Track, embedder: Embedder) -> Scale:
+def _scale_of(heard: Heard, track: Waveform, embedder: Embedder) -> Scale:
     longest = np.argsort([-len(each.frames) * each.alone for each in heard.pieces], kind="stable")
     chosen = [heard.pieces[row] for row in sorted(longest[: max(_PROBES, len(longest) // 60)])]
     return Scale.probe([samples_of(track, piece.heard) for piece in chosen], RATE, embedder)

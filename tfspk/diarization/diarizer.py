@@ -11,7 +11,8 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from tfspk.audio.track import Track
+from tfspk.audio.waveform import Clip, Waveform
+from tfspk.base.arguments import File, check_keywords, opened
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.terminal import ProgressBar, clock
 from tfspk.diarization.channels import split_channels
@@ -33,12 +34,10 @@ from tfspk.diarization.segmentation import FRAME, Segmentation, open_segmenter
 from tfspk.diarization.transcript import attributed, closed, read_transcript
 from tfspk.diarization.turns import Cue, Diarization, Turn
 from tfspk.diarization.voting import Span, one_at_a_time, spans_from
-from tfspk.embedding.clips import Clip
-from tfspk.evaluation.score import File, check_keywords, opened
 from tfspk.verification.gallery import Gallery
 from tfspk.verification.gallery_file import checked_name
-from tfspk.verification.model import Model
-from tfspk.verification.verdict import Voiceprint
+from tfspk.verification.model import LoadedModel
+from tfspk.verification.voiceprint import Voiceprint
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +65,7 @@ class DiarizingArguments(TypedDict, total=False):
 class Diarizer:
     """Checks the arguments and reads their files at once, so that no mistake costs a long wait."""
 
-    def __init__(self, model: Model, arguments: DiarizingArguments) -> None:
+    def __init__(self, model: LoadedModel, arguments: DiarizingArguments) -> None:
         check_keywords("diarize", arguments, DiarizingArguments)
         if model.card.inputs.feature_width is not None or model.card.inputs.channels > 1:
             takes = model.card.inputs.describe()
@@ -76,7 +75,7 @@ class Diarizer:
         self._cues = opened(arguments.get("transcript"), read_transcript)
         if self._cues == []:
             log.warning("The transcript %s holds no words.", arguments["transcript"])
-        self._gallery = opened(arguments.get("gallery"), model.gallery)
+        self._gallery = opened(arguments.get("gallery"), partial(Gallery, model))
         self._enroll = arguments.get("enroll") or {}
         if arguments.get("seen") is not None and not self._enroll:
             raise UserError("`seen` says whose labels `enroll` uses. Give that too.")
@@ -85,7 +84,7 @@ class Diarizer:
 
     def open(self, clip: Clip, sample_rate: int | None = None) -> Recording:
         by_channel = bool(self._arguments.get("by_channel"))
-        return open_recording(clip, sample_rate or self._model.sample_rate, by_channel)
+        return open_recording(clip, sample_rate or self._model.card.sample_rate, by_channel)
 
     def run(
         self,
@@ -119,14 +118,14 @@ class Diarizer:
         return solos_in_history(self._enroll, recording, repeated)
 
     def _find_speakers(self, recording: Recording) -> tuple[Diarization, Speakers]:
-        tracks = split_channels(Track.of(recording.corpus, 0), recording.corpus.name)
+        tracks = split_channels(recording.waveform)
         spans, found = self._listen(tracks, recording.seconds)
         order = list(dict.fromkeys(number for _, _, number in spans))
         labels = {number: f"speaker{place}" for place, number in enumerate(order, 1)}
         if len(tracks) > 1:
             labels = {number: f"speaker{tracks.index(found[number].track) + 1}" for number in order}
         elif 0 < len(labels) < self._least:
-            name = recording.corpus.name
+            name = recording.waveform.name
             log.warning("%s has speech enough for only %d speaker(s).", name, len(labels))
         speakers = {labels[number]: found[number] for number in order}
         detects_overlap = self._segmenter is not None or len(tracks) > 1
@@ -142,7 +141,7 @@ class Diarizer:
         return result, speakers
 
     def _listen(
-        self, tracks: list[Track], seconds: float
+        self, tracks: list[Waveform], seconds: float
     ) -> tuple[list[Span], list[SpeakerPieces]]:
         """The spans in order, and the speakers whose places in the list are their numbers."""
         spans, speakers, embedder = list[Span](), list[SpeakerPieces](), self._model.embedder
@@ -167,10 +166,10 @@ class Diarizer:
         return name_speakers(self._model, self._gallery, speakers, threshold, known)
 
     def _transcript(self, recording: Recording, found: Diarization) -> list[Cue]:
-        cues, origin = self._cues or [], recording.corpus.origin(0)
-        if "@" in recording.part and origin.part is not None:
+        cues, origin = self._cues or [], recording.waveform.origin
+        if "@" in recording.part and origin and origin.part is not None:
             cues = within_part(cues, origin.part.start or 0, recording.seconds)
-        cues = on_players_clock(cues, origin.gaps, found.exclusive_turns)
+        cues = on_players_clock(cues, origin.gaps if origin else (), found.exclusive_turns)
         cues = closed(cues, recording.seconds)
         if late := [cue.text[:30] for cue in cues if cue.start > recording.seconds + 1]:
             log.warning("The transcript goes on past the recording's end: %s.", some_of(late, 1))

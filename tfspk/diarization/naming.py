@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.audio.track import Track
+from tfspk.audio.waveform import Waveform
 from tfspk.base.errors import UserError
 from tfspk.base.files import check_writable
 from tfspk.diarization.pieces import Heard, samples_of
@@ -19,8 +19,9 @@ from tfspk.scoring.backend import unit_length
 from tfspk.verification.gallery import Gallery
 from tfspk.verification.gallery_file import GalleryFile, checked_name
 from tfspk.verification.mix_ups import SuspectClips
-from tfspk.verification.model import Model
-from tfspk.verification.verdict import Voiceprint, check_threshold
+from tfspk.verification.model import LoadedModel
+from tfspk.verification.verdict import check_threshold
+from tfspk.verification.voiceprint import Voiceprint
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ _SAME_SPEAKER = 2 / 3  # The share of a label's speech that makes it the person 
 class SpeakerPieces(NamedTuple):
     """A speaker's track, all that was heard in it, and which of those pieces are their `own`."""
 
-    track: Track
+    track: Waveform
     heard: Heard
     own: NDArray[np.bool_]
 
@@ -52,7 +53,7 @@ class SpeakerPieces(NamedTuple):
 
 
 def check_naming(
-    model: Model, gallery: Gallery | None, threshold: float | None, enroll: Mapping[str, str]
+    model: LoadedModel, gallery: Gallery | None, threshold: float | None, enroll: Mapping[str, str]
 ) -> None:
     if gallery is None:
         if enroll or threshold is not None:
@@ -74,7 +75,7 @@ def check_naming(
 
 
 def voiceprints_to_enrol(
-    model: Model, gallery: Gallery, speakers: Mapping[str, SpeakerPieces], solos: Solos
+    model: LoadedModel, gallery: Gallery, speakers: Mapping[str, SpeakerPieces], solos: Solos
 ) -> dict[str, Voiceprint]:
     """By the label that was seen, which need not be a label of `speakers`."""
     tracks = {id(pieces.track): pieces for pieces in speakers.values()}.values()
@@ -98,9 +99,8 @@ def enrol(
     except SuspectClips as suspect:
         labels, findings = {checked_name(name): label for label, name in names.items()}, []
         for finding in suspect.findings:
-            label = labels[finding.speaker]
-            message = finding.message.replace(finding.clip, label, 1)
-            findings.append(replace(finding, clip=label, message=message))
+            label = labels[str(finding.speaker)]
+            findings.append(replace(finding, clip=label))
         raise SuspectClips(findings) from None
 
 
@@ -120,7 +120,7 @@ def enrolled_labels(speakers: Mapping[str, SpeakerPieces], solos: Solos) -> dict
 
 
 def name_speakers(
-    model: Model,
+    model: LoadedModel,
     gallery: Gallery,
     speakers: Mapping[str, SpeakerPieces],
     threshold: float | None,
@@ -144,7 +144,7 @@ def name_speakers(
 
 
 def _matches(
-    model: Model,
+    model: LoadedModel,
     gallery: Gallery,
     speakers: Mapping[str, SpeakerPieces],
     threshold: float | None,
@@ -166,13 +166,13 @@ def _matches(
 
 
 def _voiceprints(
-    model: Model, gallery: Gallery, speakers: Mapping[str, SpeakerPieces]
+    model: LoadedModel, gallery: Gallery, speakers: Mapping[str, SpeakerPieces]
 ) -> dict[str, Voiceprint]:
     """Of those who say enough, made as the gallery's own were."""
-    voiceprints, vad = {}, GalleryFile(gallery.path).vad()
+    voiceprints = {}
     for label, excerpt in _excerpts(speakers).items():
         with suppress(UserError):
-            voiceprints[label] = model.voiceprints([excerpt], RATE, vad=vad)[0]
+            voiceprints[label] = gallery.voiceprint(excerpt, RATE)
     return voiceprints
 
 

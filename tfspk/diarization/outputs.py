@@ -12,6 +12,7 @@ from pathlib import Path
 from typing_extensions import Unpack
 
 from tfspk.audio.playable import as_mp3
+from tfspk.base.arguments import File
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.files import check_outputs, refuse_existing, replacing, write_text
 from tfspk.base.terminal import clock
@@ -23,9 +24,8 @@ from tfspk.diarization.segmentation import RATE
 from tfspk.diarization.subtitles import srt_text, vtt_text
 from tfspk.diarization.timeline import timeline_page
 from tfspk.diarization.turns import Diarization
-from tfspk.evaluation.score import File
 from tfspk.verification.gallery import Gallery
-from tfspk.verification.model import Model
+from tfspk.verification.model import LoadedModel
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ FORMATS = ("rttm", "json", "srt", "vtt", "html")
 
 
 def diarize(
-    model: Model,
+    model: LoadedModel,
     audio: File | Sequence[File],
     output: File | Sequence[File] = (),
     *,
@@ -112,7 +112,7 @@ class Outputs:
 
 def diarize_into(
     outputs: Outputs,
-    model: Model,
+    model: LoadedModel,
     arguments: DiarizingArguments,
     show: Callable[[Diarization], None] | None = None,
 ) -> list[Diarization]:
@@ -150,8 +150,7 @@ def diarize_into(
 
 def _text(kind: str, found: Diarization, recording: Recording) -> str:
     if kind == "html":
-        corpus = recording.corpus
-        return timeline_page(found, as_mp3(partial(corpus.read, 0), corpus.lengths[0], RATE))
+        return timeline_page(found, as_mp3(recording.waveform.read, len(recording.waveform), RATE))
     if kind == "json":
         return json.dumps(found.summary(), indent=1) + "\n"
     return {"rttm": rttm_text, "srt": srt_text, "vtt": vtt_text}[kind](found)

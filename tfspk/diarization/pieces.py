@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from tfspk.audio.silence import spans_of
 from tfspk.audio.speech import FRAME_SECONDS, speech_probabilities, speech_spans
-from tfspk.audio.track import Track
+from tfspk.audio.waveform import Audio, Waveform
 from tfspk.clustering.linkage import embed_samples
-from tfspk.corpus import Audio
 from tfspk.diarization.segmentation import (
     FRAME,
     HOP,
@@ -66,7 +65,7 @@ class Heard:
 
 
 def listen(
-    track: Track, embedder: Embedder, segmenter: Segmenter | None, done: Callable[[float], None]
+    track: Waveform, embedder: Embedder, segmenter: Segmenter | None, done: Callable[[float], None]
 ) -> Heard:
     """Reads a minute of the track at a time, and tells `done` how many seconds it has reached."""
     plans = plan_scenes(len(track) // HOP) if len(track) >= _SHORTEST * HOP else []
@@ -75,7 +74,7 @@ def listen(
     for first in range(0, len(plans), _SCENES_AT_ONCE):
         some = plans[first : first + _SCENES_AT_ONCE]
         start, stop = some[0][0], some[-1][0] + SCENE_FRAMES
-        samples = track(start * HOP, (stop - start) * HOP)
+        samples = track.read(start * HOP, (stop - start) * HOP)
         seen = list(_scenes(samples, some, segmenter))
         cut = [each for scene in seen for each in _pieces_of(scene, segmenter is not None)]
         framed = samples[: len(samples) // HOP * HOP].reshape(-1, HOP)
@@ -88,8 +87,8 @@ def listen(
     return Heard(scenes, pieces, np.concatenate(vectors))
 
 
-def samples_of(track: Track, frames: NDArray[np.intp]) -> NDArray[np.float32]:
-    span = track(int(frames[0]) * HOP, int(frames[-1] - frames[0] + 1) * HOP)
+def samples_of(track: Waveform, frames: NDArray[np.intp]) -> NDArray[np.float32]:
+    span = track.read(int(frames[0]) * HOP, int(frames[-1] - frames[0] + 1) * HOP)
     return span.reshape(-1, HOP)[frames - frames[0]].ravel()
 
 
@@ -97,7 +96,7 @@ def _scenes(
     samples: NDArray[np.float32], plans: list[tuple[int, range]], segmenter: Segmenter | None
 ) -> Iterator[Scene]:
     """The segmentation model hears voices in barks and engines, so the detector must agree."""
-    track, first = Track.holding(samples, Audio(RATE)), plans[0][0]
+    track, first = Waveform.of(samples, Audio(RATE)), plans[0][0]
     chances, speaking = speech_probabilities(track), np.zeros(len(samples) // HOP, bool)
     for start, stop in speech_spans(track, chances=chances) // HOP:
         speaking[start:stop] = True

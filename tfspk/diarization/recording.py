@@ -8,19 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
+from tfspk.audio.waveform import Audio, Clip, Waveform, content_of, open_clip, split_clip_id
 from tfspk.base.errors import UserError
-from tfspk.corpus import Audio, Corpus
-from tfspk.corpus.clips import split_clip_id
-from tfspk.corpus.table import Options
 from tfspk.diarization.segmentation import RATE
-from tfspk.embedding.clips import Clip, content_of, gather, refuse
 
 _BLOCK = 1 << 20  # Bytes or samples.
 
 
 @dataclass(frozen=True)
 class Recording:
-    """One recording at `RATE` Hz, as the only utterance of `corpus`.
+    """One recording at `RATE` Hz.
 
     Attributes:
         name: What the outputs call it.
@@ -28,14 +25,14 @@ class Recording:
         part: Such as "@1.5-4" or "#1", or empty for the whole.
     """
 
-    corpus: Corpus
+    waveform: Waveform
     name: str
     digest: str
     part: str
 
     @property
     def seconds(self) -> float:
-        return int(self.corpus.lengths[0]) / RATE
+        return self.waveform.seconds
 
     @property
     def source(self) -> str:
@@ -45,17 +42,17 @@ class Recording:
 
 def open_recording(clip: Clip, sample_rate: int, by_channel: bool) -> Recording:
     """All audio tracks are heard: mixed, or with `by_channel` as a channel each."""
-    if not isinstance(clip, str | PathLike | Corpus):
+    if not isinstance(clip, str | PathLike | Waveform):
         clip = content_of(clip, "The clip")  # A stream can be read only once.
-    options = Options(RATE, on_reject=refuse, channels=None if by_channel else 1, tracks="all")
-    corpus = gather([clip], options, sample_rate)
-    if by_channel and corpus.content == Audio(RATE):
-        raise UserError(f"{corpus.name} has one channel, so it cannot be split `by_channel`.")
-    name = recording_name(corpus.name).encode(errors="backslashreplace").decode()
+    waveform = open_clip(clip, RATE, sample_rate, mono=not by_channel, all_tracks=True)
+    if by_channel and waveform.content == Audio(RATE):
+        cause = f"{waveform.name} has one channel, so it cannot be split `by_channel`."
+        raise UserError(cause, path=waveform.name)
+    name = recording_name(waveform.name).encode(errors="backslashreplace").decode()
     if not isinstance(clip, str | PathLike):
-        return Recording(corpus, name, _digest(_blocks_of(clip, corpus)), "")
+        return Recording(waveform, name, _digest(_blocks_of(clip, waveform)), "")
     file, part = file_and_part(clip)
-    return Recording(corpus, name, _digest(_blocks_of(file, corpus)), part)
+    return Recording(waveform, name, _digest(_blocks_of(file, waveform)), part)
 
 
 def file_and_part(path: str | PathLike[str]) -> tuple[Path, str]:
@@ -70,19 +67,18 @@ def recording_name(path: str | PathLike[str]) -> str:
     return file.stem + part
 
 
-def _blocks_of(content: object, corpus: Corpus) -> Iterator[bytes]:
+def _blocks_of(content: object, waveform: Waveform) -> Iterator[bytes]:
     if isinstance(content, bytes):
         yield content
     elif isinstance(content, np.ndarray):
-        yield str(corpus.lengths[0]).encode()  # At another rate, it is another recording.
+        yield str(len(waveform)).encode()  # At another rate, it is another recording.
         yield content.tobytes()
     elif isinstance(content, Path) and content.is_file():
         with content.open("rb") as file:
             yield from iter(lambda: file.read(_BLOCK), b"")
     else:
-        length = int(corpus.lengths[0])
-        for start in range(0, length, _BLOCK):
-            yield corpus.read(0, start, min(_BLOCK, length - start)).tobytes()
+        for start in range(0, len(waveform), _BLOCK):
+            yield waveform.read(start, _BLOCK).tobytes()
 
 
 def _digest(blocks: Iterable[bytes]) -> str:

@@ -51,7 +51,7 @@ def solos_in_seen(seen: Seen, labels: Collection[str], recording: Recording) -> 
     for result in results:
         if _is_of(result, recording):
             return solos_in([result.turns], labels, recording)
-    raise UserError(f"`seen` is not a result of {recording.corpus.name}. Give one that is.")
+    raise UserError(f"`seen` is not a result of {recording.waveform.name}. Give one that is.")
 
 
 def solos_in_history(
@@ -70,7 +70,7 @@ def solos_in_history(
         return solos_in([looked_at[-1].turns], labels, recording)
     if any(result.part != recording.part for result in shown):
         raise UserError(
-            f"Other parts of {recording.corpus.name} have been diarized, with labels of their "
+            f"Other parts of {recording.waveform.name} have been diarized, with labels of their "
             f"own. {_NAME_IT}"
         )
     return solos_in([result.turns for result in shown], labels, recording)
@@ -87,11 +87,11 @@ def solos_in(
             present = ", ".join(dict.fromkeys(turn.speaker for turn in results[-1])) or "nobody"
             raise UserError(f"`enroll` names '{label}', and the result has {present}.")
         versions = np.array([_solo(turns, label, recording) for turns in having])
-        solos[label] = versions.all(axis=0)
+        solos[label] = np.logical_and.reduce(versions)
         if solos[label].sum() < _AGREEMENT * versions.sum(axis=1).max():
             raise UserError(
                 f"{label} is not the same person in all results that were shown for "
-                f"{recording.corpus.name}. {_NAME_IT}"
+                f"{recording.waveform.name}. {_NAME_IT}"
             )
     return solos
 

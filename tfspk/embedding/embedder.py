@@ -1,51 +1,62 @@
-"""Runs a network over the timed windows of each utterance, and folds them into one answer."""
+"""Runs a network on waveforms: in chunks that bound the memory, and in batches of like length."""
 
-import logging
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from os import PathLike
+from threading import Lock
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.artifacts.card import Card
-from tfspk.audio.silence import is_silent
-from tfspk.audio.track import Track, without_pauses, without_silence
-from tfspk.base.errors import UserError, some_of
-from tfspk.base.terminal import ProgressBar
-from tfspk.corpus import Audio, BadUtterance, Corpus
-from tfspk.embedding.batching import (
-    Network,
-    Outputs,
-    Piece,
-    chunks,
-    frames_per_batch,
-    run_in_batches,
-    size_of,
+from tfspk.audio.pauses import without_pauses
+from tfspk.audio.silence import is_silent, without_silence
+from tfspk.audio.waveform import (
+    Audio,
+    Clip,
+    Features,
+    Waveform,
+    name_in_list,
+    open_clip,
+    open_features,
 )
-from tfspk.scoring.backend import unit_length
-from tfspk.scoring.embeddings import Embeddings
+from tfspk.base.errors import UnusableAudio, UserError
+from tfspk.config import Params
+from tfspk.config.inputs import Inputs
+from tfspk.embedding.inputs import only_utterance
 
-log = logging.getLogger(__name__)
+Outputs = dict[str, NDArray[np.float32]]
+ExtraInputs = Mapping[str, NDArray]  # The network's other inputs, with a value for each waveform.
+OnProgress = Callable[[float], None]  # Is told the share of the work that is done, from 0 to 1.
+Result = TypeVar("Result")
 
-_BATCHES_A_GROUP = 16  # Utterances are decoded and held a group at a time.
+_BATCHES_AT_ONCE = 2  # One fills the gaps that decoding and small operations leave in the other.
 
-# By row, why an utterance has no answer: words that follow "is", or the fault in reading it.
-Problems = dict[int, str | BadUtterance]
+
+class Network(Protocol):
+    """A model's forward pass, which is safe to call from threads."""
+
+    def __call__(
+        self, inputs: NDArray[np.float32], lengths: NDArray[np.int32], **extra: NDArray
+    ) -> Outputs:
+        """Takes a padded batch, and any other inputs by name. Each array is `[batch, ...]`."""
 
 
 @dataclass(frozen=True)
 class Chunking:
-    """How utterances are cut. The names are tf-kaldi-speaker's, and sizes are in frames.
+    """How clips are cut. The names are tf-kaldi-speaker's, and sizes are in frames.
 
     Attributes:
         chunk_size: The most that the network sees at once, which bounds the memory.
-        min_chunk_size: A shorter utterance gets no embedding. With its mean removed, one of a
-            frame or two would match every other such utterance.
-        vad: Whether to cut out pauses first. None follows the model's calibration.
+        min_chunk_size: A shorter clip gets no embedding. With its mean removed, a clip of a frame
+            or two would match every other such clip.
+        vad: Whether to cut out pauses first. None leaves that to the model's calibration.
         normalize: Scale each chunk's embedding, and their mean, to length 1.
         hop: From the start of one chunk to the next. None is half a chunk.
     """
@@ -58,39 +69,40 @@ class Chunking:
 
     def __post_init__(self) -> None:
         if self.min_chunk_size < 1:
-            raise UserError(f"`min_chunk_size` is {self.min_chunk_size}. Give 1 or more frames.")
+            raise UserError(f"`min_chunk_size` is {self.min_chunk_size}.", "Give 1 or more frames.")
         if self.chunk_size < self.min_chunk_size:
             raise UserError(
-                f"`chunk_size` is {self.chunk_size}. It counts frames, commonly 100 a second, "
-                f"and must be at least {self.min_chunk_size}."
+                f"`chunk_size` is {self.chunk_size}.",
+                f"It counts frames, commonly 100 a second. Give at least {self.min_chunk_size}.",
             )
 
 
-class Window(NamedTuple):
-    """The network's outputs for part of a row.
-
-    `start` and `end` are seconds into the utterance. The network heard `seconds` between them,
-    and `heard` of the whole utterance: the rest was cut out.
-    """
+class Chunk(NamedTuple):
+    """Part of the waveform numbered `row`, in samples or frames."""
 
     row: int
-    start: float
-    end: float
-    seconds: float
-    heard: float
-    outputs: Outputs
+    start: int
+    size: int
 
 
-@dataclass(frozen=True, eq=False)
-class Embedded(Embeddings):
-    """`seconds[i]` is how much audio went into `vectors[i]`, less any silence or pauses."""
+class Sizes(NamedTuple):
+    """An embedder's lengths in the unit of a waveform: samples of audio, or frames of features."""
 
-    seconds: NDArray[np.float64]
+    per_second: float
+    shortest_input: int  # That the network takes.
+    shortest_clip: int  # That gets an embedding.
+    chunk: int
+    hop: int
+    batch: int  # Padding included.
 
 
 @dataclass(frozen=True)
 class Embedder:
-    """A card with its network. It holds no state, so threads may share one."""
+    """A model's card with its network. It holds no state, so threads may share one.
+
+    A method that takes several waveforms gives an `UnusableAudio` in place of the result of each
+    one that fails. `all_usable` turns that into a raised error.
+    """
 
     card: Card
     network: Network
@@ -98,243 +110,286 @@ class Embedder:
     on_gpu: bool = False
 
     @cached_property
-    def vad(self) -> bool:
-        """Whether pauses are cut out before embedding: by default, as in the calibration."""
-        if self.chunking.vad is not None:
-            return self.chunking.vad
-        calibration = self.card.calibration
-        return calibration is not None and calibration.vad and self.card.is_calibrated
+    def content(self) -> Audio | Features:
+        """What a clip must hold."""
+        takes = self.card.inputs
+        if takes.feature_width is None:
+            return Audio(self.card.sample_rate, takes.channels)
+        return Features(takes.feature_width)
 
     @cached_property
     def embedding_size(self) -> int:
-        """Asked of the network, since an inner node's size is no parameter."""
-        params, takes = self.card.params, self.card.inputs
-        frames = params.encoder.min_frames
-        shape = (params.frontend.samples_for(frames), *takes.waveform_shape)
-        shape = shape if takes.feature_width is None else (frames, takes.feature_width)
-        extra = dict.fromkeys(params.task.extra_inputs, np.zeros(1, np.int32))
-        blank = np.zeros((1, *shape), np.float32)
-        return self.network(blank, np.array(shape[:1], np.int32), **extra)["embedding"].shape[1]
+        """Asked of the network, since the size of an inner layer is no parameter."""
+        blank = self._blank(self.content, self.sizes(self.content).shortest_input)[np.newaxis]
+        extra = dict.fromkeys(self.card.params.task.extra_inputs, np.zeros(1, np.int32))
+        lengths = np.array([blank.shape[1]], np.int32)
+        return self.network(blank, lengths, **extra)["embedding"].shape[1]
 
-    def extract(self, corpus: Corpus, skip: bool = True) -> Embedded:
-        """An embedding for each utterance. With `skip`, unusable ones are left out and counted."""
-        problems: Problems = {}
-        vectors, seconds = self.attempt(corpus, problems)
-        rows = _usable_rows(corpus, problems, skip)
-        return Embedded(corpus.ids[rows], vectors[rows] if problems else vectors, seconds[rows])
+    @cached_property
+    def is_of_voices(self) -> bool:
+        """Whether the model tells people apart, as opposed to sounds, scenes or machines."""
+        params = self.card.params
+        return params.task.label_noun == "speakers" or params.encoder.is_for_voices
 
-    def attempt(self, corpus: Corpus, problems: Problems) -> tuple[NDArray[np.float32], NDArray]:
-        """Every row's embedding and seconds. Both are zero in the rows added to `problems`."""
-        outputs, seconds = self._fold(corpus, None, problems, embeds=True)
-        if "embedding" not in outputs:
-            return np.zeros((len(corpus), self.embedding_size), np.float32), seconds
-        vectors = outputs["embedding"]
-        vectors[list(problems)] = seconds[list(problems)] = 0
-        return unit_length(vectors) if self.chunking.normalize else vectors, seconds
+    def open(
+        self,
+        clip: Clip,
+        sample_rate: int | None = None,
+        place: int = 0,
+        count: int = 1,
+        max_seconds: float | None = None,
+    ) -> Waveform:
+        """A caller's clip as this model takes it. It is number `place` of `count` clips."""
+        content, name = self.content, name_in_list(place, count)
+        if isinstance(content, Features):
+            if isinstance(clip, str | PathLike):
+                return only_utterance(clip, self.card)
+            return open_features(clip, content.width, name)
+        rate, mono = content.sample_rate, content.channels == 1
+        waveform = open_clip(clip, rate, sample_rate, name=name, mono=mono, max_seconds=max_seconds)
+        if isinstance(found := waveform.content, Audio) and found != content:
+            held = Inputs(channels=found.channels).describe()
+            cause = (
+                f"{waveform.name} holds {held}, but the model takes {self.card.inputs.describe()}."
+            )
+            raise UserError(cause, path=waveform.name)
+        return waveform
+
+    def sizes(self, content: Audio | Features) -> Sizes:
+        return self._sizes[isinstance(content, Audio)]
+
+    def seconds_of(self, waveform: Waveform) -> float:
+        return len(waveform) / self.sizes(waveform.content).per_second
+
+    def trimmed(self, waveform: Waveform) -> Waveform:
+        """The part of a clip to embed: without digital silence, and without pauses if asked."""
+        if self.chunking.vad and not isinstance(waveform.content, Audio):
+            raise UserError(
+                f"{waveform.name} holds features, and pauses are found in audio.",
+                "Give `vad=False`. A Kaldi directory's vad.scp is applied in any case.",
+            )
+        sizes, name = self.sizes(waveform.content), waveform.name
+        least = f"{sizes.shortest_clip / sizes.per_second:.3g} s"
+        remedy = "Give a longer recording."
+        if sizes.shortest_clip > sizes.shortest_input:
+            remedy = "Give a longer recording, or lower `min_chunk_size`."
+        if len(waveform) < sizes.shortest_clip:
+            raise UnusableAudio(name, "too short", f"it lasts under {least}", remedy)
+        if len(waveform) <= waveform.block_size:
+            waveform = waveform.in_memory()
+        # A classifier learns from its clips' silence too, and a bark may be all that one holds.
+        if self.card.params.task.open_set:
+            waveform = without_silence(waveform)
+            if len(waveform) < sizes.shortest_clip:
+                raise UnusableAudio(name, "silent", f"it holds under {least} of sound")
+        if self.chunking.vad and len(waveform := without_pauses(waveform)) < sizes.shortest_clip:
+            if not len(waveform):
+                raise UnusableAudio(name, "silent", "it is too faint for `vad`")
+            raise UnusableAudio(name, "too short", f"it holds under {least} of speech", remedy)
+        return waveform
+
+    def whole(self, waveform: Waveform) -> Waveform:
+        """A clip to classify just as it is, provided that the network can take it."""
+        sizes = self.sizes(waveform.content)
+        if len(waveform) < sizes.shortest_input:
+            detail = f"it lasts under {sizes.shortest_input / sizes.per_second:.3g} s"
+            raise UnusableAudio(waveform.name, "too short", detail, "Give a longer recording.")
+        return waveform
+
+    def embed(
+        self, trimmed: Sequence[Waveform], on_progress: OnProgress | None = None
+    ) -> list[NDArray[np.float32] | UnusableAudio]:
+        """The raw embedding `[size]` of each waveform that `trimmed` has given."""
+        return [
+            found if isinstance(found, UnusableAudio) else self._scaled(found["embedding"])
+            for found in self.run(trimmed, None, on_progress, skip_silence=True)
+        ]
 
     def run(
-        self, corpus: Corpus, extra: Mapping[str, NDArray] | None = None, skip: bool = True
-    ) -> tuple[NDArray[np.intp], Outputs]:
-        """The usable rows, and every output for each, from the utterance just as it is.
-
-        Args:
-            extra: The task's other inputs, a value for each row.
-        """
-        problems: Problems = {}
-        outputs, _ = self._fold(corpus, extra, problems, embeds=False)
-        rows = _usable_rows(corpus, problems, skip)
-        return rows, {name: values[rows] for name, values in outputs.items()}
-
-    def windows(
         self,
-        corpus: Corpus,
-        problems: Problems,
-        extra: Mapping[str, NDArray] | None = None,
-        embeds: bool = True,
-    ) -> Iterator[Window]:
-        """Every usable window, in no order, noting in `problems` the rows that have none.
+        waveforms: Sequence[Waveform],
+        extra: ExtraInputs | None = None,
+        on_progress: OnProgress | None = None,
+        skip_silence: bool = False,
+    ) -> list[Outputs | UnusableAudio]:
+        """Every output of the network for each waveform: the mean of its chunks, by length."""
+        return [
+            found if isinstance(found, UnusableAudio) else _mean_of(found)
+            for found in self.run_chunks(waveforms, extra, on_progress, skip_silence)
+        ]
 
-        Args:
-            embeds: Cut out silence, and pauses if asked, and require `min_chunk_size` frames.
-        """
-        self.card.require_fit(corpus)
-        params, chunking = self.card.params, self.chunking
-        if embeds and self.vad and not isinstance(corpus.content, Audio):
-            raise UserError(
-                f"{corpus.name} holds features, and pauses are found in audio. Give `vad=False`; "
-                "a Kaldi directory's vad.scp is applied in any case."
-            )
+    def run_chunks(
+        self,
+        waveforms: Sequence[Waveform],
+        extra: ExtraInputs | None = None,
+        on_progress: OnProgress | None = None,
+        skip_silence: bool = False,
+    ) -> list[dict[Chunk, Outputs] | UnusableAudio]:
+        """The outputs for each chunk of each waveform. `skip_silence` leaves out silent chunks."""
+        if not waveforms:
+            return []
         if extra is None:
-            extra = dict.fromkeys(params.task.extra_inputs, np.zeros(len(corpus), np.int32))
-        per_second = self.card.sample_rate / _samples_in_one(corpus, self.card)
-        least = size_of(params.encoder.min_frames, corpus, params)
-        size = max(2 * least, size_of(chunking.chunk_size, corpus, params))
-        hop = chunking.hop and size_of(chunking.hop + 1, corpus, params) - size_of(
-            1, corpus, params
-        )
-        batch_length = size_of(frames_per_batch(params, self.on_gpu), corpus, params)
-        for tracks in self._tracks(corpus, problems, embeds, _BATCHES_A_GROUP * batch_length):
-            pieces = [
-                piece
-                for row, track in tracks.items()
-                for piece in chunks(row, len(track), size, hop)
-                if piece.size >= least
-            ]
-            for (row, start, count), outputs in self._outputs(
-                tracks, pieces, problems, extra, embeds, batch_length
-            ):
-                track = tracks[row]
-                first, last = track.in_recording(start), track.in_recording(start + count - 1)
-                times = np.array([first, last + 1, count, len(track)]) / per_second
-                yield Window(row, *times.tolist(), outputs)  # type: ignore[call-arg]
+            names = self.card.params.task.extra_inputs
+            extra = dict.fromkeys(names, np.zeros(len(waveforms), np.int32))
+        content, sizes = waveforms[0].content, self.sizes(waveforms[0].content)
+        chunks = [
+            chunk for row, one in enumerate(waveforms) for chunk in _cut(row, len(one), sizes)
+        ]
+        results: list[dict[Chunk, Outputs]] = [{} for _ in waveforms]
+        failures: dict[int, UnusableAudio] = {}
+        silent: set[Chunk] = set()
 
-    def _tracks(
-        self, corpus: Corpus, problems: Problems, embeds: bool, group_length: int
-    ) -> Iterator[dict[int, Track]]:
-        """Groups of utterances of similar length. The next is decoded while one is being run."""
-        params = self.card.params
-        frames = max(params.encoder.min_frames, self.chunking.min_chunk_size * embeds)
-        least = size_of(frames, corpus, params)
-        needed = f"under {least * _samples_in_one(corpus, self.card) / self.card.sample_rate:.3g} s"
-        limit = "; `min_chunk_size` sets this limit" * (frames > params.encoder.min_frames)
-        # A classifier learns from its clips' silence too, and a bark may be all that one holds.
-        cuts_silence, cuts_pauses = embeds and params.task.open_set, embeds and self.vad
-
-        def track_of(row: int) -> Track | str:
-            if corpus.lengths[row] < least:
-                return f"too short ({needed}{limit})"
-            track = Track.of(corpus, row, hold=cuts_silence or cuts_pauses)
-            if cuts_silence and len(track := without_silence(track)) < least:
-                return f"silent (but for {needed})" if len(track) else "silent"
-            if cuts_pauses and len(track := without_pauses(track)) < least:
-                faint = "silent (or too faint for `vad`)"
-                return f"too short ({needed} of speech{limit})" if len(track) else faint
-            return track
-
-        def listen(rows: NDArray[np.intp]) -> dict[int, Track]:
-            tracks = {}
-            for row in rows.tolist():
-                try:
-                    found = track_of(row)
-                except BadUtterance as error:
-                    problems[row] = _detached(error)
-                    continue
-                if isinstance(found, Track):
-                    tracks[row] = found
-                else:
-                    problems[row] = found
-            return tracks
-
-        order = np.argsort(-corpus.lengths, kind="stable")
-        ends = np.cumsum(corpus.lengths[order]) // group_length
-        first, *others = np.split(order, np.flatnonzero(np.diff(ends)) + 1)
-        with ThreadPoolExecutor(1) as pool:
-            tracks = listen(first)
-            for rows in others:
-                following = pool.submit(listen, rows)
-                yield tracks
-                tracks = following.result()
-            yield tracks
-
-    def _outputs(
-        self,
-        tracks: dict[int, Track],
-        pieces: list[Piece],
-        problems: Problems,
-        extra: Mapping[str, NDArray],
-        embeds: bool,
-        batch_length: int,
-    ) -> Iterator[tuple[Piece, Outputs]]:
-        """Each piece's outputs, unless it cannot be read or has nothing to embed."""
-        unusable: set[Piece] = set()
-
-        def read(piece: Piece) -> NDArray[np.float32]:
-            content = tracks[piece.row].content
-            is_audio = isinstance(content, Audio)
+        def read(chunk: Chunk) -> NDArray[np.float32]:
             try:
-                values = tracks[piece.row](piece.start, piece.size)
-            except BadUtterance as error:
-                problems[piece.row] = _detached(error)
-                unusable.add(piece)
-                shape = self.card.inputs.waveform_shape
-                shape = shape if isinstance(content, Audio) else (content.width,)
-                return np.zeros((piece.size, *shape), np.float32)
-            rate = self.card.sample_rate
-            if embeds and (is_silent(values, rate) if is_audio else not np.ptp(values, 0).any()):
-                unusable.add(piece)
+                values = waveforms[chunk.row].read(chunk.start, chunk.size)
+            except UnusableAudio as error:
+                failures[chunk.row] = error.detached()
+                return self._blank(content, chunk.size)
+            if skip_silence and _holds_nothing(values, content):
+                silent.add(chunk)
             return values
 
-        answered = set()
-        done = run_in_batches(self.network, read, pieces, batch_length, extra, self.on_gpu)
-        for batch, outputs in done:
-            if self.chunking.normalize:
-                outputs["embedding"] = unit_length(outputs["embedding"])
-            for place, piece in enumerate(batch):
+        done, total = 0, sum(chunk.size for chunk in chunks)
+        for batch, outputs in run_in_batches(
+            self.network, read, chunks, sizes.batch, extra, few_shapes=self.on_gpu
+        ):
+            if "embedding" in outputs:
+                outputs["embedding"] = self._scaled(outputs["embedding"])
+            for place, chunk in enumerate(batch):
                 found = {name: values[place] for name, values in outputs.items()}
-                if piece in unusable:
+                if chunk in silent:
                     continue
-                if all(np.isfinite(each).all() for each in found.values()):
-                    answered.add(piece.row)
-                    yield piece, found
-                else:
-                    problems.setdefault(piece.row, "not finite in the model")
-        for row in tracks.keys() - answered:
-            problems.setdefault(row, "silent")
+                if not all(np.isfinite(values).all() for values in found.values()):
+                    name, detail = waveforms[chunk.row].name, "the model gives NaN or infinity"
+                    failures.setdefault(chunk.row, UnusableAudio(name, "not finite", detail))
+                results[chunk.row][chunk] = found
+            done += sum(chunk.size for chunk in batch)
+            if on_progress is not None:
+                on_progress(done / total)
+        return [
+            failures.get(row) or found or UnusableAudio(one.name, "silent", "it holds no sound")
+            for row, (one, found) in enumerate(zip(waveforms, results, strict=True))
+        ]
 
-    def _fold(
-        self, corpus: Corpus, extra: Mapping[str, NDArray] | None, problems: Problems, embeds: bool
-    ) -> tuple[Outputs, NDArray[np.float64]]:
-        """The mean of each row's windows by length, and its seconds."""
-        means: Outputs = {}
-        weights, heard = np.zeros((2, len(corpus)))
-        lengths = corpus.lengths * _samples_in_one(corpus, self.card) / self.card.sample_rate
-        is_long = len(corpus) > 2 or lengths.sum() > 60
-        reached, done = np.zeros(len(corpus)), 0.0
-        with ProgressBar("Running the model", lengths.sum()) if is_long else nullcontext() as bar:
-            for window in self.windows(corpus, problems, extra, embeds):
-                row = window.row
-                weights[row] += window.seconds
-                heard[row] = window.heard
-                for name, values in window.outputs.items():
-                    if name not in means:
-                        means[name] = np.zeros((len(corpus), *values.shape), np.float32)
-                    means[name][row] += (values - means[name][row]) * window.seconds / weights[row]
-                if bar is not None and window.end > reached[row]:
-                    done, reached[row] = done + window.end - reached[row], window.end
-                    bar.update(done)
-        return means, heard
+    @cached_property
+    def _sizes(self) -> dict[bool, Sizes]:
+        """By whether the clip holds audio."""
+        params, chunking = self.card.params, self.chunking
+        batch = frames_per_batch(params, self.on_gpu)
+        frame_rate = self.card.sample_rate / params.frontend.hop_samples
 
+        def in_unit(per_second: float, length_of: Callable[[int], int]) -> Sizes:
+            least = length_of(params.encoder.min_frames)
+            chunk = max(2 * least, length_of(chunking.chunk_size))
+            hop = length_of(chunking.hop + 1) - length_of(1) if chunking.hop else chunk // 2
+            clip = max(least, length_of(chunking.min_chunk_size))
+            return Sizes(per_second, least, clip, chunk, hop, length_of(batch))
 
-def _usable_rows(corpus: Corpus, problems: Problems, skip: bool) -> NDArray[np.intp]:
-    report(corpus, problems, skip)
-    return np.setdiff1d(np.arange(len(corpus)), list(problems)).astype(np.intp)
+        samples = in_unit(self.card.sample_rate, params.frontend.samples_for)
+        return {True: samples, False: in_unit(frame_rate, int)}
 
+    def _blank(self, content: Audio | Features, length: int) -> NDArray[np.float32]:
+        if isinstance(content, Features):
+            return np.zeros((length, content.width), np.float32)
+        return np.zeros((length, *self.card.inputs.waveform_shape), np.float32)
 
-def report(corpus: Corpus, problems: Problems, skip: bool) -> None:
-    """Counts the unusable rows by cause. They are an error without `skip`, or if none is left."""
-    faults = [each for _, each in sorted(problems.items()) if isinstance(each, BadUtterance)]
-    if faults and (not skip or len(faults) == len(corpus)):
-        raise faults[0]
-    damaged = f"damaged ({some_of(sorted({each.detail for each in faults}), 2)})"
-    names: dict[str, list[str]] = {}
-    for row, problem in sorted(problems.items()):
-        names.setdefault(problem if isinstance(problem, str) else damaged, []).append(
-            corpus.ids[row]
-        )
-    for cause, ids in names.items():
-        if not skip:
-            raise UserError(f"{some_of(ids)} is {cause}. Give another clip.")
-        log.warning("Skipped %d as %s: %s.", len(ids), cause, some_of(ids))
-    if len(problems) == len(corpus):
-        found = " or ".join(names)
-        raise UserError(f"Every utterance of {corpus.name} is {found}. Give other data.")
+    def _scaled(self, vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+        if not self.chunking.normalize:
+            return vectors
+        return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
 
 
-def _samples_in_one(corpus: Corpus, card: Card) -> int:
-    """In one of the units that the corpus counts its lengths in."""
-    return 1 if isinstance(corpus.content, Audio) else card.params.frontend.hop_samples
+def all_usable(results: Sequence[Result | UnusableAudio]) -> list[Result]:
+    """The results, where every clip is needed. It raises the first failure among them."""
+    usable = []
+    for result in results:
+        if isinstance(result, UnusableAudio):
+            raise result
+        usable.append(result)
+    return usable
 
 
-def _detached(error: BadUtterance) -> BadUtterance:
-    """A raised exception keeps its frames, and their data, alive."""
-    return BadUtterance(error.source, error.reason, error.detail)
+def frames_per_batch(params: Params, on_gpu: bool = False) -> int:
+    """Small batches stay in a CPU's cache. A GPU, or a loop over frames, needs large ones."""
+    if on_gpu:
+        return 12_000
+    return 8_000 if params.encoder.recurrent else 1_500
+
+
+def pad_together(crops: list[NDArray[np.float32]]) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+    """A batch padded with zeros, and each crop's length."""
+    lengths = np.array([len(crop) for crop in crops], np.int32)
+    padded = np.zeros((len(crops), lengths.max(), *crops[0].shape[1:]), np.float32)
+    for target, crop in zip(padded, crops, strict=True):
+        target[: len(crop)] = crop
+    return padded, lengths
+
+
+def run_in_batches(
+    network: Network,
+    read: Callable[[Chunk], NDArray[np.float32]],
+    chunks: Sequence[Chunk],
+    batch_length: int,
+    extra: ExtraInputs | None = None,
+    few_shapes: bool = False,
+) -> Iterator[tuple[list[Chunk], Outputs]]:
+    """Each batch's chunks and outputs, the longest first. Two batches are run at a time.
+
+    Args:
+        batch_length: About how many samples or frames a batch holds, padding included.
+        few_shapes: Pad the batches to a few shapes, since cuDNN tunes itself anew for each.
+    """
+    oversized = Lock()  # Chunks longer than a batch take turns, since they set the peak of memory.
+
+    def run(batch: list[Chunk]) -> tuple[list[Chunk], Outputs]:
+        inputs, lengths = pad_together([read(chunk) for chunk in batch])
+        rows = np.array([chunk.row for chunk in batch])
+        if few_shapes:
+            length = _rounded_up(inputs.shape[1])
+            count = min(2 ** math.ceil(math.log2(len(batch))), batch_length // length)
+            repeated = np.arange(max(count, len(batch))) % len(batch)
+            padding = [(0, 0), (0, length - inputs.shape[1]), (0, 0)][: inputs.ndim]
+            inputs = np.pad(inputs[repeated], padding)
+            lengths, rows = lengths[repeated], rows[repeated]
+        others = {name: values[rows] for name, values in (extra or {}).items()}
+        with oversized if batch[0].size > batch_length else nullcontext():
+            outputs = network(inputs, lengths, **others)
+        return batch, {name: values[: len(batch)] for name, values in outputs.items()}
+
+    waiting = deque(sorted(chunks, key=lambda chunk: -chunk.size))
+    with ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
+        running: deque[Future[tuple[list[Chunk], Outputs]]] = deque()
+        while waiting:
+            longest = _rounded_up(waiting[0].size) if few_shapes else waiting[0].size
+            count = min(len(waiting), max(1, batch_length // longest))
+            running.append(pool.submit(run, [waiting.popleft() for _ in range(count)]))
+            if len(running) > _BATCHES_AT_ONCE:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+def _cut(row: int, length: int, sizes: Sizes) -> list[Chunk]:
+    """Overlapping chunks. The last is shorter, and is dropped if the network cannot take it."""
+    starts = range(0, max(0, length - sizes.chunk) + sizes.hop, sizes.hop)
+    chunks = [Chunk(row, start, min(sizes.chunk, length - start)) for start in starts]
+    return [chunk for chunk in chunks if chunk.size >= sizes.shortest_input]
+
+
+def _mean_of(chunks: dict[Chunk, Outputs]) -> Outputs:
+    weights, outputs = [chunk.size for chunk in chunks], list(chunks.values())
+    return {
+        name: np.average([found[name] for found in outputs], 0, weights).astype(np.float32)
+        for name in outputs[0]
+    }
+
+
+def _holds_nothing(values: NDArray[np.float32], content: Audio | Features) -> bool:
+    if isinstance(content, Audio):
+        return is_silent(values, content.sample_rate)
+    return not np.ptp(values, axis=0).any()
+
+
+def _rounded_up(length: int) -> int:
+    """To one of four lengths in each octave."""
+    step = 2 ** max(0, int(length).bit_length() - 3)
+    return -(-length // step) * step

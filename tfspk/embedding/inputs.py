@@ -1,4 +1,4 @@
-"""Opens a corpus, or a caller's clips, the way that a model needs them."""
+"""Opens a corpus the way that a model needs it."""
 
 import logging
 from collections.abc import Sequence
@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, cast
 
 from tfspk.artifacts.card import Card
-from tfspk.base.errors import some_of
+from tfspk.audio.waveform import Waveform
+from tfspk.base.errors import UserError, some_of
 from tfspk.config import Params
 from tfspk.corpus import Corpus, Rejected, open_corpus
 from tfspk.corpus.kaldi.specifiers import Specifier, table_named_by
+from tfspk.corpus.pairs import Pairs, is_pairs, open_pairs
 from tfspk.corpus.table import Options
-from tfspk.embedding.clips import Clip, Pairs, gather, gather_pairs, is_pairs, refuse
 
 log = logging.getLogger(__name__)
 
@@ -42,24 +43,9 @@ def open_for(
     } | options
     if is_pairs(data):
         known = {each.name: options[each.name] for each in fields(Options) if each.name in options}
-        return gather_pairs(cast(Pairs, data), Options(**known), clip_rate, feature_width)
+        return open_pairs(cast(Pairs, data), Options(**known), clip_rate, feature_width)
     paths: Any = fspath(data) if isinstance(data, PathLike) else data
     return open_corpus(paths, **options)
-
-
-def open_clips(
-    clips: Sequence[Clip], sample_rate: int | None, card: Card, max_seconds: float | None = None
-) -> Corpus:
-    """Every clip is needed, so a bad one is an error. The `items` are their places in `clips`."""
-    width = card.inputs.feature_width
-    if width is not None:  # A path is then a file of features. Otherwise it is audio by any name.
-        clips = [open_inputs(x, card) if isinstance(x, str | PathLike) else x for x in clips]
-    options = Options(
-        card.sample_rate, on_reject=refuse, channels=card.inputs.channels, max_seconds=max_seconds
-    )
-    corpus = gather(clips, options, sample_rate, feature_width=width)
-    card.require_fit(corpus)
-    return corpus
 
 
 def open_inputs(
@@ -89,3 +75,12 @@ def open_inputs(
             alike = [each for each in rejects if each.reason == reason]
             names = some_of([f"{each.id} ({each.detail})" for each in alike])
             log.warning("Skipped %d as %s: %s.", len(alike), reason, names)
+
+
+def only_utterance(path: str | PathLike[str], card: Card) -> Waveform:
+    """The one clip in a file of stored features."""
+    corpus = open_inputs(path, card)
+    card.require_fit(corpus)
+    if len(corpus) != 1:
+        raise UserError(f"{path} holds {len(corpus):,} utterances.", "Give one.", path=path)
+    return corpus.waveform(0)

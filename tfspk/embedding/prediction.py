@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.artifacts.card import Card
+from tfspk.audio.waveform import Waveform
 from tfspk.base.errors import UserError, did_you_mean, some_of
 from tfspk.config import tasks
-from tfspk.corpus import Corpus
 from tfspk.corpus.assemble import speaker_name
 from tfspk.corpus.originals.dcase_machines import machine_label
-from tfspk.embedding.embedder import Embedder
+from tfspk.embedding.embedder import Embedder, all_usable
 
 _PRESENT = 0.5  # The probability from which a tagger's label counts.
 
@@ -29,12 +29,12 @@ class Prediction:
     anomaly_score: float | None = None
 
 
-def predict(embedder: Embedder, clip: Corpus, claimed_id: str | None = None) -> Prediction:
+def predict(embedder: Embedder, clip: Waveform, claimed_id: str | None = None) -> Prediction:
     card = embedder.card
-    _, outputs = embedder.run(clip, extra_inputs(card, claimed_id), skip=False)
+    (outputs,) = all_usable(embedder.run([embedder.whole(clip)], extra_inputs(card, claimed_id)))
     if "anomaly_score" in outputs:
-        return Prediction(anomaly_score=float(outputs["anomaly_score"][0]))
-    found = zip(card.labels, outputs["probabilities"][0].tolist(), strict=True)
+        return Prediction(anomaly_score=float(outputs["anomaly_score"]))
+    found = zip(card.labels, outputs["probabilities"].tolist(), strict=True)
     ranked = dict(sorted(found, key=lambda each: -each[1]))
     if isinstance(card.params.task, tasks.Tag):
         return Prediction(tuple(name for name in ranked if ranked[name] >= _PRESENT), ranked)

@@ -1,7 +1,8 @@
 """Exports that run without TensorFlow: ONNX in ONNX Runtime, and TFLite in LiteRT."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -14,7 +15,7 @@ from tfspk.base.errors import UserError
 from tfspk.base.system import require_extra, usable_cores
 from tfspk.base.terminal import quiet
 from tfspk.config.frontends import Fbank
-from tfspk.embedding.batching import Outputs
+from tfspk.embedding.embedder import Network, Outputs
 
 _MOST_THREADS = 8
 
@@ -27,6 +28,8 @@ class ExportedNetwork:
 
     def __init__(self, path: Path, card: Card) -> None:
         self.path, self.card = path, card
+        takes = card.inputs
+        self._waveform_shape = takes.waveform_shape if takes.feature_width is None else None
 
     def unpadded(self, inputs: NDArray[np.float32], **extra: NDArray) -> Outputs:
         """The outputs for clips of one length."""
@@ -46,7 +49,7 @@ class ExportedNetwork:
         return {name: np.concatenate([each[name] for each in found]) for name in found[0]}
 
     def input_name(self, inputs: NDArray[np.float32]) -> str:
-        return "waveform" if self.card.inputs.is_waveform(inputs.shape) else "features"
+        return "waveform" if inputs.shape[2:] == self._waveform_shape else "features"
 
     def require_input(self, name: str, offered: list[str]) -> None:
         if name not in offered:
@@ -106,6 +109,20 @@ class TfliteNetwork(ExportedNetwork):
         self.require_input(name := self.input_name(inputs), self._inputs)
         with self._lock:
             return self._runner(**{name: inputs}, **extra)
+
+
+@dataclass(frozen=True)
+class TwinNetwork:
+    """A named model's graph takes waveforms only, so stored features go through its weights."""
+
+    graph: ExportedNetwork
+    from_weights: Callable[[], Network]
+
+    def __call__(
+        self, inputs: NDArray[np.float32], lengths: NDArray[np.int32], **extra: NDArray
+    ) -> Outputs:
+        is_waveform = self.graph.input_name(inputs) == "waveform"
+        return (self.graph if is_waveform else self.from_weights())(inputs, lengths, **extra)
 
 
 LIGHT_NETWORKS: dict[str, type[ExportedNetwork]] = {"onnx": OnnxNetwork, "tflite": TfliteNetwork}

@@ -14,9 +14,10 @@ from tfspk.base.errors import UserError, some_of
 from tfspk.base.files import replacing
 from tfspk.base.system import require_full_install
 from tfspk.corpus import Corpus, is_anomalous
+from tfspk.embedding.extraction import run_on_corpus
 from tfspk.preparation.pairs import pair_up
 from tfspk.scoring.metrics import ErrorCurve, average_precision
-from tfspk.verification.model import Model
+from tfspk.verification.model import LoadedModel
 
 log = logging.getLogger(__name__)
 
@@ -96,13 +97,13 @@ class AnomalyFigures(Figures):
 
 
 def measure_classes(
-    model: Model, corpus: Corpus, views: int = 1, picture: Path | None = None
+    model: LoadedModel, corpus: Corpus, views: int = 1, picture: Path | None = None
 ) -> ClassFigures:
     """`picture` is where to draw the confusion matrix."""
     card = model.card
     _require_known_labels(corpus, card)
     card.require_fit(corpus)
-    rows, outputs = (model.embedder if views == 1 else model.with_views(views)).run(corpus)
+    rows, outputs = run_on_corpus(model.embedder if views == 1 else model.with_views(views), corpus)
     truth, ranked = card.targets_of(corpus)[rows], np.argsort(-outputs["probabilities"], axis=1)
     hits, names = ranked == truth[:, np.newaxis], np.array(card.labels, object)
     if picture is not None:
@@ -118,14 +119,14 @@ def measure_classes(
     )
 
 
-def measure_tags(model: Model, corpus: Corpus) -> TagFigures:
+def measure_tags(model: LoadedModel, corpus: Corpus) -> TagFigures:
     """An ordinary corpus is first made into pairs of speakers."""
     card = model.card
     _require_known_labels(corpus, card)
     if corpus.tags is None:
         corpus = pair_up(corpus, _PAIRS_PER_CLIP * len(corpus))
     card.require_fit(corpus)
-    rows, outputs = model.embedder.run(corpus)
+    rows, outputs = run_on_corpus(model.embedder, corpus)
     probabilities, truth = outputs["probabilities"], card.targets_of(corpus)[rows] > 0
     names = np.array(card.labels, object)
     table = [["clip", "labels", "first", "second", "first_probability", "second_probability"]]
@@ -148,7 +149,7 @@ def tag_figures(probabilities: NDArray, truth: NDArray[np.bool_]) -> dict[str, f
     }
 
 
-def measure_anomalies(model: Model, corpus: Corpus, max_fpr: float) -> AnomalyFigures:
+def measure_anomalies(model: LoadedModel, corpus: Corpus, max_fpr: float) -> AnomalyFigures:
     """Where no file is named as an anomaly, each id's anomalies are the other ids' clips."""
     card = model.card
     _require_known_labels(corpus, card)
@@ -166,7 +167,7 @@ def measure_anomalies(model: Model, corpus: Corpus, max_fpr: float) -> AnomalyFi
         rounds = [(np.full_like(own, claimed), own != claimed) for claimed in np.unique(own)]
     scored = []
     for claims, truth in rounds:
-        rows, outputs = model.embedder.run(corpus, {"id": claims})
+        rows, outputs = run_on_corpus(model.embedder, corpus, {"id": claims})
         scored.append((corpus.ids[rows], claims[rows], truth[rows], outputs["anomaly_score"]))
     clips, claims, truth, scores = map(np.concatenate, zip(*scored, strict=True))
     names = np.array(card.labels, object)[claims]

@@ -8,26 +8,21 @@ from pathlib import Path
 from typing_extensions import Unpack
 
 from tfspk.audio.playable import as_mp3
-from tfspk.base.errors import UserError
+from tfspk.audio.waveform import Audio
+from tfspk.base.arguments import File, check_keywords, name_of, opened
+from tfspk.base.errors import UnusableAudio, UserError
 from tfspk.base.files import check_outputs
 from tfspk.base.spreadsheets import write_csv
 from tfspk.config import encoders, tasks
-from tfspk.corpus import Audio, BadUtterance, Corpus
+from tfspk.corpus import Corpus
 from tfspk.embedding.inputs import Data, open_inputs
 from tfspk.evaluation import labels
 from tfspk.evaluation.labels import AnomalyFigures, ClassFigures, TagFigures
-from tfspk.evaluation.score import (
-    File,
-    ScoringArguments,
-    check_keywords,
-    name_of,
-    opened,
-    write_results,
-)
+from tfspk.evaluation.score import ScoringArguments, write_results
 from tfspk.evaluation.verification import measure_trials
 from tfspk.scoring.evaluation import Evaluation
 from tfspk.scoring.trials import Trials, read_trials
-from tfspk.verification.model import Model
+from tfspk.verification.model import LoadedModel
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +31,7 @@ _PLAYED_SECONDS = 20
 
 
 def evaluate(
-    model: Model,
+    model: LoadedModel,
     data: Data,
     trials: File | Trials | None = None,
     *,
@@ -110,13 +105,13 @@ def sounds_of(corpus: Corpus) -> Callable[[str], bytes | None]:
         length = min(int(corpus.lengths[rows[0]]), _PLAYED_SECONDS * rate)
         try:
             return as_mp3(partial(corpus.read, rows[0]), length, rate)
-        except BadUtterance:
+        except UnusableAudio:
             return None
 
     return mp3_of
 
 
-def _check_views(model: Model, views: int) -> None:
+def _check_views(model: LoadedModel, views: int) -> None:
     encoder = model.card.params.encoder
     if not isinstance(encoder, encoders.Senot):
         raise UserError(

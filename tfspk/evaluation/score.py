@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, TypedDict, TypeVar
+from typing import Any, Literal, TypedDict
 
 from typing_extensions import Unpack
 
-from tfspk.base.errors import UserError, did_you_mean
+from tfspk.base.arguments import File, check_keywords, name_of, opened
+from tfspk.base.errors import UserError
 from tfspk.base.files import all_or_none, check_outputs
 from tfspk.base.system import require_full_install
 from tfspk.scoring.backend import Backend, mean_of, read_mean, read_plda, read_transform
@@ -25,10 +26,7 @@ from tfspk.scoring.metrics import Costs
 from tfspk.scoring.score_files import write_scores
 from tfspk.scoring.speakers import EnrolBy, Enrolment, check_enrol_by
 from tfspk.scoring.trials import Trials, read_trials
-from tfspk.verification.calibration.calibration import Calibration, read_calibration
-
-File = str | PathLike[str]
-Content = TypeVar("Content")
+from tfspk.verification.calibration.calibration import Calibration
 
 _FEWEST_RESAMPLES = 40  # Fewer have no 2.5th percentile.
 
@@ -100,21 +98,6 @@ def score(
     return evaluation
 
 
-def opened(given: File | Content, read: Callable[[Path], Content]) -> Content:
-    """The content of a file, or whatever was given in a file's place."""
-    return read(Path(given).expanduser()) if isinstance(given, str | PathLike) else given
-
-
-def name_of(given: object, otherwise: str) -> str:
-    return str(Path(given)) if isinstance(given, str | PathLike) else otherwise
-
-
-def check_keywords(function: str, arguments: Mapping[str, object], known: type) -> None:
-    for name in sorted(arguments.keys() - known.__annotations__.keys()):
-        advice = did_you_mean(name, known.__annotations__)
-        raise TypeError(f"{function}() got an unexpected keyword argument '{name}'. {advice}")
-
-
 def check_labels(arguments: ScoringArguments, trials: Trials) -> None:
     if trials.is_target is None and (arguments.get("report") or arguments.get("compare")):
         raise UserError("`report` and `compare` need labelled trials, such as '1 enrol test'.")
@@ -140,7 +123,7 @@ def read_options(arguments: Mapping[str, Any]) -> ScoringOptions:
     compare = [compare] if isinstance(compare, str | PathLike) else compare
     return ScoringOptions(
         backend=_read_backend(given),
-        calibration=opened(given.get("calibration") or None, read_calibration),
+        calibration=opened(given.get("calibration") or None, Calibration.read),
         enrolment=opened(given.get("enrol"), read_enrolment),
         facts=ClipFacts(
             speakers=opened(given.get("speakers"), read_speakers),

@@ -3,11 +3,10 @@
 import logging
 import shlex
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tfspk.artifacts.card import CALIBRATION, Card
+from tfspk.artifacts.card import Card
 from tfspk.artifacts.stored import StoredModel
 from tfspk.base.files import PRIVATE_FILE, replacing
 from tfspk.exporting import formats, silence
@@ -16,7 +15,8 @@ from tfspk.exporting.plan import Exported, ExportPlan
 from tfspk.restoring.networks import restore_task
 from tfspk.restoring.weights import read_weights
 from tfspk.tasks.base import Task
-from tfspk.verification.calibration.storage import ModelCalibration, keep_replaced
+from tfspk.verification.calibration.calibration import Calibration
+from tfspk.verification.calibration.storage import CALIBRATION, keep_replaced
 
 log = logging.getLogger(__name__)
 
@@ -31,17 +31,17 @@ WRITERS: dict[str, Callable[..., None]] = {
 
 def carry_out(plan: ExportPlan) -> Exported:
     weights, source = read_weights(plan.stored)
-    card = plan.card.with_weights(weights)
-    task = restore_task(replace(card, calibration=_calibration_for(card, plan)), weights, source)
-    difference = write_checked(task, plan.path, plan.format, plan.int8, plan.earlier)
-    if people := _people_in(task.card.calibration):
+    task = restore_task(plan.card, weights, source)
+    calibration = _calibration_for(task.card, plan)
+    difference = write_checked(task, plan.path, plan.format, plan.int8, calibration, plan.earlier)
+    if calibration is not None and calibration.people:
         log.info(
             "Its calibration holds embeddings of the voices of %d people, the cohort, so a new %s "
             "is readable by you alone. `cohort=False` exports the model without them.",
-            people,
+            calibration.people,
             CALIBRATION if plan.format == "savedmodel" else "export",
         )
-    return Exported(plan.location, plan.format, source, task.card, difference)
+    return Exported(plan.location, plan.format, source, task.card, difference, bool(calibration))
 
 
 def write_checked(
@@ -49,7 +49,8 @@ def write_checked(
     path: Path,
     chosen: str = "savedmodel",
     int8: bool = False,
-    earlier: ModelCalibration | None = None,
+    calibration: Calibration | None = None,
+    earlier: Calibration | None = None,
 ) -> float:
     """Returns the largest difference. If anything fails, whatever was at `path` stays.
 
@@ -58,31 +59,34 @@ def write_checked(
     """
     write = partial(WRITERS[chosen], int8=True) if int8 else WRITERS[chosen]
     # In a folder, the calibration is a file of its own, which is always written private.
-    private = chosen not in ("savedmodel", "twin") and _people_in(task.card.calibration) > 0
+    private = chosen not in ("savedmodel", "twin") and bool(calibration and calibration.people)
     with replacing(path, private=private) as scratch:
         write(task, scratch)
         written = StoredModel.open(scratch)
+        if calibration is not None:
+            with written.editing_card() as folder:
+                calibration.write(folder / CALIBRATION)
         tolerance = INT8_TOLERANCE if int8 else TOLERANCE
         # sherpa-onnx's graph sees only features, and the twin only clips that tfspk has cut.
         cuts_silence = silence.is_needed(task.card) and chosen not in ("sherpa", "twin")
         difference = compare_at_several_lengths(task, written, tolerance, cuts_silence)
-        if earlier is not None and earlier != task.card.calibration:
+        if earlier is not None and earlier != calibration:
             keep_replaced(path, earlier)
-        if private and path.is_file() and not _people_in(earlier):
+        if private and path.is_file() and not (earlier and earlier.people):
             path.chmod(PRIVATE_FILE)  # It passes on its mode, chosen when it held no voices.
     return difference
 
 
-def _calibration_for(card: Card, plan: ExportPlan) -> ModelCalibration | None:
+def _calibration_for(card: Card, plan: ExportPlan) -> Calibration | None:
     """The model's own, or else that of the export being replaced, if it is for these weights."""
-    offered = [found for found in (card.calibration, plan.earlier) if found is not None]
+    offered = [found for found in (plan.calibration, plan.earlier) if found is not None]
     fitting = next((found for found in offered if found.fingerprint == card.fingerprint), None)
-    if fitting is None and card.calibration is not None:
+    if fitting is None and plan.calibration is not None:
         log.warning(
             "The calibration was fitted on other weights or at another node, so it was left out. "
             "tfspk-calibrate fits one for the export."
         )
-    if not plan.cohort and _people_in(fitting):
+    if not plan.cohort and fitting is not None and fitting.people:
         log.warning(
             "The cohort was left out, and with it the calibration, whose threshold holds only for "
             "scores that the cohort has normalised. For a threshold that needs no cohort, run: "
@@ -91,9 +95,3 @@ def _calibration_for(card: Card, plan: ExportPlan) -> ModelCalibration | None:
         )
         return None
     return fitting
-
-
-def _people_in(calibration: ModelCalibration | None) -> int:
-    """How many people's embeddings it holds."""
-    cohort = None if calibration is None else calibration.fitted.cohort
-    return 0 if cohort is None else len(set(cohort.speakers.tolist()))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tfspk.artifacts.card import Card
 from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError
-from tfspk.embedding.batching import Network, Outputs, pad_together
+from tfspk.embedding.embedder import Network, Outputs, pad_together
 from tfspk.embedding.runtimes import ExportedNetwork, cause_of
 from tfspk.preparation.demo import demo_corpus
 from tfspk.restoring.networks import KerasNetwork, open_export

@@ -1,12 +1,10 @@
 """Settles an export's format and place, and refuses what cannot work. No TensorFlow."""
 
 import json
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tfspk.artifacts.card import CALIBRATION, PARAMS, Card
-from tfspk.artifacts.model_files import unpacked
+from tfspk.artifacts.card import PARAMS, Card
 from tfspk.artifacts.stored import EXPORT_CARD, EXPORTS, StoredModel, export_versions, is_export
 from tfspk.base.errors import UserError, did_you_mean
 from tfspk.base.files import check_writable
@@ -15,7 +13,8 @@ from tfspk.base.system import require_extra, require_full_install
 from tfspk.config import to_dict
 from tfspk.config.frontends import Fbank
 from tfspk.config.inputs import Inputs
-from tfspk.verification.calibration.storage import ModelCalibration
+from tfspk.verification.calibration.calibration import Calibration
+from tfspk.verification.calibration.storage import CALIBRATION, calibration_inside, calibration_of
 
 FORMATS = ("savedmodel", "onnx", "sherpa", "tflite")
 
@@ -32,6 +31,7 @@ class ExportPlan:
 
     Attributes:
         cohort: Whether a calibration that holds other people's embeddings may go along.
+        calibration: The model's own, whichever weights it was fitted on.
         earlier: The calibration of the export that is to be replaced, if it has one.
     """
 
@@ -41,7 +41,8 @@ class ExportPlan:
     path: Path
     int8: bool
     cohort: bool = True
-    earlier: ModelCalibration | None = None
+    calibration: Calibration | None = None
+    earlier: Calibration | None = None
 
     @property
     def location(self) -> str:
@@ -63,6 +64,7 @@ class Exported:
     source: str
     card: Card = field(repr=False)
     difference: float
+    is_calibrated: bool
 
     @property
     def path(self) -> Path:
@@ -100,7 +102,9 @@ def plan_export(
     path = output or _default_path(stored, chosen, int8)
     earlier = _look_at_destination(path, is_file=kind is not None)
     check_writable(path)
-    return ExportPlan(stored, stored.card_at(node), chosen, path, int8, cohort, earlier)
+    return ExportPlan(
+        stored, stored.card_at(node), chosen, path, int8, cohort, calibration_of(stored), earlier
+    )
 
 
 def _default_path(stored: StoredModel, chosen: str, int8: bool) -> Path:
@@ -116,7 +120,7 @@ def _default_path(stored: StoredModel, chosen: str, int8: bool) -> Path:
     return folder / f"{stem}.{_FILE_KINDS[chosen]}"
 
 
-def _look_at_destination(path: Path, is_file: bool) -> ModelCalibration | None:
+def _look_at_destination(path: Path, is_file: bool) -> Calibration | None:
     """Refuses to replace anything but an export. Returns that export's calibration, if any."""
     name = url_of(path) or str(path)
     if url_of(path):
@@ -131,15 +135,14 @@ def _look_at_destination(path: Path, is_file: bool) -> ModelCalibration | None:
         raise UserError(f"{name} exists and is not a {wanted}. Give `output` a new {wanted}.")
     if not is_export(path) and (is_file or any(path.iterdir())):
         raise UserError(f"{name} exists and is not an export. Give `output` a new {wanted}.")
-    with unpacked(path) if is_file else nullcontext(path / EXPORT_CARD) as card:
-        try:
-            file = card / CALIBRATION
-            return ModelCalibration.read(file) if file.exists() else None
-        except UserError as error:
-            raise UserError(
-                f"{name} holds a calibration that cannot be read, and so could not be kept. Move "
-                f"it away, or give `output` a new {wanted}."
-            ) from error
+    try:
+        return calibration_inside(path)
+    except UserError as error:
+        raise UserError(
+            f"{name} holds a calibration that cannot be read, and so could not be kept.",
+            f"Move it away, or give `output` a new {wanted}.",
+            path=name,
+        ) from error
 
 
 def _require_sherpa_fit(card: Card) -> None:

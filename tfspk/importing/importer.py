@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, get_args
 
 from filelock import FileLock
 
-from tfspk.artifacts.card import CALIBRATION, Card, Provenance
+from tfspk.artifacts.card import Card, Provenance
 from tfspk.artifacts.stored import EXPORT_CARD
 from tfspk.artifacts.twin import damage_in
 from tfspk.base.errors import UserError, did_you_mean, some_of
@@ -34,7 +34,7 @@ from tfspk.importing.checkpoint import Checkpoint, read_checkpoint
 from tfspk.importing.hubs import fetch, is_pinned_file
 from tfspk.importing.mapping import Converted
 from tfspk.importing.named import cache_entry, is_cached, writable_cache
-from tfspk.verification.calibration.storage import rescue_from_cache
+from tfspk.verification.calibration.storage import CALIBRATION, rescue_from_cache
 
 if TYPE_CHECKING:
     from tfspk.tasks.base import Task

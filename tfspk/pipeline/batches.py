@@ -8,9 +8,9 @@ from functools import partial
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfspk.audio.waveform import Audio
 from tfspk.config import Params
-from tfspk.corpus import Audio, Corpus
-from tfspk.embedding.batching import size_of
+from tfspk.corpus import Corpus
 from tfspk.pipeline.augment import (
     Batch,
     augment_waveform,
@@ -21,7 +21,7 @@ from tfspk.pipeline.augment import (
     spec_augment,
     swap_channels,
 )
-from tfspk.pipeline.crops import WHOLE, Crops, Portion, decoded_once, pad_to
+from tfspk.pipeline.crops import WHOLE, Crops, Portion, decoded_once, pad_to, size_of
 from tfspk.pipeline.indexed import IndexedSource
 from tfspk.pipeline.service import require_reachable, served
 from tfspk.pipeline.sounds import open_augmentation_sounds

@@ -8,9 +8,10 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfspk.audio.waveform import Audio
 from tfspk.base.system import usable_cores
 from tfspk.config import Params
-from tfspk.corpus import Audio, Corpus, Origin
+from tfspk.corpus import Corpus, Origin
 from tfspk.corpus.prepared import PCM_SCALE
 from tfspk.pipeline.augment import Batch
 
@@ -134,3 +135,8 @@ def _as_16_bits(samples: NDArray[np.float32]) -> NDArray:
     levels = np.rint(samples * np.float32(PCM_SCALE))
     fits = levels.min() >= -(2**15) and levels.max() < 2**15
     return levels.astype(np.int16) if fits else samples
+
+
+def size_of(frames: int, corpus: Corpus, params: Params) -> int:
+    """A length in frames, in the corpus's own unit: samples of audio, or frames of features."""
+    return params.frontend.samples_for(frames) if isinstance(corpus.content, Audio) else frames

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tfspk.config import Params
 from tfspk.corpus import Corpus
-from tfspk.embedding.batching import pad_together, size_of
+from tfspk.embedding.embedder import pad_together
 from tfspk.pipeline.augment import SoundOp
 from tfspk.pipeline.crops import (
     PARALLEL_BATCHES,
@@ -23,6 +23,7 @@ from tfspk.pipeline.crops import (
     draws_per_pass,
     read_crop,
     segment_keys,
+    size_of,
 )
 from tfspk.pipeline.sounds import Sounds
 

@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import tensorflow as tf
 
+from tfspk.audio.waveform import Audio
 from tfspk.base.errors import UserError
 from tfspk.base.system import usable_cores
 from tfspk.config import Params
-from tfspk.corpus import Audio, Corpus
+from tfspk.corpus import Corpus
 from tfspk.corpus.prepared import PCM_SCALE, ShardReader, bytes_per_step, payload_key
-from tfspk.embedding.batching import size_of
 from tfspk.pipeline.augment import Batch, SoundOp
 from tfspk.pipeline.crops import (
     PARALLEL_BATCHES,
@@ -26,6 +26,7 @@ from tfspk.pipeline.crops import (
     draws_per_pass,
     pad_to,
     segment_keys,
+    size_of,
 )
 from tfspk.pipeline.sounds import Sounds
 

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.signal import lfilter
 
-from tfspk.corpus.table import Audio, Corpus
+from tfspk.audio.waveform import Audio
+from tfspk.corpus.table import Corpus
 
 # Rounded formants in Hz of /i e a o u/ and a neutral vowel, for a tract 17 cm long.
 _VOWELS = np.array(

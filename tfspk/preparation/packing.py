@@ -17,12 +17,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.waveform import Audio
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.files import make_private, make_private_folder, read_versioned, write_versioned
 from tfspk.base.terminal import ProgressBar
 from tfspk.corpus.kaldi.writing import write_ark, write_table
 from tfspk.corpus.prepared import FORMAT_VERSION, PCM_SCALE, UNFINISHED, write_index
-from tfspk.corpus.table import Audio, Corpus
+from tfspk.corpus.table import Corpus
 from tfspk.preparation.staging import PARTS, SHARD_BYTES, Staged
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.recording import Origin
+from tfspk.audio.waveform import Audio, Features
 from tfspk.base.errors import UserError
-from tfspk.corpus.table import NO_SESSION, Audio, Corpus, Features, Origin
+from tfspk.corpus.table import NO_SESSION, Corpus
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.waveform import Audio
 from tfspk.base.errors import UserError, counted
 from tfspk.base.files import locked, write_failures_named, write_text
 from tfspk.base.text import read_text
-from tfspk.corpus import Audio, Corpus, Origin, Rejected, open_corpus
+from tfspk.corpus import Corpus, Origin, Rejected, open_corpus
 from tfspk.preparation import report
 from tfspk.preparation.packing import Destination, kaldi_keys, write_kaldi, write_shards
 from tfspk.preparation.split import hold_out_speakers, make_trials

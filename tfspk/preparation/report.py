@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.waveform import Audio
 from tfspk.base.errors import some_of
 from tfspk.base.files import replacing
 from tfspk.base.spreadsheets import as_plain_text
 from tfspk.corpus import Rejected
-from tfspk.corpus.table import NO_SESSION, Audio, Corpus
+from tfspk.corpus.table import NO_SESSION, Corpus
 from tfspk.preparation.staging import LOUDEST_CLIPPED_PEAK, Staged
 from tfspk.scoring.trials import Trials
 

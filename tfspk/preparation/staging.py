@@ -17,11 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.audio.silence import is_silent
+from tfspk.audio.waveform import Audio, Features
+from tfspk.base.errors import Unusable, UnusableAudio
 from tfspk.base.files import require_space, size_text, write_text
 from tfspk.base.terminal import ProgressBar
 from tfspk.corpus.prepared import PCM_SCALE, UNFINISHED, ShardReader, bytes_per_step, payload_key
-from tfspk.corpus.rejects import BadUtterance, Reason
-from tfspk.corpus.table import Audio, Corpus, Features
+from tfspk.corpus.table import Corpus
 from tfspk.corpus.tfrecord import CHECKSUM_BYTES, utterance_record
 
 log = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ class Checked:
 
 @dataclass(frozen=True)
 class Fault:
-    reason: Reason
+    reason: Unusable
     detail: str
 
 
@@ -124,7 +125,7 @@ def stage(
 def check_utterance(corpus: Corpus, row: int, extractor: Extractor | None) -> Checked | Fault:
     try:
         values = corpus.read(row)
-    except BadUtterance as error:
+    except UnusableAudio as error:
         return Fault(error.reason, error.detail)
     if broken := np.count_nonzero(~np.isfinite(values)):
         return Fault("not finite", f"{broken:,} of {values.size:,} values are NaN or infinite")

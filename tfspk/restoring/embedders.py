@@ -3,14 +3,11 @@
 from functools import cache
 from types import ModuleType
 
-from numpy.typing import NDArray
-
 from tfspk.artifacts.stored import StoredModel
 from tfspk.artifacts.twin import damaged_cache
 from tfspk.base.errors import UserError
-from tfspk.embedding.batching import Outputs
 from tfspk.embedding.embedder import Embedder
-from tfspk.embedding.runtimes import LIGHT_NETWORKS
+from tfspk.embedding.runtimes import LIGHT_NETWORKS, TwinNetwork
 from tfspk.framework import start_tensorflow
 
 
@@ -27,13 +24,7 @@ def open_embedder(stored: StoredModel, node: str | None = None) -> Embedder:
             raise
         raise damaged_cache(stored.path, f"{path.name} cannot be loaded") from error
     from_weights = cache(lambda: tensorflow_networks().embedder_for(stored).network)
-
-    def either(inputs: NDArray, lengths: NDArray, **extra: NDArray) -> Outputs:
-        """A named model's graph takes waveforms only, but it has its weights too."""
-        is_waveform = stored.card.inputs.is_waveform(inputs.shape)
-        return (light if is_waveform else from_weights())(inputs, lengths, **extra)
-
-    return Embedder(stored.card, either)
+    return Embedder(stored.card, TwinNetwork(light, from_weights))
 
 
 def tensorflow_networks() -> ModuleType:

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from tfspk.artifacts.card import Card
 from tfspk.artifacts.stored import StoredModel
 from tfspk.config import encoders
-from tfspk.embedding.batching import Outputs
-from tfspk.embedding.embedder import Embedder
+from tfspk.embedding.embedder import Embedder, Outputs
 from tfspk.embedding.runtimes import LIGHT_NETWORKS, ExportedNetwork
 from tfspk.models.encoders.senot import choose_views
 from tfspk.models.layers import context

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from textwrap import fill, indent
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +27,8 @@ from tfspk.scoring.score_files import read_scores
 from tfspk.scoring.speakers import (
     EnrolBy,
     Enrolment,
+    SpeakerRows,
     TrialClips,
-    Voices,
     numbered,
     pooled,
     session_warning,
@@ -36,13 +36,25 @@ from tfspk.scoring.speakers import (
     trial_speakers,
 )
 from tfspk.scoring.trials import Trials
-from tfspk.verification.calibration.calibration import Calibration, on_both_sides
 
 log = logging.getLogger(__name__)
 
 METRIC_TITLES = {"eer": "EER", "min_dcf": "minDCF", "act_dcf": "actual DCF", "cllr": "Cllr"}
-_PAIRS_AT_ONCE = 10_000
 _SURELY_BROKEN = 2  # Times the promised rate, however wide the interval.
+
+
+class TrialCalibration(Protocol):
+    """What scoring needs of a `verification.calibration.calibration.Calibration`."""
+
+    @property
+    def threshold(self) -> float: ...
+
+    @property
+    def false_accept_rate(self) -> float: ...
+
+    def trial_ratios(
+        self, rows: SpeakerRows, trials: Trials, backend: Backend
+    ) -> tuple[str, NDArray[np.float64], NDArray[np.bool_]]: ...
 
 
 @dataclass(frozen=True)
@@ -57,7 +69,7 @@ class ScoringOptions:
     """
 
     backend: Backend = field(default_factory=Backend)
-    calibration: Calibration | None = None
+    calibration: TrialCalibration | None = None
     enrolment: Enrolment | None = None
     facts: ClipFacts = field(default_factory=ClipFacts)
     costs: Costs = field(default_factory=Costs)
@@ -235,7 +247,7 @@ def evaluate(
         log.info("Only the EER has an interval: others need at least %d speakers.", FEWEST_SPEAKERS)
     sides = speakers[trials.enrol], speakers[trials.test]
     calibration = options.calibration
-    accepted = None if calibration is None else calibration.accepts(system.scores) & ~declined
+    accepted = None if calibration is None else (system.scores >= calibration.threshold) & ~declined
     system = _measured(system, is_target, sides, options.costs, resamples, accepted)
     others = [_measured(each, is_target, sides, options.costs, resamples) for each in others]
     if calibration is not None:
@@ -253,26 +265,15 @@ def evaluate(
 
 
 def _scored(
-    voices: Voices, trials: Trials, options: ScoringOptions
+    voices: SpeakerRows, trials: Trials, options: ScoringOptions
 ) -> tuple[System, NDArray[np.bool_]]:
     """With the trials that are declined."""
-    calibration, (pairs, parts) = options.calibration, voices.pairs(trials)
-    backend = options.backend if calibration is None else calibration.applied_to(options.backend)
-    scores = backend.scores(voices.vectors, voices.counts, pairs)
-    if calibration is None:
-        return System(backend.name, pooled(scores, parts), backend.gives_ratios), np.zeros(
-            len(trials), bool
-        )
-    measures = on_both_sides(calibration.measures_of(voices.vectors, voices.seconds), pairs)
-    ratios, margins = pooled(calibration.ratios(scores, measures), parts), np.zeros(len(pairs))
-    if (bearings := voices.bearings) is not None:
-        for rows in np.array_split(np.arange(len(pairs)), len(pairs) // _PAIRS_AT_ONCE + 1):
-            margins[rows] = calibration.margins(
-                bearings[pairs.enrol[rows]], bearings[pairs.test[rows]]
-            )
-    declined = calibration.declines(ratios, pooled(margins, parts), calibration.threshold)
-    name = backend.name + ", adaptive S-norm" * (calibration.cohort is not None)
-    return System(f"{name}, calibrated", ratios, True), declined
+    if options.calibration is not None:
+        name, ratios, declined = options.calibration.trial_ratios(voices, trials, options.backend)
+        return System(f"{name}, calibrated", ratios, True), declined
+    backend, (pairs, parts) = options.backend, voices.pairs(trials)
+    scores = pooled(backend.scores(voices.vectors, voices.counts, pairs), parts)
+    return System(backend.name, scores, backend.gives_ratios), np.zeros(len(trials), bool)
 
 
 def _measured(

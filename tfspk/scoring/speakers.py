@@ -25,7 +25,7 @@ _MANY_WITHIN_SESSIONS = 0.2
 
 
 @dataclass(frozen=True, eq=False)
-class Voices:
+class SpeakerRows:
     """Enrolled speakers as the rows to score. A speaker's score is the mean over their rows.
 
     Attributes:
@@ -50,7 +50,7 @@ class Voices:
         owners: NDArray,
         enrol_by: EnrolBy,
         bearings: NDArray | None = None,
-    ) -> "Voices":
+    ) -> "SpeakerRows":
         """From a row for each clip.
 
         By "embeddings", a speaker is the mean of their raw embeddings, as with Kaldi's
@@ -130,9 +130,9 @@ class TrialClips:
         enrol_by: EnrolBy,
         where: str,
         bearings: Mapping[str, NDArray] | None = None,
-    ) -> Voices:
+    ) -> SpeakerRows:
         """The rows to score, owned by the list's ids. `where` names `embeddings` in messages."""
-        return Voices.enrol(
+        return SpeakerRows.enrol(
             embeddings.vectors[self.rows_in(embeddings.ids, where)],
             None if seconds is None else self._look_up(seconds, "`durations`").astype(np.float64),
             np.repeat(np.arange(len(self.counts)), self.counts),

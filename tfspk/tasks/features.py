@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
+from tfspk.audio.waveform import Features
 from tfspk.config import to_dict
 from tfspk.config.frontends import Frontend
-from tfspk.corpus.table import Features
 from tfspk.models.frontends import build_frontend
 from tfspk.preparation.staging import Extractor
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tfspk.artifacts.card import CALIBRATION, Card
+from tfspk.artifacts.card import Card
 from tfspk.artifacts.fingerprint import digest_of, fingerprint_of
 from tfspk.artifacts.stored import CHECKPOINTS
 from tfspk.base.errors import UserError
@@ -15,7 +15,8 @@ from tfspk.base.files import make_private_folder, replacing
 from tfspk.config import Params
 from tfspk.restoring.weights import SHELF_FOLDERS, checkpoints_in, read_checkpoint
 from tfspk.training.run_folder import RunFolder
-from tfspk.verification.calibration.storage import ModelCalibration
+from tfspk.verification.calibration.calibration import Calibration
+from tfspk.verification.calibration.storage import CALIBRATION
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ class CalibratedWeights:
         """Call it before saving a checkpoint. It works once for each calibration."""
         fingerprint = None
         with suppress(UserError):  # There is no calibration, or none that could be used.
-            fingerprint = ModelCalibration.read(self._folder.path / CALIBRATION).fingerprint
+            fingerprint = Calibration.read(self._folder.path / CALIBRATION).fingerprint
         if fingerprint in (None, self._fingerprint):
             return
         self._fingerprint, self._found = fingerprint, None
@@ -88,6 +89,7 @@ class CalibratedWeights:
         for _, prefix in newest:
             _copy(prefix, target / CHECKPOINTS)
         Card.read(self._folder.path).write(target)
+        shutil.copy(self._folder.path / CALIBRATION, target)
         return f"{self._folder.location}/{name}"
 
 

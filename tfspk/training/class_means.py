@@ -8,7 +8,8 @@ import numpy as np
 
 from tfspk.corpus import Corpus
 from tfspk.corpus.speeds import at_speed
-from tfspk.embedding.batching import Outputs, size_of
+from tfspk.embedding.embedder import Outputs
+from tfspk.pipeline.crops import size_of
 from tfspk.scoring.backend import unit_length
 from tfspk.scoring.speakers import group_means
 from tfspk.training.step import TrainStep

@@ -13,17 +13,18 @@ from numpy.typing import NDArray
 
 from tfspk.artifacts.card import Card, inputs_of
 from tfspk.artifacts.stored import StoredModel
+from tfspk.audio.waveform import Audio
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.remote import url_of
 from tfspk.config import Params, params_from_dict, tasks, to_dict
-from tfspk.corpus import Audio, Corpus, companion_validation, is_anomalous
-from tfspk.embedding.clips import is_pairs
+from tfspk.corpus import Corpus, companion_validation, is_anomalous
+from tfspk.corpus.pairs import is_pairs
 from tfspk.embedding.inputs import open_for
-from tfspk.evaluation.verification import trials_for
 from tfspk.importing.named import locate
 from tfspk.preparation.pairs import pair_up
 from tfspk.preparation.split import hold_out_clips, hold_out_speakers
 from tfspk.scoring.trials import Trials, read_trials
+from tfspk.verification.corpus_trials import trials_for
 
 log = logging.getLogger(__name__)
 

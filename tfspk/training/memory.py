@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import MISSING, fields, is_dataclass
 from typing import Any
 
+from tfspk.audio.waveform import Audio
 from tfspk.base.errors import UserError
 from tfspk.config import Params
 from tfspk.config.params import NETWORK
-from tfspk.corpus import Audio
-from tfspk.embedding.batching import size_of
+from tfspk.pipeline.crops import size_of
 from tfspk.training.data import TrainingData
 
 _SIZING = (*NETWORK, "objective", "task", "data", "augment", "train.batch_size")

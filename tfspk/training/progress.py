@@ -14,11 +14,12 @@ import tensorflow as tf
 from matplotlib import colormaps
 
 from tfspk.artifacts.card import Card
+from tfspk.audio.waveform import Audio
 from tfspk.base.errors import counted
 from tfspk.base.files import make_private, make_private_folder, write_text
 from tfspk.base.terminal import ProgressBar
 from tfspk.config import Params, to_dict
-from tfspk.corpus import Audio, Corpus
+from tfspk.corpus import Corpus
 from tfspk.models.layers import context
 from tfspk.scoring.speakers import session_warning
 from tfspk.training.checkpoints import cannot_write

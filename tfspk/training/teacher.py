@@ -17,7 +17,8 @@ from tfspk.config import tasks
 from tfspk.corpus import Corpus
 from tfspk.corpus.speeds import at_speed
 from tfspk.curation.voices import find_voices
-from tfspk.embedding.embedder import Embedder, Problems
+from tfspk.embedding.embedder import Embedder
+from tfspk.embedding.extraction import embed_corpus
 from tfspk.importing.named import cache_folder
 from tfspk.restoring.embedders import open_embedder
 from tfspk.scoring.backend import unit_length
@@ -78,7 +79,7 @@ def _with_embeddings(teacher: Embedder, corpus: Corpus, speeds: tuple[float, ...
 
 @contextmanager
 def _cache_of(teacher: Embedder) -> Iterator[sqlite3.Connection]:
-    path = cache_folder() / "teachers" / f"{teacher.card.fingerprint}{'-vad' * teacher.vad}.db"
+    path = cache_folder() / "teachers" / f"{teacher.card.fingerprint}.db"
     try:
         make_private_folder(path.parent)
         path.touch(PRIVATE_FILE)  # SQLite gives its journal the same mode.
@@ -109,10 +110,11 @@ def _embedded(
     if missing:
         log.info("The teacher embeds %s clips at speed %g, once.", f"{len(missing):,}", speed)
         heard = at_speed(corpus.select(np.array(missing)), speed, teacher.card.sample_rate)
-        problems: Problems = {}
-        table[missing] = unit_length(teacher.attempt(heard, problems)[0])
+        embedded, failures = embed_corpus(teacher, heard)
+        table[missing] = unit_length(embedded.vectors)
+        unread = {at for at, failure in failures.items() if failure.reason == "unreadable"}
         # A file that could not be read just now may be readable next time.
-        settled = [x for at, x in enumerate(missing) if isinstance(problems.get(at, ""), str)]
+        settled = [x for at, x in enumerate(missing) if at not in unread]
         with cache:
             values = [(keys[row], speed, table[row].tobytes()) for row in settled]
             cache.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", values)

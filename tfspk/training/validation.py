@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 from tfspk.base.errors import UserError
 from tfspk.config import to_dict
 from tfspk.corpus import Corpus
-from tfspk.embedding.batching import Outputs, Piece, frames_per_batch, run_in_batches, size_of
-from tfspk.evaluation.verification import known_sessions
+from tfspk.embedding.embedder import Chunk, Outputs, frames_per_batch, run_in_batches
 from tfspk.models.layers import context
 from tfspk.objectives.metric import ge2e_loss
-from tfspk.pipeline.crops import read_crop
+from tfspk.pipeline.crops import read_crop, size_of
 from tfspk.restoring.networks import KerasNetwork
 from tfspk.scoring.backend import cosine_scores
 from tfspk.scoring.embeddings import Embeddings
@@ -27,6 +26,7 @@ from tfspk.scoring.trials import Trials
 from tfspk.tasks.base import Task, Tensors
 from tfspk.training.data import TrainingData
 from tfspk.training.schedule import Figures
+from tfspk.verification.corpus_trials import known_sessions
 
 _RESAMPLES = 200
 
@@ -128,10 +128,10 @@ class Validation:
             )
         )
         pieces = [
-            Piece(row, 0, min(size, most)) for row, size in enumerate(corpus.lengths.tolist())
+            Chunk(row, 0, min(size, most)) for row, size in enumerate(corpus.lengths.tolist())
         ]
 
-        def read(piece: Piece) -> NDArray[np.float32]:
+        def read(piece: Chunk) -> NDArray[np.float32]:
             return read_crop(corpus, piece.row, 0.5, most, least)
 
         done = list(

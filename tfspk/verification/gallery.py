@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from threading import Lock
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tfspk.audio.waveform import Clip, Waveform, listed_clips
 from tfspk.base.errors import UserError, some_of
-from tfspk.corpus import Corpus
-from tfspk.embedding.clips import several
+from tfspk.embedding.embedder import Embedder
 from tfspk.embedding.inputs import Data, open_inputs
 from tfspk.scoring.speakers import EnrolBy, check_enrol_by
+from tfspk.verification.checks import Finding
 from tfspk.verification.gallery_file import (
     Enrolled,
     EnrolledClip,
@@ -24,12 +25,10 @@ from tfspk.verification.gallery_file import (
     Maker,
     checked_name,
 )
-from tfspk.verification.mix_ups import Finding, SuspectClips, find_mix_ups
-from tfspk.verification.verdict import Identification, Judge, Verdict, Voiceprint
-from tfspk.verification.voiceprint import voiceprints_of
-
-if TYPE_CHECKING:
-    from tfspk.verification.model import Model, Voice
+from tfspk.verification.mix_ups import SuspectClips, find_mix_ups
+from tfspk.verification.model import LoadedModel
+from tfspk.verification.verdict import Identification, SpeakerMatcher, Verdict
+from tfspk.verification.voiceprint import Voiceprint, voiceprints_in, voiceprints_of
 
 log = logging.getLogger(__name__)
 
@@ -43,16 +42,20 @@ class ClipsAdded(int):
 class Gallery:
     """Speakers in one SQLite file. Threads may share it, and it sees what other processes write."""
 
-    def __init__(self, model: Model, path: Path, enrol_by: EnrolBy = "scores") -> None:
+    def __init__(self, model: LoadedModel, path: Path, enrol_by: EnrolBy = "scores") -> None:
         check_enrol_by(enrol_by)
         self.path, self._model, self._enrol_by = path, model, enrol_by
         self._file = GalleryFile(path)
         self._file.require_model(model.fingerprint)
-        self._everybody: tuple[object, Judge] | None = None
+        self._everybody: tuple[object, SpeakerMatcher] | None = None
         self._lock = Lock()
 
     def enroll(
-        self, speaker: str, *clips: Voice, sample_rate: int | None = None, force: bool = False
+        self,
+        speaker: str,
+        *clips: Clip | Voiceprint,
+        sample_rate: int | None = None,
+        force: bool = False,
     ) -> int:
         """Adds the clips to a new or known speaker, and returns how many were not there already.
 
@@ -63,7 +66,7 @@ class Gallery:
 
     def enroll_all(
         self,
-        speakers: Mapping[str, Sequence[Voice]],
+        speakers: Mapping[str, Sequence[Clip | Voiceprint]],
         *,
         sample_rate: int | None = None,
         force: bool = False,
@@ -74,8 +77,8 @@ class Gallery:
             name, voices = checked_name(speaker), [x for y in given for x in self._unpacked(y)]
             if not voices:
                 raise UserError(f"Give at least one clip of '{name}'.")
-            found = self._model.voiceprints(voices, sample_rate, vad=self._file.vad())
-            named = [each.ids[0] if isinstance(each, Corpus) else each for each in voices]
+            found = voiceprints_of(self._embedder(), voices, sample_rate)
+            named = [each.name if isinstance(each, Waveform) else each for each in voices]
             sources = [str(each) if isinstance(each, str | PathLike) else "" for each in named]
             clips += [EnrolledClip(name, *each) for each in zip(sources, found, strict=True)]
         if not force and (findings := self._mix_ups(clips)):
@@ -93,7 +96,7 @@ class Gallery:
         corpus = open_inputs(data, self._model.card, clip_rate=sample_rate)
         corpus.require_speakers(1)
         names = [checked_name(name) for name in corpus.label_names]
-        found = voiceprints_of(self._model.embedder_with(self._file.vad()), corpus, skip=True)
+        found = voiceprints_in(self._embedder(), corpus)
         clips = [
             EnrolledClip(names[label], source, found[source])
             for label, source in zip(corpus.labels, corpus.ids, strict=True)
@@ -103,7 +106,7 @@ class Gallery:
         if len(findings) == len(clips):
             raise SuspectClips(list(findings.values()))
         if findings:
-            messages = some_of([finding.message for finding in findings.values()])
+            messages = some_of([f"{found.clip} ({found.code})" for found in findings.values()])
             log.warning("Left out %d: %s. `force` enrols them too.", len(findings), messages)
         added = ClipsAdded(self._add([x for at, x in enumerate(clips) if at not in findings]))
         added.findings = list(findings.values())
@@ -112,18 +115,24 @@ class Gallery:
     def verify(
         self,
         speaker: str,
-        clip: Voice,
+        clip: Clip | Voiceprint,
         sample_rate: int | None = None,
         *,
         threshold: float | None = None,
     ) -> Verdict:
         """The log-in: whether the clip is of the speaker whom it claims to be."""
-        judge = self._judge_of(speaker)
-        return judge.verify(self._voiceprint(clip, sample_rate), threshold)
+        matcher = self._matcher_of(speaker)
+        return next(
+            iter(
+                matcher.identify(
+                    self.voiceprint(clip, sample_rate), 1, threshold
+                ).candidates.values()
+            )
+        )
 
     def identify(
         self,
-        clip: Voice,
+        clip: Clip | Voiceprint,
         sample_rate: int | None = None,
         *,
         top: int = 3,
@@ -133,8 +142,12 @@ class Gallery:
 
         A calibrated threshold rises with the number of people, so that its rate is a stranger's.
         """
-        judge = self._judge_of_everybody()
-        return judge.identify(self._voiceprint(clip, sample_rate), top, threshold)
+        matcher = self._matcher_of_everybody()
+        return matcher.identify(self.voiceprint(clip, sample_rate), top, threshold)
+
+    def voiceprint(self, clip: Clip | Voiceprint, sample_rate: int | None = None) -> Voiceprint:
+        """As `Model.voiceprint`, but made the way that the enrolled ones were."""
+        return voiceprints_of(self._embedder(), [clip], sample_rate)[0]
 
     def speakers(self) -> dict[str, Enrolled]:
         """Each speaker's `clips`, `seconds` and seconds of `speech`, in order of name."""
@@ -148,37 +161,42 @@ class Gallery:
         """Erases a speaker, or one of their clips by its number or source. Returns how many."""
         return self._file.remove(speaker, clip)
 
-    def _unpacked(self, given: Voice) -> list[Voice]:
+    def _unpacked(self, given: Clip | Voiceprint) -> list[Clip | Voiceprint]:
         """A list stands for its clips, and what `embed` makes of one for its embeddings."""
         takes_audio = self._model.card.inputs.feature_width is None
         if isinstance(given, Voiceprint):
             return [given]
-        if isinstance(given, list | tuple) and any(isinstance(x, Voiceprint) for x in given[:1]):
-            return list(given)
         size = self._model.embedder.embedding_size
         if takes_audio and isinstance(given, np.ndarray) and given.shape[1:] == (size,):
             return list(given)
-        return list(several(given, not takes_audio) or [given])
+        return list(listed_clips(given, not takes_audio) or [given])
+
+    def _embedder(self) -> Embedder:
+        """Cuts out pauses only if the enrolled clips lost theirs, so that scores compare."""
+        embedder, vad = self._model.embedder, self._file.vad()
+        if vad in (None, embedder.chunking.vad):
+            return embedder
+        return replace(embedder, chunking=replace(embedder.chunking, vad=vad))
 
     def _mix_ups(self, clips: list[EnrolledClip]) -> dict[int, Finding]:
-        enrolled = self._file.roll(self._model.fingerprint) if self._file.has_clips() else None
+        enrolled = (
+            self._file.enrolled_clips(self._model.fingerprint) if self._file.has_clips() else None
+        )
         return find_mix_ups(clips, enrolled, self._model.calibration)
 
     def _add(self, clips: list[EnrolledClip]) -> int:
-        return self._file.add(Maker(self._model.fingerprint, self._model.embedder.vad), clips)
+        return self._file.add(
+            Maker(self._model.fingerprint, bool(self._model.embedder.chunking.vad)), clips
+        )
 
-    def _voiceprint(self, clip: Voice, sample_rate: int | None) -> Voiceprint:
-        """Made the way that the enrolled ones were, since only such scores can be compared."""
-        return self._model.voiceprints([clip], sample_rate, vad=self._file.vad())[0]
+    def _matcher_of(self, speaker: str | None) -> SpeakerMatcher:
+        enrolled = self._file.enrolled_clips(self._model.fingerprint, speaker)
+        return SpeakerMatcher(enrolled, self._model.calibration, self._enrol_by)
 
-    def _judge_of(self, speaker: str | None) -> Judge:
-        roll = self._file.roll(self._model.fingerprint, speaker)
-        return Judge(roll, self._model.calibration, self._enrol_by)
-
-    def _judge_of_everybody(self) -> Judge:
+    def _matcher_of_everybody(self) -> SpeakerMatcher:
         with self._lock:
             # The version is read first, so that a write in between costs only a second reading.
             state = self._file.version(), self._model.calibration
             if self._everybody is None or self._everybody[0] != state:
-                self._everybody = state, self._judge_of(None)
+                self._everybody = state, self._matcher_of(None)
             return self._everybody[1]

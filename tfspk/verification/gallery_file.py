@@ -23,7 +23,8 @@ from numpy.typing import NDArray
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.files import PRIVATE_FILE, write_failures_named
 from tfspk.corpus.assemble import UNKNOWN_SPEAKER, speaker_name
-from tfspk.verification.verdict import Roll, Voiceprint
+from tfspk.verification.verdict import EnrolledClips
+from tfspk.verification.voiceprint import Voiceprint
 
 FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"tfsk", "big")
@@ -56,6 +57,28 @@ _SCRATCH_SCHEMA = tuple(f"CREATE TEMP TABLE {table}" for table in _TABLES)
 _SAME_CLIP = 1e-3
 _JOINERS = "\u200c\u200d"  # Invisible, but part of how Persian, Hindi and emoji are written.
 _BLANK_LETTERS = "\u115f\u1160\u2800\u3164\uffa0"
+
+
+class UnknownSpeaker(UserError):
+    """Nobody of this name is enrolled. It names nobody else, since a log-in may pass it on."""
+
+    code = "unknown_speaker"
+    _in_place_of_the_path = "the gallery"
+
+    def __init__(self, name: str, path: Path) -> None:
+        remedy = "tfspk-enroll --list shows who is."
+        super().__init__(f"'{name}' is not enrolled in {path}.", remedy, path=path)
+
+
+class GalleryBusy(UserError):
+    """Another process has held the gallery for too long. Trying again may work."""
+
+    code = "gallery_busy"
+    _in_place_of_the_path = "the gallery"
+
+    def __init__(self, path: Path) -> None:
+        cause = f"Another process has held {path} for {_SECONDS_TO_WAIT} s."
+        super().__init__(cause, "Try again.", path=path)
 
 
 class EnrolledClip(NamedTuple):
@@ -126,21 +149,22 @@ class GalleryFile:
                     added += database.execute(insert, (*row, speech, blob)).rowcount
             return added
 
-    def roll(self, fingerprint: str, speaker: str | None = None) -> Roll:
+    def enrolled_clips(self, fingerprint: str, speaker: str | None = None) -> EnrolledClips:
         """Everybody's clips, or one speaker's. There is at least one."""
         only = [] if speaker is None else [stored_name(speaker)]
         query = "SELECT speaker, seconds, embedding, profile FROM clips"
         query += " WHERE speaker = ?" * len(only)
         with self._transaction() as database:
             size = self._require_model(database, fingerprint)
-            self._require_somebody(database)
+            if speaker is None:
+                self._require_somebody(database)
             if not (rows := database.execute(query, only).fetchall()):
-                raise self._not_enrolled(*only)
+                raise UnknownSpeaker(only[0], self.path)
         speakers, seconds, blobs, stored = zip(*rows, strict=True)
         number_of = {name: number for number, name in enumerate(sorted(set(speakers)))}
         owners = np.array([number_of[name] for name in speakers])
         profiles = [each and np.frombuffer(each, "<f4", len(each) // 4) for each in stored]
-        return Roll(
+        return EnrolledClips(
             list(number_of), owners, self._vectors(blobs, size), np.array(seconds), profiles
         )
 
@@ -195,7 +219,7 @@ class GalleryFile:
     def _clips_by_row(self, database: sqlite3.Connection, name: str) -> dict[int, ListedClip]:
         query = "SELECT rowid, source, seconds FROM main.clips WHERE speaker = ? ORDER BY rowid"
         if _is_empty(database) or not (rows := database.execute(query, (name,)).fetchall()):
-            raise self._not_enrolled(name)
+            raise UnknownSpeaker(name, self.path)
         return {row: ListedClip(number, *clip) for number, (row, *clip) in enumerate(rows, 1)}
 
     def require_somebody(self) -> None:
@@ -211,10 +235,6 @@ class GalleryFile:
     def _require_somebody(self, database: sqlite3.Connection) -> None:
         if _is_empty(database):
             raise UserError(f"Nobody is enrolled in {self.path}. Use tfspk-enroll first.")
-
-    def _not_enrolled(self, name: str) -> UserError:
-        """It names nobody else, since a log-in may pass the message on."""
-        return UserError(f"'{name}' is not enrolled in {self.path}. tfspk-enroll lists who is.")
 
     def _require_model(self, database: sqlite3.Connection, fingerprint: str) -> int:
         """The size of the embeddings."""
@@ -276,7 +296,7 @@ class GalleryFile:
             elif "not a database" in str(error):
                 advice = "It is some other kind of file. Check the path."
             elif "locked" in str(error):
-                advice = f"Another process held it for {_SECONDS_TO_WAIT} s. Try again."
+                raise GalleryBusy(self.path) from error
             raise UserError(f"Cannot use {self.path} as a gallery: {error}. {advice}") from error
 
     def _is_cut_short(self) -> bool:

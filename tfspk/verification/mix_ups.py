@@ -7,47 +7,38 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError, some_of
+from tfspk.base.errors import UserError
 from tfspk.scoring.backend import unit_length
 from tfspk.scoring.speakers import group_means
 from tfspk.verification.calibration.calibration import Calibration
+from tfspk.verification.checks import Finding
 from tfspk.verification.gallery_file import EnrolledClip
-from tfspk.verification.verdict import Roll
+from tfspk.verification.verdict import EnrolledClips
 
 _MOST_COMPARED = 32  # Of a speaker's clips. Comparing all pairs would be quadratic.
 _SAME_CLIP = 0.9999  # A cosine.
 # Refusing a newcomer is costly, so it takes this many times the evidence of an identification.
 _CAUTION = 30
-
-
-@dataclass(frozen=True)
-class Finding:
-    """What is wrong with one clip of an enrolment.
-
-    Attributes:
-        code: "unlike_speaker", or "enrolled_as_another".
-        clip: The clip's path or id. For an array, its place among the clips given, from 0.
-    """
-
-    code: str
-    speaker: str
-    clip: str
-    message: str
+_REMEDY = "Check who speaks, or give `force` to enrol anyway."
 
 
 class SuspectClips(UserError):
     """An enrolment was stopped, because of its `findings`. Nothing was enrolled."""
 
+    code = "suspect_clips"
+
     def __init__(self, findings: Sequence[Finding]) -> None:
+        faults = " ".join(f"{finding.clip}: {finding.message}" for finding in findings[:3])
+        super().__init__(f"{faults} Nothing was enrolled.", findings[0].remedy)
         self.findings = list(findings)
-        super().__init__(
-            f"{some_of([finding.message for finding in findings])}. Nothing was enrolled. Check "
-            "who speaks, or give `force` to enrol anyway."
-        )
+
+    @property
+    def message(self) -> str:
+        return " ".join(dict.fromkeys(finding.message for finding in self.findings))
 
 
 def find_mix_ups(
-    clips: Sequence[EnrolledClip], enrolled: Roll | None, calibration: Calibration | None
+    clips: Sequence[EnrolledClip], enrolled: EnrolledClips | None, calibration: Calibration | None
 ) -> dict[int, Finding]:
     """By place in `clips`. A voiceprint that the caller made by hand is taken on trust."""
     names = [] if enrolled is None else enrolled.names
@@ -76,20 +67,20 @@ def find_mix_ups(
     def note(row: int, code: str, fault: str) -> None:
         clip = clips[row - first_new]
         source = clip.source or f"clip-{row - first_new}"
-        findings[row - first_new] = Finding(code, clip.speaker, source, f"{source} {fault}")
+        findings[row - first_new] = Finding(code, fault, _REMEDY, source, clip.speaker)
 
     rows_of = dict(known)
     for name, places in new.items():
         rows = first_new + np.array(places)
         odd = pool.unlike(rows, np.array(known.get(name, ()), np.intp))
         for row in rows[odd].tolist():
-            note(row, "unlike_speaker", f"does not sound like the other clips of '{name}'")
+            note(row, "unlike_speaker", f"It does not sound like the other clips of '{name}'.")
         if name not in known and not odd.all():
             rows_of[name] = rows[~odd].tolist()
     everybody = list(rows_of)
     for person, other in pool.namesakes(list(rows_of.values()), first_newcomer=len(known)):
         for row in rows_of[everybody[person]]:
-            fault = f"('{everybody[person]}') sounds like '{everybody[other]}'"
+            fault = f"'{everybody[person]}' sounds like '{everybody[other]}'."
             note(row, "enrolled_as_another", fault)
     return dict(sorted(findings.items()))
 

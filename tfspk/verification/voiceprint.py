@@ -1,113 +1,138 @@
-"""Turns clips into voiceprints: refuses what is not speech, and notes how the rest was recorded."""
+"""A voiceprint, and the road to one: a clip is decoded once, checked, and then embedded."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import nullcontext, suppress
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.artifacts.card import Card
-from tfspk.audio.speech import faint_speech_seconds, speech_spans
-from tfspk.audio.track import Track, without_silence
-from tfspk.base.errors import UserError, some_of
-from tfspk.base.terminal import ProgressBar
-from tfspk.config import encoders
-from tfspk.corpus import Audio, BadUtterance, Corpus
-from tfspk.embedding.embedder import Embedder
+from tfspk.audio.waveform import Audio, Clip, Waveform, listed_clips
+from tfspk.base.errors import UnusableAudio, UserError
+from tfspk.corpus import Corpus
+from tfspk.embedding.embedder import Embedder, OnProgress, all_usable
+from tfspk.embedding.extraction import Failures, map_corpus, usable_rows
 from tfspk.verification.calibration.profile import profile_of
-from tfspk.verification.verdict import Voiceprint
+from tfspk.verification.checks import CHECKS, CheckedClip
 
-log = logging.getLogger(__name__)
+LONGEST_CLIP_SECONDS = 600  # Of a clip to decide on. A few seconds are enough.
+UNKNOWN_SECONDS = 0.0
 
-# By the seconds of sound, since a long one has more chances to deceive: how sure the detector must
-# be, and how many seconds of speech it must find.
-_SURE = ((0.5, 1.5), (0.8, 0.99))
-_NEEDED = ((0, 0.8, 5, 30), (0, 0.5, 0.5, 3))
-_MANY = 2000  # Clips, which take some seconds.
+_LARGEST_EMBEDDING = 2**14  # A longer array is surely samples.
 
 
-class NoSpeech(UserError):
-    """A clip holds too little speech to say whose voice it is."""
+class Voiceprint(NamedTuple):
+    """All that a decision needs of a clip.
+
+    By wrapping an embedding in one yourself, you vouch that it is of one person's speech.
+
+    Attributes:
+        vector: The raw embedding `[size]`.
+        seconds: How much audio it was made from.
+        speech: How many of those seconds hold speech, if that was measured.
+        profile: How the clip was recorded. Without one, a shared channel goes unnoticed.
+    """
+
+    vector: NDArray[np.float32]
+    seconds: float = UNKNOWN_SECONDS
+    speech: float | None = None
+    profile: NDArray[np.float32] | None = None
 
 
-class Screening(NamedTuple):
-    """Seconds of `speech` among those of `sound`, and the profile `[measures]`."""
-
-    speech: float
-    sound: float
-    profile: NDArray[np.float32]
-
-    @property
-    def needed(self) -> float:
-        return float(np.interp(self.sound, *_NEEDED))
-
-    @property
-    def is_speech(self) -> bool:
-        return self.speech >= self.needed
-
-
-def voiceprints_of(embedder: Embedder, corpus: Corpus, skip: bool) -> dict[str, Voiceprint]:
-    """By id. With `skip`, clips that are unusable or not speech are left out and counted."""
-    heard = screen(embedder.card, corpus)
-    refused = {name: each for name, each in heard.items() if not each.is_speech}
-    if refused and (not skip or len(refused) == len(corpus)):
-        name, first = next(iter(refused.items()))
-        raise NoSpeech(
-            f"{name} has too little speech: {first.speech:.1f} s in {first.sound:.1f} s of sound, "
-            f"where {first.needed:.1f} s is the least. Give a recording of someone speaking."
-        )
-    if refused:
-        amounts = [f"{name} ({each.speech:.1f} s)" for name, each in refused.items()]
-        log.warning("Skipped %d with too little speech: %s.", len(refused), some_of(amounts))
-    speech = corpus.select(np.flatnonzero([name not in refused for name in corpus.ids]))
-    found = embedder.extract(speech, skip)
-    return {
-        name: Voiceprint(vector, seconds)
-        if (own := heard.get(name)) is None
-        else Voiceprint(vector, seconds, own.speech, own.profile)
-        for name, vector, seconds in zip(
-            found.ids, found.vectors, found.seconds.tolist(), strict=True
-        )
-    }
+def voiceprints_of(
+    embedder: Embedder, clips: Sequence[Clip | Voiceprint], sample_rate: int | None = None
+) -> list[Voiceprint]:
+    """The voiceprint of each clip. Any clip that is unusable is an error."""
+    given, decoded = {}, []
+    for place, clip in enumerate(clips):
+        if isinstance(clip, Voiceprint):
+            given[place] = clip._replace(vector=_checked_vector(embedder, clip.vector))
+        elif as_embedding(embedder, clip, sample_rate) is not None:
+            raise UserError(
+                "A bare embedding cannot be checked for speech, so no decision is made on it.",
+                "Give the clip, or what model.voiceprint(clip) returns. If you know that it is of "
+                "one person's speech, give tfspk.Voiceprint(embedding).",
+                code="bare_embedding",
+            )
+        else:
+            waveform = embedder.open(clip, sample_rate, place, len(clips), LONGEST_CLIP_SECONDS)
+            decoded.append(waveform.in_memory())
+    made = iter(all_usable(_embed(embedder, [checked(embedder, clip) for clip in decoded])))
+    return [given.get(place) or next(made) for place in range(len(clips))]
 
 
-def screen(card: Card, corpus: Corpus) -> dict[str, Screening]:
-    """By id. The embedder names silent and damaged clips."""
-    return {corpus.ids[row]: found for row, found in _screenings(card, corpus, profiled=True)}
+def voiceprints_in(embedder: Embedder, corpus: Corpus) -> dict[str, Voiceprint]:
+    """By id, the voiceprints of a corpus. Unusable clips are left out, and named in a warning."""
+    found, failures = try_voiceprints(embedder, corpus)
+    return {corpus.ids[row]: found[row] for row in usable_rows(corpus, failures).tolist()}
 
 
-def lacking_speech(card: Card, corpus: Corpus) -> dict[int, str]:
-    """By row, how little speech there is in each clip that has too little."""
-    return {
-        row: f"{found.speech:.1f} s of speech in {found.sound:.1f} s of sound"
-        for row, found in _screenings(card, corpus, profiled=False)
-        if not found.is_speech
-    }
-
-
-def _screenings(card: Card, corpus: Corpus, profiled: bool) -> Iterator[tuple[int, Screening]]:
-    """Only where a model of voices meets audio."""
-    params, rate = card.params, card.sample_rate
-    is_of_voices = params.task.label_noun == "speakers" or isinstance(params.encoder, encoders.Cbhg)
-    if not is_of_voices or corpus.content != Audio(rate):
-        return
-    with (
-        ProgressBar("Finding speech", len(corpus)) if len(corpus) > _MANY else nullcontext() as bar
+def try_voiceprints(embedder: Embedder, corpus: Corpus) -> tuple[dict[int, Voiceprint], Failures]:
+    """By row, the voiceprints of a corpus, and why the other rows have none."""
+    found, failures = {}, Failures()
+    for row, _, result in map_corpus(
+        embedder, corpus, partial(checked, embedder), lambda _, *group: _embed(embedder, *group)
     ):
-        for row in range(len(corpus)):
-            with suppress(BadUtterance):
-                if len(track := without_silence(Track.of(corpus, row, hold=True))):
-                    speech = _speech_seconds(track, rate)
-                    profile = profile_of(track, speech) if profiled else np.zeros(0, np.float32)
-                    yield row, Screening(speech, len(track) / rate, profile)
-            if bar is not None:
-                bar.update(row + 1)
+        if isinstance(result, UnusableAudio):
+            failures[row] = result
+        else:
+            found[row] = result
+    return found, failures
 
 
-def _speech_seconds(track: Track, rate: int) -> float:
-    """Where the detector is sure of too little, distant or noisy talk may make up for it."""
-    sure, needed = (float(np.interp(len(track) / rate, *scale)) for scale in (_SURE, _NEEDED))
-    speech = float(np.diff(speech_spans(track, sure)).sum() / rate)
-    return speech if speech >= needed else max(speech, faint_speech_seconds(track, sure))
+def checked(embedder: Embedder, waveform: Waveform) -> CheckedClip:
+    """The part of a clip to embed, once it has passed the checks. Features cannot be checked."""
+    clip = CheckedClip(embedder.trimmed(waveform))
+    is_mono = isinstance(waveform.content, Audio) and waveform.content.channels == 1
+    if is_mono and embedder.is_of_voices:
+        for check in CHECKS:
+            clip = check(clip)
+    return clip
+
+
+def as_embedding(
+    embedder: Embedder, given: Any, sample_rate: int | None
+) -> NDArray[np.float32] | None:
+    """`given` as an embedding, or None if it is a clip. No clip is as short as an embedding."""
+    is_list = isinstance(given, list | tuple) and listed_clips(given, False) is None
+    if not (is_list or hasattr(given, "__array__")) or np.size(given) > _LARGEST_EMBEDDING:
+        return None
+    array, size = np.asarray(given), embedder.embedding_size
+    if array.dtype.kind != "f":
+        return None
+    samples = embedder.sizes(Audio(embedder.card.sample_rate))
+    fewest = samples.shortest_clip * (sample_rate or samples.per_second) // samples.per_second
+    if array.shape in ((size,), (1, size)) or (array.ndim == 1 and 0 < len(array) < fewest):
+        return _checked_vector(embedder, array)
+    return None
+
+
+def _checked_vector(embedder: Embedder, given: Any) -> NDArray[np.float32]:
+    vector, size = np.asarray(given, np.float32), embedder.embedding_size
+    if vector.shape not in ((size,), (1, size)):
+        raise UserError(
+            f"An array of {vector.size:,} numbers is too short for a clip, and this model's "
+            f"embeddings have {size}.",
+            "Give a longer clip, or an embedding from this model.",
+            code="too_short",
+        )
+    if not np.isfinite(vector).all() or not vector.any():
+        raise UserError("The embedding is all zeros, or not finite.", "Embed the clip again.")
+    return vector.reshape(size)
+
+
+def _embed(
+    embedder: Embedder, clips: Sequence[CheckedClip], on_progress: OnProgress | None = None
+) -> list[Voiceprint | UnusableAudio]:
+    vectors = embedder.embed([clip.waveform for clip in clips], on_progress)
+    return [
+        vector
+        if isinstance(vector, UnusableAudio)
+        else Voiceprint(
+            vector,
+            embedder.seconds_of(clip.waveform),
+            clip.speech,
+            None if clip.speech is None else profile_of(clip.waveform, clip.speech),
+        )
+        for clip, vector in zip(clips, vectors, strict=True)
+    ]

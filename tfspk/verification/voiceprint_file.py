@@ -10,7 +10,7 @@ from tfspk.base.errors import UserError
 from tfspk.base.files import replacing
 from tfspk.base.npz import open_npz
 from tfspk.scoring.embeddings import read_embeddings
-from tfspk.verification.verdict import Voiceprint
+from tfspk.verification.voiceprint import Voiceprint
 
 _ARRAYS = ("fingerprint", "seconds", "speech", "profiles")
 

@@ -17,9 +17,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError
-from tfspk.corpus.locations import Command, Location, output_of
-from tfspk.corpus.rejects import BadUtterance
+from tfspk.audio.locations import Command, Location, output_of
+from tfspk.base.errors import UnusableAudio, UserError
 
 # Several corpora can be open at once, and a process may get as few as 256 descriptors.
 MAX_OPEN_FILES = 96
@@ -71,17 +70,17 @@ class ArchiveFile:
             # Without O_NONBLOCK, opening a named pipe would wait for ever.
             self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         except OSError as error:
-            raise BadUtterance(path, "unreadable", str(error.strerror)) from error
+            raise UnusableAudio(path, "unreadable", str(error.strerror)) from error
         status = os.fstat(self._descriptor)
         if not stat.S_ISREG(status.st_mode):
-            raise BadUtterance(path, "unreadable", "it is not a regular file")
+            raise UnusableAudio(path, "unreadable", "it is not a regular file")
         self.size = status.st_size
 
     def read(self, offset: int, count: int) -> bytes:
         try:
             return os.pread(self._descriptor, count, offset)
         except OSError as error:
-            raise BadUtterance(self.name, "unreadable", str(error.strerror)) from error
+            raise UnusableAudio(self.name, "unreadable", str(error.strerror)) from error
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
         if self._descriptor >= 0:
@@ -132,8 +131,8 @@ def read_ark(path: str | Path) -> Iterator[tuple[str, NDArray[np.floating]]]:
         try:
             layout = read_layout(archive, offset)
             values = read_entry(archive, layout)
-        except BadUtterance as error:
-            raise BadUtterance(f"'{key}' in {path}", error.reason, error.detail) from error
+        except UnusableAudio as error:
+            raise UnusableAudio(f"'{key}' in {path}", error.reason, error.detail) from error
         yield key, values
         offset = layout.end
 
@@ -276,10 +275,10 @@ def _read_exactly(archive: Archive, offset: int, count: int) -> bytes:
     return raw
 
 
-def _damaged(archive: Archive, offset: int, problem: str) -> BadUtterance:
-    return BadUtterance(archive.name, "unreadable", f"the entry at byte {offset} {problem}")
+def _damaged(archive: Archive, offset: int, problem: str) -> UnusableAudio:
+    return UnusableAudio(archive.name, "unreadable", f"the entry at byte {offset} {problem}")
 
 
-def _not_finite(archive: Archive, layout: Layout) -> BadUtterance:
+def _not_finite(archive: Archive, layout: Layout) -> UnusableAudio:
     detail = f"the values from byte {layout.start} include NaN or infinity"
-    return BadUtterance(archive.name, "not finite", detail)
+    return UnusableAudio(archive.name, "not finite", detail)

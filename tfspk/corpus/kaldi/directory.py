@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from tfspk.audio.locations import Location
 from tfspk.base.errors import UserError, counted, some_of
 from tfspk.corpus.assemble import speaker_name
-from tfspk.corpus.clips import Clip, index_clips
+from tfspk.corpus.clips import ListedUtterance, index_clips
 from tfspk.corpus.kaldi.features import index_features
 from tfspk.corpus.kaldi.tables import (
     SCRIPT_FORM,
@@ -22,7 +23,6 @@ from tfspk.corpus.kaldi.tables import (
     speakers_beside,
 )
 from tfspk.corpus.listings import SAMPLED, on_their_channels, require_some_file
-from tfspk.corpus.locations import Location
 from tfspk.corpus.table import Corpus, Options
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ def index_recordings(name: str, recordings: KaldiTable, options: Options) -> Cor
     for row, key in enumerate(table.keys):
         speaker, place = speakers[row] if speakers else None, table.place(row)
         if not segments:
-            clips.append(Clip(key, locations[key], speaker, listed_at=place))
+            clips.append(ListedUtterance(key, locations[key], speaker, listed_at=place))
             continue
         recording, start, end, channel = parse_segment(table, row)
         if recording not in locations:
@@ -69,7 +69,9 @@ def index_recordings(name: str, recordings: KaldiTable, options: Options) -> Cor
                 "Add it there, or remove the segment."
             )
         clips.append(
-            Clip(key, locations[recording], speaker, recording, start, end, channel, place)
+            ListedUtterance(
+                key, locations[recording], speaker, recording, start, end, channel, place
+            )
         )
     if segments and (uncut := sorted(locations.keys() - {clip.session for clip in clips})):
         log.warning(

@@ -9,7 +9,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError, counted, some_of
+from tfspk.audio.locations import Location
+from tfspk.audio.recording import Origin
+from tfspk.audio.waveform import Features
+from tfspk.base.errors import UnusableAudio, UserError, counted, some_of
 from tfspk.corpus.assemble import assemble
 from tfspk.corpus.kaldi.archives import (
     TEXT,
@@ -31,9 +34,8 @@ from tfspk.corpus.kaldi.tables import (
     read_table,
     speakers_beside,
 )
-from tfspk.corpus.locations import Location
-from tfspk.corpus.rejects import BadUtterance, report
-from tfspk.corpus.table import Corpus, Features, Options, Origin, Reader
+from tfspk.corpus.rejects import Rejected, report
+from tfspk.corpus.table import Corpus, Options, Reader
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +50,7 @@ class _Shapes:
 
     rows: NDArray[np.int64]
     columns: NDArray[np.int64]
-    problems: dict[int, BadUtterance]
+    problems: dict[int, UnusableAudio]
 
 
 @dataclass(frozen=True)
@@ -63,14 +65,14 @@ class _MatrixReader:
         layout = read_layout(archive, offset)
         if layout.rows != self.shapes.rows[item] or layout.columns != self.shapes.columns[item]:
             detail = f"the entry at byte {offset} no longer has the shape that was indexed"
-            raise BadUtterance(archive.name, "unreadable", detail)
+            raise UnusableAudio(archive.name, "unreadable", detail)
         if part := self.script.ranges.get(item):
             values = read_rows(archive, layout, start + (part[0].start or 0), count)[:, part[1]]
         else:
             values = read_rows(archive, layout, start, count)
         if values.dtype != np.float32 and np.abs(values).max() > np.finfo(np.float32).max:
             detail = f"the entry at byte {offset} has values too large for float32"
-            raise BadUtterance(archive.name, "not finite", detail)
+            raise UnusableAudio(archive.name, "not finite", detail)
         return np.ascontiguousarray(values, np.float32)
 
     def origin(self, item: int) -> Origin:
@@ -120,7 +122,7 @@ def index_features(
     _warn_of_stale_lengths(table, listed_rows, lengths)
     problems = dict(shapes.problems)
     for entry in np.flatnonzero(lengths == 0).tolist():
-        empty = BadUtterance(str(script.location(entry)), "empty", "its matrix has no frames")
+        empty = UnusableAudio(str(script.location(entry)), "empty", "its matrix has no frames")
         problems.setdefault(entry, empty)
     width = _common_width(table, widths, lengths > 0)
 
@@ -131,7 +133,7 @@ def index_features(
         )
         problems.update(unvoiced)
     rejects = [
-        problems[row].rejected(table.keys[row], table.place(row)) for row in sorted(problems)
+        Rejected.of(problems[row], table.keys[row], table.place(row)) for row in sorted(problems)
     ]
     report(name, rejects, options.on_reject)
     return assemble(
@@ -181,7 +183,7 @@ def _measure(
     for entries in np.split(in_file_order, boundaries):
         try:
             archive = open_archive(script.location(entries[0]))
-        except BadUtterance as error:
+        except UnusableAudio as error:
             shapes.problems.update(dict.fromkeys(entries.tolist(), error))
             continue
         if listed_rows is not None:
@@ -194,11 +196,11 @@ def _measure(
                 layout = read_layout(archive, offset)
                 if layout.is_vector:
                     detail = f"the entry at byte {offset} is a vector, and features are matrices"
-                    raise BadUtterance(archive.name, "unreadable", detail)
+                    raise UnusableAudio(archive.name, "unreadable", detail)
                 shapes.rows[entry], shapes.columns[entry] = layout.rows, layout.columns
-            except BadUtterance as error:
+            except UnusableAudio as error:
                 # A fresh one, since a raised exception keeps its frames alive.
-                shapes.problems[entry] = BadUtterance(error.source, error.reason, error.detail)
+                shapes.problems[entry] = UnusableAudio(error.source, error.reason, error.detail)
     return shapes
 
 
@@ -217,7 +219,7 @@ def _fitting(
     fits = np.zeros(len(offsets), np.bool_)
     try:
         first = read_layout(archive, int(offsets[0]))
-    except BadUtterance:
+    except UnusableAudio:
         return 0, fits
     if first.kind == TEXT or first.is_vector or not first.rows:
         return 0, fits
@@ -289,7 +291,7 @@ def _select_voiced(
     lengths: NDArray[np.int64],
     open_archive: Callable[[Location], Archive],
     options: Options,
-) -> tuple[Reader, NDArray[np.int64], dict[int, BadUtterance]]:
+) -> tuple[Reader, NDArray[np.int64], dict[int, UnusableAudio]]:
     """A reader of voiced frames, each entry's count of them, and the entries left with none."""
     table = read_table(path, SCRIPT_FORM)
     rows = table.rows_of(features.keys)
@@ -305,8 +307,8 @@ def _select_voiced(
         place = table.place(rows[entry])
         try:
             decisions = reader.decisions(entry)
-        except BadUtterance as error:
-            problems[entry] = BadUtterance(f"{error.source} ({place})", error.reason, error.detail)
+        except UnusableAudio as error:
+            problems[entry] = UnusableAudio(f"{error.source} ({place})", error.reason, error.detail)
             continue
         if len(decisions) != lengths[entry]:
             raise UserError(
@@ -318,7 +320,7 @@ def _select_voiced(
             raise UserError(f"{place} holds values other than 0 and 1. {_VAD_REMEDY}")
         if not voiced[entry]:
             detail = f"{place} marks no frame as voiced"
-            problems[entry] = BadUtterance(features.keys[entry], "silent", detail)
+            problems[entry] = UnusableAudio(features.keys[entry], "silent", detail)
     share = 100 * voiced.sum() / max(1, lengths.sum())
     log.info("%s selects the voiced frames, %.0f%% of all.", table.path, share)
     return reader, voiced, problems

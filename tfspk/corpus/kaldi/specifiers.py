@@ -10,15 +10,15 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
+from tfspk.audio.locations import Buffer
 from tfspk.base.errors import UserError
 from tfspk.base.files import write_failures_named
 from tfspk.base.text import read_text
-from tfspk.corpus.clips import Clip, index_clips
+from tfspk.corpus.clips import ListedUtterance, index_clips
 from tfspk.corpus.kaldi.archives import Archive, ArchiveFile, next_key, read_layout
 from tfspk.corpus.kaldi.directory import RECORDING_FORM, index_recordings, is_kaldi
 from tfspk.corpus.kaldi.features import index_features
 from tfspk.corpus.kaldi.tables import SCRIPT_FORM, KaldiTable, parse_table
-from tfspk.corpus.locations import Buffer
 from tfspk.corpus.table import Corpus, Options
 
 STANDARD_STREAM = "-"
@@ -138,7 +138,7 @@ def _index_archive(origin: str, archive: Archive, options: Options) -> Corpus:
         if (header := archive.read(offset, 8)).startswith(b"RIFF"):
             size = min(8 + int.from_bytes(header[4:], "little"), archive.size - offset)
             wav = _ArchivedWav(f"'{key}' in {origin}", archive, offset, size)
-            clips.append(Clip(key, wav, listed_at=f"{archive.name}, entry {len(keys)}"))
+            clips.append(ListedUtterance(key, wav, listed_at=f"{archive.name}, entry {len(keys)}"))
             offset += size
         else:
             matrices.append(f"ark:{offset}")

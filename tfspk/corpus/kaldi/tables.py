@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.locations import Command, Location
 from tfspk.base.errors import UserError, counted, some_of
 from tfspk.base.text import lines_of, read_text
 from tfspk.corpus.kaldi.archives import archive_cache, read_entry, read_layout
-from tfspk.corpus.locations import Command, Location, allowed_command, path_resolver
+from tfspk.corpus.paths import allowed_command, path_resolver
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfspk.audio.header import Header
+from tfspk.audio.locations import Location
 from tfspk.base.errors import UserError, counted
 from tfspk.base.spreadsheets import MISSING, without_guard
 from tfspk.base.tables import Table
-from tfspk.corpus.clips import Clip, clip_id, index_clips
+from tfspk.corpus.clips import ListedUtterance, clip_id, index_clips
 from tfspk.corpus.listings import (
     CHANNEL_NAMES,
     SAMPLED,
@@ -23,7 +24,7 @@ from tfspk.corpus.listings import (
     require_some_file,
     warn_of_lookalikes,
 )
-from tfspk.corpus.locations import Location, path_resolver
+from tfspk.corpus.paths import path_resolver
 from tfspk.corpus.table import Corpus, Options
 
 log = logging.getLogger(__name__)
@@ -66,7 +67,9 @@ def read_delimited(path: Path, options: Options, root: Path | None = None) -> Co
     """`root` is as for `path_resolver`."""
     clips, channels = parse_delimited(path, options.need_speakers, root)
 
-    def review(clips: Sequence[Clip], headers: Mapping[Location, Header]) -> Sequence[Clip]:
+    def review(
+        clips: Sequence[ListedUtterance], headers: Mapping[Location, Header]
+    ) -> Sequence[ListedUtterance]:
         _refuse_other_units(clips, headers)
         return on_their_channels(str(path), channels, clips, headers) if channels else clips
 
@@ -75,7 +78,7 @@ def read_delimited(path: Path, options: Options, root: Path | None = None) -> Co
 
 def parse_delimited(
     path: Path, need_speakers: bool, root: Path | None = None
-) -> tuple[list[Clip], list[str]]:
+) -> tuple[list[ListedUtterance], list[str]]:
     """The clips, and the channel written for each if there is such a column."""
     form = "Start it with a line such as: path,speaker"
     table = Table(path, _count_known, form, needs_heading=True)
@@ -95,7 +98,9 @@ def parse_delimited(
         name = record.get("id") or clip_id(record["path"], start, end)
         speaker, session = record.get("speaker"), record.get("session")
         location = resolve(record["path"])
-        clips.append(Clip(name, location, speaker, session, start or 0.0, end, listed_at=place))
+        clips.append(
+            ListedUtterance(name, location, speaker, session, start or 0.0, end, listed_at=place)
+        )
     channels = [record.get("channel", "") for _, record in records] if "channel" in columns else []
     _warn_of_speakers(path, clips, channels)
     return named_by_channel(clips, channels) if channels else clips, channels
@@ -193,7 +198,9 @@ def _span(
     return start, end
 
 
-def _refuse_other_units(clips: Sequence[Clip], headers: Mapping[Location, Header]) -> None:
+def _refuse_other_units(
+    clips: Sequence[ListedUtterance], headers: Mapping[Location, Header]
+) -> None:
     """SpeechBrain's `start` and `stop` count samples: whole numbers, far past their file's end."""
     wrong = None
     for clip in clips:
@@ -216,7 +223,9 @@ def _refuse_other_units(clips: Sequence[Clip], headers: Mapping[Location, Header
         )
 
 
-def _warn_of_speakers(path: Path, clips: Sequence[Clip], channels: Sequence[str]) -> None:
+def _warn_of_speakers(
+    path: Path, clips: Sequence[ListedUtterance], channels: Sequence[str]
+) -> None:
     counts = Counter(clip.speaker for clip in clips if clip.speaker)
     for name in sorted(_MAYBE_MISSING.intersection(counts)):
         log.warning(
@@ -224,7 +233,7 @@ def _warn_of_speakers(path: Path, clips: Sequence[Clip], channels: Sequence[str]
             *(path, name, counted(counts[name], "row")),
         )
     warn_of_lookalikes(path, counts)
-    first: dict[tuple[object, ...], Clip] = {}
+    first: dict[tuple[object, ...], ListedUtterance] = {}
     for clip, channel in zip(clips, channels or [""] * len(clips), strict=True):
         other = first.setdefault((clip.location, clip.start, clip.end, channel), clip)
         # Under one id they are refused later. Under two, they may be voices in a mixture.

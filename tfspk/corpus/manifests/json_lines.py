@@ -14,7 +14,7 @@ from typing import Any
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.tables import column_name
 from tfspk.base.text import lines_of, read_start, read_text, spread_lines
-from tfspk.corpus.clips import Clip, clip_id, index_clips
+from tfspk.corpus.clips import ListedUtterance, clip_id, index_clips
 from tfspk.corpus.listings import (
     CHANNEL_NAMES,
     SAMPLED,
@@ -25,7 +25,7 @@ from tfspk.corpus.listings import (
     require_some_file,
     warn_of_lookalikes,
 )
-from tfspk.corpus.locations import path_resolver
+from tfspk.corpus.paths import path_resolver
 from tfspk.corpus.table import Corpus, Options
 
 log = logging.getLogger(__name__)
@@ -138,7 +138,7 @@ def read_nemo(path: Path, text: str, options: Options) -> Corpus:
         end = start + duration if duration else None
         speaker = next(filter(None, map(entry.optional_name, _SPEAKER_KEYS)), None)
         clips.append(
-            Clip(
+            ListedUtterance(
                 id=clip_id(file, start, end) if file in cut else file,
                 location=resolve(file),
                 speaker=None if speaker == _NO_SPEAKER else speaker,

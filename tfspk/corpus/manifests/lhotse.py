@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from tfspk.audio.locations import Location
 from tfspk.base.errors import UserError, counted, some_of
 from tfspk.base.text import read_text
-from tfspk.corpus.clips import Clip, index_clips
-from tfspk.corpus.locations import Location, allowed_command, path_resolver
+from tfspk.corpus.clips import ListedUtterance, index_clips
 from tfspk.corpus.manifests.json_lines import Entry, read_entries, require_files
+from tfspk.corpus.paths import allowed_command, path_resolver
 from tfspk.corpus.rejects import Rejected, report
 from tfspk.corpus.table import Corpus, Options
 
@@ -44,7 +45,7 @@ def read_lhotse_folder(folder: Path, options: Options) -> Corpus:
 
 def read_lhotse(path: Path, text: str, options: Options) -> Corpus:
     found = list(_clips(path, text, options.allow_commands))
-    clips = [each for each in found if isinstance(each, Clip)]
+    clips = [each for each in found if isinstance(each, ListedUtterance)]
     slivers = [each for each in found if isinstance(each, Rejected)]
     if slivers and not clips:
         raise UserError(f"{slivers[0].source}: {slivers[0].detail}. Make the cuts longer.")
@@ -67,7 +68,7 @@ def _files_in(entry: Entry) -> list[str]:
     return [source.name("source") for source in sources if source.name("type") == "file"]
 
 
-def _clips(path: Path, text: str, allow_commands: bool) -> Iterator[Clip | Rejected]:
+def _clips(path: Path, text: str, allow_commands: bool) -> Iterator[ListedUtterance | Rejected]:
     entries, first = read_entries(path, text), next(read_entries(path, text), None)
     if first is None:
         return
@@ -97,7 +98,9 @@ def _sibling(path: Path, own: str, other: str) -> Path | None:
     return next((each for each in candidates if own in path.name and each.exists()), None)
 
 
-def _supervised(supervisions: Path, recordings: Path, allow_commands: bool) -> Iterator[Clip]:
+def _supervised(
+    supervisions: Path, recordings: Path, allow_commands: bool
+) -> Iterator[ListedUtterance]:
     require_files(recordings, text := read_text(recordings), _files_in)
     by_id: dict[str, Entry] = {}
     for recording in read_entries(recordings, text):
@@ -119,7 +122,7 @@ def _supervised(supervisions: Path, recordings: Path, allow_commands: bool) -> I
         )
 
 
-def _clips_of_cut(cut: Entry, allow_commands: bool) -> Iterator[Clip | Rejected]:
+def _clips_of_cut(cut: Entry, allow_commands: bool) -> Iterator[ListedUtterance | Rejected]:
     if "recording" not in cut.fields:
         raise UserError(
             f"{cut.place} is a cut without a recording of its own: mixed, padding or features "
@@ -154,7 +157,7 @@ def _clip(
     origin: float,
     allow_commands: bool,
     channels: list[int] | None = None,
-) -> Clip:
+) -> ListedUtterance:
     """`span` is a supervision, a cut or a recording, whose start counts from `origin` seconds."""
     offset = span.seconds("start", least=-origin - _ROUNDING_SECONDS)
     if offset is None and span is not recording:
@@ -162,7 +165,7 @@ def _clip(
     start = origin + (offset or 0)
     duration = span.seconds("duration")
     location, channel = _source(recording, channels or span.numbers("channel"), allow_commands)
-    return Clip(
+    return ListedUtterance(
         id=span.name("id"),
         location=location,
         speaker=span.optional_name("speaker"),

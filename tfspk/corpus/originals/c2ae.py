@@ -9,13 +9,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError, counted, some_of
+from tfspk.audio.recording import Origin
+from tfspk.audio.waveform import Features
+from tfspk.base.errors import UnusableAudio, UserError, counted, some_of
 from tfspk.corpus.assemble import assemble
 from tfspk.corpus.originals import examples
 from tfspk.corpus.originals.dcase_machines import machine_label
 from tfspk.corpus.originals.examples import Malformed, Span
-from tfspk.corpus.rejects import BadUtterance, report, require_finite
-from tfspk.corpus.table import Corpus, Features, Options, Origin
+from tfspk.corpus.rejects import Rejected, report, require_finite
+from tfspk.corpus.table import Corpus, Options
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +70,8 @@ def read_c2ae(path: Path, options: Options) -> Corpus:
     for file in files:
         try:
             clips += list(_index_file(file))
-        except BadUtterance as error:
-            rejects.append(error.rejected(file.name))
+        except UnusableAudio as error:
+            rejects.append(Rejected.of(error, file.name))
     report(str(path), rejects, options.on_reject)
     for clip in clips:
         if clip.floats.size % (4 * mels):

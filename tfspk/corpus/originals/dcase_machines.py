@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from tfspk.base.errors import UserError, some_of
-from tfspk.corpus.clips import Clip, index_clips
+from tfspk.corpus.clips import ListedUtterance, index_clips
 from tfspk.corpus.folder import audio_files, is_audio_file, read_folder
 from tfspk.corpus.table import Corpus, Options
 
@@ -46,7 +46,7 @@ def read_machine_folder(path: Path, options: Options) -> Corpus:
     clips, strays = [], []
     for name, location in audio_files(path).items():
         if found := _FILE_NAME.match(name.rpartition("/")[2]):
-            clips.append(Clip(name, location, machine_label(found[1])))
+            clips.append(ListedUtterance(name, location, machine_label(found[1])))
         else:
             strays.append(name)
     if not strays:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from tfspk.corpus.rejects import BadUtterance
+from tfspk.base.errors import UnusableAudio
 from tfspk.corpus.tfrecord import CHECKSUM_BYTES, masked_checksum
 
 # Field numbers from TensorFlow's example.proto and feature.proto.
@@ -54,9 +54,9 @@ def opened(path: str) -> Iterator[BinaryIO]:
         with Path(path).open("rb") as file:
             yield file
     except OSError as error:
-        raise BadUtterance(path, "unreadable", str(error.strerror)) from error
+        raise UnusableAudio(path, "unreadable", str(error.strerror)) from error
     except Malformed as error:
-        raise BadUtterance(path, "unreadable", str(error)) from error
+        raise UnusableAudio(path, "unreadable", str(error)) from error
 
 
 def content(file: BinaryIO, span: Span) -> bytes:

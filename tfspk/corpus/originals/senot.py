@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.waveform import Features
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.npz import Member, Npz, StoredArray, open_npz
 from tfspk.corpus.assemble import assemble
 from tfspk.corpus.rejects import require_finite
-from tfspk.corpus.table import Corpus, Features, Options
+from tfspk.corpus.table import Corpus, Options
 
 log = logging.getLogger(__name__)
 

@@ -10,14 +10,16 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError
+from tfspk.audio.recording import Origin
+from tfspk.audio.waveform import Features
+from tfspk.base.errors import UnusableAudio, UserError
 from tfspk.base.text import numbered_lines, read_start
 from tfspk.corpus.assemble import assemble
-from tfspk.corpus.locations import path_resolver
 from tfspk.corpus.originals import examples
 from tfspk.corpus.originals.examples import Malformed, Span
-from tfspk.corpus.rejects import BadUtterance, report, require_finite
-from tfspk.corpus.table import Corpus, Features, Options, Origin
+from tfspk.corpus.paths import path_resolver
+from tfspk.corpus.rejects import Rejected, report, require_finite
+from tfspk.corpus.table import Corpus, Options
 
 TRAIN_LIST, VALID_LIST = "tr.lst", "cv.lst"
 
@@ -88,8 +90,8 @@ def read_spknet(path: Path, options: Options) -> Corpus:
         try:
             sequences.append(_index_file(resolve(name)))
             ids.append(name)
-        except BadUtterance as error:
-            rejects.append(error.rejected(name, f"{listing}, line {number}"))
+        except UnusableAudio as error:
+            rejects.append(Rejected.of(error, name, f"{listing}, line {number}"))
     report(str(listing), rejects, options.on_reject, "Write them again, or remove their lines.")
     if not sequences:
         raise UserError(f"{listing} lists no usable file. Give a TFRecord's path on each line.")

@@ -3,19 +3,20 @@
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.audio.track import Track, without_silence
+from tfspk.audio.silence import without_silence
+from tfspk.base.arguments import File, name_of, opened
 from tfspk.base.errors import UserError
 from tfspk.base.files import check_writable
 from tfspk.base.terminal import ProgressBar
 from tfspk.corpus import Corpus
-from tfspk.embedding.embedder import Embedder, Problems
-from tfspk.embedding.inputs import Data, open_clips, open_inputs
-from tfspk.evaluation.score import File, name_of, opened
-from tfspk.evaluation.verification import CorpusTrials
+from tfspk.corpus.pairs import open_pairs
+from tfspk.corpus.table import Options
+from tfspk.embedding.embedder import Embedder
 from tfspk.scoring.clip_facts import ClipFacts
 from tfspk.scoring.embeddings import Embeddings
 from tfspk.scoring.evaluation import ScoringOptions, evaluate
@@ -32,10 +33,10 @@ from tfspk.verification.calibration.fitting import (
     require_enough,
 )
 from tfspk.verification.calibration.profile import ordinary_covariance
-from tfspk.verification.calibration.storage import ModelCalibration
-from tfspk.verification.model import Model
-from tfspk.verification.verdict import Voiceprint
-from tfspk.verification.voiceprint import screen, voiceprints_of
+from tfspk.verification.calibration.storage import calibration_file, store_calibration
+from tfspk.verification.corpus_trials import CorpusTrials
+from tfspk.verification.model import LoadedModel
+from tfspk.verification.voiceprint import Voiceprint, try_voiceprints, voiceprints_in
 
 log = logging.getLogger(__name__)
 
@@ -48,49 +49,29 @@ _CLEARLY_MORE_MISSES = 0.2
 _CHECK_THE_FOLDERS = "Check that the data has one person in each folder, as in <speaker>/**/<audio>"
 
 
-def calibrate(
-    model: Model,
-    data: Data,
-    trials: File | Trials | None = None,
-    *,
-    far: float = 0.01,
-    quality: str | Sequence[str] = (),
-    cohort: bool = True,
-    force: bool = False,
-    allow_commands: bool = False,
-    sample_rate: int | None = None,
+def calibrate_model(
+    model: LoadedModel,
+    corpus: Corpus,
+    trials: File | Trials | None,
+    far: float,
+    quality: str | Sequence[str],
+    cohort: bool,
+    force: bool,
 ) -> Calibration:
-    """Fits a calibration and stores it with the model, as `tfspk-calibrate` does.
-
-    It replaces the stored one in one step, and keeps a copy of that. A fit that is useless, or
-    clearly worse than the stored one, is refused.
-
-    Args:
-        data: A corpus or (clip, speaker) pairs, of speakers that the model was not trained on,
-            recorded as they will be in service.
-        trials: Labelled trials. By default, pairs are drawn from the speakers.
-        far: The false-accept rate to set the threshold for.
-        quality: "duration", "magnitude" or both, as further terms of the ratio.
-        cohort: Without one, the threshold holds only for recordings like `data`, and no pair is
-            declined.
-        force: Store the fit even if it is useless or worse.
-        allow_commands: Whether to run the shell commands in a Kaldi table's piped entries.
-        sample_rate: Of arrays among the pairs, in Hz, if it is not the model's.
-    """
+    """Fits a calibration and stores it. `Model.calibrate` describes the arguments."""
     stored, measures = model.stored, check_fit(far, quality)
     _require_served_node(model)
-    check_writable(stored.calibration_file)
+    check_writable(calibration_file(stored))
     listed = opened(trials, read_trials)
     if listed is not None and listed.is_target is None:
         name = name_of(trials, "The trial list")
         raise UserError(f"{name} has no labels. Write lines such as '1 enrol test'.")
     count = max(_FEWEST_DRAWN, math.ceil(min(_DRAWN_FOR_A_RATE / far, _MOST_DRAWN)))
-    corpus = open_inputs(data, model.card, allow_commands, sample_rate)
     chosen = CorpusTrials.choose(corpus, model.card, listed, most_drawn=count)
     require_enough(chosen.trials, far)
     _warn_of_single_sessions(chosen.corpus)
 
-    heard = voiceprints_of(model.embedder, chosen.corpus, skip=True)
+    heard = voiceprints_in(model.embedder, chosen.corpus)
     embeddings = Embeddings(id_array(heard), np.array([each.vector for each in heard.values()]))
     kept, facts = chosen.among({name: each.seconds for name, each in heard.items()}, ClipFacts())
     clips = TrialClips.of(kept)
@@ -107,17 +88,18 @@ def calibrate(
         where=chosen.embedded_name,
     )
     log.info("Fitted on %s trials among %s clips.", f"{len(kept):,}", f"{len(kept.ids):,}")
-    calibration = ModelCalibration(model.fingerprint, fitted, model.embedder.vad)
+    fitted = replace(fitted, fingerprint=model.fingerprint, vad=bool(model.embedder.chunking.vad))
     if not force:
         _require_useful(fitted, len(set(speakers.values())))
         if (earlier := model.calibration) is not None:
             options = ScoringOptions(calibration=earlier, facts=facts, resamples=0)
             misses = evaluate(embeddings, kept, options).summary()["miss_rate"]
             _require_no_worse(fitted, earlier, misses, lost_cohort=cohort and not fitted.cohort)
-    stored.store_calibration(calibration)
-    model.adopt(calibration)
-    if stored.in_project is not None:
-        log.info("Stored in %s. It applies to what is run in this folder.", stored.in_project)
+    store_calibration(stored, fitted)
+    if stored.project is not None:
+        log.info(
+            "Stored in %s. It applies to what is run in this folder.", calibration_file(stored)
+        )
     if not stored.is_export:
         log.info("Exports made from now on carry it; earlier ones do not.")
     return fitted
@@ -206,20 +188,18 @@ def _cohort_of(
 
 
 def _through(channel: Channel, corpus: Corpus, row: int, random: np.random.Generator) -> NDArray:
-    track, rate = without_silence(Track.of(corpus, row, hold=True)), corpus.content.sample_rate  # type: ignore[union-attr]
-    count = min(len(track), _LONGEST_SECONDS * rate)
-    return channel(track((len(track) - count) // 2, count), rate, random)
+    waveform, rate = without_silence(corpus.waveform(row)), corpus.content.sample_rate  # type: ignore[union-attr]
+    count = min(len(waveform), _LONGEST_SECONDS * rate)
+    return channel(waveform.read((len(waveform) - count) // 2, count), rate, random)
 
 
 def _hear(embedder: Embedder, clips: list[NDArray]) -> dict[int, Voiceprint]:
     """By place. What a channel has made unusable is left out, and that is no news."""
-    corpus = open_clips(clips, None, embedder.card)
-    screened = screen(embedder.card, corpus)
-    return {
-        int(corpus.items[row]): Voiceprint(outputs["embedding"], seconds, own.speech, own.profile)
-        for row, _, _, seconds, _, outputs in embedder.windows(corpus, Problems())
-        if (own := screened[corpus.ids[row]]).is_speech
-    }
+    corpus = open_pairs(
+        [(clip, "anybody") for clip in clips], Options(embedder.card.sample_rate), None
+    )
+    found, _ = try_voiceprints(embedder, corpus)
+    return {int(corpus.items[row]): voiceprint for row, voiceprint in found.items()}
 
 
 def _warn_of_single_sessions(corpus: Corpus) -> None:
@@ -234,7 +214,7 @@ def _warn_of_single_sessions(corpus: Corpus) -> None:
         )
 
 
-def _require_served_node(model: Model) -> None:
+def _require_served_node(model: LoadedModel) -> None:
     """A calibration at another node would never apply to what an export serves."""
     served, node = (card.params.embedding.node for card in (model.stored.card, model.card))
     if model.stored.is_export and node != served:

@@ -1,7 +1,7 @@
 """A calibration: the map from scores to log-likelihood ratios, and from those to decisions."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,15 @@ from numpy.typing import ArrayLike, NDArray
 from tfspk.base.errors import UserError
 from tfspk.base.files import read_versioned, write_versioned
 from tfspk.scoring.backend import Backend, project
-from tfspk.scoring.speakers import Voices, pooled
+from tfspk.scoring.speakers import SpeakerRows, pooled
 from tfspk.scoring.trials import Trials
 from tfspk.verification.calibration.cohort import Cohort, normalised
 
 FORMAT_VERSION = 2
 QUALITY_MEASURES = ("duration", "magnitude")
 
-_ADDED_IN_VERSION_2 = ("tail", "false_accept_interval", "miss_interval", "cohort")
+_PAIRS_AT_ONCE = 10_000
+_OPTIONAL = ("fingerprint", "tail", "false_accept_interval", "miss_interval", "cohort")
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class Calibration:
         tail: How far the threshold must rise to let in e times fewer impostors. None in format 1.
         false_accept_interval, miss_interval: 95% intervals over speakers, given enough of them.
         cohort: Normalises the score first, and sets the margin for a shared channel.
+        fingerprint: The only model that it holds for. None if it was fitted on an embedding file.
+        vad: Whether pauses were cut out of the clips first.
     """
 
     mean: tuple[float, ...] | None
@@ -70,6 +73,13 @@ class Calibration:
     false_accept_interval: tuple[float, ...] | None = None
     miss_interval: tuple[float, ...] | None = None
     cohort: Cohort | None = field(default=None, repr=False)
+    fingerprint: str | None = None
+    vad: bool = False
+
+    @property
+    def people(self) -> int:
+        """How many people's embeddings it holds."""
+        return 0 if self.cohort is None else len(set(self.cohort.speakers.tolist()))
 
     @property
     def needs_durations(self) -> bool:
@@ -123,6 +133,25 @@ class Calibration:
             ratios = ratios + term.features(*measures[term.measure]) @ term.weights
         return ratios
 
+    def trial_ratios(
+        self, rows: SpeakerRows, trials: Trials, backend: Backend
+    ) -> tuple[str, NDArray[np.float64], NDArray[np.bool_]]:
+        """What the scores are called, each trial's ratio, and whether the trial is declined."""
+        backend, (pairs, parts) = self.applied_to(backend), rows.pairs(trials)
+        scores = backend.scores(rows.vectors, rows.counts, pairs)
+        measures = on_both_sides(self.measures_of(rows.vectors, rows.seconds), pairs)
+        ratios, margins = pooled(self.ratios(scores, measures), parts), np.zeros(len(pairs))
+        if (bearings := rows.bearings) is not None:
+            for some in np.array_split(np.arange(len(pairs)), len(pairs) // _PAIRS_AT_ONCE + 1):
+                margins[some] = self.margins(
+                    bearings[pairs.enrol[some]], bearings[pairs.test[some]]
+                )
+        name = backend.name if self.cohort is None else f"{backend.name}, adaptive S-norm"
+        return name, ratios, self.declines(ratios, pooled(margins, parts), self.threshold)
+
+    def bearings(self, profiles: Sequence[NDArray | None]) -> NDArray | None:
+        return None if self.cohort is None else self.cohort.bearings(profiles)
+
     def margins(self, bearings: NDArray | None, others: NDArray | None) -> NDArray | float:
         """By how much the ratios of pairs with these `Cohort.bearings` must clear a threshold."""
         if self.cohort is None or bearings is None or others is None:
@@ -163,18 +192,19 @@ class Calibration:
     def from_json(cls, content: Any, where: str) -> "Calibration":
         """The inverse of `to_json`. `where` names the source in messages."""
         try:
-            content = dict.fromkeys(_ADDED_IN_VERSION_2) | content
+            content = dict.fromkeys(_OPTIONAL) | {"vad": False} | content
             _check_keys(content, cls)
             rates = ("false_accept_rate", "miss_rate")
-            numbers = {
+            numbers: dict[str, Any] = {
                 key: _number(content[key]) for key in ("scale", "offset", "threshold", *rates)
             }
-            if not isinstance(content["backend"], str | None):
-                raise ValueError("'backend' is not a string")
+            for key, kind in (("backend", str | None), ("fingerprint", str | None), ("vad", bool)):
+                if not isinstance(content[key], kind):
+                    raise ValueError(f"'{key}' is {content[key]!r}")
+                numbers[key] = content[key]
             return cls(
                 mean=_numbers(content["mean"]),
                 quality=tuple(map(_quality_term, content["quality"])),
-                backend=content["backend"],
                 tail=None if content["tail"] is None else _number(content["tail"]),
                 false_accept_interval=_numbers(content["false_accept_interval"]),
                 miss_interval=_numbers(content["miss_interval"]),
@@ -182,46 +212,21 @@ class Calibration:
                 **numbers,
             )
         except (TypeError, ValueError, OverflowError) as error:
-            raise UserError(f"{where} is not a calibration: {error}. Calibrate again.") from error
+            raise UserError(
+                f"{where} is not a calibration: {error}.", "Calibrate again.", path=where
+            ) from error
+
+    @classmethod
+    def read(cls, path: Path) -> "Calibration":
+        return cls.from_json(read_versioned(path, FORMAT_VERSION), str(path))
+
+    def write(self, path: Path) -> None:
+        write_versioned(path, FORMAT_VERSION, self.to_json(), private=True)
 
     def _has_mean(self, mean: NDArray) -> bool:
         if self.mean is None or len(self.mean) != len(mean):
             return False
         return np.allclose(self.mean, mean, rtol=1e-5)
-
-
-class Lineup:
-    """Enrolled speakers, centred and scaled once, to be compared with one clip after another."""
-
-    def __init__(self, voices: Voices, calibration: Calibration | None) -> None:
-        self._voices, self._calibration = voices, calibration
-        self._mean = None if calibration is None else calibration.applied_to(Backend()).mean
-        self._unit = project(voices.vectors, self._mean, None)
-        self._measures = (
-            calibration.measures_of(voices.vectors, voices.seconds) if calibration else {}
-        )
-
-    def compare(
-        self, vector: NDArray, seconds: float, bearings: NDArray | None = None
-    ) -> tuple[NDArray[np.float64], NDArray[np.float64] | None, NDArray[np.float64]]:
-        """`[speakers]` cosines with a raw embedding `[size]`, ratios if calibrated, and margins."""
-        row, owners = np.asarray(vector, self._unit.dtype)[np.newaxis], self._voices.owners
-        scores = np.clip(self._unit @ project(row, self._mean, None)[0], -1, 1)
-        if self._calibration is None:
-            return pooled(scores, owners), None, np.zeros(owners.max() + 1)
-        own = self._calibration.measures_of(row, np.array([seconds]))
-        sides = {name: (known, own[name]) for name, known in self._measures.items()}
-        ratios = self._calibration.ratios(scores, sides)
-        margins = np.zeros(len(owners)) + self._calibration.margins(self._voices.bearings, bearings)
-        return pooled(scores, owners), pooled(ratios, owners), pooled(margins, owners)
-
-
-def read_calibration(path: Path) -> Calibration:
-    return Calibration.from_json(read_versioned(path, FORMAT_VERSION), str(path))
-
-
-def write_calibration(path: Path, calibration: Calibration) -> None:
-    write_versioned(path, FORMAT_VERSION, calibration.to_json(), private=bool(calibration.cohort))
 
 
 def quality_measures(vectors: NDArray, seconds: NDArray | None) -> dict[str, NDArray]:

@@ -12,8 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from tfspk.audio import convert
-from tfspk.audio.track import Track
-from tfspk.corpus import Audio
+from tfspk.audio.waveform import Waveform
 
 _RATE, _WINDOW, _HOP, _BANDS = 16000, 512, 256, 12
 _PIECE_SECONDS, _MOST_PIECES = 6, 10
@@ -21,13 +20,12 @@ _ENOUGH_SECONDS = 3  # A longer clip is no harder to judge.
 _PERIODS = slice(_RATE // 500, _RATE // 60)  # Of a voice, in samples.
 
 
-def profile_of(track: Track, speech_seconds: float) -> NDArray[np.float32]:
-    """The mean over pieces that cover the track, or lie evenly along a long one."""
-    assert isinstance(track.content, Audio)
-    rate = track.content.sample_rate
-    size = min(len(track), _PIECE_SECONDS * rate)
-    starts = np.linspace(0, len(track) - size, min(round(len(track) / size), _MOST_PIECES))
-    pieces = [_measures(convert(track(int(start), size), rate, _RATE)) for start in starts]
+def profile_of(waveform: Waveform, speech_seconds: float) -> NDArray[np.float32]:
+    """The mean over pieces that cover the waveform, or lie evenly along a long one."""
+    rate = waveform.sample_rate
+    size = min(len(waveform), _PIECE_SECONDS * rate)
+    starts = np.linspace(0, len(waveform) - size, min(round(len(waveform) / size), _MOST_PIECES))
+    pieces = [_measures(convert(waveform.read(int(start), size), rate, _RATE)) for start in starts]
     amounts = np.log(np.clip(speech_seconds, 0.1, _ENOUGH_SECONDS))
     return np.append(np.mean(pieces, axis=0), amounts).astype(np.float32)
 

@@ -8,19 +8,18 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.corpus.media import RATE, Track, sweep, write
+from tests.audio.media import RATE, Track, sweep, write
 from tfspk.audio import probe, read_audio
 from tfspk.audio.clock import Gap, find_gaps
+from tfspk.audio.waveform import open_clip
 from tfspk.base.errors import UserError
-from tfspk.corpus.table import Options
-from tfspk.embedding.clips import gather, refuse
 
 SOUND = sweep(3)
 OTHER = sweep(3, base=1500)
 
 
-def opened(clip, **options):
-    return gather([clip], Options(on_reject=refuse, **options))
+def opened(clip, sample_rate=RATE, **options):
+    return open_clip(clip, sample_rate, **options)
 
 
 def time_of(part, samples):
@@ -49,24 +48,24 @@ def test_all_tracks_are_mixed_or_kept_apart_on_one_clock(tmp_path):
     stereo.clock, stereo.default = shifted(0, 2.5), True
     path = write(tmp_path / "a.mkv", Track(SOUND, "flac"), stereo)
     expected = np.stack([np.pad(SOUND, (0, 8000)), np.pad(OTHER[:RATE], (40000, 0))], axis=1)
-    apart, mixed = opened(path, tracks="all", channels=None), opened(path, tracks="all")
-    assert np.abs(apart.read(0) - expected).mean() < 1e-4
-    assert np.abs(mixed.read(0) - expected.mean(axis=1)).mean() < 1e-4
-    np.testing.assert_allclose(apart.read(0, 39000, 12000), apart.read(0)[39000:51000], atol=1e-5)
-    assert mixed.origin(0).gaps == ((0, 2.5),)
+    apart, mixed = opened(path, all_tracks=True, mono=False), opened(path, all_tracks=True)
+    assert np.abs(apart.read() - expected).mean() < 1e-4
+    assert np.abs(mixed.read() - expected.mean(axis=1)).mean() < 1e-4
+    np.testing.assert_allclose(apart.read(39000, 12000), apart.read()[39000:51000], atol=1e-5)
+    assert mixed.origin.gaps == ((0, 2.5),)
 
 
 def test_one_track_keeps_its_own_channels(tmp_path):
     path = write(tmp_path / "a.mkv", Track(np.stack([SOUND, OTHER], axis=1), "flac"))
-    heard = opened(path, tracks="all", channels=None).read(0)
+    heard = opened(path, all_tracks=True, mono=False).read()
     np.testing.assert_allclose(heard.T, [SOUND, OTHER], atol=1e-4)
 
 
 def test_too_many_tracks_are_refused_only_if_all_are_wanted(tmp_path):
     path = write(tmp_path / "a.mka", *[Track(SOUND[:1600], "pcm_s16le")] * 17)
-    assert opened(path).lengths[0] == 1600
+    assert len(opened(path)) == 1600
     with pytest.raises(UserError, match="17 audio tracks, and the limit is 16"):
-        opened(path, tracks="all")
+        opened(path, all_tracks=True)
 
 
 @pytest.mark.parametrize(
@@ -76,12 +75,12 @@ def test_too_many_tracks_are_refused_only_if_all_are_wanted(tmp_path):
 def test_sound_that_starts_after_the_picture_is_on_the_pictures_clock(tmp_path, name, codec):
     zero = 600 if name == "a.ts" else 0  # A broadcast's clock starts anywhere.
     path = write(tmp_path / name, Track(SOUND, codec, shifted(-1, zero + 5)), video_from=zero)
-    corpus = opened(path)
-    assert time_of(SOUND, corpus.read(0)) == pytest.approx(5, abs=0.01)
-    assert corpus.origin(0).gaps == (pytest.approx((0, 5), abs=0.07),)
+    waveform = opened(path)
+    assert time_of(SOUND, waveform.read()) == pytest.approx(5, abs=0.01)
+    assert waveform.origin.gaps == (pytest.approx((0, 5), abs=0.07),)
     for start in (100, 78000, 120000):
-        crop = corpus.read(0, start, 4000)
-        np.testing.assert_allclose(crop, corpus.read(0)[start : start + 4000], atol=1e-5)
+        crop = waveform.read(start, 4000)
+        np.testing.assert_allclose(crop, waveform.read()[start : start + 4000], atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -90,9 +89,9 @@ def test_sound_that_starts_after_the_picture_is_on_the_pictures_clock(tmp_path, 
 )
 def test_a_clock_that_starts_anywhere_adds_no_silence(tmp_path, name, codec):
     track = Track(SOUND, codec, shifted(-1, 5000), options={"b": "32000"})
-    corpus = opened(write(tmp_path / name, track))
-    assert corpus.origin(0).gaps == ()
-    assert corpus.lengths[0] == pytest.approx(len(SOUND), abs=2100)
+    waveform = opened(write(tmp_path / name, track))
+    assert waveform.origin.gaps == ()
+    assert len(waveform) == pytest.approx(len(SOUND), abs=2100)
 
 
 @pytest.mark.parametrize(
@@ -108,23 +107,23 @@ def test_a_clock_that_starts_anywhere_adds_no_silence(tmp_path, name, codec):
     ],
 )
 def test_a_gap_in_the_time_stamps_is_silence(tmp_path, name, codec, options):
-    corpus = opened(write(tmp_path / name, Track(SOUND, codec, shifted(1.5, 9)), **options))
-    heard = corpus.read(0)
+    waveform = opened(write(tmp_path / name, Track(SOUND, codec, shifted(1.5, 9)), **options))
+    heard = waveform.read()
     before, after = time_of(SOUND[:RATE], heard), time_of(SOUND[2 * RATE :], heard)
     assert before < 0.07
     assert after - before == pytest.approx(11, abs=0.01)
     assert not heard[2 * RATE : 10 * RATE].any()
-    ((start, end),) = corpus.origin(0).gaps
+    ((start, end),) = waveform.origin.gaps
     assert (start, end - start) == pytest.approx((1.55, 9), abs=0.1)
     for first in (170000, 20000, 50000):
-        crop = corpus.read(0, first, 9000)
+        crop = waveform.read(first, 9000)
         np.testing.assert_allclose(crop, heard[first : first + 9000], atol=1e-5)
 
 
 def test_the_gaps_of_a_part_count_from_its_start(tmp_path):
     path = write(tmp_path / "a.mka", Track(SOUND, "pcm_s16le", shifted(1.28, 4)))
-    assert opened(f"{path}@1-3").origin(0).gaps == (pytest.approx((0.28, 2), abs=0.07),)
-    assert opened(f"{path}@6-").origin(0).gaps == ()
+    assert opened(f"{path}@1-3").origin.gaps == (pytest.approx((0.28, 2), abs=0.07),)
+    assert opened(f"{path}@6-").origin.gaps == ()
 
 
 def test_joined_broadcasts_play_one_after_the_other(tmp_path):
@@ -132,22 +131,22 @@ def test_joined_broadcasts_play_one_after_the_other(tmp_path):
         write(tmp_path / "part.ts", Track(sound, clock=shifted(-1, start))).read_bytes()
         for sound, start in [(SOUND, 20), (OTHER, 900), (SOUND, 3)]
     ]
-    corpus = opened(b"".join(parts))
-    assert corpus.origin(0).gaps == ()
-    assert time_of(OTHER, corpus.read(0)) == pytest.approx(3.1, abs=0.1)
+    waveform = opened(b"".join(parts))
+    assert waveform.origin.gaps == ()
+    assert time_of(OTHER, waveform.read()) == pytest.approx(3.1, abs=0.1)
 
 
 def test_a_change_of_rate_and_channels_midway_is_played(tmp_path):
     stereo = np.stack([sweep(3, 48000, base=1500)] * 2, axis=1)
     tracks = Track(SOUND), Track(stereo, rate=48000)
-    heard = opened(b"".join(write(tmp_path / "a.aac", x).read_bytes() for x in tracks)).read(0)
+    heard = opened(b"".join(write(tmp_path / "a.aac", x).read_bytes() for x in tracks)).read()
     assert time_of(OTHER, heard) == pytest.approx(3.1, abs=0.05)
     assert heard[4 * RATE : 5 * RATE].std() == pytest.approx(OTHER.std(), rel=0.05)
 
 
 def test_an_absurd_time_stamp_adds_no_silence_and_is_named(tmp_path, caplog):
     path = write(tmp_path / "a.webm", Track(SOUND, "libopus", shifted(1.5, 40 * 3600)))
-    assert opened(path).lengths[0] == len(SOUND)
+    assert len(opened(path)) == len(SOUND)
     assert "a.webm has time stamps that jump by hours" in caplog.text
 
 
@@ -198,7 +197,7 @@ def test_pauses_in_amr_keep_their_length(tmp_path, mark, rate, speech, comfort):
 
     pause = frames(*comfort, 1) + frames(15, 0, 24)
     content = mark + pause + frames(*speech, 25) + pause + frames(*speech, 25) + pause
-    halves = opened(content, sample_rate=rate).read(0).reshape(5, rate // 2)
+    halves = opened(content, sample_rate=rate).read().reshape(5, rate // 2)
     assert halves.any(axis=1).tolist() == [False, True, False, True, False]
     # A 3GP packet may hold several frames, though FFmpeg writes that for wide band only.
     for together in (1, 5) if rate == 16000 else (1,):
@@ -226,11 +225,11 @@ def test_a_telephone_systems_suffix_gives_the_format(tmp_path, name, subtype, ra
     sound, path = np.pad(sweep(1, rate), (rate // 5, 0)), tmp_path / name
     soundfile.write(path, sound, rate, subtype, format="RAW")
     with path.open("rb") as file:
-        corpora = opened(path, sample_rate=rate), opened(file, sample_rate=rate)
-    for corpus in corpora:
-        assert corpus.origin(0).sample_rate == rate
-        assert np.corrcoef(corpus.read(0), sound)[0, 1] > 0.98
-        np.testing.assert_array_equal(corpus.read(0, 3001, 778), corpus.read(0)[3001:3779])
+        waveforms = opened(path, sample_rate=rate), opened(file, sample_rate=rate)
+    for waveform in waveforms:
+        assert waveform.origin.sample_rate == rate
+        assert np.corrcoef(waveform.read(), sound)[0, 1] > 0.98
+        np.testing.assert_array_equal(waveform.read(3001, 778), waveform.read()[3001:3779])
 
 
 @pytest.mark.parametrize(
@@ -282,7 +281,7 @@ def test_too_many_channels_are_refused():
         soundfile.write(file := io.BytesIO(), np.full((100, count), 0.25), RATE, format="WAV")
         return opened(file)
 
-    assert with_channels(64).read(0).tolist() == [0.25] * 100
+    assert with_channels(64).read().tolist() == [0.25] * 100
     with pytest.raises(UserError, match="1,000 channels, and the limit is 64"):
         with_channels(1000)
 
@@ -293,5 +292,5 @@ def test_a_long_file_is_not_measured_past_the_limit(tmp_path, name, codec):
     assert 1 < probe(str(path), until=1).length(RATE) / RATE < 6
     with pytest.raises(UserError, match=f"{name} is too long: it lasts over 1 s"):
         opened(path, max_seconds=1)
-    part = opened(f"{path}@5-6", max_seconds=1).read(0)
+    part = opened(f"{path}@5-6", max_seconds=1).read()
     np.testing.assert_allclose(part, read_audio(path, RATE)[5 * RATE : 6 * RATE], atol=1e-5)

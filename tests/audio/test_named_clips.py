@@ -4,15 +4,12 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.corpus.media import RATE, Track, sweep, write
-from tfspk.audio.recording import warn_once_of_upsampling
+from tests.audio.media import RATE, Track, sweep, write
+from tfspk.audio.recording import _warn_once_of_upsampling
+from tfspk.audio.waveform import open_clip
 from tfspk.base.errors import UserError
 from tfspk.corpus import open_corpus
 from tfspk.corpus.folder import audio_files, is_audio_file
-from tfspk.corpus.table import Options
-from tfspk.embedding.clips import gather, refuse
-
-OPTIONS = Options(on_reject=refuse)
 
 
 @pytest.mark.parametrize(
@@ -29,15 +26,14 @@ def test_a_part_or_a_channel_is_a_clip(tmp_path, write_wav, ending, start, stop,
     samples = write_wav("a@b#c.wav", seconds=2, channels=2)
     name = tmp_path / f"a@b#c.wav{ending}"
     assert is_audio_file(name)
-    for corpus in (gather([str(name)], OPTIONS), open_corpus(name, need_speakers=False)):
-        np.testing.assert_array_equal(corpus.read(0), samples[start:stop, channel])
+    for clip in (open_clip(str(name), RATE), open_corpus(name, need_speakers=False).waveform(0)):
+        np.testing.assert_array_equal(clip.read(), samples[start:stop, channel])
 
 
 def test_a_file_that_has_the_whole_name_wins(tmp_path, write_wav):
     whole, namesake = write_wav("a.wav", seconds=2), write_wav("a.wav@0-1")
-    corpus = gather([tmp_path / "a.wav@0-1", tmp_path / "a.wav@1-2"], OPTIONS)
-    np.testing.assert_array_equal(corpus.read(0), namesake)
-    np.testing.assert_array_equal(corpus.read(1), whole[RATE:])
+    np.testing.assert_array_equal(open_clip(tmp_path / "a.wav@0-1", RATE).read(), namesake)
+    np.testing.assert_array_equal(open_clip(tmp_path / "a.wav@1-2", RATE).read(), whole[RATE:])
 
 
 @pytest.mark.parametrize(
@@ -52,27 +48,28 @@ def test_a_file_that_has_the_whole_name_wins(tmp_path, write_wav):
 def test_a_part_that_is_not_there_is_refused(tmp_path, write_wav, name, message):
     write_wav("a.wav")
     with pytest.raises(UserError, match=message):
-        gather([tmp_path / name], OPTIONS)
+        open_clip(tmp_path / name, RATE)
 
 
 def test_every_kind_of_clip_keeps_to_the_longest_length(tmp_path, write_wav):
     samples, path = write_wav("a.wav", seconds=2), tmp_path / "a.wav"
-    for clip in (samples, path, path.read_bytes(), gather([path], OPTIONS)):
-        assert gather([clip], Options(on_reject=refuse, max_seconds=2)).lengths[0] == 2 * RATE
-        with pytest.raises(UserError, match=r"too long: it lasts over 1\.5 s"):
-            gather([clip], Options(on_reject=refuse, max_seconds=1.5))
+    for clip in (samples, path, path.read_bytes(), open_clip(path, RATE)):
+        assert len(open_clip(clip, RATE, max_seconds=2)) == 2 * RATE
+        with pytest.raises(UserError, match=r"too long: it lasts over the limit of 1\.5 s"):
+            open_clip(clip, RATE, max_seconds=1.5)
 
 
 def test_an_array_at_an_absurd_rate_is_refused():
     with pytest.raises(UserError, match="from 1,000 to 768,000"):
-        gather([sweep(1)], OPTIONS, sample_rate=16)
+        open_clip(sweep(1), RATE, 16)
 
 
 def test_telephone_clips_get_one_warning_in_all(tmp_path, write_wav, caplog):
-    warn_once_of_upsampling.cache_clear()
+    _warn_once_of_upsampling.cache_clear()
     for name in ("a.wav", "b.wav"):
         write_wav(name, rate=8000)
-        gather([tmp_path / name, (tmp_path / name).read_bytes()], OPTIONS)
+        open_clip(tmp_path / name, RATE)
+        open_clip((tmp_path / name).read_bytes(), RATE)
     assert caplog.messages == [
         "Audio recorded at 8000 Hz is upsampled to 16000 Hz, so its upper frequencies are missing."
     ]
@@ -112,4 +109,4 @@ def test_a_video_without_sound_is_named_and_stops_no_training(tmp_path, write_wa
     assert list(open_corpus(tmp_path).ids) == ["al/a.wav"]
     assert "left out 1 silent utterance: al/mute.mkv" in caplog.text
     with pytest.raises(UserError, match="is silent: it has no audio track"):
-        gather([path], OPTIONS)
+        open_clip(path, RATE)

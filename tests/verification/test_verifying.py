@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -154,20 +153,15 @@ def test_a_calibration_survives_a_resume_but_applies_only_to_its_weights(
     assert "cllr" not in result(capsys, "evaluate", path, voices, "--checkpoint", "last")
 
 
-def test_a_stale_calibration_is_not_written_into_an_export(calibrated, tmp_path):
-    replace(Card.read(calibrated), weights_digest="other").write(tmp_path)
-    assert Card.read(tmp_path).calibration is None
-
-
 @pytest.mark.parametrize(
     "change", [{"scale": "big"}, {"fingerprint": None}, {"format_version": 3}, {"extra": 1}]
 )
 def test_a_damaged_calibration_is_named(calibrated, tmp_path, change):
     Card.read(calibrated).write(tmp_path)
-    file = tmp_path / "calibration.json"
+    file = shutil.copyfile(calibrated / "calibration.json", tmp_path / "calibration.json")
     file.write_text(json.dumps(json.loads(file.read_text()) | change))
     with pytest.raises(tfspk.UserError, match=r"calibration\.json.*delete that file"):
-        Card.read(tmp_path)
+        tfspk.load(tmp_path)
 
 
 def test_identification_averages_over_clips_and_knows_strangers(calibrated, model, clips, tmp_path):

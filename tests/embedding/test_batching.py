@@ -1,6 +1,6 @@
 import numpy as np
 
-from tfspk.embedding.batching import Piece, run_in_batches
+from tfspk.embedding.embedder import Chunk, run_in_batches
 
 
 def test_a_gpu_meets_few_shapes_and_every_piece_gets_its_own_answer():
@@ -15,10 +15,10 @@ def test_a_gpu_meets_few_shapes_and_every_piece_gets_its_own_answer():
 
     extra = {"rows": np.arange(len(sizes))}
     for rows in np.array_split(np.argsort(-sizes), 21):
-        pieces = [Piece(row, 0, sizes[row]) for row in rows]
+        pieces = [Chunk(row, 0, sizes[row]) for row in rows]
         done = run_in_batches(network, lambda x: np.ones(x.size), pieces, 12_000, extra, True)
         for batch, outputs in done:
             answers |= dict(zip(batch, outputs["found"].tolist(), strict=True))
-    assert answers == {Piece(row, 0, size): [size, size, row] for row, size in enumerate(sizes)}
+    assert answers == {Chunk(row, 0, size): [size, size, row] for row, size in enumerate(sizes)}
     assert len(shapes) <= 30 < 300 < len(padded)
     assert sum(padded) < 1.15 * sizes.sum()

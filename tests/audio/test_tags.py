@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.corpus.media import RATE, Track, sweep, write
+from tests.audio.media import RATE, Track, sweep, write
 from tfspk.audio import read_audio
 
 

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tfspk.audio import convert, probe
+from tfspk.audio.locations import Buffer
+from tfspk.audio.waveform import Audio
 from tfspk.base.errors import UserError
-from tfspk.corpus import Audio, open_corpus
-from tfspk.corpus.locations import Buffer
+from tfspk.corpus import open_corpus
 from tfspk.preparation.demo import demo_corpus
 
 

@@ -1,46 +1,14 @@
-"""Where listed data lives: a path that may be relative, or the output of a shell command."""
+"""The places that a listing names: paths that may be relative, and shell commands."""
 
 import os
-import subprocess
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
+from tfspk.audio.locations import Command
 from tfspk.base.errors import UserError
-from tfspk.corpus.rejects import BadUtterance
 
 _PATHS_TRIED = 20
-
-
-@dataclass(frozen=True)
-class Command:
-    """A shell command that the user has allowed. Make one with `allowed_command`."""
-
-    text: str
-
-    def __str__(self) -> str:
-        return f"`{self.text}`"
-
-
-@dataclass(frozen=True, eq=False)
-class Buffer:
-    """An encoded file that a program holds in memory, and what messages call it.
-
-    `file_name` is known for an open file. Its suffix tells the format where no header does.
-    """
-
-    name: str
-    content: bytes
-    file_name: str = ""
-
-    def __str__(self) -> str:
-        return self.name
-
-
-# A path is a plain string, which takes far less memory than a Path. It is never run.
-Location = str | Command | Buffer
 
 
 def allowed_command(text: str, listed_at: str, allow_commands: bool) -> Command:
@@ -50,18 +18,6 @@ def allowed_command(text: str, listed_at: str, allow_commands: bool) -> Command:
             "If you trust this file, pass `allow_commands=True` to run its commands."
         )
     return Command(text)
-
-
-# Consecutive segments usually share a recording, so the last few outputs are kept.
-@lru_cache(maxsize=4)
-def output_of(command: Command) -> bytes:
-    """Runs the command in the working directory, as Kaldi does."""
-    done = subprocess.run(command.text, shell=True, stdin=subprocess.DEVNULL, capture_output=True)
-    if done.returncode:
-        complaint = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        detail = f"it exited with status {done.returncode} ({complaint[:200] or 'no message'})"
-        raise BadUtterance(str(command), "unreadable", detail)
-    return done.stdout
 
 
 def path_resolver(

@@ -15,12 +15,11 @@ from hypothesis import strategies as st
 from scipy.io import wavfile
 
 from tfspk.audio import convert, probe, read_audio, tape
+from tfspk.audio.locations import Buffer
 from tfspk.audio.ogg import ogg_ending
 from tfspk.audio.resampling import resample_part
-from tfspk.base.errors import UserError
-from tfspk.corpus import BadUtterance
-from tfspk.corpus.clips import Clip, index_clips
-from tfspk.corpus.locations import Buffer
+from tfspk.base.errors import UnusableAudio, UserError
+from tfspk.corpus.clips import ListedUtterance, index_clips
 from tfspk.corpus.table import Options
 
 RATE = 16000
@@ -167,20 +166,20 @@ def test_a_flac_header_that_claims_an_absurd_length_is_refused(tmp_path):
     raw = bytearray(path.read_bytes())
     raw[22:26] = struct.pack(">I", 4_000_000_000)
     path.write_bytes(raw)
-    with pytest.raises(BadUtterance, match=r"a.flac is unreadable: .* 4,000,000,000 samples"):
+    with pytest.raises(UnusableAudio, match=r"a.flac is unreadable: .* 4,000,000,000 samples"):
         probe(str(path))
 
 
 def test_a_playlist_is_not_followed(tmp_path, write_wav):
     write_wav("other.wav")
     (tmp_path / "list.m4a").write_text("ffconcat version 1.0\nfile other.wav\n")
-    with pytest.raises(BadUtterance, match="unreadable"):
+    with pytest.raises(UnusableAudio, match="unreadable"):
         read_audio(tmp_path / "list.m4a", RATE)
 
 
 def test_values_that_are_not_finite_name_the_file(tmp_path):
     soundfile.write(tmp_path / "a.wav", [0.1, np.nan], RATE, "FLOAT")
-    with pytest.raises(BadUtterance, match=r"a\.wav is not finite") as caught:
+    with pytest.raises(UnusableAudio, match=r"a\.wav is not finite") as caught:
         read_audio(tmp_path / "a.wav", RATE)
     assert caught.value.reason == "not finite"
 
@@ -218,7 +217,7 @@ def test_a_damaged_header_is_read_or_refused(tmp_path, name, place, damage):
     path.write_bytes(raw[:place] + damage + raw[place + len(damage) :])
     try:
         assert len(read_audio(path, RATE)) == probe(str(path)).length(RATE)
-    except BadUtterance as error:
+    except UnusableAudio as error:
         assert name in str(error)
 
 
@@ -236,7 +235,9 @@ def waveform_of(location):
 )
 def test_a_file_in_memory_reads_as_it_does_from_the_disk(tmp_path, name, codec):
     encode(path := tmp_path / name, sweep(3), RATE, codec)
-    in_memory = index_clips("upload", [Clip("a", Buffer("upload", path.read_bytes()))], UNLABELLED)
+    in_memory = index_clips(
+        "upload", [ListedUtterance("a", Buffer("upload", path.read_bytes()))], UNLABELLED
+    )
     np.testing.assert_array_equal(in_memory.read(0), read_audio(path, RATE))
     np.testing.assert_allclose(in_memory.read(0, 40000), in_memory.read(0)[40000:], atol=1e-6)
 
@@ -271,7 +272,7 @@ def test_only_a_size_that_is_out_of_date_gets_a_warning(tmp_path, caplog):
         np.testing.assert_allclose(assert_crops_match(path, [0, 9000]), sweep(1), atol=1e-4)
     assert not caplog.text
     path.write_bytes(with_sizes(raw, 1036, 1000))
-    assert len(index_clips("calls", [Clip("a", str(path))], UNLABELLED).read(0)) == RATE
+    assert len(index_clips("calls", [ListedUtterance("a", str(path))], UNLABELLED).read(0)) == RATE
     assert "a.wav is longer than its header says" in caplog.text
 
 
@@ -285,7 +286,7 @@ def test_what_follows_a_wavs_audio_is_not_played(trailer):
 
 
 def test_a_wav_with_only_tags_is_empty():
-    with pytest.raises(BadUtterance, match="a is empty"):
+    with pytest.raises(UnusableAudio, match="a is empty"):
         probe(Buffer("a", wav_bytes(sweep(0)) + b"LIST\4\0\0\0INFO"))
 
 
@@ -293,7 +294,7 @@ def test_a_wav_with_only_tags_is_empty():
 def test_packed_sphere_names_its_coding_and_a_remedy(coding):
     fields = "channel_count -i 2\nsample_count -i 16000\nsample_rate -i 8000\nsample_n_bytes -i 1"
     header = f"NIST_1A\n   1024\n{fields}\nsample_coding -s{len(coding)} {coding}\nend_head\n"
-    with pytest.raises(BadUtterance, match=f"{coding}.*sph2pipe"):
+    with pytest.raises(UnusableAudio, match=f"{coding}.*sph2pipe"):
         probe(Buffer("call.sph", header.encode().ljust(1024) + b"ajkg\x02" + bytes(4000)))
 
 

@@ -12,11 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.tiny import TINY, cosine
 from tfspk import UserError
 from tfspk.artifacts.card import Card
-from tfspk.audio.silence import is_silent
-from tfspk.audio.track import Track, without_silence
+from tfspk.audio.silence import is_silent, without_silence
+from tfspk.audio.waveform import open_clip
 from tfspk.config import load_params
 from tfspk.config.inputs import Inputs
-from tfspk.embedding.inputs import open_clips
+from tfspk.embedding.embedder import Embedder
 
 CARD = Card(load_params(TINY), ("a", "b"))
 CODECS = [
@@ -39,7 +39,7 @@ def noise(count, level=0.1):
 
 
 def sounding(clip, card=CARD):
-    return without_silence(Track.of(open_clips([clip], None, card), 0))
+    return without_silence(Embedder(card, None).open(clip))
 
 
 gaps = st.lists(st.tuples(st.floats(0, 1), st.integers(160, 40_000)), min_size=1, max_size=4)
@@ -64,7 +64,7 @@ def test_minutes_of_padding_change_nothing_and_do_not_count_as_speech(released, 
 @pytest.mark.parametrize(("container", "codec", "rate"), [*CODECS, ("WAV", "NMS_ADPCM_16", 8000)])
 def test_silence_is_called_silent_in_every_codec(container, codec, rate):
     clip = encoded(np.zeros(rate), container, codec, rate)
-    assert is_silent(open_clips([clip], None, CARD).read(0), 16000)
+    assert is_silent(open_clip(clip, 16000).read(), 16000)
 
 
 @pytest.mark.parametrize("rate", [8000, 11025, 44100, 48000])
@@ -87,7 +87,7 @@ def test_dither_is_silence():
 @pytest.mark.parametrize("gain", [1, 0.03, 0.005])
 def test_the_pauses_of_a_quiet_recording_stay(gain):
     clip = gain * np.concatenate([noise(16000), noise(8000, 1e-4), noise(16001)])
-    assert_array_equal(sounding(clip)(0, len(clip)), clip)
+    assert_array_equal(sounding(clip).read(), clip)
 
 
 def test_one_muted_channel_is_no_silence():
@@ -99,11 +99,11 @@ def test_one_muted_channel_is_no_silence():
 def test_stored_features_lose_the_frames_that_repeat():
     frames = noise(500).reshape(100, 5)
     card = Card(CARD.params, CARD.labels, Inputs(feature_width=5))
-    assert_array_equal(sounding(np.insert(frames, [40] * 9, -15.9, 0), card)(0, 200), frames)
+    assert_array_equal(sounding(np.insert(frames, [40] * 9, -15.9, 0), card).read(), frames)
 
 
 def test_a_click_in_silence_is_no_voice(released):
-    with pytest.raises(UserError, match=r"is silent \(but for under 0\.265 s\)"):
+    with pytest.raises(UserError, match=r"is silent: it holds under 0\.265 s"):
         released.embed(np.pad(noise(400), 8000))
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 from tfspk.base.errors import UserError
 from tfspk.verification.gallery_file import Enrolled, EnrolledClip, GalleryFile, Maker
-from tfspk.verification.verdict import Voiceprint
+from tfspk.verification.voiceprint import Voiceprint
 
 MODEL = Maker("model")
 WRITER = """
@@ -57,7 +57,7 @@ def file(tmp_path):
 def test_clips_are_kept_listed_and_erased(file):
     assert file.speakers() == {"Ada": Enrolled(2, 3.5), "Bo": Enrolled(1, 2)}
     secret = clip("Ada", 2).voiceprint.vector
-    assert_array_equal(file.roll("model").vectors[1], secret)
+    assert_array_equal(file.enrolled_clips("model").vectors[1], secret)
     assert secret.tobytes() in file.path.read_bytes()
     assert file.remove("Ada") == 2
     assert list(file.speakers()) == ["Bo"]
@@ -115,7 +115,7 @@ def test_a_newer_format_is_refused(file):
 def test_damage_is_reported(file):
     execute(file.path, "UPDATE clips SET embedding = x'00'")
     with pytest.raises(UserError, match="damaged embedding"):
-        file.roll("model")
+        file.enrolled_clips("model")
 
 
 @pytest.mark.parametrize("content", [b"x", b"RIFF" * 100, None])
@@ -136,7 +136,7 @@ def test_reading_makes_no_file_and_an_empty_file_is_an_empty_gallery(tmp_path):
     file.path.touch()
     assert file.speakers() == {}
     with pytest.raises(UserError, match="Nobody"):
-        file.roll("model")
+        file.enrolled_clips("model")
     assert file.add(MODEL, [clip("Cy")]) == 1
 
 

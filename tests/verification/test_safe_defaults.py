@@ -11,12 +11,18 @@ import pytest
 
 import tfspk
 from tests.commands import refusal, result, run
-from tests.runtime.conftest import STORED
+from tests.examples import STORED
 from tests.spectral import RATE, spectral_model, spoken
 from tfspk import UserError
 from tfspk.importing.catalogue import hub_id_of
 from tfspk.importing.named import cache_entry
-from tfspk.verification.calibration.storage import ModelCalibration
+from tfspk.verification.calibration.calibration import Calibration
+from tfspk.verification.calibration.storage import (
+    calibration_file,
+    calibration_inside,
+    calibration_of,
+    store_calibration,
+)
 from tfspk.verification.gallery_file import checked_name
 from tfspk.verification.mix_ups import SuspectClips
 
@@ -199,19 +205,20 @@ def test_a_truncated_gallery_is_called_damaged(released, in_stored, size):
 def test_galleries_and_calibrations_are_private_and_keep_a_chosen_mode(model, people, tmp_path):
     gallery = model.gallery(tmp_path / "people.db")
     gallery.enroll("Ada", people[0][0])
-    assert (mode_of(gallery.path), mode_of(model.stored.calibration_file)) == (0o600, 0o600)
+    assert (mode_of(gallery.path), mode_of(calibration_file(model.stored))) == (0o600, 0o600)
     gallery.path.chmod(0o640)
     gallery.enroll("Bo", people[1][0])
     assert mode_of(gallery.path) == 0o640
 
 
 def test_an_export_that_gains_a_cohort_becomes_private(in_stored):
-    calibration = tfspk.load(STORED.parent / "2/export.onnx").card.calibration
+    calibration = calibration_inside(STORED.parent / "2/export.onnx")
     Path("export.onnx").chmod(0o644)
     stored = tfspk.load("export.onnx").stored
-    stored.store_calibration(calibration)
+    earlier = calibration_of(stored)
+    store_calibration(stored, calibration)
     (kept,) = Path().glob("export.onnx.replaced-*.json")
-    assert ModelCalibration.read(kept) == stored.card.calibration
+    assert Calibration.read(kept) == earlier
     assert (mode_of("export.onnx"), mode_of(kept)) == (0o600, 0o600)
 
 
@@ -227,7 +234,7 @@ def test_a_useless_or_worse_fit_is_refused_and_a_replaced_one_is_kept(corpus, tm
     assert model.calibration == spectral_model(tmp_path).calibration == good
     forced = model.calibrate(two_people_a_name, force=True, **options)
     (kept,) = tmp_path.glob("spectral.replaced-*.json")
-    assert ModelCalibration.read(kept).fitted == good != forced
+    assert Calibration.read(kept) == good != forced
 
 
 @pytest.fixture

@@ -12,9 +12,10 @@ from scipy import signal
 
 import tfspk
 from tests.commands import refusal, result, run
-from tests.runtime.conftest import STORED
+from tests.examples import STORED
 from tests.spectral import RATE, spectral_model, spoken
 from tests.tiny import cosine
+from tfspk.scoring.calibration_fitting import fit_calibration
 from tfspk.verification.calibration.calibration import Calibration
 
 FAR = 0.05
@@ -149,9 +150,7 @@ def test_a_strangers_chance_stays_as_the_gallery_grows(tmp_path):
     ids = np.array([f"s{n // 3}/{n}" for n in range(180)], object)
     trials = tfspk.scoring.trials.Trials(ids, *rows, rows[0] // 3 == rows[1] // 3)
     embeddings = tfspk.scoring.embeddings.Embeddings(ids, own.reshape(180, 64))
-    model.calibration = tfspk.verification.calibration.fitting.fit_calibration(
-        embeddings, trials, FAR
-    )
+    model.calibration = fit_calibration(embeddings, trials, FAR)
     gallery, visitors = model.gallery(tmp_path / "people.db"), random.normal(size=(400, 64))
     for number, voice in enumerate(own[:30]):
         gallery.enroll(f"s{number}", tfspk.Voiceprint(voice[0]))

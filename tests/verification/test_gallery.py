@@ -49,8 +49,10 @@ def test_embeddings_that_the_caller_vouches_for_enrol_and_log_in(pair, in_stored
 
 
 def test_the_file_is_read_again_only_when_it_changes(gallery, released, pair, monkeypatch):
-    readings, roll = [], GalleryFile.roll
-    monkeypatch.setattr(GalleryFile, "roll", lambda *given: readings.append(1) or roll(*given))
+    readings, roll = [], GalleryFile.enrolled_clips
+    monkeypatch.setattr(
+        GalleryFile, "enrolled_clips", lambda *given: readings.append(1) or roll(*given)
+    )
     backup = shutil.copy(gallery.path, gallery.path.with_name("backup"))
 
     def names():

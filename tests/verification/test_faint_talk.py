@@ -5,8 +5,7 @@ import pytest
 
 from tfspk.audio import read_audio
 from tfspk.audio import speech as detector
-from tfspk.audio.track import Track
-from tfspk.corpus import Audio
+from tfspk.audio.waveform import Audio, Waveform
 
 
 @pytest.mark.parametrize(
@@ -27,4 +26,4 @@ def test_only_lasting_and_somewhere_sure_sound_is_talk(monkeypatch, sound, secon
 def test_a_distant_speaker_in_a_meeting_is_found(real_data):
     """The reference has 6 s of speech, with one turn of 4.4 s."""
     samples = read_audio(real_data / "conversations/ami/tst01.flac", 16_000)
-    assert 3 < detector.faint_speech_seconds(Track.holding(samples, Audio(16_000)), 0.99) < 6
+    assert 3 < detector.faint_speech_seconds(Waveform.of(samples, Audio(16_000)), 0.99) < 6

@@ -11,14 +11,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.tiny import TINY
 from tests.untrained import untrained_task
 from tfspk.artifacts.card import Card
-from tfspk.audio.track import Track, voiced_frames, without_pauses
+from tfspk.audio.pauses import voiced_frames, without_pauses
+from tfspk.audio.waveform import open_clip
 from tfspk.base.errors import UserError
 from tfspk.config import load_params
-from tfspk.corpus import open_corpus
+from tfspk.config.inputs import Inputs
+from tfspk.corpus import Corpus, open_corpus
 from tfspk.corpus.kaldi import read_ark
-from tfspk.embedding.batching import Piece, chunks, run_in_batches
-from tfspk.embedding.embedder import Chunking, Embedder
-from tfspk.embedding.inputs import open_clips, open_inputs
+from tfspk.embedding.embedder import Chunk, Chunking, Embedder, run_in_batches
+from tfspk.embedding.extraction import extract
+from tfspk.embedding.inputs import open_inputs
 from tfspk.restoring.networks import KerasNetwork
 
 CARD = Card(load_params(TINY), ("a", "b"))
@@ -30,7 +32,7 @@ def noise(samples, seed=0, level=0.1):
 
 
 def summary(values):
-    return np.array([values[0], values[-1], np.abs(values).mean()], np.float32)
+    return np.array([values.flat[0], values.flat[-1], np.abs(values).mean()], np.float32)
 
 
 def summarise(inputs, lengths):
@@ -39,9 +41,13 @@ def summarise(inputs, lengths):
     return {"embedding": np.array(rows)}
 
 
+def corpus_of(clip):
+    return open_inputs([(open_clip(clip, 16000), "Ada")], CARD)
+
+
 def embed(clip, network=summarise, **settings):
     embedder = Embedder(CARD, network, Chunking(**settings))
-    return embedder.extract(open_clips([clip], None, CARD), skip=False)
+    return extract(embedder, clip if isinstance(clip, Corpus) else corpus_of(clip))
 
 
 @pytest.mark.parametrize("encoder", [TINY["encoder"], {"type": "lstm", "units": 8, "layers": 1}])
@@ -54,7 +60,7 @@ def test_a_batch_gives_what_each_clip_gives_alone(voices, encoder):
         sizes.append(len(inputs))
         return network(inputs, lengths)
 
-    together = Embedder(task.card, counting).extract(corpus)
+    together = extract(Embedder(task.card, counting), corpus)
     assert max(sizes) > 10
     assert_array_equal(together.ids, corpus.ids)
     for row in range(0, len(corpus), 5):
@@ -73,7 +79,10 @@ def test_a_batch_gives_what_each_clip_gives_alone(voices, encoder):
     ],
 )
 def test_chunks_overlap_by_half_and_the_last_is_shorter(length, expected):
-    assert [piece[1:] for piece in chunks(0, length, 10)] == expected
+    card = Card(load_params(TINY, ["encoder.kernels=[1,1]"]), (), Inputs(feature_width=1))
+    embedder = Embedder(card, summarise, Chunking(10, 1))
+    (chunks,) = embedder.run_chunks([embedder.open(noise(length)[:, None])])
+    assert [chunk[1:] for chunk in sorted(chunks)] == expected
 
 
 @pytest.mark.parametrize("normalize", [False, True])
@@ -111,7 +120,7 @@ def test_a_long_recording_is_never_read_or_run_whole(vad):
         batches.append(inputs.size)
         return summarise(inputs, lengths)
 
-    corpus = open_clips([bursts], None, CARD)
+    corpus = corpus_of(bursts)
     corpus = replace(corpus, reader=Endless(), lengths=np.array([16000 * seconds]))
     found = embed(corpus, network, vad=vad)
     assert found.seconds[0] == pytest.approx(seconds * (0.77 if vad else 1), rel=0.02)
@@ -124,7 +133,7 @@ def test_a_long_recording_is_never_read_or_run_whole(vad):
         (np.zeros(0), "is empty"),
         (noise(1), "too short"),
         (noise(399), "too short"),
-        (noise(4239), "too short (under 0.265 s; `min_chunk_size` sets this limit)"),
+        (noise(4239), "under 0.265 s. Give a longer recording, or lower `min_chunk_size`"),
         (np.zeros(16000), "silent"),
         (np.full(16000, 0.3), "silent"),
         (np.resize(np.int16([1, 0, -1]), 16000), "silent"),
@@ -163,23 +172,24 @@ def test_unusable_clips_of_a_corpus_are_skipped_and_counted(tmp_path, caplog, va
         return {"embedding": np.square(summarise(inputs, lengths)["embedding"])}
 
     with np.errstate(all="ignore"):
-        found = Embedder(CARD, overflowing, Chunking(vad=vad)).extract(open_inputs(tmp_path, CARD))
+        found = extract(Embedder(CARD, overflowing, Chunking(vad=vad)), open_inputs(tmp_path, CARD))
     assert list(found.ids) == ["good.wav"]
     assert np.isfinite(found.vectors).all()
     for line in [
         "1 as empty: empty.wav",
         "2 as too short",
         "as silent",
-        "1 as damaged (it holds NaN",
+        "nan.wav (it holds NaN",
     ]:
         assert line in caplog.text
     assert "overflows.wav" in caplog.text
 
 
 def test_a_corpus_with_nothing_usable_is_an_error(tmp_path):
-    soundfile.write(tmp_path / "a.wav", np.zeros(9000), 16000)
+    for name in ("a.wav", "b.wav"):
+        soundfile.write(tmp_path / name, np.zeros(9000), 16000)
     with pytest.raises(UserError, match=r"Every utterance of .* is silent"):
-        Embedder(CARD, summarise).extract(open_inputs(tmp_path, CARD))
+        extract(Embedder(CARD, summarise), open_inputs(tmp_path, CARD))
 
 
 def test_voiced_frames_are_kaldis(real_data):
@@ -191,7 +201,7 @@ def test_voiced_frames_are_kaldis(real_data):
         (expected,) = (each for key, each in decisions.items() if name[:-4] in key)
         # Kaldi ran with --snip-edges=false, which mirrors the ends.
         mirrored = np.pad(corpus.read(row), (120, 400), "symmetric")[: 160 * len(expected) + 240]
-        assert_array_equal(voiced_frames(Track.of(open_clips([mirrored], None, CARD), 0)), expected)
+        assert_array_equal(voiced_frames(open_clip(mirrored, 16000)), expected)
 
 
 @pytest.mark.parametrize("channels", [1, 2])
@@ -201,11 +211,12 @@ def test_pauses_are_cut_out_and_any_part_can_be_read(channels):
     # A frame lasts 2.5 hops and has two neighbours on each side that vote.
     kept = np.r_[160 * 46 : 160 * 132, 160 * 3226 : 160 * 3322]
     clip = np.column_stack([0 * clip, clip]) if channels == 2 else clip
-    card = replace(CARD, inputs=replace(CARD.inputs, channels=channels))
-    track = without_pauses(Track.of(open_clips([clip], None, card), 0))
-    assert_array_equal(track(0, len(clip)), clip[kept])
-    assert_array_equal(track(13001, 2345), clip[kept][13001:][:2345])
-    assert [track.in_recording(at) for at in (0, 13759, 13760)] == list(kept[[0, 13759, 13760]])
+    track = without_pauses(open_clip(clip, 16000, mono=False))
+    assert_array_equal(track.read(0, len(clip)), clip[kept])
+    assert_array_equal(track.read(13001, 2345), clip[kept][13001:][:2345])
+    assert [track.original_position(at) for at in (0, 13759, 13760)] == list(
+        kept[[0, 13759, 13760]]
+    )
 
 
 def test_a_clip_with_too_little_speech_says_so():
@@ -227,7 +238,7 @@ def test_two_batches_run_at_a_time_unless_oversized_and_return_in_order(size, to
         running.remove(inputs[0, 0])
         return {"row": inputs[:, 0]}
 
-    pieces = [Piece(row, 0, size) for row in range(6)]
+    pieces = [Chunk(row, 0, size) for row in range(6)]
     done = run_in_batches(network, lambda piece: np.full(piece.size, piece.row), pieces, 10)
     assert [(batch[0].row, outputs["row"][0]) for batch, outputs in done] == [
         (row, row) for row in range(6)

@@ -11,12 +11,7 @@ from tfspk.base.errors import UserError
 from tfspk.scoring.backend import Backend
 from tfspk.scoring.clip_facts import ClipFacts
 from tfspk.scoring.evaluation import ScoringOptions, evaluate
-from tfspk.verification.calibration.calibration import (
-    Calibration,
-    QualityTerm,
-    read_calibration,
-    write_calibration,
-)
+from tfspk.verification.calibration.calibration import Calibration, QualityTerm
 from tfspk.verification.calibration.fitting import fit_calibration
 
 EXAMPLE = Calibration(
@@ -33,8 +28,8 @@ def measured(embeddings, trials, **options):
     return evaluate(embeddings, trials, ScoringOptions(resamples=0, **options)).system
 
 
-def test_the_map_is_a_balanced_logistic_regression(voices):
-    embeddings, trials = voices(speakers=30, clips=10, noise=1.2)
+def test_the_map_is_a_balanced_logistic_regression(embedded_voices):
+    embeddings, trials = embedded_voices(speakers=30, clips=10, noise=1.2)
     backend = Backend(np.full(8, 2.0))
     calibration = fit_calibration(embeddings, trials, 0.02, backend=backend)
     scores = measured(embeddings, trials, backend=backend).scores[:, None]
@@ -46,19 +41,19 @@ def test_the_map_is_a_balanced_logistic_regression(voices):
     assert metrics["miss_rate"] == calibration.miss_rate
 
 
-def test_a_threshold_from_few_speakers_holds_for_strangers(voices):
-    strangers = voices(speakers=100, clips=2, size=128, seed=99)
+def test_a_threshold_from_few_speakers_holds_for_strangers(embedded_voices):
+    strangers = embedded_voices(speakers=100, clips=2, size=128, seed=99)
     rates = [
         measured(*strangers, calibration=calibration).metrics["false_accept_rate"]
         for seed in range(8)
-        for calibration in [fit_calibration(*voices(15, 8, size=128, seed=seed))]
+        for calibration in [fit_calibration(*embedded_voices(15, 8, size=128, seed=seed))]
     ]
     assert 0.005 < np.mean(rates) < 0.02
 
 
-def test_durations_help_where_short_clips_are_noisy(voices):
+def test_durations_help_where_short_clips_are_noisy(embedded_voices):
     seconds = np.random.default_rng(0).choice([1.0, 10.0], 200)
-    embeddings, trials = voices(20, 10, size=32, noise=2.5 / np.sqrt(seconds))
+    embeddings, trials = embedded_voices(20, 10, size=32, noise=2.5 / np.sqrt(seconds))
     facts = ClipFacts(seconds=dict(zip(embeddings.ids, seconds, strict=True)))
     plain, aware = (
         fit_calibration(embeddings, trials, quality=quality, facts=facts)
@@ -82,13 +77,13 @@ def test_one_pair_by_hand():
     assert EXAMPLE.accepts([1.49, 1.5]).tolist() == [False, True]
 
 
-def test_trials_without_an_error_give_modest_ratios(voices):
-    calibration = fit_calibration(*voices(size=64, noise=0.05))
+def test_trials_without_an_error_give_modest_ratios(embedded_voices):
+    calibration = fit_calibration(*embedded_voices(size=64, noise=0.05))
     assert 3 < calibration.scale + calibration.offset < 15
 
 
-def test_refusals(voices):
-    embeddings, trials = voices()
+def test_refusals(embedded_voices):
+    embeddings, trials = embedded_voices()
     with pytest.raises(UserError, match="at least 10,000"):
         fit_calibration(embeddings, trials, 1e-4)
     with pytest.raises(UserError, match="no higher than impostors"):
@@ -100,8 +95,8 @@ def test_refusals(voices):
 
 
 def test_json_round_trip(tmp_path):
-    write_calibration(tmp_path / "c.json", EXAMPLE)
-    assert read_calibration(tmp_path / "c.json") == EXAMPLE
+    EXAMPLE.write(tmp_path / "c.json")
+    assert Calibration.read(tmp_path / "c.json") == EXAMPLE
 
 
 @given(st.sampled_from(sorted(EXAMPLE.to_json())), JSON)

@@ -1,0 +1,47 @@
+# The public names. lazy_loader imports each at its first use, and type checkers read them here.
+from .analysis.doctor import doctor as doctor
+from .analysis.inspection import inspect as inspect
+from .analysis.pictures import plot as plot
+from .analysis.rate_finder import find_lr as find_lr
+from .api import Model as Model
+from .api import audit as audit
+from .api import calibrate as calibrate
+from .api import cluster as cluster
+from .api import diarize as diarize
+from .api import evaluate as evaluate
+from .api import export as export
+from .api import extract as extract
+from .api import load as load
+from .base.errors import UnusableAudio as UnusableAudio
+from .base.errors import UserError as UserError
+from .config.registry import register as register
+from .curation.clustering import Clustering as Clustering
+from .curation.findings import Audit as Audit
+from .diarization.error_rates import score_turns as score_turns
+from .diarization.turns import Diarization as Diarization
+from .diarization.turns import Turn as Turn
+from .evaluation.backends import adapt_backend as adapt_backend
+from .evaluation.backends import calibrate_backend as calibrate_backend
+from .evaluation.backends import train_backend as train_backend
+from .evaluation.labels import AnomalyFigures as AnomalyFigures
+from .evaluation.labels import ClassFigures as ClassFigures
+from .evaluation.labels import TagFigures as TagFigures
+from .evaluation.score import score as score
+from .importing.catalogue import published_models as published_models
+from .importing.importer import import_model as import_model
+from .preparation.download import download as download
+from .preparing import Prepared as Prepared
+from .preparing import prepare as prepare
+from .scoring.evaluation import Evaluation as Evaluation
+from .training.job import train as train
+from .verification.checks import Finding as Finding
+from .verification.checks import NoSpeech as NoSpeech
+from .verification.gallery import Gallery as Gallery
+from .verification.gallery_file import GalleryBusy as GalleryBusy
+from .verification.gallery_file import UnknownSpeaker as UnknownSpeaker
+from .verification.mix_ups import SuspectClips as SuspectClips
+from .verification.verdict import Identification as Identification
+from .verification.verdict import Verdict as Verdict
+from .verification.voiceprint import Voiceprint as Voiceprint
+
+__version__: str

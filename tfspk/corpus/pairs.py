@@ -1,0 +1,90 @@
+"""A corpus of (clip, speaker) pairs that a program holds in memory."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.audio.channels import common_channels, doubled
+from tfspk.audio.recording import Origin
+from tfspk.audio.waveform import (
+    Audio,
+    Clip,
+    Features,
+    Waveform,
+    name_in_list,
+    open_clip,
+    open_features,
+)
+from tfspk.base.errors import UnusableAudio, UserError
+from tfspk.corpus.assemble import assemble
+from tfspk.corpus.rejects import Rejected, report
+from tfspk.corpus.table import Corpus, Options
+
+Pairs = Iterable[tuple[Clip, str]]
+
+_NAME = "the clips"
+
+
+@dataclass(frozen=True)
+class _WaveformReader:
+    content: Audio | Features
+    waveforms: Mapping[int, Waveform]
+
+    def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
+        values = self.waveforms[item].read(start, count)
+        return values if self.waveforms[item].content == self.content else doubled(values)
+
+    def origin(self, item: int) -> Origin:
+        rate = self.content.sample_rate if isinstance(self.content, Audio) else None
+        return self.waveforms[item].origin or Origin("an array", rate)
+
+
+def is_pairs(data: object) -> bool:
+    """Whether data is (clip, speaker) pairs, as from `zip`, and not one or more corpora."""
+    if isinstance(data, Sequence) and not isinstance(data, str | bytes):
+        return len(data) > 0 and isinstance(data[0], tuple | list)
+    return isinstance(data, Iterable) and not isinstance(data, str | bytes | Mapping)
+
+
+def open_pairs(
+    pairs: Pairs, options: Options, array_rate: int | None, feature_width: int | None = None
+) -> Corpus:
+    """Arrays are samples at `array_rate` Hz, or features if `feature_width` is given."""
+    listed = [_checked(pair, place) for place, pair in enumerate(pairs)]
+    if not listed:
+        raise UserError("The data holds no (clip, speaker) pairs.", "Give some.")
+    ids: dict[str, None] = {}
+    waveforms, rejects, lengths = {}, [], np.zeros(len(listed), np.int64)
+    for place, (clip, _) in enumerate(listed):
+        name = name_in_list(place, len(listed))
+        try:
+            if feature_width is None:
+                mono = options.channels == 1
+                waveform = open_clip(clip, options.sample_rate, array_rate, name=name, mono=mono)
+            else:
+                waveform = open_features(clip, feature_width, name)
+            waveforms[place], lengths[place], name = waveform, len(waveform), waveform.name
+        except UnusableAudio as error:
+            rejects.append(Rejected.of(error, name := error.source))
+        ids[f"{name}#{place}" if name in ids else name] = None
+    report(_NAME, rejects, options.on_reject)
+    content: Audio | Features
+    if feature_width is None:
+        counts = {one.name: getattr(one.content, "channels", 1) for one in waveforms.values()}
+        content = Audio(options.sample_rate, common_channels(_NAME, counts, options.channels))
+    else:
+        content = Features(feature_width)
+    reader, speakers = _WaveformReader(content, waveforms), [speaker for _, speaker in listed]
+    return assemble(_NAME, content, reader, ids=list(ids), lengths=lengths, speakers=speakers)
+
+
+def _checked(pair: Any, place: int) -> tuple[Clip, str]:
+    match pair:
+        case (clip, str() | int() | np.integer() as speaker):
+            if str(speaker).strip():
+                return clip, str(speaker)
+            raise UserError(f"Item {place} of the data has no speaker.", "Name them, or remove it.")
+    raise UserError(f"Item {place} of the data is no (clip, speaker) pair.", "Give only pairs.")
