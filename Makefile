@@ -60,9 +60,9 @@ test-peers: install-dev
 	$(PEERS)/bin/python -m pip install --quiet --no-compile $(PEER_PACKAGES)
 	$(PEERS)/bin/python -m pip install --quiet --no-deps resemblyzer==0.1.4 openai-whisper==20250625
 	rm -rf $(PEERS)/references
-	$(PEERS)/bin/python tools/peer_references.py $(PEERS)/references
+	$(PEERS)/bin/python tests/makers/peer_references.py $(PEERS)/references
 	test -z "$$TFSPK_TEST_DATA" || \
-	    $(PEERS)/bin/python tools/whisper_reference.py "$$TFSPK_TEST_DATA" $(PEERS)/references/whisper
+	    $(PEERS)/bin/python tests/makers/whisper_reference.py "$$TFSPK_TEST_DATA" $(PEERS)/references/whisper
 	TFSPK_TEST_PEERS=$(PEERS) $(BIN)/python -m pytest -m slow -k "test_peers or whisper" \
 	    tests/importing/test_peers.py tests/diarization/test_formats.py $(ARGS)
 

@@ -1,6 +1,6 @@
 """Tiny random checkpoints under the peers' names, made without PyTorch.
 
-tools/importing_fixtures.py gives the same tensors and clips to the publishers' own classes.
+tests/makers/importing_fixtures.py gives the same tensors and clips to the publishers' own classes.
 """
 
 import io

@@ -1,6 +1,6 @@
 """Kills a training process with SIGKILL again and again, and compares the run with an unbroken one.
 
-    python tools/kill_and_resume.py --kills 50
+    python benchmarks/kill_and_resume.py --kills 50
 
 Every second kill waits until a checkpoint is being written. Exits with 1 if anything differs.
 """

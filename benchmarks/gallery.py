@@ -1,6 +1,6 @@
 """The cost of a gallery at the usual size and at ten times that, without the network's own.
 
-python tools/benchmark_gallery.py MODEL
+python benchmarks/gallery.py MODEL
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """How far digital silence in both clips moves a model's scores.
 
-python tools/benchmark_silence.py MODEL FOLDER    (FOLDER holds <speaker>/**/<clip>)
+python benchmarks/silence.py MODEL FOLDER    (FOLDER holds <speaker>/**/<clip>)
 """
 
 import argparse

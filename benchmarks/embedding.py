@@ -9,7 +9,7 @@ import argparse
 import statistics
 from pathlib import Path
 
-from benchmark import warm_extraction
+from speed import warm_extraction
 from measuring import in_a_new_process
 
 ROUNDS = 3

@@ -1,6 +1,6 @@
 """Writes a calibration and a gallery in today's formats, for later releases to open.
 
-    python tools/store_examples.py tests/stored/NAME
+    python tests/makers/store_examples.py tests/stored/NAME
 
 tests/stored/1 holds one of everything, as the first release wrote it. A later folder holds only
 what has changed since. Add one whenever a format changes, and never rewrite an old one.

@@ -1,6 +1,6 @@
 """Has OpenAI's Whisper transcribe two speakers in turn, for the tests. Run it in the peers' Python.
 
-    python tools/whisper_reference.py DATA OUT
+    python tests/makers/whisper_reference.py DATA OUT
 
 The weights are whisper-tiny's from Hugging Face, under the names that OpenAI's own class uses.
 """

@@ -126,7 +126,7 @@ class Bench:
     scratch: Path
 
     def peer(self, *arguments: Any) -> Figures:
-        script = Path(__file__).with_name("benchmark_peer.py")
+        script = Path(__file__).with_name("speed_of_peers.py")
         ended = run([self.peer_python, script, self.wespeaker, *arguments], KEEP_FREED_MEMORY)
         return json.loads(ended.output.splitlines()[-1])
 

@@ -1,6 +1,6 @@
 """DER on meetings and spliced conversations, the count of speakers, speed, and long recordings.
 
-    python tools/benchmark_diarization.py MODEL DATA [--senko PYTHON] [--hours]
+    python benchmarks/diarization.py MODEL DATA [--senko PYTHON] [--hours]
 
 The count is unknown, there is no collar, and overlap is scored. With `--senko`, a Python that has
 senko 0.2.2, it is scored, and the two are timed in turn on the 10-minute meeting, each warm.

@@ -1,9 +1,9 @@
-"""The peers' side of tools/benchmark.py. It runs in PyTorch's environment, and prints JSON.
+"""The peers' side of benchmarks/speed.py. It runs in PyTorch's environment, and prints JSON.
 
-    benchmark_peer.py WESPEAKER rate
-    benchmark_peer.py WESPEAKER train WeSpeaker|SpeechBrain NETWORK STEPS
-    benchmark_peer.py WESPEAKER extract FOLDER
-    benchmark_peer.py WESPEAKER verify CLIP CLIP
+    speed_of_peers.py WESPEAKER rate
+    speed_of_peers.py WESPEAKER train WeSpeaker|SpeechBrain NETWORK STEPS
+    speed_of_peers.py WESPEAKER extract FOLDER
+    speed_of_peers.py WESPEAKER verify CLIP CLIP
 
 Training reads ready-made random features, so it pays for no input pipeline and no front end.
 """

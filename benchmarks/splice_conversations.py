@@ -1,6 +1,6 @@
 """Splice conversations from a corpus of single speakers, each with its reference RTTM.
 
-    python tools/splice_conversations.py DATA dev OUT --count 60
+    python benchmarks/splice_conversations.py DATA dev OUT --count 60
 
 DATA holds speech/PART/<speaker>/<session>/*.ogg and rooms/*.flac. A conversation has 1 to 10 people
 with uneven shares, each of whom speaks at least two whole clips, drawn from all their sessions. It

@@ -1,6 +1,6 @@
 """Does a threshold for 1% false accepts, set on clean speech, hold under other conditions?
 
-    python tools/benchmark_thresholds.py MODEL DATA
+    python benchmarks/thresholds.py MODEL DATA
 
 Copies of MODEL, an export, are calibrated on DATA/speech/dev with a cohort and without. Clean and
 telephoned speech are tried on all of speech/test-trials.txt, and the other conditions on every
