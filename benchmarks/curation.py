@@ -23,10 +23,10 @@ from measuring import megabytes
 
 import tfspk
 from tfspk.audio import read_audio
-from tfspk.clustering.linkage import Scale
+from tfspk.clustering.linkage import SimilarityScale
 from tfspk.curation.audit import find_faults
 from tfspk.curation.clustering import agreement
-from tfspk.curation.voices import Heard, link
+from tfspk.curation.voices import EmbeddedClips, link
 from tfspk.preparation.demo import demo_corpus
 
 SHARE = 0.05
@@ -136,8 +136,8 @@ def at_scale(count: int, size: int = 192, clips_each: int = 170) -> None:
     blank = demo_corpus(RATE, 0, 1, 1, 1).select(np.zeros(count, np.intp))
     ids, names = np.arange(count).astype(str).astype(object), tuple(map(str, range(people)))
     corpus = replace(blank, ids=ids, labels=labels.astype(np.int32), label_names=names)
-    scale, seconds = Scale.between(0.63, 0.0, 8), random.uniform(4, 12, count)
-    heard = Heard(scale, np.arange(count), scale.points(vectors, seconds), seconds, {})
+    scale, seconds = SimilarityScale.between(0.63, 0.0, 8), random.uniform(4, 12, count)
+    heard = EmbeddedClips(scale, np.arange(count), scale.points(vectors, seconds), seconds, {})
     started = time.perf_counter()
     found = find_faults(corpus, heard, lambda *_: 0.0)
     taken, wrong = time.perf_counter() - started, np.flatnonzero(labels != true)

@@ -9,8 +9,8 @@ import argparse
 import statistics
 from pathlib import Path
 
-from speed import warm_extraction
 from measuring import in_a_new_process
+from speed import warm_extraction
 
 ROUNDS = 3
 

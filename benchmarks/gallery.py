@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import tfspk
-from tfspk.verification.gallery_file import EnrolledClip, GalleryFile, Maker
+from tfspk.verification.gallery_file import EmbeddingOrigin, EnrolledClip, GalleryFile
 
 
 def seconds_for(work: Callable[[], object], repeats: int = 1) -> float:
@@ -33,7 +33,9 @@ def main() -> None:
         voices = [tfspk.Voiceprint(x, 3) for x in random.standard_normal((count, size), np.float32)]
         with tempfile.TemporaryDirectory() as folder:
             clips = [EnrolledClip(f"user {n}", "", voice) for n, voice in enumerate(voices)]
-            GalleryFile(path := Path(folder, "many.db")).add(Maker(model.fingerprint), clips)
+            GalleryFile(path := Path(folder, "many.db")).add(
+                EmbeddingOrigin(model.fingerprint), clips
+            )
             identify = partial(model.gallery(path).identify, voices[0])
             first, later = seconds_for(identify), seconds_for(identify, 20)
             print(f"{count:,} speakers: identify {first:.2f} s at first, then {1e3 * later:.1f} ms")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from os import PathLike, fspath
 from pathlib import Path
 from threading import RLock
@@ -28,7 +28,7 @@ from tfspk.diarization.turns import Diarization
 from tfspk.embedding import extraction
 from tfspk.embedding.embedder import Chunking, Embedder, all_usable
 from tfspk.embedding.extraction import Embedded
-from tfspk.embedding.inputs import Data, open_inputs
+from tfspk.embedding.inputs import CorpusSource, open_inputs
 from tfspk.embedding.prediction import Prediction, predict
 from tfspk.evaluation import measuring
 from tfspk.exporting.plan import Exported, plan_export
@@ -235,7 +235,7 @@ class Model:
 
     def calibrate(
         self,
-        data: Data,
+        data: CorpusSource,
         trials: File | Trials | None = None,
         *,
         far: float = 0.01,
@@ -296,11 +296,6 @@ class Model:
         """A fresh copy of the network, from a run, a SavedModel or a named model."""
         return tensorflow_networks().keras_model(self.stored)
 
-    def with_views(self, views: int) -> Embedder:
-        """A segment classifier that averages its `probabilities` over this many views."""
-        self.stored.require_weights(f"`views={views}`")
-        return tensorflow_networks().with_views(self.embedder, self.stored, views)
-
 
 def load(
     model: File,
@@ -353,7 +348,14 @@ def _taking_any_model(
     return opening
 
 
-evaluate = _taking_any_model(measuring.evaluate)
+@_taking_any_model
+@wraps(measuring.evaluate)
+def evaluate(model: Model, *others: Any, views: int | None = None, **named: Any) -> Any:
+    if views is not None and views > 1:
+        model = Model(model.stored, model.chunking, opener=partial(open_embedder, views=views))
+    return measuring.evaluate(model, *others, views=views, **named)
+
+
 calibrate = _taking_any_model(Model.calibrate)
 cluster = _taking_any_model(clustering.cluster)
 audit = _taking_any_model(auditing.audit)
@@ -363,7 +365,7 @@ diarize = _taking_any_model(outputs.diarize)
 @_taking_any_model
 def extract(
     model: Model,
-    data: Data,
+    data: CorpusSource,
     output: File | None = None,
     *,
     voiceprints: bool = False,

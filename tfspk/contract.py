@@ -53,7 +53,7 @@ class BrokenContract(UserError):
     """A part breaks a rule that training, saving or exporting relies on."""
 
 
-class _Pass(NamedTuple):
+class _Outcome(NamedTuple):
     loss: tf.Tensor
     gradients: dict[str, tf.Tensor | None]
     assignments: dict[str, tf.Tensor]
@@ -120,7 +120,7 @@ def _check_padding(task: Task) -> tf.Tensor:
     return together.judged
 
 
-def _check_training(task: Task, section: str) -> _Pass:
+def _check_training(task: Task, section: str) -> _Outcome:
     found, junk = _train(task), _train(task, spare=3, filler=_JUNK)
     own = {name: each for name, each in found.gradients.items() if f"{section}/" in name}
     # A normalisation or a softmax can rightly cancel an offset.
@@ -145,7 +145,7 @@ def _check_training(task: Task, section: str) -> _Pass:
     return found
 
 
-def _check_saving(task: Task, outputs: tf.Tensor, found: _Pass) -> None:
+def _check_saving(task: Task, outputs: tf.Tensor, found: _Outcome) -> None:
     again = build_task(replace(task.card, params=replace(task.params, seed=task.params.seed + 1)))
     renamed = sorted(task.weights.keys() - again.weights.keys())
     _expect(
@@ -162,7 +162,7 @@ def _check_saving(task: Task, outputs: tf.Tensor, found: _Pass) -> None:
     )
 
 
-def _check_compiling(task: Task, found: _Pass) -> None:
+def _check_compiling(task: Task, found: _Outcome) -> None:
     remedy = "Set train.xla to false, or an encoder's faster_with_xla to False."
     try:
         with context.using(compiled=True):
@@ -206,7 +206,7 @@ def _loss(task: Task, values: Mapping[str, tf.Tensor] | None = None) -> tf.Tenso
     return _forward(task, keras.StatelessScope(in_place, collect_losses=True))
 
 
-def _train(task: Task, **padding: Any) -> _Pass:
+def _train(task: Task, **padding: Any) -> _Outcome:
     scope = keras.StatelessScope(collect_losses=True)
     with tf.GradientTape() as tape:
         loss = _forward(task, scope, **padding)
@@ -219,7 +219,7 @@ def _train(task: Task, **padding: Any) -> _Pass:
     )
     trained = {name: weight.value for name, weight in weights.items() if weight.trainable}
     assigned = {name: scope.get_current_value(weight) for name, weight in weights.items()}
-    return _Pass(
+    return _Outcome(
         loss,
         tf.nest.map_structure(
             lambda each: each if each is None else tf.convert_to_tensor(each),

@@ -20,7 +20,7 @@ from tfspk.corpus import Corpus, Rejected, open_corpus
 from tfspk.corpus.kaldi.directory import is_kaldi
 from tfspk.framework import start_tensorflow
 from tfspk.preparation.packing import require_free
-from tfspk.preparation.prepare import TRIALS, Layout, prepare_corpus
+from tfspk.preparation.prepare import TRIALS, PrepareOptions, prepare_corpus
 from tfspk.preparation.report import first_rejected
 from tfspk.preparation.staging import Extractor
 
@@ -119,7 +119,9 @@ def prepare(
             raise UserError(f"Open {data.name} at the front end's {frontend.sample_rate} Hz.")
         extractor = _extractor(frontend)
 
-    layout = Layout(format, extractor, valid_speakers, seed, max_rejected, jobs or usable_cores())
+    layout = PrepareOptions(
+        format, extractor, valid_speakers, seed, max_rejected, jobs or usable_cores()
+    )
     with replacing(path) if url else nullcontext(path) as folder:
         kept, report = prepare_corpus(data, folder, layout, rejected)
         is_split = (folder / TRIALS).exists()

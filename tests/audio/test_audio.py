@@ -14,16 +14,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.io import wavfile
 
-from tfspk.audio import convert, probe, read_audio, tape
+from tfspk.audio import convert, decoded_buffer, probe, read_audio
 from tfspk.audio.locations import Buffer
 from tfspk.audio.ogg import ogg_ending
 from tfspk.audio.resampling import resample_part
 from tfspk.base.errors import UnusableAudio, UserError
 from tfspk.corpus.clips import ListedUtterance, index_clips
-from tfspk.corpus.table import Options
+from tfspk.corpus.table import ReadOptions
 
 RATE = 16000
-UNLABELLED = Options(need_speakers=False)
+UNLABELLED = ReadOptions(need_speakers=False)
 
 
 def sweep(seconds, rate=RATE):
@@ -328,11 +328,11 @@ def test_a_file_that_cannot_seek_is_decoded_once_in_any_order(unseekable, monkey
     order = np.random.default_rng(0).permutation(20).tolist()
     assert passes_to_read(*unseekable, order, monkeypatch) == 1
     gc.collect()
-    assert not tape._tapes
+    assert not decoded_buffer._tapes
 
 
 def test_a_short_tape_wraps_around_and_rewinds(unseekable, monkeypatch):
-    monkeypatch.setattr(tape, "_LARGEST_TAPE_BYTES", 4 * (len(unseekable[1]) // 2))
+    monkeypatch.setattr(decoded_buffer, "_LARGEST_TAPE_BYTES", 4 * (len(unseekable[1]) // 2))
     monkeypatch.setattr("tfspk.audio.recording._LONGEST_BLOCK", 4096)
     # A second thread could fall further behind than the tape reaches.
     assert passes_to_read(*unseekable, [0, 1, 2, 7, 8, 9, 10], monkeypatch, threads=1) == 1

@@ -31,7 +31,7 @@ def test_clips_come_as_frames_by_mels(folder):
 @given(mels=st.integers(1, 40), frames=st.integers(1, 40), start=st.integers(0, 39))
 def test_any_shape_reads_back(tmp_path, mels, frames, start):
     clip = CLIPS[0, :mels, :frames]
-    corpus = open_corpus(write_c2ae(tmp_path, {"6": [clip]}), flat_width=mels)
+    corpus = open_corpus(write_c2ae(tmp_path, {"6": [clip]}), default_width=mels)
     assert corpus.label_names == ("id_06",)
     assert_array_equal(corpus.read(0, start % frames, 5), clip.T[start % frames :][:5])
 
@@ -43,12 +43,12 @@ def test_any_damage_is_refused(tmp_path, place, change, cut):
     raw[place % len(raw)] ^= change
     path.write_bytes(raw[: place % len(raw)] if cut else raw)
     with pytest.raises(UserError, match="Machine00_1"):
-        open_corpus(tmp_path, flat_width=2).read(0)
+        open_corpus(tmp_path, default_width=2).read(0)
 
 
 def test_a_mel_count_that_cannot_be_is_refused(folder):
     with pytest.raises(UserError, match="40,064 float32 values, which do not divide into 80 mel"):
-        open_corpus(folder, flat_width=80)
+        open_corpus(folder, default_width=80)
 
 
 def test_a_file_cut_between_records_is_reported(folder, caplog):

@@ -11,7 +11,7 @@ from tests.commands import refusal, result
 from tests.spectral import RATE
 from tests.training.harness import train
 from tfspk import UserError
-from tfspk.clustering.linkage import Scale
+from tfspk.clustering.linkage import SimilarityScale
 from tfspk.curation import voices as voice_finding
 from tfspk.curation.clustering import agreement
 
@@ -88,7 +88,7 @@ def test_a_pile_too_large_for_one_table_is_merged_in_blocks(monkeypatch, count):
     random = np.random.default_rng(0)
     true, seconds = np.arange(800) % 40, np.full(800, 5.0)
     vectors = 1.5 * random.normal(size=(40, 128))[true] + random.normal(size=(800, 128))
-    scale = Scale.between(0.69, 0.0, 5)
+    scale = SimilarityScale.between(0.69, 0.0, 5)
     found = voice_finding.link(scale, scale.points(vectors, seconds), seconds, count=count)
     assert len(set(zip(true, found, strict=True))) == len(set(found)) == 40
 

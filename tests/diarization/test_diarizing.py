@@ -14,7 +14,7 @@ from tests.spectral import RATE
 from tfspk import UserError
 from tfspk.clustering import linkage
 from tfspk.diarization import counting, diarizer, segmentation
-from tfspk.diarization.segmentation import FRAME, SCENE_FRAMES, Scene
+from tfspk.diarization.segmentation import FRAME, SCENE_FRAMES, Window
 
 
 @pytest.mark.parametrize("order", [[0] * 5, [0, 1, 0, 1, 1, 0], [2, 0, 1, 2, 1, 0, 0, 2, 1]])
@@ -61,7 +61,7 @@ def test_overlap_follows_the_segmentation(model, people, monkeypatch):
                 )
                 for begin, end, who in turns:  # A voice's number holds only within its scene.
                     voices[(begin <= times) & (times < end), (int(who) + number) % 3] = 1
-                yield Scene(start, voices, voices.sum(axis=1, keepdims=True) >= [1, 2], core)
+                yield Window(start, voices, voices.sum(axis=1, keepdims=True) >= [1, 2], core)
 
     monkeypatch.setattr(diarizer, "open_segmenter", lambda source: Oracle())
     found = model.diarize(samples[: round(turns[-1].end * RATE)])
@@ -98,7 +98,7 @@ def planted(sizes, noise):
     """Pieces of 2 s whose likeness is 1 within a speaker and 0 between, plus noise."""
     truth = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
     vectors = np.eye(64)[truth] + np.random.default_rng(1).normal(0, noise, (len(truth), 64))
-    return linkage.Groups(
+    return linkage.Clusters(
         vectors, vectors, np.full(len(truth), 2.0), np.zeros((len(truth), 2))
     ), truth
 

@@ -6,7 +6,7 @@ import soundfile
 
 from tfspk.audio import read_audio
 from tfspk.diarization import diarizer, pieces
-from tfspk.diarization.segmentation import HOP, HUB_FILE, HUB_ID, RATE, REVISION, Scene
+from tfspk.diarization.segmentation import HOP, HUB_FILE, HUB_ID, RATE, REVISION, Window
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ def test_an_unsure_detector_has_no_veto(model, people, monkeypatch, heard, detec
     class Segmenter:
         def scenes(self, samples, plans):
             crowd = np.tile([heard, 0], (len(samples) // HOP, 1))
-            yield Scene(0, crowd[:, :1], crowd, plans[0][1])
+            yield Window(0, crowd[:, :1], crowd, plans[0][1])
 
     monkeypatch.setattr(diarizer, "open_segmenter", lambda source: Segmenter())
     monkeypatch.setattr(pieces, "speech_probabilities", lambda track: np.array(detected))

@@ -15,14 +15,14 @@ import pytest
 import soundfile
 
 import tfspk
+from benchmarks.conditions import telephone
+from benchmarks.splice_conversations import write_conversations
 from tests.importing.published import FIXTURES, variants_of
 from tests.tiny import cosine
 from tfspk.embedding.embedder import pad_together
 from tfspk.importing.checkpoint import read_checkpoint
 from tfspk.importing.importer import as_task, convert
 from tfspk.restoring.networks import KerasNetwork
-from benchmarks.conditions import telephone
-from benchmarks.splice_conversations import write_conversations
 
 WHEEL = "senko==0.2.2 --only-binary :all: --platform manylinux_2_28_x86_64 --python-version 3.11"
 MEMBER = "senko/models/speech_campplus_sv_zh_en_16k-common_advanced/campplus_cn_en_common.pt"

@@ -11,10 +11,11 @@ from scipy.special import softmax
 from tests.tensorpack_resnet import last_maps, random_resnet, relu
 from tfspk.base.errors import UserError
 from tfspk.config import encoders, load_params
+from tfspk.config.encoders import Senot
 from tfspk.config.inputs import Inputs
 from tfspk.config.registry import build_part
 from tfspk.models.encoders.neighbours import AtresnModule, SenotModule, resize
-from tfspk.models.encoders.senot import choose_views, segment_starts
+from tfspk.models.encoders.senot import segment_starts
 from tfspk.models.layers import context
 from tfspk.models.speaker import build_model
 from tfspk.models.weights import named_weights
@@ -161,7 +162,7 @@ def test_the_views_are_the_specified_ones():
         10: (16, five + [view[::-1] for view in five]),
     }
     for views, cuts_and_table in expected.items():
-        cuts, table = choose_views(views, 8)
+        cuts, table = Senot(segments=8).choose_views(views)
         assert (cuts, table.tolist()) == cuts_and_table
 
 

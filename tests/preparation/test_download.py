@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from tfspk.base.errors import UserError
 from tfspk.cli.prepare import main
-from tfspk.preparation.download import DOWNLOADS, Archive, Download, download, unpack
+from tfspk.preparation.download import DOWNLOADS, CorpusArchive, Download, download, unpack
 
 CONTENT = np.random.default_rng(0).bytes(5000)
 
@@ -74,7 +74,7 @@ def server(monkeypatch):
         server.ranges, server.cuts, server.resumes = [], [], True
         server.url = f"http://127.0.0.1:{server.server_port}"
         checksum = f"sha256:{hashlib.sha256(server.body).hexdigest()}"
-        archive = Archive("7/set.tar.gz", checksum, "set/part")
+        archive = CorpusArchive("7/set.tar.gz", checksum, "set/part")
         monkeypatch.setitem(DOWNLOADS, "set", Download((archive,), {"data": "set/part"}))
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
@@ -146,7 +146,7 @@ def test_the_command_names_a_flag_for_each_folder(name, server, tmp_path, monkey
         body = pack(*(f"{part}/1.wav" for part in uses.values() if part.startswith(archive.folder)))
         server.files[f"/{archive.path}"] = body
         checksum = f"md5:{hashlib.md5(body).hexdigest()}"
-        archives.append(Archive(archive.path, checksum, archive.folder))
+        archives.append(CorpusArchive(archive.path, checksum, archive.folder))
     monkeypatch.setitem(DOWNLOADS, name, Download(tuple(archives), uses))
     assert main(["--download", name, "--mirror", server.url, str(tmp_path)]) == 0
     printed = capsys.readouterr().out

@@ -18,7 +18,7 @@ from tfspk.cli import train as train_command
 from tfspk.config import tasks
 from tfspk.embedding.embedder import Embedder
 from tfspk.importing.named import cache_folder
-from tfspk.objectives.distillation import VOICES, Imitation
+from tfspk.objectives.distillation import VOICES, DistillationLoss
 
 DISTILL = {"task.type": "distill", "embedding.size": 6, "augment.speeds": [1.0, 1.1]}
 
@@ -46,7 +46,7 @@ def test_the_gaps_are_a_cosine_distance_and_a_divergence():
     random = np.random.default_rng(0)
     own, taught, voices = (random.normal(size=(n, 5)).astype("f4") for n in (3, 3, VOICES))
     taught, voices = (x / np.linalg.norm(x, axis=1, keepdims=True) for x in (taught, voices))
-    imitation = Imitation(tasks.Distill(ranking_weight=2, temperature=0.2), 5, 1, None)
+    imitation = DistillationLoss(tasks.Distill(ranking_weight=2, temperature=0.2), 5, 1, None)
     imitation.voices.assign(voices.T)
     gaps = imitation.gaps(tf.constant(own), tf.constant(taught))
     wanted, found = (

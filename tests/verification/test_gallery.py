@@ -9,7 +9,7 @@ import pytest
 import tfspk
 from tests.tiny import cosine
 from tfspk import UserError
-from tfspk.verification.gallery_file import EnrolledClip, GalleryFile, Maker
+from tfspk.verification.gallery_file import EmbeddingOrigin, EnrolledClip, GalleryFile
 
 
 @pytest.fixture
@@ -80,9 +80,9 @@ def test_repeats_are_found_among_many_clips(tmp_path):
     again = vectors * (1 + random.normal(0, 5e-4, vectors.shape))
     clips = [EnrolledClip("Ada", "", tfspk.Voiceprint(x, 1)) for x in [*vectors, *again[:250]]]
     file = GalleryFile(tmp_path / "people.db")
-    assert file.add(Maker("model"), clips) == 500
+    assert file.add(EmbeddingOrigin("model"), clips) == 500
     clips = [EnrolledClip("Ada", "", tfspk.Voiceprint(x, 1)) for x in again[250:]]
-    assert file.add(Maker("model"), clips) == 0
+    assert file.add(EmbeddingOrigin("model"), clips) == 0
 
 
 def test_a_full_disk_is_named_and_nothing_is_lost(gallery, monkeypatch):

@@ -9,16 +9,16 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tfspk.base.errors import UserError
-from tfspk.verification.gallery_file import Enrolled, EnrolledClip, GalleryFile, Maker
+from tfspk.verification.gallery_file import EmbeddingOrigin, Enrolled, EnrolledClip, GalleryFile
 from tfspk.verification.voiceprint import Voiceprint
 
-MODEL = Maker("model")
+MODEL = EmbeddingOrigin("model")
 WRITER = """
 import sys
 from pathlib import Path
 import numpy as np
 from tfspk.base.errors import UserError
-from tfspk.verification.gallery_file import EnrolledClip, GalleryFile, Maker
+from tfspk.verification.gallery_file import EnrolledClip, GalleryFile, EmbeddingOrigin
 from tfspk.verification.verdict import Voiceprint
 
 folder, name, fingerprint = sys.argv[1:]
@@ -31,7 +31,7 @@ for number in range(60):
     clips = [(name, np.resize(own, 60)), ("both", shared)]
     clips = [EnrolledClip(who, name, Voiceprint(vector, 1)) for who, vector in clips]
     try:
-        GalleryFile(Path(folder) / f"{number // 6}.db").add(Maker(fingerprint), clips)
+        GalleryFile(Path(folder) / f"{number // 6}.db").add(EmbeddingOrigin(fingerprint), clips)
     except UserError as error:
         assert "another model" in str(error), error
 """
@@ -98,7 +98,7 @@ def test_another_model_can_neither_read_nor_write(file):
     for attempt in (
         file.roll,
         file.require_model,
-        lambda other: file.add(Maker(other), [clip("Cy")]),
+        lambda other: file.add(EmbeddingOrigin(other), [clip("Cy")]),
     ):
         with pytest.raises(UserError, match=r"another model \(model; this is other\)"):
             attempt("other")

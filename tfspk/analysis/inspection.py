@@ -24,8 +24,8 @@ from tfspk.embedding.inputs import open_for, open_inputs
 from tfspk.framework import start_tensorflow
 from tfspk.importing.named import locate, model_id_of
 from tfspk.scoring.clip_facts import read_groups
-from tfspk.training.data import Data, as_examples
-from tfspk.training.job import Location, Recipe
+from tfspk.training.data import GivenData, as_examples
+from tfspk.training.job import PathOrUrl, Recipe
 from tfspk.training.memory import naming_oversized_keys
 
 FRAMES = 200
@@ -128,15 +128,15 @@ class Fit:
 
 def inspect(
     target: Recipe,
-    data: Data | None = None,
+    data: GivenData | None = None,
     *,
     overrides: Overrides = (),
     case: str | None = None,
     checkpoint: str | int | None = None,
     untrained: bool = False,
-    angles: Location | None = None,
-    tsne: Location | None = None,
-    metadata: Location | None = None,
+    angles: PathOrUrl | None = None,
+    tsne: PathOrUrl | None = None,
+    metadata: PathOrUrl | None = None,
     by: str | None = None,
     allow_commands: bool = False,
     sample_rate: int | None = None,

@@ -16,12 +16,12 @@ from tfspk.base.terminal import ProgressBar, show_logs
 from tfspk.config.loading import Overrides
 from tfspk.framework import start_tensorflow
 from tfspk.importing.named import locate
-from tfspk.training.data import Data, DataSources, open_data
+from tfspk.training.data import DataSources, GivenData, open_data
 from tfspk.training.distributed.cluster import Devices
 from tfspk.training.initial_model import open_initial_model
-from tfspk.training.job import Location, Recipe, params_of_a_new_run
+from tfspk.training.job import PathOrUrl, Recipe, params_of_a_new_run
 from tfspk.training.memory import naming_oversized_keys, require_room_for_a_batch
-from tfspk.training.teacher import taught
+from tfspk.training.teacher import with_teacher_embeddings
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _SMOOTHING = 0.8
 _DIVERGED = 1.5  # Times the lowest smoothed loss, when that is also above the first loss.
 
 
-class Stage(NamedTuple):
+class SweepPoint(NamedTuple):
     step: int
     learning_rate: float
     loss: float
@@ -42,7 +42,7 @@ class Stage(NamedTuple):
 class Sweep:
     """The loss at each rate, and whether the sweep ended because the loss diverged."""
 
-    stages: list[Stage]
+    stages: list[SweepPoint]
     diverged: bool
 
     @property
@@ -53,7 +53,7 @@ class Sweep:
         return None if lowest is None or lowest is settled[0] else lowest.learning_rate / 10
 
     def write(self, table: Path, picture: Path) -> None:
-        rows = [Stage._fields, *([f"{value:.6g}" for value in stage] for stage in self.stages)]
+        rows = [SweepPoint._fields, *([f"{value:.6g}" for value in stage] for stage in self.stages)]
         figure = Figure(figsize=(7, 4.5), layout="constrained")
         axes = figure.add_subplot(xscale="log", xlabel="learning rate", ylabel="training loss")
         rates = [stage.learning_rate for stage in self.stages]
@@ -71,28 +71,28 @@ class Sweep:
 
 def find_lr(
     params: Recipe,
-    data: Data | Sequence[Location] | None = None,
+    data: GivenData | Sequence[PathOrUrl] | None = None,
     *,
     start: float = 1e-5,
     factor: float = 1.15,
     stages: int = 100,
     steps: int = 2,
-    output: Location | None = None,
+    output: PathOrUrl | None = None,
     overwrite: bool = False,
-    valid: Data | None = None,
-    trials: Location | None = None,
+    valid: GivenData | None = None,
+    trials: PathOrUrl | None = None,
     overrides: Overrides = (),
     case: str | None = None,
     replicas: int | None = None,
     gpus: Sequence[int] | None = None,
-    init_from: Location | None = None,
+    init_from: PathOrUrl | None = None,
     checkpoint: str | int | None = None,
     weights: Sequence[float] | None = None,
     same_names: Literal["merge", "separate"] | None = None,
     allow_commands: bool = False,
     data_service: str | None = None,
     sample_rate: int | None = None,
-    teacher: Location | None = None,
+    teacher: PathOrUrl | None = None,
 ) -> Sweep:
     """Sweeps the learning rate and suggests one, as `tfspk-find-lr` does. No run is touched.
 
@@ -125,7 +125,7 @@ def find_lr(
         from tfspk.training.step import StepSettings, assemble
 
         strategy = make_strategy(devices)
-        step = assemble(taught(opened), initial, strategy)
+        step = assemble(with_teacher_embeddings(opened), initial, strategy)
         step.start_at(0)
 
         def loss_at(number: int, rate: float) -> float:
@@ -148,7 +148,7 @@ def _files_named(name: Path) -> list[Path]:
 
 def sweep(loss_at: Callable[[int, float], float], rates: list[float], steps: int) -> Sweep:
     """Takes `steps` steps at each of `rates`. `loss_at` takes a step's number and its rate."""
-    stages: list[Stage] = []
+    stages: list[SweepPoint] = []
     average = 0.0
     with ProgressBar("Sweeping", len(rates)) as bar:
         for done, rate in enumerate(rates, start=1):
@@ -156,7 +156,7 @@ def sweep(loss_at: Callable[[int, float], float], rates: list[float], steps: int
             if math.isinf(loss := sum(losses) / steps):
                 return Sweep(stages, diverged=True)
             average = _SMOOTHING * average + (1 - _SMOOTHING) * loss
-            stages.append(Stage(done * steps, rate, loss, average / (1 - _SMOOTHING**done)))
+            stages.append(SweepPoint(done * steps, rate, loss, average / (1 - _SMOOTHING**done)))
             lowest = min(stage.smoothed_loss for stage in stages)
             limit = max(lowest + (_DIVERGED - 1) * abs(lowest), stages[0].loss)
             if done > 5 and stages[-1].smoothed_loss > limit:

@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 
 from tfspk.audio import clock, ffmpeg, kinds, sndfile
 from tfspk.audio.channels import to_mono, whole_seconds
+from tfspk.audio.decoded_buffer import Blocks, tape_of
 from tfspk.audio.header import Header, NoSound, Truncated, Undecodable
 from tfspk.audio.locations import Buffer, Command, Location, output_of
 from tfspk.audio.resampling import resample_part, resampled_length
-from tfspk.audio.tape import Blocks, tape_of
 from tfspk.base.errors import UnusableAudio, counted, some_of
 
 log = logging.getLogger(__name__)

@@ -37,7 +37,7 @@ _DAMAGE = (
 
 
 @dataclass(frozen=True)
-class Member:
+class ArrayHeader:
     """An array's header. Its values start `offset` bytes into its entry of the archive."""
 
     entry: zipfile.ZipInfo
@@ -76,20 +76,20 @@ class Npz:
         self._path, self._zipped = path, zipped
         self.names = [name[:-4] for name in zipped.namelist() if name.endswith(".npy")]
 
-    def member(self, name: str) -> Member:
+    def member(self, name: str) -> ArrayHeader:
         entry = self._zipped.getinfo(f"{name}.npy")
         with self._zipped.open(entry) as file:
             version = np.lib.format.read_magic(file)
             if version not in _HEADER_READERS:
                 raise ValueError(f"{name} has the unknown format version {version}")
             shape, fortran_order, dtype = _HEADER_READERS[version](file)
-            member = Member(entry, shape, dtype, fortran_order, file.tell())
+            member = ArrayHeader(entry, shape, dtype, fortran_order, file.tell())
         stored = entry.file_size - member.offset
         if not dtype.hasobject and (min(shape, default=0) < 0 or member.size != stored):
             raise ValueError(f"{name} claims {shape} of {dtype}, and has {stored:,} bytes")
         return member
 
-    def load(self, member: Member, max_bytes: float = 2**30) -> NDArray:
+    def load(self, member: ArrayHeader, max_bytes: float = 2**30) -> NDArray:
         """An array of numbers or text. NumPy allocates what a header claims, hence the limits."""
         most = min(max_bytes, self._path.stat().st_size * _MOST_DEFLATE_EXPANDS)
         if max(member.size, math.prod(member.shape)) > most:
@@ -97,7 +97,7 @@ class Npz:
         with self._zipped.open(member.entry) as file:
             return np.lib.format.read_array(file, allow_pickle=False)
 
-    def on_disk(self, member: Member) -> StoredArray:
+    def on_disk(self, member: ArrayHeader) -> StoredArray:
         """A large array, read in place unless it is compressed."""
         if member.entry.compress_type != zipfile.ZIP_STORED:
             return StoredArray(self._path, self._unpacked(member), member.offset, member.dtype)
@@ -109,7 +109,7 @@ class Npz:
                 raise EOFError("it is truncated")
             return StoredArray(self._path, os.dup(file.fileno()), start, member.dtype)
 
-    def _unpacked(self, member: Member) -> int:
+    def _unpacked(self, member: ArrayHeader) -> int:
         """A compressed stream cannot seek, so it is copied to a file that has no name to leak."""
         folder, megabytes = tempfile.gettempdir(), math.ceil(member.size / 1e6)
         if member.size > shutil.disk_usage(folder).free:

@@ -16,7 +16,7 @@ from tfspk.base.errors import UserError
 from tfspk.cli.command import command
 from tfspk.cli.flags import add_model, add_threshold_flag, open_model
 from tfspk.diarization.diarizer import DiarizingArguments
-from tfspk.diarization.outputs import FORMATS, Outputs, diarize_into
+from tfspk.diarization.outputs import FORMATS, OutputFiles, diarize_into
 from tfspk.diarization.rttm import rttm_text
 from tfspk.diarization.turns import Diarization
 
@@ -97,7 +97,7 @@ def run(flags: Namespace) -> None:
     arguments["enroll"] = dict(flags.enroll)
     if len(arguments["enroll"]) < len(flags.enroll):
         raise UserError("--enroll gives one speaker two names. Keep one.")
-    outputs = Outputs(flags.audio, flags.output, flags.format, flags.overwrite)
+    outputs = OutputFiles(flags.audio, flags.output, flags.format, flags.overwrite)
     diarize_into(outputs, open_model(flags), arguments, None if flags.output else _print_rttm)
 
 

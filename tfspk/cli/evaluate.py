@@ -42,7 +42,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.evaluation.measuring import evaluate
+    from tfspk.api import evaluate
     from tfspk.scoring.evaluation import Evaluation
 
     model, arguments = open_model(flags), scoring_arguments(flags)

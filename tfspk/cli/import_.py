@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import get_args
 
 from tfspk.cli.command import command
-from tfspk.importing.catalogue import Frontend
+from tfspk.importing.catalogue import FrontendName
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--output", type=Path, metavar="DIR", help="a new folder")
     parser.add_argument(
         "--frontend",
-        choices=get_args(Frontend),
+        choices=get_args(FrontendName),
         help="whose features it was trained on, where its files cannot tell",
     )
     parser.add_argument(

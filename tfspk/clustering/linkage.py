@@ -24,20 +24,20 @@ _FURTHER = 0.3  # Another speed keeps some of a voice, so other people lie this 
 
 
 @dataclass(frozen=True)
-class Scale:
+class SimilarityScale:
     """`floor` is two people's cosine. In a clip of `noise` seconds, half of the rest is noise."""
 
     floor: float
     noise: float
 
     @classmethod
-    def between(cls, same: float, floor: float, seconds: float) -> Scale:
+    def between(cls, same: float, floor: float, seconds: float) -> SimilarityScale:
         """From the cosines of one voice and of two, in clips of these seconds."""
         floor = min(floor, 0.999)
         return cls(floor, seconds * (1 / np.clip((same - floor) / (1 - floor), 0.05, 0.95) - 1))
 
     @classmethod
-    def probe(cls, clips: Sequence[NDArray], rate: int, embedder: Embedder) -> Scale:
+    def probe(cls, clips: Sequence[NDArray], rate: int, embedder: Embedder) -> SimilarityScale:
         """Compares each clip's two halves, and then with one of them at another speed."""
         parts = []
         for first, second in (np.array_split(clip, 2) for clip in clips):
@@ -69,15 +69,15 @@ class Scale:
     def mirrored(self, points: NDArray) -> NDArray:
         return points * np.append(np.ones(points.shape[1] - 1), -self.floor).astype(points.dtype)
 
-    def groups(self, points: NDArray, seconds: NDArray) -> Groups:
+    def groups(self, points: NDArray, seconds: NDArray) -> Clusters:
         """One for each point, weighted by `seconds`."""
         points = points.astype(np.float64)
-        return Groups(points, self.mirrored(points), seconds, np.zeros((len(points), 2)))
+        return Clusters(points, self.mirrored(points), seconds, np.zeros((len(points), 2)))
 
 
 @dataclass(frozen=True)
-class Groups:
-    """Groups of pieces. A row of `left` times one of `right` is two groups' mean likeness.
+class Clusters:
+    """Clusters of pieces. A row of `left` times one of `right` is two groups' mean likeness.
 
     Attributes:
         within: `[groups, 2]`, the weighted sum of likenesses inside each, and of their weights.
@@ -91,10 +91,10 @@ class Groups:
     def __len__(self) -> int:
         return len(self.seconds)
 
-    def __getitem__(self, rows: NDArray) -> Groups:
-        return Groups(*(each[rows] for each in vars(self).values()))
+    def __getitem__(self, rows: NDArray) -> Clusters:
+        return Clusters(*(each[rows] for each in vars(self).values()))
 
-    def joined(self, labels: NDArray[np.intp]) -> Groups:
+    def joined(self, labels: NDArray[np.intp]) -> Clusters:
         """Labels use every number from 0 up."""
 
         def total(values: NDArray) -> NDArray:
@@ -109,17 +109,17 @@ class Groups:
             [(self.left * self.right).sum(axis=1), np.ones(len(self))]
         )
         within = total(self.within) + (whole - total(own)) / 2
-        return Groups(left / seconds[:, None], right / seconds[:, None], seconds, within)
+        return Clusters(left / seconds[:, None], right / seconds[:, None], seconds, within)
 
 
 def merges(
-    groups: Groups, benefit: float = 0.0, prior: float = 1e30
+    groups: Clusters, benefit: float = 0.0, prior: float = 1e30
 ) -> list[tuple[int, int, float]]:
     """Average linkage down to one group: which stays, which joins it, and how alike they were.
 
     Args:
         benefit: Of the doubt. Less speech is less evidence for another speaker.
-        prior: Seconds squared. Groups with more are compared by how consistent each is, since
+        prior: Seconds squared. Clusters with more are compared by how consistent each is, since
             people vary more in some recordings.
     """
     likeness, seconds, within = (
@@ -153,7 +153,7 @@ def merges(
     return steps
 
 
-def after(steps: list[tuple[int, int, float]], count: int) -> NDArray[np.intp]:
+def labels_after(steps: list[tuple[int, int, float]], count: int) -> NDArray[np.intp]:
     """For each of `count` groups, the one that it has become part of."""
     labels = np.arange(count)
     for kept, gone, _ in reversed(steps):

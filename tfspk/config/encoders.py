@@ -4,6 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
+from tfspk.base.errors import UserError
 from tfspk.config.registry import PartOptions
 from tfspk.config.schema import BelowOne, Count, Few, FewOrNone, Whole, require
 
@@ -29,6 +33,13 @@ class EncoderOptions(PartOptions, section="encoder"):
     def taps(self) -> tuple[str, ...]:
         """Names of the inner layers, frame for frame with the output, that a pooling may read."""
         return ()
+
+    def choose_views(self, views: int) -> tuple[int, NDArray[np.int32]]:
+        """How many segments to cut from a clip, and `[views, segments]`: which each view reads."""
+        raise UserError(
+            f"`views` chooses among the segments of encoder.type senot, and this is {self.type}.",
+            "Drop `views`.",
+        )
 
 
 @dataclass(frozen=True)
@@ -258,6 +269,16 @@ class Senot(EncoderOptions, type="senot"):
     @property
     def min_frames(self) -> int:
         return self.segment_frames
+
+    def choose_views(self, views: int) -> tuple[int, NDArray[np.int32]]:
+        if views not in (1, 2, 5, 10):
+            raise UserError(f"`views` is {views}.", "Give 1, 2, 5 or 10.")
+        count, first = self.segments, np.arange(self.segments, dtype=np.int32)
+        forward = [first]
+        if views >= 5:
+            even, odd, last, middle = 2 * first, 2 * first + 1, first + count, first + count // 2
+            count, forward = 2 * count, [even, odd, first, last, middle]
+        return count, np.stack([*forward, *(view[::-1] for view in forward)])[:views]
 
 
 def _require_aligned(options: EncoderOptions, unit: str, first: str, *others: str) -> None:

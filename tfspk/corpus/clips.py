@@ -20,7 +20,7 @@ from tfspk.base.errors import UnusableAudio, UserError, counted, some_of
 from tfspk.base.system import usable_cores
 from tfspk.corpus.assemble import assemble
 from tfspk.corpus.rejects import Rejected, report
-from tfspk.corpus.table import Corpus, Options
+from tfspk.corpus.table import Corpus, ReadOptions
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ def _channel_count(recording: Recording, chosen: int | None) -> int:
 def index_clips(
     name: str,
     clips: Sequence[ListedUtterance],
-    options: Options,
+    options: ReadOptions,
     review: Callable[
         [Sequence[ListedUtterance], Mapping[Location, Header]], Sequence[ListedUtterance]
     ]

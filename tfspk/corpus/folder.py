@@ -12,7 +12,7 @@ from tfspk.audio.recording import first_bytes
 from tfspk.audio.waveform import split_clip_id
 from tfspk.base.errors import UnusableAudio, UserError, counted, some_of
 from tfspk.corpus.clips import ListedUtterance, index_clips, named_clip
-from tfspk.corpus.table import Corpus, Options
+from tfspk.corpus.table import Corpus, ReadOptions
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def is_audio_file(path: Path) -> bool:
     return kinds.has_header(magic) or kinds.may_be_mpeg(magic)
 
 
-def read_file(path: Path, options: Options) -> Corpus:
+def read_file(path: Path, options: ReadOptions) -> Corpus:
     if options.need_speakers:
         raise UserError(
             f"{path} is one recording, and speakers are needed. "
@@ -49,7 +49,7 @@ def read_file(path: Path, options: Options) -> Corpus:
     return index_clips(str(path), [named_clip(_printable(path.name), str(path))], options)
 
 
-def read_folder(folder: Path, options: Options) -> Corpus:
+def read_folder(folder: Path, options: ReadOptions) -> Corpus:
     files = audio_files(folder)
     loose = [name for name in files if "/" not in name]
     if loose and options.need_speakers:
@@ -94,7 +94,7 @@ def open_sounds(folder: Path, sample_rate: int) -> Corpus:
     clips = [
         ListedUtterance(name, path) for name, path in audio_files(Path(folder).expanduser()).items()
     ]
-    return index_clips(str(folder), clips, Options(sample_rate, need_speakers=False))
+    return index_clips(str(folder), clips, ReadOptions(sample_rate, need_speakers=False))
 
 
 def audio_files(folder: Path, *, deep: bool = True) -> dict[str, str]:

@@ -18,17 +18,17 @@ from tfspk.corpus.kaldi.specifiers import Specifier, read_specified
 from tfspk.corpus.manifests import delimited, json_lines, lhotse
 from tfspk.corpus.originals import c2ae, dcase_machines, dcase_scenes, senot, spknet
 from tfspk.corpus.rejects import Rejected
-from tfspk.corpus.table import Corpus, Options
+from tfspk.corpus.table import Corpus, ReadOptions
 
 
-def _read_json_lines(path: Path, options: Options) -> Corpus:
+def _read_json_lines(path: Path, options: ReadOptions) -> Corpus:
     text = read_text(path)
     read = lhotse.read_lhotse if lhotse.is_lhotse(path, text) else json_lines.read_nemo
     return read(path, text, options)
 
 
 # (recognises, reads). The first that recognises a path reads it, so the catch-alls come last.
-_FORMATS: tuple[tuple[Callable[[Path], bool], Callable[[Path, Options], Corpus]], ...] = (
+_FORMATS: tuple[tuple[Callable[[Path], bool], Callable[[Path, ReadOptions], Corpus]], ...] = (
     (prepared.is_prepared, lambda path, options: prepared.read_prepared(path, options.sample_rate)),
     (directory.is_kaldi, directory.read_kaldi),
     (folder.is_audio_file, folder.read_file),
@@ -55,7 +55,7 @@ def open_corpus(
     need_speakers: bool = True,
     prefer: Literal["features", "audio"] = "features",
     channels: int | None = 1,
-    flat_width: int = 128,
+    default_width: int = 128,
 ) -> Corpus:
     """Indexes one or several sources, each in any of the formats, as one corpus.
 
@@ -71,13 +71,13 @@ def open_corpus(
         channels: 1 averages the channels of audio, None keeps the data's own count, and another
             number requires that count. Data that is all mono stays mono either way, and mono
             files among stereo ones are doubled.
-        flat_width: The width of features whose files do not record it: C2AE's mel count.
+        default_width: The width of features whose files do not record it: C2AE's mel count.
     """
     if same_names is not None and same_names not in get_args(SameNames):
         choices = did_you_mean(same_names, get_args(SameNames))
         raise UserError(f"`same_names` cannot be '{same_names}'. {choices}")
-    options = Options(
-        sample_rate, allow_commands, on_reject, need_speakers, prefer, channels, flat_width
+    options = ReadOptions(
+        sample_rate, allow_commands, on_reject, need_speakers, prefer, channels, default_width
     )
     if isinstance(sources, Specifier):
         return read_specified(sources, options)
@@ -100,7 +100,7 @@ def companion_validation(source: str | Path) -> Path | None:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _open_one(path: Path | str, options: Options) -> Corpus:
+def _open_one(path: Path | str, options: ReadOptions) -> Corpus:
     if isinstance(path, str):
         return prepared.read_remote(path, options.sample_rate)
     try:

@@ -21,7 +21,7 @@ from tfspk.audio.waveform import (
 from tfspk.base.errors import UnusableAudio, UserError
 from tfspk.corpus.assemble import assemble
 from tfspk.corpus.rejects import Rejected, report
-from tfspk.corpus.table import Corpus, Options
+from tfspk.corpus.table import Corpus, ReadOptions
 
 Pairs = Iterable[tuple[Clip, str]]
 
@@ -50,7 +50,7 @@ def is_pairs(data: object) -> bool:
 
 
 def open_pairs(
-    pairs: Pairs, options: Options, array_rate: int | None, feature_width: int | None = None
+    pairs: Pairs, options: ReadOptions, array_rate: int | None, feature_width: int | None = None
 ) -> Corpus:
     """Arrays are samples at `array_rate` Hz, or features if `feature_width` is given."""
     listed = [_checked(pair, place) for place, pair in enumerate(pairs)]

@@ -20,7 +20,7 @@ UNKNOWN_SPEAKER = "unknown"
 
 
 @dataclass(frozen=True)
-class Options:
+class ReadOptions:
     """The caller's choices, as every format's reader receives them. See `open_corpus`."""
 
     sample_rate: int = 16000
@@ -29,7 +29,7 @@ class Options:
     need_speakers: bool = True
     prefer: Literal["features", "audio"] = "features"
     channels: int | None = 1
-    flat_width: int = 128
+    default_width: int = 128
 
 
 class Reader(Protocol):

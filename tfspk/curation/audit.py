@@ -15,8 +15,8 @@ from tfspk.curation import findings
 from tfspk.curation.copies import sound_comparer
 from tfspk.curation.faults import Attribution, Voices, likenesses, possible_copies
 from tfspk.curation.findings import Audit, check_folder, write_audit
-from tfspk.curation.voices import Heard, hear, link, mean_points, rows_of, warn_of_unusable
-from tfspk.embedding.inputs import Data, open_inputs
+from tfspk.curation.voices import EmbeddedClips, hear, link, mean_points, rows_of, warn_of_unusable
+from tfspk.embedding.inputs import CorpusSource, open_inputs
 from tfspk.verification.model import LoadedModel
 
 log = logging.getLogger(__name__)
@@ -29,10 +29,10 @@ _MOST_COMPARED = 100_000
 
 def audit(
     model: LoadedModel,
-    data: Data,
+    data: CorpusSource,
     output: str | PathLike[str] | None = None,
     *,
-    test: Data | None = None,
+    test: CorpusSource | None = None,
     overwrite: bool = False,
     sample_rate: int | None = None,
     allow_commands: bool = False,
@@ -77,7 +77,9 @@ def _require_within_limits(corpus: Corpus) -> None:
         )
 
 
-def find_faults(corpus: Corpus, heard: Heard, compare: Callable[[int, int], float]) -> Audit:
+def find_faults(
+    corpus: Corpus, heard: EmbeddedClips, compare: Callable[[int, int], float]
+) -> Audit:
     """`compare` says how alike two of the corpus's rows sound."""
     ids, labels = corpus.ids[heard.rows], corpus.labels[heard.rows]
     voices = Voices.of(heard, labels)
@@ -147,7 +149,7 @@ def _names_of(voices: Voices, given: tuple[str, ...]) -> NDArray[np.object_]:
 
 
 def _copies(
-    heard: Heard, clips: Attribution, compare: Callable[[int, int], float]
+    heard: EmbeddedClips, clips: Attribution, compare: Callable[[int, int], float]
 ) -> dict[int, tuple[int, float]]:
     """For each copy, the clip that stays: one that is labelled rightly, and most like its voice."""
     kept_for: dict[int, tuple[int, float]] = {}
@@ -165,7 +167,7 @@ def _copies(
 
 
 def _without_shared(
-    found: Audit, corpus: Corpus, heard: Heard, test: Corpus, theirs: Heard
+    found: Audit, corpus: Corpus, heard: EmbeddedClips, test: Corpus, theirs: EmbeddedClips
 ) -> Audit:
     """Each test speaker's every voice counts, since the test set may be mislabelled too."""
     ids, their_ids = corpus.ids[heard.rows], test.ids[theirs.rows]

@@ -16,7 +16,7 @@ from tfspk.base.files import check_outputs, refuse_existing
 from tfspk.corpus import Corpus
 from tfspk.corpus.manifests.writing import COLUMNS, require_listable, write_manifest
 from tfspk.curation.voices import hear, link, warn_of_unusable
-from tfspk.embedding.inputs import Data, open_inputs
+from tfspk.embedding.inputs import CorpusSource, open_inputs
 from tfspk.verification.model import LoadedModel
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class Clustering:
 
 def cluster(
     model: LoadedModel,
-    data: Data,
+    data: CorpusSource,
     output: str | PathLike[str] | None = None,
     *,
     speakers: int | None = None,

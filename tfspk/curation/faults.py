@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.clustering.linkage import Scale
-from tfspk.curation.voices import Heard, link, mean_points, rows_of
+from tfspk.clustering.linkage import SimilarityScale
+from tfspk.curation.voices import EmbeddedClips, link, mean_points, rows_of
 
 # Likenesses. Between `_APART` and `Voices.same`, the labels get the benefit of the doubt.
 _APART, _SAME = 0.4, (0.55, 0.8)
@@ -41,7 +41,7 @@ class Voices:
     same: float
 
     @classmethod
-    def of(cls, heard: Heard, labels: NDArray[np.integer]) -> "Voices":
+    def of(cls, heard: EmbeddedClips, labels: NDArray[np.integer]) -> "Voices":
         scale, weights, of_clips = heard.scale, heard.weights, np.empty(len(labels), np.intp)
         owners: list[int] = []
         for rows in rows_of(labels):
@@ -90,7 +90,7 @@ class Attribution:
     other: NDArray[np.float32]
 
     @classmethod
-    def of(cls, heard: Heard, voices: Voices) -> "Attribution":
+    def of(cls, heard: EmbeddedClips, voices: Voices) -> "Attribution":
         scale, weights, is_someone = heard.scale, heard.weights, voices.is_someone
         main_of = np.zeros(voices.labels.max() + 1, np.intp)
         main_of[voices.labels[voices.is_main]] = np.flatnonzero(voices.is_main)
@@ -117,7 +117,7 @@ class Attribution:
         )
 
 
-def possible_copies(heard: Heard, person: NDArray[np.intp]) -> Iterator[tuple[int, int]]:
+def possible_copies(heard: EmbeddedClips, person: NDArray[np.intp]) -> Iterator[tuple[int, int]]:
     """Pairs of one person's clips that are about as long, and nearest to each other."""
     for rows in rows_of(person):
         rows = rows[np.argsort(heard.seconds[rows], kind="stable")]
@@ -137,7 +137,7 @@ def possible_copies(heard: Heard, person: NDArray[np.intp]) -> Iterator[tuple[in
 
 
 def likenesses(
-    scale: Scale, points: NDArray, others: NDArray
+    scale: SimilarityScale, points: NDArray, others: NDArray
 ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.float32]]]:
     """Some rows of `points` at a time, with their `[rows, others]` table."""
     mirrored, size = scale.mirrored(others).T, min(20_000, _PRODUCTS_AT_ONCE // len(others) + 1)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tfspk.audio.silence import without_silence
 from tfspk.audio.waveform import Audio
 from tfspk.base.errors import UserError, counted, some_of
-from tfspk.clustering.linkage import Scale, after, merges
+from tfspk.clustering.linkage import SimilarityScale, labels_after, merges
 from tfspk.corpus import Corpus
 from tfspk.embedding.embedder import Embedder
 from tfspk.embedding.extraction import embed_corpus
@@ -29,10 +29,10 @@ _MOST_ROUNDS, _LEAST_PROGRESS = 40, 0.001
 
 
 @dataclass(frozen=True, eq=False)
-class Heard:
+class EmbeddedClips:
     """A point and its seconds for each of the usable `rows`, and by row why the others are not."""
 
-    scale: Scale
+    scale: SimilarityScale
     rows: NDArray[np.intp]
     points: NDArray[np.float32]
     seconds: NDArray[np.float64]
@@ -43,7 +43,7 @@ class Heard:
         return np.minimum(self.seconds, _ENOUGH_SECONDS)
 
 
-def hear(embedder: Embedder, corpus: Corpus, scale: Scale | None = None) -> Heard:
+def hear(embedder: Embedder, corpus: Corpus, scale: SimilarityScale | None = None) -> EmbeddedClips:
     embedded, failures = embed_corpus(
         embedder, corpus, lambda clip: checked(embedder, clip).waveform
     )
@@ -55,7 +55,7 @@ def hear(embedder: Embedder, corpus: Corpus, scale: Scale | None = None) -> Hear
     if failures:
         vectors, seconds = vectors[rows], seconds[rows]
     scale = scale or _scale_of(embedder, corpus.select(rows), vectors)
-    return Heard(
+    return EmbeddedClips(
         scale, rows, scale.points(vectors, seconds), seconds, dict(sorted(unusable.items()))
     )
 
@@ -75,22 +75,24 @@ def find_voices(embedder: Embedder, corpus: Corpus, vectors: NDArray) -> NDArray
     return link(scale, scale.points(vectors, seconds), np.minimum(seconds, _ENOUGH_SECONDS))
 
 
-def _scale_of(embedder: Embedder, corpus: Corpus, vectors: NDArray) -> Scale:
+def _scale_of(embedder: Embedder, corpus: Corpus, vectors: NDArray) -> SimilarityScale:
     rows = np.unique(np.linspace(0, len(corpus) - 1, _PROBES).astype(np.intp))
     if isinstance(content := corpus.content, Audio):
         tracks = (without_silence(corpus.waveform(row)) for row in rows.tolist())
         clips = [track.read(0, _PROBED_SECONDS * content.sample_rate) for track in tracks]
-        return Scale.probe(clips, content.sample_rate, embedder)
+        return SimilarityScale.probe(clips, content.sample_rate, embedder)
     # Features cannot be sped up, so most pairs are taken to be two people, and neighbours one.
     unit = unit_length(vectors[:: len(vectors) // _AT_ONCE + 1])
     cosines = np.sort(unit @ unit.T)
     hop = embedder.card.params.frontend.hop_samples / embedder.card.sample_rate
     same = float(np.median(cosines[:, -min(2, len(unit))]))
-    return Scale.between(same, float(np.median(cosines)), float(np.median(corpus.lengths)) * hop)
+    return SimilarityScale.between(
+        same, float(np.median(cosines)), float(np.median(corpus.lengths)) * hop
+    )
 
 
 def link(
-    scale: Scale,
+    scale: SimilarityScale,
     points: NDArray,
     weights: NDArray,
     alike: float | None = None,
@@ -115,7 +117,7 @@ def link(
         owners = np.repeat(np.arange(len(blocks)), [len(each) for each in steps])
         labels, taken = np.empty(len(points), np.intp), np.bincount(owners[best], None, len(blocks))
         for rows, own, number in zip(blocks, steps, taken, strict=True):
-            labels[rows] = rows[after(own[:number], len(rows))]
+            labels[rows] = rows[labels_after(own[:number], len(rows))]
         labels = np.unique(labels, return_inverse=True)[1]
         voice_of, is_stuck = labels[voice_of], len(best) < _LEAST_PROGRESS * len(points)
         is_forced |= is_stuck or round_number >= _MOST_ROUNDS
@@ -126,7 +128,7 @@ def link(
 
 
 def _best_cut(
-    scale: Scale, blocks: list[NDArray], steps: list[list[tuple[int, int, float]]]
+    scale: SimilarityScale, blocks: list[NDArray], steps: list[list[tuple[int, int, float]]]
 ) -> float:
     """The likeness that gives the best silhouette. People of one accent lie closer together."""
     totals = np.zeros(len(_CUTS))
@@ -134,7 +136,7 @@ def _best_cut(
         distances = np.maximum(_FAR - points @ scale.mirrored(points).T, 0)
         np.fill_diagonal(distances, 0)
         for at, cut in enumerate(_CUTS):
-            firsts = after([step for step in own if step[2] >= cut], len(points))
+            firsts = labels_after([step for step in own if step[2] >= cut], len(points))
             members = firsts[:, None] == np.unique(firsts)
             sums, sizes = distances @ members.astype(np.float32), members.sum(axis=0)
             others = (members @ sizes) - 1

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.audio.waveform import Waveform
-from tfspk.clustering.linkage import Groups, Scale, after, merges
-from tfspk.diarization.pieces import Heard, samples_of
+from tfspk.clustering.linkage import Clusters, SimilarityScale, labels_after, merges
+from tfspk.diarization.pieces import EmbeddedSegments, samples_of
 from tfspk.diarization.segmentation import FRAME, RATE
 from tfspk.embedding.embedder import Embedder
 
@@ -19,7 +19,7 @@ _AT_ONCE, _LEFT_OF_A_BLOCK = 1500, 50
 
 
 def label_pieces(
-    heard: Heard, track: Waveform, embedder: Embedder, least: int, most: int | None
+    heard: EmbeddedSegments, track: Waveform, embedder: Embedder, least: int, most: int | None
 ) -> NDArray[np.intp]:
     """Each piece's speaker, numbered from 0. There are `least` only if there are pieces enough."""
     if len(heard.pieces) < 2 or most == 1:
@@ -43,7 +43,7 @@ def label_pieces(
     return labels
 
 
-def cluster(pieces: Groups, least: int, most: int | None) -> NDArray[np.intp]:
+def cluster(pieces: Clusters, least: int, most: int | None) -> NDArray[np.intp]:
     """Each piece's speaker, or -1 in a group too small to be one. The time is linear."""
     groups, group_of = pieces, np.arange(len(pieces))
     while len(groups) > max(_AT_ONCE, 2 * least):
@@ -53,7 +53,7 @@ def cluster(pieces: Groups, least: int, most: int | None) -> NDArray[np.intp]:
             steps = merges(groups[rows], _BENEFIT_OF_DOUBT, _PRIOR)[
                 : len(rows) - max(_LEFT_OF_A_BLOCK, least // len(blocks) + 1)
             ]
-            firsts.append(rows[after(steps, len(rows))])
+            firsts.append(rows[labels_after(steps, len(rows))])
         labels = np.unique(np.concatenate(firsts), return_inverse=True)[1]
         groups, group_of = groups.joined(labels), labels[group_of]
 
@@ -73,14 +73,16 @@ def cluster(pieces: Groups, least: int, most: int | None) -> NDArray[np.intp]:
         else max(0, len(groups) - wanted)
     )
 
-    firsts_of = after(steps[:stop], len(groups))
+    firsts_of = labels_after(steps[:stop], len(groups))
     largest = np.argsort(-np.bincount(firsts_of, groups.seconds, len(groups)), kind="stable")
     numbers = np.full(len(groups), -1)
     numbers[largest[:wanted]] = np.arange(min(wanted, len(groups)))
     return numbers[firsts_of[group_of]]
 
 
-def _scale_of(heard: Heard, track: Waveform, embedder: Embedder) -> Scale:
+def _scale_of(heard: EmbeddedSegments, track: Waveform, embedder: Embedder) -> SimilarityScale:
     longest = np.argsort([-len(each.frames) * each.alone for each in heard.pieces], kind="stable")
     chosen = [heard.pieces[row] for row in sorted(longest[: max(_PROBES, len(longest) // 60)])]
-    return Scale.probe([samples_of(track, piece.heard) for piece in chosen], RATE, embedder)
+    return SimilarityScale.probe(
+        [samples_of(track, piece.heard) for piece in chosen], RATE, embedder
+    )

@@ -20,7 +20,7 @@ from tfspk.diarization.clocks import on_players_clock, within_part
 from tfspk.diarization.counting import label_pieces
 from tfspk.diarization.history import remember
 from tfspk.diarization.naming import (
-    SpeakerPieces,
+    SpeakerSegments,
     check_naming,
     enrol,
     enrolled_labels,
@@ -28,12 +28,12 @@ from tfspk.diarization.naming import (
     voiceprints_to_enrol,
 )
 from tfspk.diarization.pieces import listen
-from tfspk.diarization.recording import Recording, open_recording
+from tfspk.diarization.recording import Conversation, open_recording
 from tfspk.diarization.seen import Seen, Solos, solos_in, solos_in_history, solos_in_seen
 from tfspk.diarization.segmentation import FRAME, Segmentation, open_segmenter
 from tfspk.diarization.transcript import attributed, closed, read_transcript
 from tfspk.diarization.turns import Cue, Diarization, Turn
-from tfspk.diarization.voting import Span, one_at_a_time, spans_from
+from tfspk.diarization.voting import SpeakerSpan, one_at_a_time, spans_from
 from tfspk.verification.gallery import Gallery
 from tfspk.verification.gallery_file import checked_name
 from tfspk.verification.model import LoadedModel
@@ -41,7 +41,7 @@ from tfspk.verification.voiceprint import Voiceprint
 
 log = logging.getLogger(__name__)
 
-Speakers = dict[str, SpeakerPieces]
+Speakers = dict[str, SpeakerSegments]
 
 _LABEL = re.compile(r"speaker\d+")
 
@@ -82,13 +82,13 @@ class Diarizer:
         check_naming(model, self._gallery, arguments.get("threshold"), self._enroll)
         self._segmenter = open_segmenter(arguments.get("segmentation"))
 
-    def open(self, clip: Clip, sample_rate: int | None = None) -> Recording:
+    def open(self, clip: Clip, sample_rate: int | None = None) -> Conversation:
         by_channel = bool(self._arguments.get("by_channel"))
         return open_recording(clip, sample_rate or self._model.card.sample_rate, by_channel)
 
     def run(
         self,
-        recording: Recording,
+        recording: Conversation,
         writing: Callable[[Diarization], AbstractContextManager[object]] = nullcontext,
     ) -> Diarization:
         """`writing` prepares the outputs as it is entered, and puts them in place as it is left.
@@ -108,7 +108,7 @@ class Diarizer:
             self._enrol(voiceprints, solos)
         return found
 
-    def _solos_seen(self, recording: Recording) -> Solos | None:
+    def _solos_seen(self, recording: Conversation) -> Solos | None:
         """When each speaker to enrol talks alone. None if no earlier result says so."""
         if not self._enroll:
             return None
@@ -117,7 +117,7 @@ class Diarizer:
         repeated = self._settings() if _given_settings(self._arguments) else None
         return solos_in_history(self._enroll, recording, repeated)
 
-    def _find_speakers(self, recording: Recording) -> tuple[Diarization, Speakers]:
+    def _find_speakers(self, recording: Conversation) -> tuple[Diarization, Speakers]:
         tracks = split_channels(recording.waveform)
         spans, found = self._listen(tracks, recording.seconds)
         order = list(dict.fromkeys(number for _, _, number in spans))
@@ -142,9 +142,13 @@ class Diarizer:
 
     def _listen(
         self, tracks: list[Waveform], seconds: float
-    ) -> tuple[list[Span], list[SpeakerPieces]]:
+    ) -> tuple[list[SpeakerSpan], list[SpeakerSegments]]:
         """The spans in order, and the speakers whose places in the list are their numbers."""
-        spans, speakers, embedder = list[Span](), list[SpeakerPieces](), self._model.embedder
+        spans, speakers, embedder = (
+            list[SpeakerSpan](),
+            list[SpeakerSegments](),
+            self._model.embedder,
+        )
         counts = (1, 1) if len(tracks) > 1 else (self._least, self._most)
         with ProgressBar("Diarizing", seconds * len(tracks)) as bar:
             for side, track in enumerate(tracks):
@@ -154,7 +158,7 @@ class Diarizer:
                 for start, stop, number in spans_from(heard, numbers):
                     spans.append((start, stop, len(speakers) + number))
                 for number in np.unique(numbers):
-                    speakers.append(SpeakerPieces(track, heard, numbers == number))
+                    speakers.append(SpeakerSegments(track, heard, numbers == number))
         return sorted(spans), speakers
 
     def _names(self, speakers: Speakers, solos: Solos) -> dict[str, str]:
@@ -165,7 +169,7 @@ class Diarizer:
         threshold = self._arguments.get("threshold")
         return name_speakers(self._model, self._gallery, speakers, threshold, known)
 
-    def _transcript(self, recording: Recording, found: Diarization) -> list[Cue]:
+    def _transcript(self, recording: Conversation, found: Diarization) -> list[Cue]:
         cues, origin = self._cues or [], recording.waveform.origin
         if "@" in recording.part and origin and origin.part is not None:
             cues = within_part(cues, origin.part.start or 0, recording.seconds)
@@ -191,7 +195,7 @@ class Diarizer:
             )
 
     def _remember(
-        self, recording: Recording, labelled: Diarization, names: Mapping[str, str]
+        self, recording: Conversation, labelled: Diarization, names: Mapping[str, str]
     ) -> None:
         """Names are left out of the record, unless they could be taken for labels."""
         confusable = {label: name for label, name in names.items() if _LABEL.match(name)}
@@ -229,5 +233,5 @@ def _counts(arguments: DiarizingArguments) -> tuple[int, int | None]:
     return least, most
 
 
-def _turns(spans: list[Span], names: Mapping[int, str]) -> list[Turn]:
+def _turns(spans: list[SpeakerSpan], names: Mapping[int, str]) -> list[Turn]:
     return [Turn(round(a * FRAME, 3), round(b * FRAME, 3), names[label]) for a, b, label in spans]

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from tfspk.base.errors import UserError
 from tfspk.base.files import PRIVATE_FILE, make_private_folder
-from tfspk.diarization.recording import Recording
+from tfspk.diarization.recording import Conversation
 from tfspk.diarization.turns import Turn
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class ShownResult(NamedTuple):
     turns: list[Turn]
 
 
-def remember(recording: Recording, settings: str | None, turns: Sequence[Turn]) -> None:
+def remember(recording: Conversation, settings: str | None, turns: Sequence[Turn]) -> None:
     """Diarizing goes on where nothing can be written. `recall` fails there too, and says so."""
     row = recording.digest, recording.part, settings, zlib.compress(json.dumps(turns).encode())
     try:
@@ -49,7 +49,7 @@ def remember(recording: Recording, settings: str | None, turns: Sequence[Turn]) 
         log.debug("The result is not recorded: %s", error)
 
 
-def recall(recording: Recording) -> list[ShownResult]:
+def recall(recording: Conversation) -> list[ShownResult]:
     """The results shown for any part of this content, oldest first."""
     query = "SELECT part, settings, turns FROM results WHERE digest = ? ORDER BY rowid"
     try:

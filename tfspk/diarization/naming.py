@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tfspk.audio.waveform import Waveform
 from tfspk.base.errors import UserError
 from tfspk.base.files import check_writable
-from tfspk.diarization.pieces import Heard, samples_of
+from tfspk.diarization.pieces import EmbeddedSegments, samples_of
 from tfspk.diarization.seen import Solos
 from tfspk.diarization.segmentation import FRAME, RATE
 from tfspk.scoring.backend import unit_length
@@ -30,11 +30,11 @@ _INSIDE = 0.8  # The share of a piece that must lie in a speaker's turns for it 
 _SAME_SPEAKER = 2 / 3  # The share of a label's speech that makes it the person who is enrolled.
 
 
-class SpeakerPieces(NamedTuple):
+class SpeakerSegments(NamedTuple):
     """A speaker's track, all that was heard in it, and which of those pieces are their `own`."""
 
     track: Waveform
-    heard: Heard
+    heard: EmbeddedSegments
     own: NDArray[np.bool_]
 
     @property
@@ -46,7 +46,7 @@ class SpeakerPieces(NamedTuple):
     def seconds(self) -> float:
         return float(self.heard.weights[self.own].sum())
 
-    def within(self, solo: NDArray[np.bool_]) -> "SpeakerPieces":
+    def within(self, solo: NDArray[np.bool_]) -> "SpeakerSegments":
         """The track's pieces that lie in these frames, whoever they were given to."""
         shares = np.array([solo[piece.frames].mean() for piece in self.heard.pieces])
         return self._replace(own=shares >= _INSIDE)
@@ -75,7 +75,7 @@ def check_naming(
 
 
 def voiceprints_to_enrol(
-    model: LoadedModel, gallery: Gallery, speakers: Mapping[str, SpeakerPieces], solos: Solos
+    model: LoadedModel, gallery: Gallery, speakers: Mapping[str, SpeakerSegments], solos: Solos
 ) -> dict[str, Voiceprint]:
     """By the label that was seen, which need not be a label of `speakers`."""
     tracks = {id(pieces.track): pieces for pieces in speakers.values()}.values()
@@ -104,7 +104,7 @@ def enrol(
         raise SuspectClips(findings) from None
 
 
-def enrolled_labels(speakers: Mapping[str, SpeakerPieces], solos: Solos) -> dict[str, str]:
+def enrolled_labels(speakers: Mapping[str, SpeakerSegments], solos: Solos) -> dict[str, str]:
     """For labels of this run, the label that the same person had in the result that was seen."""
     labels = {}
     for seen, solo in solos.items():
@@ -122,7 +122,7 @@ def enrolled_labels(speakers: Mapping[str, SpeakerPieces], solos: Solos) -> dict
 def name_speakers(
     model: LoadedModel,
     gallery: Gallery,
-    speakers: Mapping[str, SpeakerPieces],
+    speakers: Mapping[str, SpeakerSegments],
     threshold: float | None,
     known: Mapping[str, str],
 ) -> dict[str, str]:
@@ -146,7 +146,7 @@ def name_speakers(
 def _matches(
     model: LoadedModel,
     gallery: Gallery,
-    speakers: Mapping[str, SpeakerPieces],
+    speakers: Mapping[str, SpeakerSegments],
     threshold: float | None,
     top: int,
 ) -> list[tuple[float, str, str]]:
@@ -166,7 +166,7 @@ def _matches(
 
 
 def _voiceprints(
-    model: LoadedModel, gallery: Gallery, speakers: Mapping[str, SpeakerPieces]
+    model: LoadedModel, gallery: Gallery, speakers: Mapping[str, SpeakerSegments]
 ) -> dict[str, Voiceprint]:
     """Of those who say enough, made as the gallery's own were."""
     voiceprints = {}
@@ -176,7 +176,7 @@ def _voiceprints(
     return voiceprints
 
 
-def _excerpts(speakers: Mapping[str, SpeakerPieces]) -> dict[str, NDArray[np.float32]]:
+def _excerpts(speakers: Mapping[str, SpeakerSegments]) -> dict[str, NDArray[np.float32]]:
     """Each speaker's most typical pieces. They are read in order, since some files cannot seek."""
     chosen = []
     for label, (track, heard, own) in speakers.items():

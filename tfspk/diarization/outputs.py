@@ -18,7 +18,7 @@ from tfspk.base.files import check_outputs, refuse_existing, replacing, write_te
 from tfspk.base.terminal import clock
 from tfspk.corpus.folder import audio_files
 from tfspk.diarization.diarizer import Diarizer, DiarizingArguments
-from tfspk.diarization.recording import Recording, file_and_part, recording_name
+from tfspk.diarization.recording import Conversation, file_and_part, recording_name
 from tfspk.diarization.rttm import rttm_text
 from tfspk.diarization.segmentation import RATE
 from tfspk.diarization.subtitles import srt_text, vtt_text
@@ -53,10 +53,10 @@ def diarize(
         overwrite: Replace files that are in that folder already.
         arguments: Those of `Model.diarize`.
     """
-    return diarize_into(Outputs(audio, output, format, overwrite), model, arguments)
+    return diarize_into(OutputFiles(audio, output, format, overwrite), model, arguments)
 
 
-class Outputs:
+class OutputFiles:
     """The recordings, and the files that their results go to.
 
     Attributes:
@@ -93,7 +93,7 @@ class Outputs:
         refuse_existing(derived, self._overwrite)
 
     @contextmanager
-    def writing(self, path: Path, recording: Recording, found: Diarization) -> Iterator[None]:
+    def writing(self, path: Path, recording: Conversation, found: Diarization) -> Iterator[None]:
         """Writes the recording's files in full, and puts them in place if the block succeeds."""
         derived = self._derived(path)
         refuse_existing(derived, self._overwrite)  # Another run may have written them meanwhile.
@@ -111,7 +111,7 @@ class Outputs:
 
 
 def diarize_into(
-    outputs: Outputs,
+    outputs: OutputFiles,
     model: LoadedModel,
     arguments: DiarizingArguments,
     show: Callable[[Diarization], None] | None = None,
@@ -122,7 +122,7 @@ def diarize_into(
     outputs.check(arguments)
     diarizer, results, failed = Diarizer(model, arguments), [], []
 
-    def writing(path: Path, recording: Recording, found: Diarization) -> AbstractContextManager:
+    def writing(path: Path, recording: Conversation, found: Diarization) -> AbstractContextManager:
         if show is not None:
             show(found)
         return outputs.writing(path, recording, found)
@@ -148,7 +148,7 @@ def diarize_into(
     return results
 
 
-def _text(kind: str, found: Diarization, recording: Recording) -> str:
+def _text(kind: str, found: Diarization, recording: Conversation) -> str:
     if kind == "html":
         return timeline_page(found, as_mp3(recording.waveform.read, len(recording.waveform), RATE))
     if kind == "json":

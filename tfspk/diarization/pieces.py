@@ -18,8 +18,8 @@ from tfspk.diarization.segmentation import (
     HOP,
     RATE,
     SCENE_FRAMES,
-    Scene,
     Segmenter,
+    Window,
     plan_scenes,
 )
 from tfspk.embedding.embedder import Embedder
@@ -34,7 +34,7 @@ _WORD = round(0.25 / FRAME)
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class Segment:
     """Frames of the recording in which one `voice` of a `scene` speaks.
 
     Attributes:
@@ -43,7 +43,7 @@ class Piece:
         alone: False if all of it is overlapped by another voice.
     """
 
-    scene: Scene
+    scene: Window
     voice: int
     frames: NDArray[np.intp]
     heard: NDArray[np.intp]
@@ -51,11 +51,11 @@ class Piece:
 
 
 @dataclass(frozen=True, eq=False)
-class Heard:
+class EmbeddedSegments:
     """A recording's scenes and pieces, with a raw embedding for each piece."""
 
-    scenes: list[Scene]
-    pieces: list[Piece]
+    scenes: list[Window]
+    pieces: list[Segment]
     vectors: NDArray[np.float32]
 
     @cached_property
@@ -66,10 +66,10 @@ class Heard:
 
 def listen(
     track: Waveform, embedder: Embedder, segmenter: Segmenter | None, done: Callable[[float], None]
-) -> Heard:
+) -> EmbeddedSegments:
     """Reads a minute of the track at a time, and tells `done` how many seconds it has reached."""
     plans = plan_scenes(len(track) // HOP) if len(track) >= _SHORTEST * HOP else []
-    scenes, pieces = list[Scene](), list[Piece]()
+    scenes, pieces = list[Window](), list[Segment]()
     vectors = [np.zeros((0, embedder.embedding_size), np.float32)]
     for first in range(0, len(plans), _SCENES_AT_ONCE):
         some = plans[first : first + _SCENES_AT_ONCE]
@@ -84,7 +84,7 @@ def listen(
         scenes, pieces = [*scenes, *seen], [*pieces, *(cut[each] for each in kept)]
         vectors.append(found)
         done(stop * FRAME)
-    return Heard(scenes, pieces, np.concatenate(vectors))
+    return EmbeddedSegments(scenes, pieces, np.concatenate(vectors))
 
 
 def samples_of(track: Waveform, frames: NDArray[np.intp]) -> NDArray[np.float32]:
@@ -94,13 +94,13 @@ def samples_of(track: Waveform, frames: NDArray[np.intp]) -> NDArray[np.float32]
 
 def _scenes(
     samples: NDArray[np.float32], plans: list[tuple[int, range]], segmenter: Segmenter | None
-) -> Iterator[Scene]:
+) -> Iterator[Window]:
     """The segmentation model hears voices in barks and engines, so the detector must agree."""
     track, first = Waveform.of(samples, Audio(RATE)), plans[0][0]
     chances, speaking = speech_probabilities(track), np.zeros(len(samples) // HOP, bool)
     for start, stop in speech_spans(track, chances=chances) // HOP:
         speaking[start:stop] = True
-    plain = [Scene.of_speech(x, speaking[x - first :][:SCENE_FRAMES], core) for x, core in plans]
+    plain = [Window.of_speech(x, speaking[x - first :][:SCENE_FRAMES], core) for x, core in plans]
     if segmenter is None or chances.max() < _PLAUSIBLE:
         yield from plain
         return
@@ -111,7 +111,7 @@ def _scenes(
         yield scene if is_speech else detected
 
 
-def _is_clear(scene: Scene, chances: NDArray[np.floating]) -> bool:
+def _is_clear(scene: Window, chances: NDArray[np.floating]) -> bool:
     """Whether the model is sure of a word that the detector, by its `chances`, finds plausible.
 
     Barks and sneezes raise the detector's probability only for a moment, so it is averaged.
@@ -123,7 +123,7 @@ def _is_clear(scene: Scene, chances: NDArray[np.floating]) -> bool:
     )
 
 
-def _pieces_of(scene: Scene, is_segmented: bool) -> Iterator[Piece]:
+def _pieces_of(scene: Window, is_segmented: bool) -> Iterator[Segment]:
     speaking = scene.voices > 0.5
     for voice, active in enumerate(speaking.T):
         frames = scene.start + np.flatnonzero(active & (speaking.sum(axis=1) == 1))
@@ -138,7 +138,7 @@ def _pieces_of(scene: Scene, is_segmented: bool) -> Iterator[Piece]:
             for part in _split(own, _LONGEST if is_segmented else _LONGEST_UNSEGMENTED):
                 nearest = np.argsort(np.abs(run - np.median(part)), kind="stable")[:_ENOUGH]
                 heard = part if len(part) >= _ENOUGH else np.union1d(part, run[nearest])
-                yield Piece(scene, voice, part, heard, alone)
+                yield Segment(scene, voice, part, heard, alone)
 
 
 def _split(frames: NDArray[np.intp], longest: int) -> list[NDArray[np.intp]]:

@@ -16,7 +16,7 @@ _BLOCK = 1 << 20  # Bytes or samples.
 
 
 @dataclass(frozen=True)
-class Recording:
+class Conversation:
     """One recording at `RATE` Hz.
 
     Attributes:
@@ -40,7 +40,7 @@ class Recording:
         return self.digest + self.part
 
 
-def open_recording(clip: Clip, sample_rate: int, by_channel: bool) -> Recording:
+def open_recording(clip: Clip, sample_rate: int, by_channel: bool) -> Conversation:
     """All audio tracks are heard: mixed, or with `by_channel` as a channel each."""
     if not isinstance(clip, str | PathLike | Waveform):
         clip = content_of(clip, "The clip")  # A stream can be read only once.
@@ -50,9 +50,9 @@ def open_recording(clip: Clip, sample_rate: int, by_channel: bool) -> Recording:
         raise UserError(cause, path=waveform.name)
     name = recording_name(waveform.name).encode(errors="backslashreplace").decode()
     if not isinstance(clip, str | PathLike):
-        return Recording(waveform, name, _digest(_blocks_of(clip, waveform)), "")
+        return Conversation(waveform, name, _digest(_blocks_of(clip, waveform)), "")
     file, part = file_and_part(clip)
-    return Recording(waveform, name, _digest(_blocks_of(file, waveform)), part)
+    return Conversation(waveform, name, _digest(_blocks_of(file, waveform)), part)
 
 
 def file_and_part(path: str | PathLike[str]) -> tuple[Path, str]:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from tfspk.base.errors import UserError
 from tfspk.base.text import read_text
 from tfspk.diarization.history import recall
-from tfspk.diarization.recording import Recording
+from tfspk.diarization.recording import Conversation
 from tfspk.diarization.rttm import as_fields, read_rttm
 from tfspk.diarization.segmentation import FRAME
 from tfspk.diarization.turns import Diarization, Turn
@@ -40,7 +40,7 @@ class _Result(NamedTuple):
     turns: list[Turn]
 
 
-def solos_in_seen(seen: Seen, labels: Collection[str], recording: Recording) -> Solos:
+def solos_in_seen(seen: Seen, labels: Collection[str], recording: Conversation) -> Solos:
     """From a result that the user names. One of another recording is refused."""
     if isinstance(seen, Diarization):
         results = [_Result(seen.recording, seen.source, seen.seconds, seen.turns)]
@@ -55,7 +55,7 @@ def solos_in_seen(seen: Seen, labels: Collection[str], recording: Recording) -> 
 
 
 def solos_in_history(
-    labels: Collection[str], recording: Recording, repeated: str | None
+    labels: Collection[str], recording: Conversation, repeated: str | None
 ) -> Solos | None:
     """From the results that were shown for this recording, or None if there are none.
 
@@ -77,7 +77,7 @@ def solos_in_history(
 
 
 def solos_in(
-    results: Sequence[Sequence[Turn]], labels: Collection[str], recording: Recording
+    results: Sequence[Sequence[Turn]], labels: Collection[str], recording: Conversation
 ) -> Solos:
     """The speech that all of the results give to each label. Refuses one that they disagree on."""
     solos = {}
@@ -96,14 +96,14 @@ def solos_in(
     return solos
 
 
-def _solo(turns: Sequence[Turn], label: str, recording: Recording) -> NDArray[np.bool_]:
+def _solo(turns: Sequence[Turn], label: str, recording: Conversation) -> NDArray[np.bool_]:
     own, others = np.zeros((2, round(recording.seconds / FRAME) + 1), np.bool_)
     for start, end, speaker in turns:
         (own if speaker == label else others)[round(start / FRAME) : round(end / FRAME)] = True
     return own & ~others
 
 
-def _is_of(result: _Result, recording: Recording) -> bool:
+def _is_of(result: _Result, recording: Conversation) -> bool:
     if not all(0 <= turn.start <= turn.end < recording.seconds + 1 for turn in result.turns):
         return False
     if result.source:

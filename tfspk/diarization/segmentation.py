@@ -35,7 +35,7 @@ Segmentation = str | PathLike[str] | Literal[False] | None
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class Window:
     """A stretch from frame `start`. Its voices' numbers mean nothing in another scene.
 
     Attributes:
@@ -50,7 +50,7 @@ class Scene:
     core: range
 
     @classmethod
-    def of_speech(cls, start: int, speaking: NDArray[np.bool_], core: range) -> Scene:
+    def of_speech(cls, start: int, speaking: NDArray[np.bool_], core: range) -> Window:
         """All that speech detection can tell: one voice, which may be several people in turn."""
         crowd = np.column_stack([speaking, np.zeros(len(speaking))]).astype(np.float32)
         return cls(start, crowd[:, :1], crowd, core)
@@ -74,13 +74,13 @@ class Segmenter:
                 f"from https://huggingface.co/{HUB_ID}."
             ) from error
 
-    def scenes(self, samples: NDArray, plans: list[tuple[int, range]]) -> Iterator[Scene]:
+    def scenes(self, samples: NDArray, plans: list[tuple[int, range]]) -> Iterator[Window]:
         """`samples` are at `RATE`, and run from the first plan's start to the last one's end."""
         frames = min(SCENE_FRAMES, len(samples) // HOP)
         batch = np.stack([samples[(x - plans[0][0]) * HOP :][: frames * HOP] for x, _ in plans])
         for (start, core), classes in zip(plans, self._classes(batch), strict=True):
             crowd = np.column_stack([classes[:, 1:].sum(axis=1), classes[:, 4:].sum(axis=1)])
-            yield Scene(start, classes @ _CLASSES, crowd, core)
+            yield Window(start, classes @ _CLASSES, crowd, core)
 
     def _classes(self, batch: NDArray[np.float32]) -> NDArray[np.float32]:
         padded = np.pad(batch, ((0, 0), (_MARGIN, _MARGIN)), "reflect")[:, np.newaxis]

@@ -7,22 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.audio.silence import spans_of
-from tfspk.diarization.pieces import Heard, Piece
-from tfspk.diarization.segmentation import FRAME, Scene
+from tfspk.diarization.pieces import EmbeddedSegments, Segment
+from tfspk.diarization.segmentation import FRAME, Window
 
 # A turn in frames, with its speaker's number.
-Span = tuple[int, int, int]
+SpeakerSpan = tuple[int, int, int]
 
 _SHORTEST_PAUSE, _SHORTEST_TURN = round(0.5 / FRAME), round(0.1 / FRAME)
 _LEAST_VOTE = 0.1
 _NOBODY = -1
 
 
-def spans_from(heard: Heard, labels: NDArray[np.intp]) -> list[Span]:
+def spans_from(heard: EmbeddedSegments, labels: NDArray[np.intp]) -> list[SpeakerSpan]:
     """In order of their starts."""
     if not heard.pieces:
         return []
-    owned: dict[Scene, list[tuple[Piece, int]]] = defaultdict(list)
+    owned: dict[Window, list[tuple[Segment, int]]] = defaultdict(list)
     for piece, label in zip(heard.pieces, labels, strict=True):
         owned[piece.scene].append((piece, label))
     found = [
@@ -50,9 +50,9 @@ def spans_from(heard: Heard, labels: NDArray[np.intp]) -> list[Span]:
     return sorted(spans)
 
 
-def one_at_a_time(spans: Sequence[Span]) -> list[Span]:
+def one_at_a_time(spans: Sequence[SpeakerSpan]) -> list[SpeakerSpan]:
     """Whoever began first keeps the floor."""
-    kept: list[Span] = []
+    kept: list[SpeakerSpan] = []
     for start, stop, label in spans:
         start = max(start, kept[-1][1]) if kept else start
         if stop > start:
@@ -61,7 +61,10 @@ def one_at_a_time(spans: Sequence[Span]) -> list[Span]:
 
 
 def _vote(
-    core: range, scenes: Sequence[Scene], owned: dict[Scene, list[tuple[Piece, int]]], speakers: int
+    core: range,
+    scenes: Sequence[Window],
+    owned: dict[Window, list[tuple[Segment, int]]],
+    speakers: int,
 ) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
     """For each frame of `core`: whether one and two speak, and the first and second speaker."""
     votes, crowd = np.zeros((len(core), speakers + 1)), np.zeros((len(core), 2))

@@ -14,16 +14,16 @@ from tfspk.config import Params
 from tfspk.corpus import Corpus, Rejected, open_corpus
 from tfspk.corpus.kaldi.specifiers import Specifier, table_named_by
 from tfspk.corpus.pairs import Pairs, is_pairs, open_pairs
-from tfspk.corpus.table import Options
+from tfspk.corpus.table import ReadOptions
 
 log = logging.getLogger(__name__)
 
-Data = str | PathLike[str] | Corpus | Pairs
+CorpusSource = str | PathLike[str] | Corpus | Pairs
 
 
 def open_for(
     params: Params,
-    data: Data | Sequence[str | Path] | Specifier,
+    data: CorpusSource | Sequence[str | Path] | Specifier,
     clip_rate: int | None = None,
     feature_width: int | None = None,
     **options: Any,
@@ -38,18 +38,20 @@ def open_for(
         return data
     options = {
         "sample_rate": params.frontend.sample_rate,
-        "flat_width": params.frontend.width,
+        "default_width": params.frontend.width,
         "channels": 1 if params.features.channels == "mono" else None,
     } | options
     if is_pairs(data):
-        known = {each.name: options[each.name] for each in fields(Options) if each.name in options}
-        return open_pairs(cast(Pairs, data), Options(**known), clip_rate, feature_width)
+        known = {
+            each.name: options[each.name] for each in fields(ReadOptions) if each.name in options
+        }
+        return open_pairs(cast(Pairs, data), ReadOptions(**known), clip_rate, feature_width)
     paths: Any = fspath(data) if isinstance(data, PathLike) else data
     return open_corpus(paths, **options)
 
 
 def open_inputs(
-    data: Data, card: Card, allow_commands: bool = False, clip_rate: int | None = None
+    data: CorpusSource, card: Card, allow_commands: bool = False, clip_rate: int | None = None
 ) -> Corpus:
     """Any corpus, a Kaldi table, or (clip, speaker) pairs. Speakers are optional.
 

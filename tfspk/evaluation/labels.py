@@ -27,7 +27,7 @@ _PAIRS_PER_CLIP = 4
 
 
 @dataclass(frozen=True)
-class Figures:
+class LabelFigures:
     """Rates are fractions. `table` is a heading row, then a row for each clip."""
 
     table: Sequence[Sequence[Any]] = field(repr=False)
@@ -38,7 +38,7 @@ class Figures:
 
 
 @dataclass(frozen=True)
-class ClassFigures(Figures):
+class ClassFigures(LabelFigures):
     accuracy: float
     top5_accuracy: float
     clips: int
@@ -56,7 +56,7 @@ class ClassFigures(Figures):
 
 
 @dataclass(frozen=True)
-class TagFigures(Figures):
+class TagFigures(LabelFigures):
     """`accuracy` counts the clips whose top 2 miss no true label, or are both true."""
 
     accuracy: float
@@ -75,7 +75,7 @@ class TagFigures(Figures):
 
 
 @dataclass(frozen=True)
-class AnomalyFigures(Figures):
+class AnomalyFigures(LabelFigures):
     """`auc` and `partial_auc`, up to `max_fpr` false alarms, are the means of those in `ids`."""
 
     auc: float
@@ -97,13 +97,13 @@ class AnomalyFigures(Figures):
 
 
 def measure_classes(
-    model: LoadedModel, corpus: Corpus, views: int = 1, picture: Path | None = None
+    model: LoadedModel, corpus: Corpus, picture: Path | None = None
 ) -> ClassFigures:
     """`picture` is where to draw the confusion matrix."""
     card = model.card
     _require_known_labels(corpus, card)
     card.require_fit(corpus)
-    rows, outputs = run_on_corpus(model.embedder if views == 1 else model.with_views(views), corpus)
+    rows, outputs = run_on_corpus(model.embedder, corpus)
     truth, ranked = card.targets_of(corpus)[rows], np.argsort(-outputs["probabilities"], axis=1)
     hits, names = ranked == truth[:, np.newaxis], np.array(card.labels, object)
     if picture is not None:

@@ -13,9 +13,9 @@ from tfspk.base.arguments import File, check_keywords, name_of, opened
 from tfspk.base.errors import UnusableAudio, UserError
 from tfspk.base.files import check_outputs
 from tfspk.base.spreadsheets import write_csv
-from tfspk.config import encoders, tasks
+from tfspk.config import tasks
 from tfspk.corpus import Corpus
-from tfspk.embedding.inputs import Data, open_inputs
+from tfspk.embedding.inputs import CorpusSource, open_inputs
 from tfspk.evaluation import labels
 from tfspk.evaluation.labels import AnomalyFigures, ClassFigures, TagFigures
 from tfspk.evaluation.score import ScoringArguments, write_results
@@ -32,7 +32,7 @@ _PLAYED_SECONDS = 20
 
 def evaluate(
     model: LoadedModel,
-    data: Data,
+    data: CorpusSource,
     trials: File | Trials | None = None,
     *,
     sample_rate: int | None = None,
@@ -68,7 +68,9 @@ def evaluate(
     if not verifies and (unused := [x for x in arguments if arguments.get(x) and x != "output"]):
         log.warning("`%s` is not used: it applies to trials.", unused[0])
     if views is not None:
-        _check_views(model, views)
+        model.card.params.encoder.choose_views(views)
+        if views > 1:
+            model.stored.require_weights(f"`views={views}`")
     if picture := Path(confusion).expanduser() if confusion else None:
         labels.check_picture(picture)
     listed = opened(trials, read_trials)
@@ -85,7 +87,7 @@ def evaluate(
     elif isinstance(task, tasks.Anomaly):
         figures = labels.measure_anomalies(model, corpus, task.max_fpr)
     else:
-        figures = labels.measure_classes(model, corpus, views or 1, picture)
+        figures = labels.measure_classes(model, corpus, picture)
     if output := arguments.get("output"):
         write_csv(Path(output).expanduser(), figures.table)
     return figures
@@ -109,16 +111,3 @@ def sounds_of(corpus: Corpus) -> Callable[[str], bytes | None]:
             return None
 
     return mp3_of
-
-
-def _check_views(model: LoadedModel, views: int) -> None:
-    encoder = model.card.params.encoder
-    if not isinstance(encoder, encoders.Senot):
-        raise UserError(
-            f"`views` chooses among the segments of encoder.type senot, and "
-            f"{model.stored.location} has {encoder.type}. Drop `views`."
-        )
-    if views not in (1, 2, 5, 10):
-        raise UserError(f"`views` is {views}. Give 1, 2, 5 or 10.")
-    if views > 1:
-        model.stored.require_weights(f"`views={views}`")

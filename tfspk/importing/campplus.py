@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tfspk.base.errors import UserError
 from tfspk.importing import wespeaker
-from tfspk.importing.catalogue import Frontend
+from tfspk.importing.catalogue import FrontendName
 from tfspk.importing.checkpoint import Checkpoint
 from tfspk.importing.mapping import Converted, WeightMap
 
@@ -12,7 +12,9 @@ _BLOCKS = 3
 _WESPEAKERS_SIZE = 512  # It also repacks 3D-Speaker's model of 192, with a config.yaml of its own.
 
 
-def convert(checkpoint: Checkpoint, config: Path | None, frontend: Frontend | None) -> Converted:
+def convert(
+    checkpoint: Checkpoint, config: Path | None, frontend: FrontendName | None
+) -> Converted:
     moved = WeightMap(checkpoint, "CAM++")
     size = moved.size("xvector.dense.linear.weight")
     settings = wespeaker.read_config(checkpoint.path, config, needed=False)

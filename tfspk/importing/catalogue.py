@@ -7,7 +7,7 @@ from typing import Literal
 
 from tfspk.artifacts.card import Provenance
 
-Frontend = Literal["wespeaker", "3d-speaker"]
+FrontendName = Literal["wespeaker", "3d-speaker"]
 
 HUGGING_FACE, MODELSCOPE = "https://huggingface.co", "https://modelscope.cn/models"
 CHECKPOINT_SUFFIXES = (".ckpt", ".pt", ".pth", ".bin")
@@ -40,7 +40,7 @@ class PublishedModel:
     eer: float | None
     licence: str
     credit: str
-    frontend: Frontend | None = None
+    frontend: FrontendName | None = None
     hub: str = HUGGING_FACE
     sha256: str | None = None
 

@@ -25,7 +25,7 @@ from tfspk.importing.catalogue import (
     CHECKPOINT_SUFFIXES,
     HUGGING_FACE,
     NAMES,
-    Frontend,
+    FrontendName,
     PublishedModel,
     hub_id_of,
     published_as,
@@ -65,7 +65,7 @@ def import_model(
     source: _Path,
     output: _Path | None = None,
     *,
-    frontend: Frontend | None = None,
+    frontend: FrontendName | None = None,
     config: _Path | None = None,
     revision: str | None = None,
     name: str | None = None,
@@ -84,7 +84,7 @@ def import_model(
     source, known = os.fspath(source), None if name is None else published_as(name)
     if name is not None and known is None:
         raise UserError(f"`name` is '{name}', no published model. {did_you_mean(name, NAMES)}")
-    if frontend not in (None, *get_args(Frontend)):
+    if frontend not in (None, *get_args(FrontendName)):
         raise UserError(f"`frontend` is '{frontend}'. Choose wespeaker or 3d-speaker.")
     settings = None if config is None else Path(config)
     if output is not None:
@@ -105,7 +105,7 @@ def import_once(hub_id: str) -> None:
 
 
 def convert(
-    checkpoint: Checkpoint, config: Path | None = None, frontend: Frontend | None = None
+    checkpoint: Checkpoint, config: Path | None = None, frontend: FrontendName | None = None
 ) -> Converted:
     """Tells the networks apart by their tensors' names."""
     path, names = checkpoint.path, checkpoint.tensors.keys()
@@ -145,7 +145,7 @@ def _import(
     source: str,
     output: Path,
     known: PublishedModel | None = None,
-    frontend: Frontend | None = None,
+    frontend: FrontendName | None = None,
     config: Path | None = None,
     revision: str | None = None,
     light_twin: bool = False,

@@ -5,7 +5,7 @@ from typing import Any
 
 from tfspk.base.errors import UserError
 from tfspk.config.schema import Count, Positive
-from tfspk.importing.catalogue import Frontend
+from tfspk.importing.catalogue import FrontendName
 from tfspk.importing.checkpoint import Checkpoint
 from tfspk.importing.config_table import ConfigTable, config_beside
 from tfspk.importing.mapping import Converted, WeightMap
@@ -36,7 +36,7 @@ def read_config(checkpoint: Path, config: Path | None, needed: bool) -> ConfigTa
     return ConfigTable("", {})  # FunASR has a file of that name too.
 
 
-def fbank_of(settings: ConfigTable, frontend: Frontend | None) -> tuple[dict[str, Any], str]:
+def fbank_of(settings: ConfigTable, frontend: FrontendName | None) -> tuple[dict[str, Any], str]:
     """The `frontend` section for WeSpeaker's settings, and words for it."""
     data = settings.section("dataset_args")
     data.require(frontend="fbank", cmvn=True)
@@ -46,7 +46,7 @@ def fbank_of(settings: ConfigTable, frontend: Frontend | None) -> tuple[dict[str
 
 
 def convert_resnet(
-    checkpoint: Checkpoint, config: Path | None, frontend: Frontend | None
+    checkpoint: Checkpoint, config: Path | None, frontend: FrontendName | None
 ) -> Converted:
     settings = read_config(checkpoint.path, config, needed=frontend is None)
     settings.section("model_args").require(pooling_func="TSTP", two_emb_layer=False)
@@ -68,7 +68,7 @@ def convert_pyannote(checkpoint: Checkpoint) -> Converted:
 
 
 def convert_ecapa(
-    checkpoint: Checkpoint, config: Path | None, frontend: Frontend | None
+    checkpoint: Checkpoint, config: Path | None, frontend: FrontendName | None
 ) -> Converted:
     settings = read_config(checkpoint.path, config, needed=frontend is None)
     settings.section("model_args").require(pooling_func="ASTP")
@@ -124,7 +124,7 @@ def move_unit(
     moved.norm(norm, f"{ours}/bn", shape[0])
 
 
-def _fbank(stated: ConfigTable, rate: int, frontend: Frontend) -> tuple[dict[str, Any], str]:
+def _fbank(stated: ConfigTable, rate: int, frontend: FrontendName) -> tuple[dict[str, Any], str]:
     window, scale, words = _FRONTENDS[frontend]
     stated.require(window_type=window)
     section = {

@@ -10,7 +10,7 @@ from tfspk.objectives.geometry import unit
 VOICES = 2048
 
 
-class Imitation(Objective):
+class DistillationLoss(Objective):
     """`gaps` compares each member of the student with the teacher. The rest is the `classifier`'s.
 
     Both rank a fixed table of `voices` rather than the batch, so replicas need not talk.

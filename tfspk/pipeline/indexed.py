@@ -25,7 +25,7 @@ from tfspk.pipeline.crops import (
     segment_keys,
     size_of,
 )
-from tfspk.pipeline.sounds import Sounds
+from tfspk.pipeline.sounds import SoundSource
 
 _BATCH_STREAM, _PASS_STREAM = 0, 1
 
@@ -57,7 +57,7 @@ class IndexedSource:
         steps = tf.data.Dataset.counter(first_step)
         return steps.map(batch, PARALLEL_BATCHES, deterministic=True)
 
-    def as_operation(self, kind: str, sounds: Sounds) -> SoundOp:
+    def as_operation(self, kind: str, sounds: SoundSource) -> SoundOp:
         def draw(key: np.ndarray, samples: np.int32, label: np.int32) -> np.ndarray:
             return sounds(np.random.default_rng(key.view(np.uint64)), int(samples), int(label))
 

@@ -12,9 +12,9 @@ from tfspk.config.data import Augment
 from tfspk.corpus import Corpus, open_sounds
 from tfspk.pipeline.crops import decoded_once, read_crop
 
-Waveform = NDArray[np.float32]
+Mono = NDArray[np.float32]
 # Takes a generator, the samples wanted and the segment's speaker.
-Sounds = Callable[[np.random.Generator, int, int], Waveform]
+SoundSource = Callable[[np.random.Generator, int, int], Mono]
 
 MAX_ROOM_SECONDS = 1.5
 _KEPT_MEGABYTES = 128
@@ -22,9 +22,9 @@ _GENERATED, _GENERATED_SECONDS = 64, 4
 _TRIES = 8
 
 
-def open_augmentation_sounds(options: Augment, corpus: Corpus, rate: int) -> dict[str, Sounds]:
+def open_augmentation_sounds(options: Augment, corpus: Corpus, rate: int) -> dict[str, SoundSource]:
     """A source for each kind of sound that has a chance of being used."""
-    sources: dict[str, Sounds] = {}
+    sources: dict[str, SoundSource] = {}
     for kind in ("noise", "music", "babble", "rooms"):
         if not options.chance(kind):
             continue
@@ -48,8 +48,8 @@ def _open_folder(kind: str, name: str | None, rate: int) -> Corpus | None:
     return decoded_once(sounds, _KEPT_MEGABYTES)
 
 
-def _recordings(sounds: Corpus) -> Sounds:
-    def draw(random: np.random.Generator, samples: int, speaker: int) -> Waveform:
+def _recordings(sounds: Corpus) -> SoundSource:
+    def draw(random: np.random.Generator, samples: int, speaker: int) -> Mono:
         for _ in range(_TRIES):  # Clips are often padded with silence.
             row = int(random.integers(len(sounds)))
             crop = read_crop(sounds, row, random.random(), samples, samples)
@@ -60,8 +60,8 @@ def _recordings(sounds: Corpus) -> Sounds:
     return draw
 
 
-def _responses(rooms: Corpus, rate: int) -> Sounds:
-    def draw(random: np.random.Generator, samples: int, speaker: int) -> Waveform:
+def _responses(rooms: Corpus, rate: int) -> SoundSource:
+    def draw(random: np.random.Generator, samples: int, speaker: int) -> Mono:
         row = int(random.integers(len(rooms)))
         response = rooms.read(row)
         if not response.any():
@@ -72,8 +72,8 @@ def _responses(rooms: Corpus, rate: int) -> Sounds:
     return draw
 
 
-def _babble(speech: Corpus, voices: tuple[int, int], own: bool) -> Sounds:
-    def draw(random: np.random.Generator, samples: int, speaker: int) -> Waveform:
+def _babble(speech: Corpus, voices: tuple[int, int], own: bool) -> SoundSource:
+    def draw(random: np.random.Generator, samples: int, speaker: int) -> Mono:
         count = int(random.integers(voices[0], voices[1] + 1))
         rows = random.integers(len(speech), size=count * _TRIES)
         if own:  # Other people only, or the babble would help to name the speaker.
@@ -87,11 +87,11 @@ def _babble(speech: Corpus, voices: tuple[int, int], own: bool) -> Sounds:
     return draw
 
 
-def _generated(kind: str, rate: int) -> Sounds:
+def _generated(kind: str, rate: int) -> SoundSource:
     make = {"noise": _coloured_noise, "music": _chords, "rooms": _simulated_room}[kind]
     made = cache(lambda number: make(np.random.default_rng(number), rate).astype(np.float32))
 
-    def draw(random: np.random.Generator, samples: int, speaker: int) -> Waveform:
+    def draw(random: np.random.Generator, samples: int, speaker: int) -> Mono:
         sound = made(int(random.integers(_GENERATED)))
         if kind == "rooms":
             return sound

@@ -28,7 +28,7 @@ from tfspk.pipeline.crops import (
     segment_keys,
     size_of,
 )
-from tfspk.pipeline.sounds import Sounds
+from tfspk.pipeline.sounds import SoundSource
 
 _SHARDS_AT_ONCE = 8
 _ENDLESS = 2**62
@@ -85,7 +85,7 @@ class StreamedSource:
         batches = pieces.batch(size, drop_remainder=True)
         return batches.map(batch, PARALLEL_BATCHES, deterministic=True)
 
-    def as_operation(self, kind: str, sounds: Sounds) -> SoundOp:
+    def as_operation(self, kind: str, sounds: SoundSource) -> SoundOp:
         """Draws a bank of sounds beforehand, which travels with the graph."""
         samples = _BANK_SECONDS * self.params.frontend.sample_rate
 

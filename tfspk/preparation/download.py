@@ -27,11 +27,11 @@ OPENSLR = "https://www.openslr.org/resources"
 _CHUNK_BYTES = 1 << 16
 _TIMEOUT_SECONDS = 60
 
-_Member = tuple[str, int, IO[bytes]]  # Name, size in bytes, content.
+_ArchivedFile = tuple[str, int, IO[bytes]]  # Name, size in bytes, content.
 
 
 @dataclass(frozen=True)
-class Archive:
+class CorpusArchive:
     path: str  # Below the mirror's address.
     checksum: str  # As "algorithm:digest".
     folder: str  # The folder inside it that holds the data.
@@ -39,19 +39,19 @@ class Archive:
 
 @dataclass(frozen=True)
 class Download:
-    archives: tuple[Archive, ...]
+    archives: tuple[CorpusArchive, ...]
     uses: Mapping[str, str]  # Folders, by the argument or parameter of training that takes each.
 
 
 DOWNLOADS = {
     "mini-librispeech": Download(
         archives=(
-            Archive(
+            CorpusArchive(
                 "31/train-clean-5.tar.gz",
                 "md5:5df7d4e78065366204ca6845bb08f490",
                 "LibriSpeech/train-clean-5",
             ),
-            Archive(
+            CorpusArchive(
                 "31/dev-clean-2.tar.gz",
                 "md5:6d7ab67ac6a1d2c993d050e16d61080d",
                 "LibriSpeech/dev-clean-2",
@@ -61,7 +61,7 @@ DOWNLOADS = {
     ),
     "librispeech-clean-100": Download(
         archives=(
-            Archive(
+            CorpusArchive(
                 "12/train-clean-100.tar.gz",
                 "sha256:d4ddd1d5a6ab303066f14971d768ee43278a5f2a0aa43dc716b0e64ecbbbf6e2",
                 "LibriSpeech/train-clean-100",
@@ -70,7 +70,9 @@ DOWNLOADS = {
         uses={"data": "LibriSpeech/train-clean-100"},
     ),
     "musan": Download(
-        archives=(Archive("17/musan.tar.gz", "md5:0c472d4fc0c5141eca47ad1ffeb2a7df", "musan"),),
+        archives=(
+            CorpusArchive("17/musan.tar.gz", "md5:0c472d4fc0c5141eca47ad1ffeb2a7df", "musan"),
+        ),
         uses={
             "augment.noise": "musan/noise",
             "augment.music": "musan/music",
@@ -79,7 +81,9 @@ DOWNLOADS = {
     ),
     "rirs": Download(
         archives=(
-            Archive("28/rirs_noises.zip", "md5:e6f48e257286e05de56413b4779d8ffb", "RIRS_NOISES"),
+            CorpusArchive(
+                "28/rirs_noises.zip", "md5:e6f48e257286e05de56413b4779d8ffb", "RIRS_NOISES"
+            ),
         ),
         uses={"augment.rooms": "RIRS_NOISES/simulated_rirs"},
     ),
@@ -110,7 +114,7 @@ def download(name: str, out: str | PathLike[str], *, mirror: str = OPENSLR) -> d
     return {use: folder / part for use, part in DOWNLOADS[name].uses.items()}
 
 
-def _provide(archive: Archive, folder: Path, url: str) -> None:
+def _provide(archive: CorpusArchive, folder: Path, url: str) -> None:
     # Slow to import, and the command's help lists `DOWNLOADS`.
     import pooch  # type: ignore[import-untyped]
 
@@ -151,7 +155,7 @@ def _fetch_more(downloader: Any, url: str, partial: Path) -> bool:
             log.info("Downloading %s", url)
             progress.bar = stack.enter_context(ProgressBar("Downloading", file.tell() + left))
 
-        progress = _Progress(file)
+        progress = _DownloadBar(file)
         options = {"headers": headers, "hooks": {"response": begin}, "timeout": _TIMEOUT_SECONDS}
         try:
             downloader(chunk_size=_CHUNK_BYTES, **options)(url, progress, None)
@@ -175,7 +179,7 @@ def _fetch_more(downloader: Any, url: str, partial: Path) -> bool:
 
 
 @dataclass
-class _Progress:
+class _DownloadBar:
     """A file that shows how much it holds."""
 
     file: IO[bytes]
@@ -231,7 +235,7 @@ def _extract(archive: Path, scratch: Path) -> None:
             bar.update(file.tell())
 
 
-def _tar_files(file: IO[bytes], archive: Path) -> Iterator[_Member]:
+def _tar_files(file: IO[bytes], archive: Path) -> Iterator[_ArchivedFile]:
     with tarfile.open(fileobj=file) as tar:
         for member in tar:
             if member.isfile() and (content := tar.extractfile(member)):
@@ -240,7 +244,7 @@ def _tar_files(file: IO[bytes], archive: Path) -> Iterator[_Member]:
                 raise _unsafe(archive, member.name, "is a link or a device")
 
 
-def _zip_files(file: IO[bytes], archive: Path) -> Iterator[_Member]:
+def _zip_files(file: IO[bytes], archive: Path) -> Iterator[_ArchivedFile]:
     with zipfile.ZipFile(file) as zipped:
         for member in zipped.infolist():
             if stat.S_ISLNK(member.external_attr >> 16):

@@ -31,7 +31,7 @@ TRIALS = "trials.txt"
 
 
 @dataclass(frozen=True)
-class Layout:
+class PrepareOptions:
     """Choices for `prepare_corpus`.
 
     Attributes:
@@ -50,7 +50,7 @@ class Layout:
 
 
 def prepare_corpus(
-    corpus: Corpus, out: Path, layout: Layout, rejected: Sequence[Rejected] = ()
+    corpus: Corpus, out: Path, layout: PrepareOptions, rejected: Sequence[Rejected] = ()
 ) -> tuple[int, str]:
     """Writes `out`, or completes it. Returns how many utterances it holds, and the report.
 
@@ -100,7 +100,7 @@ def prepare_corpus(
     return len(kept), text
 
 
-def _require_storable(corpus: Corpus, layout: Layout) -> None:
+def _require_storable(corpus: Corpus, layout: PrepareOptions) -> None:
     content = corpus.content
     if corpus.tags is not None:
         raise UserError(
@@ -120,7 +120,7 @@ def _require_storable(corpus: Corpus, layout: Layout) -> None:
         )
 
 
-def _inputs(corpus: Corpus, origins: Sequence[Origin], layout: Layout) -> dict[str, Any]:
+def _inputs(corpus: Corpus, origins: Sequence[Origin], layout: PrepareOptions) -> dict[str, Any]:
     """All that the result depends on. Files count by size and time of change, and are not read."""
     digest = hashlib.sha256(json.dumps([corpus.label_names, corpus.ids.tolist()]).encode())
     for column in (corpus.labels, corpus.sessions, corpus.lengths, corpus.weights):
@@ -188,7 +188,7 @@ def _rates_and_seconds(
 
 
 def _split_and_pack(
-    staged: Staged, destination: Destination, layout: Layout, keys: dict[str, str] | None
+    staged: Staged, destination: Destination, layout: PrepareOptions, keys: dict[str, str] | None
 ) -> list[str]:
     """Writes all but the report, and returns its last lines."""
     corpus, folder = staged.corpus, destination.result

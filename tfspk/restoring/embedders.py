@@ -11,9 +11,10 @@ from tfspk.embedding.runtimes import LIGHT_NETWORKS, TwinNetwork
 from tfspk.framework import start_tensorflow
 
 
-def open_embedder(stored: StoredModel, node: str | None = None) -> Embedder:
-    if stored.light_graph is None or stored.card_at(node) != stored.card:
-        return tensorflow_networks().embedder_for(stored, node)
+def open_embedder(stored: StoredModel, node: str | None = None, views: int = 1) -> Embedder:
+    """An export's own graph has one node and one view, so others are built from its weights."""
+    if views > 1 or stored.light_graph is None or stored.card_at(node) != stored.card:
+        return tensorflow_networks().embedder_for(stored, node, views)
     kind, path = stored.light_graph
     if stored.file_kind is not None:
         return Embedder(stored.card, LIGHT_NETWORKS[kind](path, stored.card))

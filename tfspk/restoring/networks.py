@@ -1,7 +1,6 @@
 """The networks that TensorFlow runs on NumPy batches: Keras layers, or a SavedModel's graph."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -11,10 +10,8 @@ from numpy.typing import NDArray
 
 from tfspk.artifacts.card import Card
 from tfspk.artifacts.stored import StoredModel
-from tfspk.config import encoders
 from tfspk.embedding.embedder import Embedder, Outputs
 from tfspk.embedding.runtimes import LIGHT_NETWORKS, ExportedNetwork
-from tfspk.models.encoders.senot import choose_views
 from tfspk.models.layers import context
 from tfspk.restoring.weights import Arrays, assign, read_weights
 from tfspk.tasks import build_task
@@ -87,14 +84,15 @@ class SavedNetwork(ExportedNetwork):
         return _as_arrays(self._loaded.signatures[signature](**tensors))
 
 
-def embedder_for(stored: StoredModel, node: str | None = None) -> Embedder:
+def embedder_for(stored: StoredModel, node: str | None = None, views: int = 1) -> Embedder:
     """A SavedModel runs its own graph. Otherwise, or at another node, Keras runs the weights."""
     card = stored.card_at(node)
     on_gpu = context.gpu_kernels()
-    if stored.is_export and stored.light_graph is None and card == stored.card:
+    if stored.is_export and stored.light_graph is None and card == stored.card and views == 1:
         return Embedder(card, SavedNetwork(stored.path, card), on_gpu=on_gpu)
     task = restore_task(card, *read_weights(stored))
-    return Embedder(task.card, KerasNetwork.of(task), on_gpu=on_gpu)
+    network = KerasNetwork.of(task) if views == 1 else KerasNetwork(task.over_views(views))
+    return Embedder(task.card, network, on_gpu=on_gpu)
 
 
 def keras_model(stored: StoredModel) -> keras.Model:
@@ -109,31 +107,6 @@ def open_export(stored: StoredModel) -> ExportedNetwork:
         return SavedNetwork(stored.path, stored.card)
     kind, path = stored.light_graph
     return LIGHT_NETWORKS[kind](path, stored.card)
-
-
-def with_views(embedder: Embedder, stored: StoredModel, views: int) -> Embedder:
-    """Gives `probabilities`, the mean over several choices and orders of a clip's segments.
-
-    An export's own graph has one view, so the network is made again from the weights.
-    """
-    task = restore_task(stored.card, *read_weights(stored))
-    assert isinstance(task.params.encoder, encoders.Senot)
-    count, table = choose_views(views, task.params.encoder.segments)
-
-    def averaged(inputs: tf.Tensor, lengths: tf.Tensor) -> Tensors:
-        features = task.model.features(inputs, lengths)
-
-        def probabilities(chosen: tf.Tensor) -> tf.Tensor:
-            with context.using(view=(count, chosen)):
-                return task.outputs(task.model.embed(*features))["probabilities"]
-
-        # One after another, so that ten views take the memory of one.
-        each = tf.map_fn(
-            probabilities, tf.constant(table), fn_output_signature=tf.float32, parallel_iterations=1
-        )
-        return {"probabilities": tf.reduce_mean(each, axis=0)}
-
-    return replace(embedder, network=KerasNetwork(averaged))
 
 
 def _as_arrays(tensors: Tensors) -> Outputs:

@@ -15,8 +15,8 @@ from tfspk.base.errors import UserError, some_of
 
 log = logging.getLogger(__name__)
 
-Shelf = Literal["recent", "best", "accepted", "calibrated"]
-SHELF_FOLDERS: dict[Shelf, str] = {
+CheckpointKind = Literal["recent", "best", "accepted", "calibrated"]
+SHELF_FOLDERS: dict[CheckpointKind, str] = {
     "recent": ".",
     "accepted": "accepted",
     "best": "best",
@@ -88,7 +88,7 @@ def assign(variables: Mapping[str, keras.Variable], arrays: Arrays, source: obje
         variable.assign(arrays[name])
 
 
-def checkpoints_in(folder: Path, shelf: Shelf | None = None) -> list[tuple[int, Path]]:
+def checkpoints_in(folder: Path, shelf: CheckpointKind | None = None) -> list[tuple[int, Path]]:
     """The step and path prefix of each checkpoint, newest first."""
     found = [
         (int(step), index.with_suffix(""))

@@ -47,7 +47,7 @@ small { display: block; color: #555; white-space: normal }
 """
 
 # A clip's sound as mp3, by its id. None if there is none to play.
-Sounds = Callable[[str], bytes | None]
+ClipPlayer = Callable[[str], bytes | None]
 
 
 @dataclass(frozen=True)
@@ -67,12 +67,12 @@ class Subset:
 
 
 def write_report(
-    path: Path, evaluation: Evaluation, title: str, sounds: Sounds | None = None
+    path: Path, evaluation: Evaluation, title: str, sounds: ClipPlayer | None = None
 ) -> None:
     write_page(path, render_report(evaluation, title, sounds), private=sounds is not None)
 
 
-def render_report(evaluation: Evaluation, title: str, sounds: Sounds | None = None) -> str:
+def render_report(evaluation: Evaluation, title: str, sounds: ClipPlayer | None = None) -> str:
     """The page: metrics, DET curves, score histograms, breakdowns and the worst trials."""
     trials, system = evaluation.trials, evaluation.system
     is_target = trials.is_target
@@ -305,7 +305,7 @@ def _parts_table(parts: Sequence[Subset], title: str = "Trials") -> Markup:
 
 
 def _worst_table(
-    trials: Trials, scores: NDArray, rows: NDArray, sign: int, sounds: Sounds | None
+    trials: Trials, scores: NDArray, rows: NDArray, sign: int, sounds: ClipPlayer | None
 ) -> Markup:
     def side(name: str) -> Markup:
         mp3 = sounds(name) if sounds else None

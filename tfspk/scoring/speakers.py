@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 Enrolment = Mapping[str, Sequence[str]]
 EnrolBy = Literal["embeddings", "scores"]
-Value = TypeVar("Value")
+Averaged = TypeVar("Averaged")
 
 ENROL_BY: tuple[str, ...] = get_args(EnrolBy)
 
@@ -152,7 +152,7 @@ class TrialClips:
     def _starts(self) -> NDArray[np.intp]:
         return np.cumsum(self.counts) - self.counts
 
-    def _look_up(self, values: Mapping[str, Value], where: str) -> NDArray[np.object_]:
+    def _look_up(self, values: Mapping[str, Averaged], where: str) -> NDArray[np.object_]:
         return np.array(list(values.values()), dtype=object)[self.rows_in(list(values), where)]
 
 

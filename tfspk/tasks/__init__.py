@@ -3,17 +3,17 @@
 from tfspk.artifacts.card import Card
 from tfspk.config import tasks as options
 from tfspk.tasks.base import Task
-from tfspk.tasks.closed_set import Anomaly, Classify, Tag
-from tfspk.tasks.distill import Distill
+from tfspk.tasks.closed_set import AnomalyTask, ClassifyTask, TagTask
+from tfspk.tasks.distill import DistillTask
 
 __all__ = ["Task", "build_task"]
 
 _TASKS: dict[type, type[Task]] = {
     options.Speaker: Task,
-    options.Distill: Distill,
-    options.Classify: Classify,
-    options.Tag: Tag,
-    options.Anomaly: Anomaly,
+    options.Distill: DistillTask,
+    options.Classify: ClassifyTask,
+    options.Tag: TagTask,
+    options.Anomaly: AnomalyTask,
 }
 
 

@@ -1,5 +1,6 @@
 """The seam between the networks and everything that runs them."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import keras
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from tfspk.artifacts.card import Card
 from tfspk.corpus import Corpus
+from tfspk.models.layers import context
 from tfspk.models.speaker import Nodes, build_model
 from tfspk.models.weights import named_weights, seeded
 from tfspk.objectives import Objective, Progress, build_objective
@@ -79,6 +81,28 @@ class Task:
         figures = {"loss": self.plain_loss(nodes, labels), "accuracy": self.correct(nodes, labels)}
         found = {name: value for name, value in figures.items() if value is not None}
         return found | {"embedding": nodes.vectors[self.params.embedding.node]}
+
+    def over_views(self, views: int) -> Callable[[tf.Tensor, tf.Tensor], Tensors]:
+        """A function of (inputs, lengths) that averages the answer over several views of a clip."""
+
+        def averaged(inputs: tf.Tensor, lengths: tf.Tensor) -> Tensors:
+            features = self.model.features(inputs, lengths)
+            count, table = self.params.encoder.choose_views(views)
+
+            def probabilities(chosen: tf.Tensor) -> tf.Tensor:
+                with context.using(view=(count, chosen)):
+                    return self.outputs(self.model.embed(*features))["probabilities"]
+
+            # One after another, so that ten views take the memory of one.
+            by_view = tf.map_fn(
+                probabilities,
+                tf.constant(table),
+                fn_output_signature=tf.float32,
+                parallel_iterations=1,
+            )
+            return {"probabilities": tf.reduce_mean(by_view, axis=0)}
+
+        return averaged
 
     def outputs(self, nodes: Nodes, **extra_inputs: tf.Tensor) -> Tensors:
         """What the trained model returns."""

@@ -13,7 +13,7 @@ from tfspk.objectives.reconstruction import ReconstructionLoss
 from tfspk.tasks.base import Task, Tensors
 
 
-class Classify(Task):
+class ClassifyTask(Task):
     """One label a clip."""
 
     exports_objective = True
@@ -23,7 +23,7 @@ class Classify(Task):
         return super().outputs(nodes) | {"logits": logits, "probabilities": tf.nn.softmax(logits)}
 
 
-class Tag(Task):
+class TagTask(Task):
     """Which speakers are in a clip, as in spknet.
 
     Labels are multi-hot `[batch, classes]`. With `per_frame`, every real frame is scored.
@@ -68,7 +68,7 @@ class Tag(Task):
         return isinstance(self.params.task, tasks.Tag) and self.params.task.per_frame
 
 
-class Anomaly(Task):
+class AnomalyTask(Task):
     """Each window gets its true id and itself as the target, or a wrong id and a constant.
 
     The anomaly score is the mean absolute error under the id that the clip should have.

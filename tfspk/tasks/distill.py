@@ -8,12 +8,12 @@ from tfspk.config import tasks
 from tfspk.corpus import Corpus
 from tfspk.models.speaker import Nodes
 from tfspk.objectives import Objective, Progress
-from tfspk.objectives.distillation import VOICES, Imitation
+from tfspk.objectives.distillation import VOICES, DistillationLoss
 from tfspk.pipeline.augment import Batch
 from tfspk.tasks.base import Task, Tensors
 
 
-class Distill(Task):
+class DistillTask(Task):
     """The target `taught` is `[batch, speeds, size]`, since another speed is another voice."""
 
     def make_objective(self) -> Objective:
@@ -21,7 +21,7 @@ class Distill(Task):
         assert isinstance(options, tasks.Distill)
         members, size = len(self.model.members), self.model.sizes["judged"]
         classifier = super().make_objective() if self.card.labels else None
-        self.imitation = Imitation(options, size // members, members, classifier)
+        self.imitation = DistillationLoss(options, size // members, members, classifier)
         return self.imitation
 
     def targets_of(self, corpus: Corpus) -> dict[str, NDArray]:

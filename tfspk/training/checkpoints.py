@@ -17,7 +17,7 @@ from tfspk.base.files import write_text
 from tfspk.restoring.weights import (
     SHELF_FOLDERS,
     WEIGHTS,
-    Shelf,
+    CheckpointKind,
     as_tree,
     assign,
     checkpoints_in,
@@ -27,7 +27,7 @@ from tfspk.training.schedule import TrainerState
 
 log = logging.getLogger(__name__)
 
-SHELVES: tuple[Shelf, ...] = ("best", "accepted", "recent")  # In the order of saving.
+SHELVES: tuple[CheckpointKind, ...] = ("best", "accepted", "recent")  # In the order of saving.
 
 
 class Checkpoints:
@@ -47,9 +47,9 @@ class Checkpoints:
             self._state = tf.Variable("", trainable=False)
         self._checkpoint = tf.train.Checkpoint(state=self._state, **as_tree(self._variables))
         self._keep = keep
-        self._managers: dict[Shelf, tf.train.CheckpointManager] = {}
+        self._managers: dict[CheckpointKind, tf.train.CheckpointManager] = {}
 
-    def save(self, shelf: Shelf, state: TrainerState) -> None:
+    def save(self, shelf: CheckpointKind, state: TrainerState) -> None:
         self._state.assign(json.dumps(state.to_json()))
         try:
             self._manager(shelf).save(checkpoint_number=state.step)
@@ -80,7 +80,7 @@ class Checkpoints:
             log.warning("The %s checkpoint is gone, so step %d takes its place.", shelf, state.step)
             self.save(shelf, state)
 
-    def _shelve(self, shelf: Shelf, step: int) -> bool:
+    def _shelve(self, shelf: CheckpointKind, step: int) -> bool:
         """Makes sure that `shelf` holds that step, if any shelf does. Call it before saving."""
         copies = [prefix for at, prefix in checkpoints_in(self._folder) if at == step]
         target = self._folder / SHELF_FOLDERS[shelf]
@@ -98,7 +98,7 @@ class Checkpoints:
         assign(self._variables, arrays, prefix)
         return TrainerState.from_json(json.loads(bytes(arrays["state"])))
 
-    def _manager(self, shelf: Shelf) -> tf.train.CheckpointManager:
+    def _manager(self, shelf: CheckpointKind) -> tf.train.CheckpointManager:
         """The manager's own list is made afresh from the files: a crash can leave it wrong."""
         if shelf not in self._managers:
             folder = (self._folder / SHELF_FOLDERS[shelf]).resolve()

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _NOT_IN_A_LINE = re.compile(r"[\r\n\0\ud800-\udfff]")  # A run's labels.txt has a line for each.
 
 _DEMO_HELD_OUT_VOICES = 12
-Data = Any
+GivenData = Any
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class DataSources:
     """The data as it was given: `paths`, or `held` in memory, or neither for the demo."""
 
     paths: Sequence[str] = ()
-    held: Data | None = None
-    valid: Data | None = None
+    held: GivenData | None = None
+    valid: GivenData | None = None
     trials: str | None = None
     weights: Sequence[float] | None = None
     same_names: Literal["merge", "separate"] | None = None
@@ -218,7 +218,9 @@ def _for_training(corpus: Corpus, known: Corpus | None, params: Params) -> Train
     return TrainingData(Card(params, labels, inputs_of(corpus)), corpus, known)
 
 
-def _with_given_validation(data: TrainingData, source: Data, sources: DataSources) -> TrainingData:
+def _with_given_validation(
+    data: TrainingData, source: GivenData, sources: DataSources
+) -> TrainingData:
     card, params = data.card, data.card.params
     listed = None if sources.trials is None else read_trials(sources.trials)
     if listed is not None and listed.is_target is None:

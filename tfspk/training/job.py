@@ -16,21 +16,21 @@ from tfspk.base.terminal import show_logs
 from tfspk.config import Params, load_params, recipe_name
 from tfspk.config.loading import Overrides
 from tfspk.framework import start_tensorflow
-from tfspk.training.data import Data, DataSources, open_data
+from tfspk.training.data import DataSources, GivenData, open_data
 from tfspk.training.distributed.cluster import Cluster, Devices, roll_call
 from tfspk.training.initial_model import InitialModel, open_initial_model
 from tfspk.training.memory import naming_oversized_keys, require_room_for_a_batch
 from tfspk.training.origin import require_same_origin
 from tfspk.training.run_folder import RunFolder, open_run
-from tfspk.training.schedule import Figures, Schedule
+from tfspk.training.schedule import EpochFigures, Schedule
 
 if TYPE_CHECKING:
     import keras
 
 log = logging.getLogger(__name__)
 
-Location = str | PathLike[str]
-Recipe = Location | Mapping[str, Any]
+PathOrUrl = str | PathLike[str]
+Recipe = PathOrUrl | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class TrainedRun:
 
     location: str
     history: list[dict[str, Any]]
-    best: Figures
+    best: EpochFigures
 
     @property
     def path(self) -> Path:
@@ -67,17 +67,17 @@ class TrainedRun:
 
 def train(
     params: Recipe,
-    data: Data | Sequence[Location] | None = None,
+    data: GivenData | Sequence[PathOrUrl] | None = None,
     *,
-    valid: Data | None = None,
-    trials: Location | None = None,
-    run: Location | None = None,
+    valid: GivenData | None = None,
+    trials: PathOrUrl | None = None,
+    run: PathOrUrl | None = None,
     overrides: Overrides = (),
     case: str | None = None,
     replicas: int | None = None,
     gpus: Sequence[int] | None = None,
     restart: bool = False,
-    init_from: Location | None = None,
+    init_from: PathOrUrl | None = None,
     checkpoint: str | int | None = None,
     weights: Sequence[float] | None = None,
     same_names: Literal["merge", "separate"] | None = None,
@@ -85,7 +85,7 @@ def train(
     data_service: str | None = None,
     profile: bool = False,
     sample_rate: int | None = None,
-    teacher: Location | None = None,
+    teacher: PathOrUrl | None = None,
 ) -> TrainedRun:
     """Trains or resumes a run, as `tfspk-train` does with the flags of the same names.
 
@@ -123,15 +123,15 @@ def train(
 
 def resolve_params(
     params: Recipe,
-    data: Sequence[Location] | None = None,
+    data: Sequence[PathOrUrl] | None = None,
     *,
-    run: Location | None = None,
+    run: PathOrUrl | None = None,
     overrides: Overrides = (),
     case: str | None = None,
     replicas: int | None = None,
     gpus: Sequence[int] | None = None,
     restart: bool = False,
-    init_from: Location | None = None,
+    init_from: PathOrUrl | None = None,
     checkpoint: str | int | None = None,
     **_: Any,
 ) -> Params:
@@ -170,7 +170,7 @@ def plan(
     sources: DataSources,
     initial: InitialModel | None,
     devices: Devices,
-    run: Location | None = None,
+    run: PathOrUrl | None = None,
     restart: bool = False,
 ) -> Job:
     """Reads the run, if it exists, and changes nothing."""

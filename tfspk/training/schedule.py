@@ -10,7 +10,7 @@ from tfspk.base.text import numbered_lines
 from tfspk.config import Params, schedules
 from tfspk.config.training import Train
 
-Figures = dict[str, float | None]
+EpochFigures = dict[str, float | None]
 
 _FIRST_LOSS_SCALE = 2.0**15
 _STEPS_BEFORE_DOUBLING = 2000
@@ -80,9 +80,9 @@ class TrainerState:
     loss_scale: LossScale = field(default_factory=LossScale)
     yardstick: str = ""
     best_step: int = 0
-    best_figures: Figures = field(default_factory=dict)
+    best_figures: EpochFigures = field(default_factory=dict)
     accepted_step: int = 0
-    baseline: Figures = field(default_factory=dict)
+    baseline: EpochFigures = field(default_factory=dict)
     history: list[dict[str, Any]] = field(default_factory=list)
 
     @property

@@ -30,7 +30,7 @@ _ROWS_AT_ONCE = 5000  # What an interruption can lose.
 _SECONDS_FOR_A_LOCK = 600
 
 
-def taught(data: TrainingData) -> TrainingData:
+def with_teacher_embeddings(data: TrainingData) -> TrainingData:
     """The data with its teacher's embeddings, centred and of length 1, if there is a teacher.
 
     Clips without labels are grouped by voice, so that batches can be balanced as with labels.
@@ -74,7 +74,7 @@ def _with_embeddings(teacher: Embedder, corpus: Corpus, speeds: tuple[float, ...
     if not usable.all():
         names = some_of(list(corpus.ids[~usable]))
         log.warning("Left out as silent, damaged or too short: %s.", names)
-    return replace(corpus, taught=table).select(usable)
+    return replace(corpus, with_teacher_embeddings=table).select(usable)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from tfspk.base.errors import UserError
 from tfspk.base.files import make_private_folder
 from tfspk.base.terminal import ProgressBar
 from tfspk.config import Params
-from tfspk.restoring.weights import Shelf
+from tfspk.restoring.weights import CheckpointKind
 from tfspk.training.calibrated import CalibratedWeights
 from tfspk.training.checkpoints import SHELVES, Checkpoints
 from tfspk.training.class_means import start_from_class_means
@@ -40,9 +40,9 @@ from tfspk.training.progress import (
     naming_write_errors,
 )
 from tfspk.training.run_folder import RunFolder, check_resumable
-from tfspk.training.schedule import Budget, EpochTotals, Figures, Schedule, TrainerState
+from tfspk.training.schedule import Budget, EpochFigures, EpochTotals, Schedule, TrainerState
 from tfspk.training.step import StepResult, StepSettings, assemble
-from tfspk.training.teacher import taught
+from tfspk.training.teacher import with_teacher_embeddings
 from tfspk.training.validation import Validation
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ _IF_NOT_FINITE = (
 
 def train(job: Job, data: TrainingData, profile: bool = False) -> TrainedRun:
     strategy, cluster = make_strategy(job.devices), job.devices.cluster
-    data = taught(data)  # Only now, since a teacher may run in TensorFlow.
+    data = with_teacher_embeddings(data)  # Only now, since a teacher may run in TensorFlow.
     if not cluster.is_chief:
         return TrainedRun(**follow(cluster, data, lambda own: assemble(own, None, strategy)))
     team = team_of(cluster)
@@ -225,7 +225,7 @@ class Trainer:
         self.monitor.epoch(line, validated)
         self.folder.publish()
 
-    def _is_best(self, figures: Figures) -> bool:
+    def _is_best(self, figures: EpochFigures) -> bool:
         name = self.validation.select_by
         new, best = figures.get(name), self.state.best_figures.get(name)
         if best is None or new is None:
@@ -239,7 +239,7 @@ class Trainer:
         self._save("recent")
         self.folder.publish()
 
-    def _save(self, shelf: Shelf) -> None:
+    def _save(self, shelf: CheckpointKind) -> None:
         self.calibrated.keep()  # Each time, since a live run can be calibrated.
         self.checkpoints.save(shelf, self.state)
         self._saved = time.monotonic()

@@ -25,7 +25,7 @@ from tfspk.scoring.speakers import TrialClips, numbered, share_within_sessions, 
 from tfspk.scoring.trials import Trials
 from tfspk.tasks.base import Task, Tensors
 from tfspk.training.data import TrainingData
-from tfspk.training.schedule import Figures
+from tfspk.training.schedule import EpochFigures
 from tfspk.verification.corpus_trials import known_sessions
 
 _RESAMPLES = 200
@@ -40,7 +40,7 @@ class Validated:
     `embeddings`, `[clips, size]`, belong to the rows of `corpus`, for the projector.
     """
 
-    figures: Figures
+    figures: EpochFigures
     has_loss: bool
     corpus: Corpus | None = None
     embeddings: NDArray[np.float32] | None = None
@@ -76,7 +76,7 @@ class Validation:
         self.yardstick = json.dumps([data.validation_digest(), *measured_by, params.embedding.node])
 
     def __call__(self) -> Validated:
-        figures: Figures = dict.fromkeys(self.defined)
+        figures: EpochFigures = dict.fromkeys(self.defined)
         corpus, outputs = self.known, {}
         if corpus is not None:
             outputs = self.run(corpus, self._targets)
@@ -142,8 +142,8 @@ class Validation:
             name: np.concatenate([each[name] for _, each in done])[order] for name in done[0][1]
         }
 
-    def _compare(self, corpus: Corpus, outputs: Outputs) -> Figures:
-        figures: Figures = {}
+    def _compare(self, corpus: Corpus, outputs: Outputs) -> EpochFigures:
+        figures: EpochFigures = {}
         if self._balanced:
             losses = [ge2e_loss(tf.constant(outputs["output"][rows])) for rows in self._balanced]
             figures["valid_loss"] = float(np.mean([np.mean(each) for each in losses]))

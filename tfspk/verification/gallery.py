@@ -14,15 +14,15 @@ import numpy as np
 from tfspk.audio.waveform import Clip, Waveform, listed_clips
 from tfspk.base.errors import UserError, some_of
 from tfspk.embedding.embedder import Embedder
-from tfspk.embedding.inputs import Data, open_inputs
+from tfspk.embedding.inputs import CorpusSource, open_inputs
 from tfspk.scoring.speakers import EnrolBy, check_enrol_by
 from tfspk.verification.checks import Finding
 from tfspk.verification.gallery_file import (
+    EmbeddingOrigin,
     Enrolled,
     EnrolledClip,
     GalleryFile,
     ListedClip,
-    Maker,
     checked_name,
 )
 from tfspk.verification.mix_ups import SuspectClips, find_mix_ups
@@ -86,7 +86,7 @@ class Gallery:
         return self._add(clips)
 
     def enroll_corpus(
-        self, data: Data, *, sample_rate: int | None = None, force: bool = False
+        self, data: CorpusSource, *, sample_rate: int | None = None, force: bool = False
     ) -> ClipsAdded:
         """As `enroll`, for a corpus or (clip, speaker) pairs.
 
@@ -186,7 +186,7 @@ class Gallery:
 
     def _add(self, clips: list[EnrolledClip]) -> int:
         return self._file.add(
-            Maker(self._model.fingerprint, bool(self._model.embedder.chunking.vad)), clips
+            EmbeddingOrigin(self._model.fingerprint, bool(self._model.embedder.chunking.vad)), clips
         )
 
     def _matcher_of(self, speaker: str | None) -> SpeakerMatcher:

@@ -105,7 +105,7 @@ class ListedClip:
     seconds: float
 
 
-class Maker(NamedTuple):
+class EmbeddingOrigin(NamedTuple):
     """What made some embeddings: the model, and whether pauses were cut out first."""
 
     fingerprint: str
@@ -117,7 +117,7 @@ class GalleryFile:
         self.path = path
         self._watcher: tuple[tuple[int, int], sqlite3.Connection] | None = None
 
-    def add(self, maker: Maker, clips: Sequence[EnrolledClip]) -> int:
+    def add(self, maker: EmbeddingOrigin, clips: Sequence[EnrolledClip]) -> int:
         """Adds all or none. Returns how many were new to their speaker."""
         by_speaker: dict[str, list[EnrolledClip]] = defaultdict(list)
         for clip in clips:

@@ -14,7 +14,7 @@ PROJECT = "tf-kaldi-speaker"
 
 
 @dataclass(frozen=True)
-class _Network:
+class _OriginalNetwork:
     scope: str  # The first part of its variables' names.
     encoder: Mapping[str, Any]
     kernels: tuple[int, ...] = ()  # Of the frame-level layers, where they are `tdnn1` onwards.
@@ -25,12 +25,14 @@ class _Network:
 _TDNN = {"type": "tdnn", "norm_first": True, "affine_norm": True}
 _RESNET = {"type": "resnet", "channels": 64, "blocks": [2] * 4, "time_stride": False}
 _NETWORKS = {
-    "tdnn": _Network("tdnn", _TDNN, (5, 5, 7, 1, 1)),
-    "tdnn_svd": _Network("tdnn_svd", _TDNN | {"channels": 32}, (5, 5, 7, 1, 1)),
-    "tdnn_svd6": _Network("tdnn_svd6", _TDNN | {"channels": 32}, (5, 5, 7, 1, 1)),
-    "extended_tdnn": _Network("etdnn", _TDNN, (5, 1, 5, 1, 7, 1, 9, 1, 1, 1), ("tdnn12", "tdnn13")),
-    "ftdnn": _Network("ftdnn", {"type": "tdnnf"}, width=1024),
-    "resnet_18": _Network(
+    "tdnn": _OriginalNetwork("tdnn", _TDNN, (5, 5, 7, 1, 1)),
+    "tdnn_svd": _OriginalNetwork("tdnn_svd", _TDNN | {"channels": 32}, (5, 5, 7, 1, 1)),
+    "tdnn_svd6": _OriginalNetwork("tdnn_svd6", _TDNN | {"channels": 32}, (5, 5, 7, 1, 1)),
+    "extended_tdnn": _OriginalNetwork(
+        "etdnn", _TDNN, (5, 1, 5, 1, 7, 1, 9, 1, 1, 1), ("tdnn12", "tdnn13")
+    ),
+    "ftdnn": _OriginalNetwork("ftdnn", {"type": "tdnnf"}, width=1024),
+    "resnet_18": _OriginalNetwork(
         "resnet_18", _RESNET | {"project_first": True, "dense": [512, 512, 1500]}
     ),
 }
@@ -188,7 +190,7 @@ def translate(file: Translation) -> None:
     _fine_tuning(file, network)
 
 
-def _network(file: Translation, network: _Network) -> None:
+def _network(file: Translation, network: _OriginalNetwork) -> None:
     # The original takes any other name for ReLU.
     activations = {"prelu": "prelu", "lrelu": "leaky_relu"}
     activation = activations.get(file.read("network_relu_type", str), "relu")
@@ -210,7 +212,7 @@ def _network(file: Translation, network: _Network) -> None:
         file.put("embedding.length", file.read("feature_scaling_factor", Positive, 30.0))
 
 
-def _layers(network: _Network) -> dict[str, str]:
+def _layers(network: _OriginalNetwork) -> dict[str, str]:
     """Our path for each convolution, dense layer and normalisation, by its old name."""
     paths = {}
     for number, size in enumerate(network.kernels, start=1):
@@ -222,7 +224,7 @@ def _layers(network: _Network) -> dict[str, str]:
     return paths
 
 
-def _endpoints(network: _Network, part: str) -> dict[str, str]:
+def _endpoints(network: _OriginalNetwork, part: str) -> dict[str, str]:
     """Our taps (`part` "encoder") or nodes ("embedding"), by the old endpoint's name."""
     names: dict[str, str] = {}
     for old, path in _layers(network).items():
@@ -234,7 +236,7 @@ def _endpoints(network: _Network, part: str) -> dict[str, str]:
     return names
 
 
-def _embedding_node(file: Translation, network: _Network) -> None:
+def _embedding_node(file: Translation, network: _OriginalNetwork) -> None:
     nodes = _endpoints(network, "embedding") | {"pooling": "pooling", "output": "output"}
     activated = file.old.get("att_apply_nonlinear")
     nodes["att_post_relu" if activated else "att_output_before_nonlinear"] = "pooling"
@@ -244,7 +246,7 @@ def _embedding_node(file: Translation, network: _Network) -> None:
     file.put("embedding.node", file.choose("embedding_node", nodes, usual), "embedding_node")
 
 
-def _low_rank(file: Translation, network: _Network) -> None:
+def _low_rank(file: Translation, network: _OriginalNetwork) -> None:
     paths = {old: path for old, path in _layers(network).items() if not old.endswith("_bn")}
     ranks = {paths["tdnn6_dense"]: 32.0} if network.scope == "tdnn_svd6" else {}
     for layer, is_split in file.read("split", Mapping[str, bool], {}).items():
@@ -260,7 +262,7 @@ def _low_rank(file: Translation, network: _Network) -> None:
     file.put("low_rank", ranks)
 
 
-def _pooling(file: Translation, network: _Network) -> None:
+def _pooling(file: Translation, network: _OriginalNetwork) -> None:
     kind, prefix, keys = file.choose("pooling_type", _POOLINGS, "statistics_pooling")
     file.put("pooling.type", kind)
     if kind == "statistics":
@@ -351,7 +353,7 @@ def _is_pytorch_port(file: Translation) -> bool:
     return any(key in file.old for key in ("random_seed", "reduce_lr_gamma", "train_type"))
 
 
-def _fine_tuning(file: Translation, network: _Network) -> None:
+def _fine_tuning(file: Translation, network: _OriginalNetwork) -> None:
     """The old lists hold substrings of variable names: each becomes the weights that it matched."""
     for key, new_key in [("noload_var_list", "init.skip"), ("noupdate_var_list", "init.freeze")]:
         patterns: list[str] = []
@@ -367,7 +369,7 @@ def _fine_tuning(file: Translation, network: _Network) -> None:
         file.put(new_key, list(dict.fromkeys(patterns)))
 
 
-def _matching_weights(file: Translation, network: _Network, substring: str) -> list[str]:
+def _matching_weights(file: Translation, network: _OriginalNetwork, substring: str) -> list[str]:
     """Our patterns for the variables whose old names hold `substring`; "" stands for no weight."""
     scope, loss, patterns = network.scope, file.old.get("loss_func", "softmax"), []
     for layer, path in _layers(network).items():

@@ -107,7 +107,7 @@ def archive_cache() -> Callable[[Location], Archive]:
     return lru_cache(maxsize=MAX_OPEN_FILES)(open_archive)
 
 
-class Layout(NamedTuple):
+class EntryLayout(NamedTuple):
     """Where an entry's data lies: bytes `start` to `end`. A vector has one column."""
 
     kind: str
@@ -151,13 +151,13 @@ def next_key(archive: Archive, offset: int) -> tuple[str, int] | None:
     return found[1].decode("utf-8", "backslashreplace"), offset + found.end()
 
 
-def read_entry(archive: Archive, layout: Layout) -> NDArray[np.floating]:
+def read_entry(archive: Archive, layout: EntryLayout) -> NDArray[np.floating]:
     """A whole matrix `[rows, columns]` or vector `[values]`."""
     values = read_rows(archive, layout, 0, layout.rows)
     return values[:, 0] if layout.is_vector else values
 
 
-def read_layout(archive: Archive, offset: int) -> Layout:
+def read_layout(archive: Archive, offset: int) -> EntryLayout:
     """Reads the header at `offset`, and checks that the archive holds all that it claims."""
     head = archive.read(offset, _LONGEST_HEADER) if offset < archive.size else b""
     if not head:
@@ -187,15 +187,17 @@ def read_layout(archive: Archive, offset: int) -> Layout:
             f"and the file has {archive.size:,} bytes"
         )
         raise _damaged(archive, offset, problem)
-    return Layout(kind, rows if columns else 0, columns, start, end, is_vector, minimum, span)
+    return EntryLayout(kind, rows if columns else 0, columns, start, end, is_vector, minimum, span)
 
 
-def bytes_a_row(layout: Layout) -> int:
+def bytes_a_row(layout: EntryLayout) -> int:
     """How much a binary entry of this kind and width grows with each row."""
     return layout.columns * _VALUES[layout.kind].itemsize
 
 
-def read_rows(archive: Archive, layout: Layout, first: int, count: int) -> NDArray[np.floating]:
+def read_rows(
+    archive: Archive, layout: EntryLayout, first: int, count: int
+) -> NDArray[np.floating]:
     """`[count, columns]` finite values: float64 where they are stored so, else float32."""
     if not math.isfinite(layout.minimum + layout.span):
         raise _not_finite(archive, layout)
@@ -218,7 +220,7 @@ def read_rows(archive: Archive, layout: Layout, first: int, count: int) -> NDArr
 
 
 def _read_by_quantiles(
-    archive: Archive, layout: Layout, first: int, count: int
+    archive: Archive, layout: EntryLayout, first: int, count: int
 ) -> NDArray[np.float32]:
     """CM: four quantiles for each column, then a byte for each value, column after column."""
     rows, columns = layout.rows, layout.columns
@@ -240,7 +242,7 @@ def _read_by_quantiles(
     return table.take(places, mode="wrap")
 
 
-def _text_layout(archive: Archive, offset: int) -> Layout:
+def _text_layout(archive: Archive, offset: int) -> EntryLayout:
     """Text is `[ 1 2 ]` for a vector; a matrix starts each row on a new line."""
     size = 4096
     while b"]" not in (raw := archive.read(offset, size)):
@@ -254,10 +256,10 @@ def _text_layout(archive: Archive, offset: int) -> Layout:
     width = len(lines[0].split()) if lines else 0
     is_vector = bool(lines) and b"\n" not in body
     rows, columns = (width, 1) if is_vector else (len(lines), width)
-    return Layout(TEXT, rows, columns, offset + opening + 1, offset + closing + 1, is_vector)
+    return EntryLayout(TEXT, rows, columns, offset + opening + 1, offset + closing + 1, is_vector)
 
 
-def _parse_text(archive: Archive, layout: Layout) -> NDArray[np.float32]:
+def _parse_text(archive: Archive, layout: EntryLayout) -> NDArray[np.float32]:
     body = _read_exactly(archive, layout.start, layout.end - layout.start - 1)
     try:
         with np.errstate(over="ignore"):
@@ -279,6 +281,6 @@ def _damaged(archive: Archive, offset: int, problem: str) -> UnusableAudio:
     return UnusableAudio(archive.name, "unreadable", f"the entry at byte {offset} {problem}")
 
 
-def _not_finite(archive: Archive, layout: Layout) -> UnusableAudio:
+def _not_finite(archive: Archive, layout: EntryLayout) -> UnusableAudio:
     detail = f"the values from byte {layout.start} include NaN or infinity"
     return UnusableAudio(archive.name, "not finite", detail)

@@ -23,7 +23,7 @@ from tfspk.corpus.kaldi.tables import (
     speakers_beside,
 )
 from tfspk.corpus.listings import SAMPLED, on_their_channels, require_some_file
-from tfspk.corpus.table import Corpus, Options
+from tfspk.corpus.table import Corpus, ReadOptions
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def is_kaldi(path: Path) -> bool:
     return path.name in _LISTINGS or any((path / name).exists() for name in _LISTINGS)
 
 
-def read_kaldi(path: Path, options: Options) -> Corpus:
+def read_kaldi(path: Path, options: ReadOptions) -> Corpus:
     if path.is_dir():
         present = [path / name for name in _LISTINGS if (path / name).exists()]
         path = present[0 if options.prefer == "features" else -1] if present else path / "wav.scp"
@@ -50,7 +50,7 @@ def read_kaldi(path: Path, options: Options) -> Corpus:
     return _in_spklist_order(corpus, spklist) if corpus.labelled and spklist.exists() else corpus
 
 
-def index_recordings(name: str, recordings: KaldiTable, options: Options) -> Corpus:
+def index_recordings(name: str, recordings: KaldiTable, options: ReadOptions) -> Corpus:
     """The audio of wav.scp, cut by `segments` and on the sides of reco2file_and_channel."""
     locations = _locations(recordings, options.allow_commands)
     segments = recordings.beside("segments")

@@ -35,7 +35,7 @@ from tfspk.corpus.kaldi.tables import (
     speakers_beside,
 )
 from tfspk.corpus.rejects import Rejected, report
-from tfspk.corpus.table import Corpus, Options, Reader
+from tfspk.corpus.table import Corpus, Reader, ReadOptions
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +105,7 @@ class _VoicedReader:
 
 
 def index_features(
-    name: str, table: KaldiTable, options: Options, archive: Archive | None = None
+    name: str, table: KaldiTable, options: ReadOptions, archive: Archive | None = None
 ) -> Corpus:
     """`archive` holds all the entries, if they are not in the files that the table names."""
     if not table.keys:
@@ -290,7 +290,7 @@ def _select_voiced(
     every_frame: Reader,
     lengths: NDArray[np.int64],
     open_archive: Callable[[Location], Archive],
-    options: Options,
+    options: ReadOptions,
 ) -> tuple[Reader, NDArray[np.int64], dict[int, UnusableAudio]]:
     """A reader of voiced frames, each entry's count of them, and the entries left with none."""
     table = read_table(path, SCRIPT_FORM)

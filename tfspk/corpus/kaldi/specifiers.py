@@ -19,7 +19,7 @@ from tfspk.corpus.kaldi.archives import Archive, ArchiveFile, next_key, read_lay
 from tfspk.corpus.kaldi.directory import RECORDING_FORM, index_recordings, is_kaldi
 from tfspk.corpus.kaldi.features import index_features
 from tfspk.corpus.kaldi.tables import SCRIPT_FORM, KaldiTable, parse_table
-from tfspk.corpus.table import Corpus, Options
+from tfspk.corpus.table import Corpus, ReadOptions
 
 STANDARD_STREAM = "-"
 
@@ -68,7 +68,7 @@ def table_named_by(source: str | Path) -> Specifier | None:
     return None
 
 
-def read_specified(specifier: Specifier, options: Options) -> Corpus:
+def read_specified(specifier: Specifier, options: ReadOptions) -> Corpus:
     """The table alone, as in Kaldi: no `segments`, `vad.scp` or speakers from beside it."""
     name = specifier.text
     if len(specifier.kinds) > 1:
@@ -121,7 +121,7 @@ def _copy_stream(specifier: Specifier, copy: IO[bytes], allow_commands: bool) ->
             shutil.copyfileobj(stream, copy)
 
 
-def _index_script(origin: str, name: str, text: str, options: Options) -> Corpus:
+def _index_script(origin: str, name: str, text: str, options: ReadOptions) -> Corpus:
     takes_audio = options.prefer == "audio"
     table = parse_table(text, name, RECORDING_FORM if takes_audio else SCRIPT_FORM)
     if takes_audio and not any(map(_INTO_ARCHIVE.search, table.values[:1])):
@@ -129,7 +129,7 @@ def _index_script(origin: str, name: str, text: str, options: Options) -> Corpus
     return index_features(origin, table, options)
 
 
-def _index_archive(origin: str, archive: Archive, options: Options) -> Corpus:
+def _index_archive(origin: str, archive: Archive, options: ReadOptions) -> Corpus:
     """An archive of matrices, or of WAV files."""
     keys, matrices, clips, offset = [], [], [], 0
     while found := next_key(archive, offset):

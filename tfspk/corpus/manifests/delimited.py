@@ -25,7 +25,7 @@ from tfspk.corpus.listings import (
     warn_of_lookalikes,
 )
 from tfspk.corpus.paths import path_resolver
-from tfspk.corpus.table import Corpus, Options
+from tfspk.corpus.table import Corpus, ReadOptions
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ class _Column:
     seconds: float
 
 
-def read_delimited(path: Path, options: Options, root: Path | None = None) -> Corpus:
+def read_delimited(path: Path, options: ReadOptions, root: Path | None = None) -> Corpus:
     """`root` is as for `path_resolver`."""
     clips, channels = parse_delimited(path, options.need_speakers, root)
 

@@ -26,7 +26,7 @@ from tfspk.corpus.listings import (
     warn_of_lookalikes,
 )
 from tfspk.corpus.paths import path_resolver
-from tfspk.corpus.table import Corpus, Options
+from tfspk.corpus.table import Corpus, ReadOptions
 
 log = logging.getLogger(__name__)
 
@@ -123,7 +123,7 @@ def _object_in(line: str) -> dict[str, Any] | None:
     return fields if isinstance(fields, dict) else None
 
 
-def read_nemo(path: Path, text: str, options: Options) -> Corpus:
+def read_nemo(path: Path, text: str, options: ReadOptions) -> Corpus:
     """NeMo's manifest: audio_filepath and label, with offset, duration and channel_selector."""
     require_files(path, text, lambda entry: [entry.name("audio_filepath")])
     entries = list(read_entries(path, text))

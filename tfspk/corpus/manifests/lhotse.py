@@ -13,7 +13,7 @@ from tfspk.corpus.clips import ListedUtterance, index_clips
 from tfspk.corpus.manifests.json_lines import Entry, read_entries, require_files
 from tfspk.corpus.paths import allowed_command, path_resolver
 from tfspk.corpus.rejects import Rejected, report
-from tfspk.corpus.table import Corpus, Options
+from tfspk.corpus.table import Corpus, ReadOptions
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def is_lhotse(path: Path, text: str) -> bool:
     return "audio_filepath" not in keys and not _OWN_KEYS.isdisjoint(keys)
 
 
-def read_lhotse_folder(folder: Path, options: Options) -> Corpus:
+def read_lhotse_folder(folder: Path, options: ReadOptions) -> Corpus:
     path, *others = _manifests_in(folder)
     if others:
         names = some_of([each.name for each in (path, *others)])
@@ -43,7 +43,7 @@ def read_lhotse_folder(folder: Path, options: Options) -> Corpus:
     return replace(read_lhotse(path, read_text(path), options), name=str(folder))
 
 
-def read_lhotse(path: Path, text: str, options: Options) -> Corpus:
+def read_lhotse(path: Path, text: str, options: ReadOptions) -> Corpus:
     found = list(_clips(path, text, options.allow_commands))
     clips = [each for each in found if isinstance(each, ListedUtterance)]
     slivers = [each for each in found if isinstance(each, Rejected)]

@@ -15,9 +15,9 @@ from tfspk.base.errors import UnusableAudio, UserError, counted, some_of
 from tfspk.corpus.assemble import assemble
 from tfspk.corpus.originals import examples
 from tfspk.corpus.originals.dcase_machines import machine_label
-from tfspk.corpus.originals.examples import Malformed, Span
+from tfspk.corpus.originals.examples import ByteRange, Malformed
 from tfspk.corpus.rejects import Rejected, report, require_finite
-from tfspk.corpus.table import Corpus, Options
+from tfspk.corpus.table import Corpus, ReadOptions
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +31,8 @@ class _Spectrogram:
     id: str
     label: str
     path: str
-    record: Span
-    floats: Span
+    record: ByteRange
+    floats: ByteRange
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,9 @@ def is_c2ae(path: Path) -> bool:
     return any(_FILE_NAME.fullmatch(file.name) for file in _record_files(path))
 
 
-def read_c2ae(path: Path, options: Options) -> Corpus:
+def read_c2ae(path: Path, options: ReadOptions) -> Corpus:
     """A folder of such files, or one of them. Ids read 'Machine00_911.tfrecord#00007'."""
-    mels, files = options.flat_width, _record_files(path)
+    mels, files = options.default_width, _record_files(path)
     if mels < 1:
         raise UserError(f"Cannot read {path} as {mels} mel bands. Choose 1 or more.")
     if strays := [file.name for file in files if not _FILE_NAME.fullmatch(file.name)]:

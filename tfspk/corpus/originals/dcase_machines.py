@@ -7,7 +7,7 @@ from pathlib import Path
 from tfspk.base.errors import UserError, some_of
 from tfspk.corpus.clips import ListedUtterance, index_clips
 from tfspk.corpus.folder import audio_files, is_audio_file, read_folder
-from tfspk.corpus.table import Corpus, Options
+from tfspk.corpus.table import Corpus, ReadOptions
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def is_machine_folder(path: Path) -> bool:
     return _holds_clips(path) or _holds_clips(path / "train") or bool(_machine_types(path))
 
 
-def read_machine_folder(path: Path, options: Options) -> Corpus:
+def read_machine_folder(path: Path, options: ReadOptions) -> Corpus:
     """A folder of clips, or a machine type's folder, which stands for its `train`."""
     if types := _machine_types(path):
         raise UserError(

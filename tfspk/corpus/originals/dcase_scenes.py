@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tfspk.corpus.manifests.delimited import read_delimited
-from tfspk.corpus.table import Corpus, Options
+from tfspk.corpus.table import Corpus, ReadOptions
 
 _LISTS, _TRAIN_LIST = "evaluation_setup", "fold1_train.csv"
 
@@ -13,7 +13,7 @@ def is_scene_list(path: Path) -> bool:
     return listing.absolute().parent.name == _LISTS and listing.is_file()
 
 
-def read_scene_list(path: Path, options: Options) -> Corpus:
+def read_scene_list(path: Path, options: ReadOptions) -> Corpus:
     """A list, or the folder of the lists or of the data set, which stand for the training list."""
     listing = _listing(path)
     return read_delimited(listing, options, root=listing.absolute().parents[1])

@@ -36,7 +36,7 @@ class Malformed(Exception):
     """What is wrong with a file. `opened` turns it into an error that names the file."""
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
     start: int
     stop: int
 
@@ -59,7 +59,7 @@ def opened(path: str) -> Iterator[BinaryIO]:
         raise UnusableAudio(path, "unreadable", str(error)) from error
 
 
-def content(file: BinaryIO, span: Span) -> bytes:
+def content(file: BinaryIO, span: ByteRange) -> bytes:
     file.seek(span.start)
     raw = file.read(span.size)
     if len(raw) < span.size:
@@ -67,13 +67,13 @@ def content(file: BinaryIO, span: Span) -> bytes:
     return raw
 
 
-def records(file: BinaryIO) -> Iterator[Span]:
+def records(file: BinaryIO) -> Iterator[ByteRange]:
     """Each record's message. Only the lengths are checked against their checksums."""
     size, position = file.seek(0, io.SEEK_END), 0
     if not size:
         raise Malformed("it has 0 bytes")
     while position < size:
-        header = content(file, Span(position, position + _HEADER_BYTES))
+        header = content(file, ByteRange(position, position + _HEADER_BYTES))
         if masked_checksum(header[: _LENGTH.size]) != header[_LENGTH.size :]:
             if position:
                 raise Malformed(f"it is damaged at byte {position:,}")
@@ -85,10 +85,10 @@ def records(file: BinaryIO) -> Iterator[Span]:
         position = start + length + CHECKSUM_BYTES
         if position > size:
             raise Malformed(f"it is truncated: it has {size:,} bytes and needs {position:,}")
-        yield Span(start, start + length)
+        yield ByteRange(start, start + length)
 
 
-def verified(file: BinaryIO, record: Span, part: Span) -> bytes:
+def verified(file: BinaryIO, record: ByteRange, part: ByteRange) -> bytes:
     """The bytes of `part`, once the whole record around it has matched its checksum."""
     message = content(file, record)
     if masked_checksum(message) != file.read(CHECKSUM_BYTES):
@@ -96,7 +96,7 @@ def verified(file: BinaryIO, record: Span, part: Span) -> bytes:
     return message[part.start - record.start : part.stop - record.start]
 
 
-def fields(file: BinaryIO, message: Span, number: int) -> Iterator[Span]:
+def fields(file: BinaryIO, message: ByteRange, number: int) -> Iterator[ByteRange]:
     """The content of each of a message's fields that has this number."""
     position = message.start
     for _ in range(_MAX_FIELDS):
@@ -115,19 +115,21 @@ def fields(file: BinaryIO, message: Span, number: int) -> Iterator[Span]:
         if stop > message.stop or not tag >> 3:
             raise _no_protobuf(position)
         if tag >> 3 == number:
-            yield Span(start, stop)
+            yield ByteRange(start, stop)
         position = stop
     raise Malformed(f"the message at byte {message.start:,} has over {_MAX_FIELDS:,} fields")
 
 
-def named(file: BinaryIO, record: Span, table: int, keys: tuple[str, ...]) -> list[Span]:
+def named(file: BinaryIO, record: ByteRange, table: int, keys: tuple[str, ...]) -> list[ByteRange]:
     """The value of each key among a record's FEATURES or FEATURE_LISTS."""
     found = {}
     for entries in fields(file, record, table):
         for entry in fields(file, entries, _ENTRY):
             for key in fields(file, entry, _KEY):
-                raw = content(file, Span(key.start, min(key.stop, key.start + _MAX_KEY_BYTES)))
-                found[raw.decode(errors="replace")] = next(fields(file, entry, _VALUE), Span(0, 0))
+                raw = content(file, ByteRange(key.start, min(key.stop, key.start + _MAX_KEY_BYTES)))
+                found[raw.decode(errors="replace")] = next(
+                    fields(file, entry, _VALUE), ByteRange(0, 0)
+                )
     for name in keys:
         if name not in found:
             kind = "feature" if table == FEATURES else "feature list"
@@ -135,7 +137,7 @@ def named(file: BinaryIO, record: Span, table: int, keys: tuple[str, ...]) -> li
     return [found[name] for name in keys]
 
 
-def values(file: BinaryIO, feature: Span, kind: int, key: str) -> Span:
+def values(file: BinaryIO, feature: ByteRange, kind: int, key: str) -> ByteRange:
     """A feature's one string of bytes, or its packed numbers."""
     lists = list(fields(file, feature, kind))
     items = list(fields(file, lists[0], ITEMS)) if len(lists) == 1 else []

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from tfspk.audio.waveform import Features
 from tfspk.base.errors import UserError, some_of
-from tfspk.base.npz import Member, Npz, StoredArray, open_npz
+from tfspk.base.npz import ArrayHeader, Npz, StoredArray, open_npz
 from tfspk.corpus.assemble import assemble
 from tfspk.corpus.rejects import require_finite
-from tfspk.corpus.table import Corpus, Options
+from tfspk.corpus.table import Corpus, ReadOptions
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def validation_beside(path: Path) -> Path | None:
     return file.with_name(VALID_FILE) if file.name == TRAIN_FILE and file.is_file() else None
 
 
-def read_senot(path: Path, options: Options) -> Corpus:
+def read_senot(path: Path, options: ReadOptions) -> Corpus:
     """A clip is `[segments * frames, signals * mels]`: segments in a row, signals side by side."""
     path = _file(path)
     with open_npz(path) as archive:
@@ -90,7 +90,7 @@ def _side(path: Path, archive: Npz) -> str:
     return sides[0]
 
 
-def _check_segments(path: Path, member: Member) -> None:
+def _check_segments(path: Path, member: ArrayHeader) -> None:
     shape, name = member.shape, member.entry.filename.removesuffix(".npy")
     if len(shape) != 5 or 0 in shape or shape[4] > _MAX_SIGNALS or member.dtype.kind != "f":
         raise UserError(

@@ -16,10 +16,10 @@ from tfspk.base.errors import UnusableAudio, UserError
 from tfspk.base.text import numbered_lines, read_start
 from tfspk.corpus.assemble import assemble
 from tfspk.corpus.originals import examples
-from tfspk.corpus.originals.examples import Malformed, Span
+from tfspk.corpus.originals.examples import ByteRange, Malformed
 from tfspk.corpus.paths import path_resolver
 from tfspk.corpus.rejects import Rejected, report, require_finite
-from tfspk.corpus.table import Corpus, Options
+from tfspk.corpus.table import Corpus, ReadOptions
 
 TRAIN_LIST, VALID_LIST = "tr.lst", "cv.lst"
 
@@ -33,8 +33,8 @@ class _Sequence:
     """One example. Its `inputs` are frames of equal size: `prefix`, then `width` floats."""
 
     path: str
-    record: Span
-    inputs: Span
+    record: ByteRange
+    inputs: ByteRange
     prefix: bytes
     width: int
     classes: int
@@ -52,7 +52,7 @@ class _SequenceReader:
     def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
         sequence = self.sequences[item]
         first = sequence.inputs.start + start * sequence.stride
-        part, skip = Span(first, first + count * sequence.stride), len(sequence.prefix)
+        part, skip = ByteRange(first, first + count * sequence.stride), len(sequence.prefix)
         with examples.opened(sequence.path) as file:
             if part == sequence.inputs:
                 raw = examples.verified(file, sequence.record, part)
@@ -80,7 +80,7 @@ def validation_beside(path: Path) -> Path | None:
     return listing.with_name(VALID_LIST) if is_training else None
 
 
-def read_spknet(path: Path, options: Options) -> Corpus:
+def read_spknet(path: Path, options: ReadOptions) -> Corpus:
     """The labels are named by their numbers, since the files hold no names."""
     listing = _listing(path)
     lines = _listed_files(listing)
@@ -155,11 +155,11 @@ def _index_file(path: str) -> _Sequence:
         first_frame = _first_step(file, inputs, "inputs")
         if inputs.size % (first_frame.stop - inputs.start):
             raise Malformed("the frames of its 'inputs' differ in width")
-        prefix = examples.content(file, Span(inputs.start, first_frame.start))
+        prefix = examples.content(file, ByteRange(inputs.start, first_frame.start))
         return _Sequence(path, record, inputs, prefix, first_frame.size // 4, *_tags(file, labels))
 
 
-def _first_step(file: BinaryIO, steps: Span, key: str) -> Span:
+def _first_step(file: BinaryIO, steps: ByteRange, key: str) -> ByteRange:
     """The floats of a feature list's first step."""
     step = next(examples.fields(file, steps, examples.ITEMS), None)
     if step is None:
@@ -172,7 +172,7 @@ def _first_step(file: BinaryIO, steps: Span, key: str) -> Span:
     return floats
 
 
-def _tags(file: BinaryIO, labels: Span) -> tuple[int, tuple[int, ...]]:
+def _tags(file: BinaryIO, labels: ByteRange) -> tuple[int, tuple[int, ...]]:
     """The number of classes, and those that the example has."""
     floats = _first_step(file, labels, "labels")
     if floats.stop != labels.stop:

@@ -7,9 +7,7 @@ Segments hold no padding, so nothing after the cut needs lengths.
 import math
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.config import encoders
@@ -86,7 +84,7 @@ class _SegmentBlock(Layer):
         super().__init__(**kwargs)
         width, stride = options.channels * 2**group, 2 if group and not block else 1
         early, last = options.pre_activation, block == options.blocks[group] - 1
-        self.before = _Activation(name="before") if early and block else None
+        self.before = _NormedActivation(name="before") if early and block else None
         self.first = _Convolution(width, 3, stride, name="first")
         self.second = _Convolution(width, 3, 1, normed=not early, name="second")
         self.shortcut = (
@@ -94,7 +92,7 @@ class _SegmentBlock(Layer):
             if stride > 1
             else None
         )
-        self.after = _Activation(name="after") if early and last else None
+        self.after = _NormedActivation(name="after") if early and last else None
         self.module = None
         if (halved := _module_groups(options).get(group)) is not None:
             self.module = _MODULES[options.neighbour_module](
@@ -125,7 +123,7 @@ class _Convolution(Layer):
         return maps if self.norm is None else self.norm(maps, training=training)
 
 
-class _Activation(Layer):
+class _NormedActivation(Layer):
     """Normalisation and ReLU."""
 
     def __init__(self, **kwargs: Any) -> None:
@@ -168,16 +166,3 @@ def segment_starts(lengths: tf.Tensor, options: encoders.Senot, training: bool) 
         starts = tf.clip_by_value(starts + shifts, 0, last)
     joined = (lengths % size == 0) & (lengths >= options.segments * size)
     return tf.where(joined, at_joins, starts)
-
-
-def choose_views(views: int, segments: int) -> tuple[int, NDArray[np.int32]]:
-    """How many segments to cut, and `[views, segments]`: which of them each view reads, in order.
-
-    `views` is 1, 2, 5 or 10.
-    """
-    first = np.arange(segments, dtype=np.int32)
-    count, forward = segments, [first]
-    if views >= 5:
-        even, odd, last, middle = 2 * first, 2 * first + 1, first + segments, first + segments // 2
-        count, forward = 2 * segments, [even, odd, first, last, middle]
-    return count, np.stack([*forward, *(view[::-1] for view in forward)])[:views]

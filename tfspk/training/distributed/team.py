@@ -93,7 +93,7 @@ class Order(NamedTuple):
     signal: int = 0
 
 
-class Channel:
+class Broadcast:
     """Every worker calls `exchange` in step: the chief with an order, the others with none."""
 
     def __init__(self, workers: int) -> None:
@@ -159,7 +159,7 @@ class Team:
 
 class Followers(Team):
     def __init__(self, cluster: Cluster) -> None:
-        self._channel = Channel(cluster.size)
+        self._channel = Broadcast(cluster.size)
 
     @contextmanager
     def led(self) -> Iterator[dict[str, Any]]:
@@ -200,7 +200,7 @@ def follow(
     cluster: Cluster, data: TrainingData, make_step: Callable[[TrainingData], TrainStep]
 ) -> dict[str, Any]:
     """Obeys the chief until the run ends, and returns the chief's result."""
-    channel, started = Channel(cluster.size), False
+    channel, started = Broadcast(cluster.size), False
     with noticing_lost_workers(), stop_requests() as stop:
         while (order := channel.exchange(Order(signal=stop.number or 0))).kind != OrderKind.END:
             if order.kind == OrderKind.INTRODUCTION:

@@ -15,7 +15,7 @@ from tfspk.base.files import check_writable
 from tfspk.base.terminal import ProgressBar
 from tfspk.corpus import Corpus
 from tfspk.corpus.pairs import open_pairs
-from tfspk.corpus.table import Options
+from tfspk.corpus.table import ReadOptions
 from tfspk.embedding.embedder import Embedder
 from tfspk.scoring.clip_facts import ClipFacts
 from tfspk.scoring.embeddings import Embeddings
@@ -196,7 +196,7 @@ def _through(channel: Channel, corpus: Corpus, row: int, random: np.random.Gener
 def _hear(embedder: Embedder, clips: list[NDArray]) -> dict[int, Voiceprint]:
     """By place. What a channel has made unusable is left out, and that is no news."""
     corpus = open_pairs(
-        [(clip, "anybody") for clip in clips], Options(embedder.card.sample_rate), None
+        [(clip, "anybody") for clip in clips], ReadOptions(embedder.card.sample_rate), None
     )
     found, _ = try_voiceprints(embedder, corpus)
     return {int(corpus.items[row]): voiceprint for row, voiceprint in found.items()}

@@ -23,7 +23,7 @@ FEWEST_SPEAKERS = 6
 _TOP, _ROWS_AT_ONCE = 50, 1024
 _LEAST_SPREAD, _SHRINKAGE, _LEAST_BAD_EXCESS = 1e-4, 0.05, 3.0
 # The rest describe the profile and not the network, and were chosen on the conditions that
-# benchmarks/conditions.py tunes. A squared offset below this is within what ordinary recordings span:
+# benchmarks/conditions.py tunes. A smaller squared offset is within what ordinary recordings span:
 _ORDINARY = 30
 _USUAL = 45  # That of one clip, in which its words and its voice count too.
 # An offset that no channel explains counts from here, plus a share of the whole offset:

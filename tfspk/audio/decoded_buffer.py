@@ -16,7 +16,7 @@ _MOST_TAPES = 32
 _LARGEST_TAPE_BYTES = 1 << 30
 
 
-class Tape:
+class DecodedBuffer:
     """Decodes as far as it is asked to, into a nameless temporary file that is used as a ring.
 
     Only a read from further back than the ring reaches starts the decoder again.
@@ -60,14 +60,14 @@ class Tape:
             start = last
 
 
-_tapes: weakref.WeakKeyDictionary[object, Tape] = weakref.WeakKeyDictionary()
+_tapes: weakref.WeakKeyDictionary[object, DecodedBuffer] = weakref.WeakKeyDictionary()
 _tapes_lock = Lock()
 
 
-def tape_of(owner: object, play: Callable[[], Blocks], channels: int) -> Tape:
+def tape_of(owner: object, play: Callable[[], Blocks], channels: int) -> DecodedBuffer:
     """The same tape each time, while `owner` lives and is among the last few to ask."""
     with _tapes_lock:
-        _tapes[owner] = tape = _tapes.pop(owner, None) or Tape(play, channels)
+        _tapes[owner] = tape = _tapes.pop(owner, None) or DecodedBuffer(play, channels)
         for oldest in list(_tapes)[:-_MOST_TAPES]:
             del _tapes[oldest]
     return tape
