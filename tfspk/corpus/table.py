@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tfspk.audio.recording import Origin
 from tfspk.audio.waveform import Audio, Features, Waveform
 from tfspk.base.errors import UserError, some_of
+from tfspk.config import Params
 from tfspk.corpus.rejects import Rejected
 
 NO_SESSION = -1
@@ -86,6 +87,10 @@ class Corpus:
         available = int(self.lengths[row]) - start
         count = available if count is None else min(count, available)
         return self.reader.read(int(self.items[row]), start, count)
+
+    def length_of(self, frames: int, params: Params) -> int:
+        """A number of frames in the unit of `lengths`: samples of audio, or frames of features."""
+        return params.frontend.samples_for(frames) if isinstance(self.content, Audio) else frames
 
     def waveform(self, row: int) -> Waveform:
         """A whole utterance. Nothing is read yet."""

@@ -21,7 +21,7 @@ from tfspk.pipeline.augment import (
     spec_augment,
     swap_channels,
 )
-from tfspk.pipeline.crops import WHOLE, Crops, Portion, decoded_once, pad_to, size_of
+from tfspk.pipeline.crops import WHOLE, Crops, Portion, decoded_once, pad_to
 from tfspk.pipeline.indexed import IndexedSource
 from tfspk.pipeline.service import require_reachable, served
 from tfspk.pipeline.sounds import open_augmentation_sounds
@@ -59,7 +59,7 @@ class TrainingBatches:
         self._feature_width = params.features.selected_dim or feature_width
         # A step with fixed shapes has fewer operations to trace and compile.
         varies = params.data.whole_utterances or len(params.data.frame_counts) > 1
-        self._only_size = None if varies else size_of(params.data.max_frames, corpus, params)
+        self._only_size = None if varies else corpus.length_of(params.data.max_frames, params)
         sounds = open_augmentation_sounds(params.augment, corpus, params.frontend.sample_rate)
         self._sounds = {kind: self._source.as_operation(kind, sounds[kind]) for kind in sounds}
 

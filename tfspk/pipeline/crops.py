@@ -135,8 +135,3 @@ def _as_16_bits(samples: NDArray[np.float32]) -> NDArray:
     levels = np.rint(samples * np.float32(PCM_SCALE))
     fits = levels.min() >= -(2**15) and levels.max() < 2**15
     return levels.astype(np.int16) if fits else samples
-
-
-def size_of(frames: int, corpus: Corpus, params: Params) -> int:
-    """A length in frames, in the corpus's own unit: samples of audio, or frames of features."""
-    return params.frontend.samples_for(frames) if isinstance(corpus.content, Audio) else frames

@@ -23,7 +23,6 @@ from tfspk.pipeline.crops import (
     draws_per_pass,
     read_crop,
     segment_keys,
-    size_of,
 )
 from tfspk.pipeline.sounds import SoundSource
 
@@ -145,8 +144,8 @@ def _distinct(weights: NDArray, count: int, random: np.random.Generator) -> NDAr
 def read_crops(corpus: Corpus, params: Params, plan: Plan, places: NDArray[np.intp]) -> Crops:
     """The segments at `places` in the planned batch."""
     speeds = np.array(params.augment.class_speeds)[plan.speeds]
-    size = size_of(plan.frames, corpus, params)
-    shortest = size_of(params.encoder.min_frames, corpus, params)
+    size = corpus.length_of(plan.frames, params)
+    shortest = corpus.length_of(params.encoder.min_frames, params)
     if params.data.whole_utterances:
         size = bucket(max(shortest, (corpus.lengths[plan.rows] / speeds).max()))
     least, rows = shortest if params.data.padded else size, plan.rows[places]

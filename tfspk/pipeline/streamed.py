@@ -26,7 +26,6 @@ from tfspk.pipeline.crops import (
     draws_per_pass,
     pad_to,
     segment_keys,
-    size_of,
 )
 from tfspk.pipeline.sounds import SoundSource
 
@@ -146,7 +145,7 @@ class StreamedSource:
         def cut(key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
             if self.params.data.whole_utterances:
                 return payload, row, key
-            longest = size_of(self.params.data.max_frames, self.corpus, self.params)
+            longest = self.corpus.length_of(self.params.data.max_frames, self.params)
             size = math.ceil(longest * max(self.params.augment.speeds))
             return self._part_of(payload, size, ~key), row, key
 
@@ -164,8 +163,8 @@ class StreamedSource:
         draws = tf.random.stateless_uniform([count + 1], -keys[0], 0, 2**30, tf.int32)
         speeds = tf.repeat(draws[:count:group] % len(choices), group)
         factors = tf.gather(tf.constant(choices, tf.float64), speeds)
-        shortest = size_of(params.encoder.min_frames, self.corpus, params)
-        sizes = [size_of(frames, self.corpus, params) for frames in params.data.frame_counts]
+        shortest = self.corpus.length_of(params.encoder.min_frames, params)
+        sizes = [self.corpus.length_of(frames, params) for frames in params.data.frame_counts]
         size = tf.gather(sizes, draws[count] % len(sizes))
         if params.data.whole_utterances:
             lengths = tf.cast(tf.strings.length(pieces) // self._step_bytes, tf.float64) / factors

@@ -9,7 +9,6 @@ import numpy as np
 from tfspk.corpus import Corpus
 from tfspk.corpus.speeds import at_speed
 from tfspk.embedding.embedder import Outputs
-from tfspk.pipeline.crops import size_of
 from tfspk.scoring.backend import unit_length
 from tfspk.scoring.speakers import group_means
 from tfspk.training.step import TrainStep
@@ -32,7 +31,7 @@ def start_from_class_means(
     each = int(np.clip(_CROPS_IN_ALL // task.card.classes, 1, _MOST_CROPS_A_CLASS))
     spread = [rows[:: -(-len(rows) // each)] for rows in corpus.rows_by_label()]
     some, means = corpus.select(np.sort(np.concatenate(spread))), []
-    longest = 2 * size_of(params.data.max_frames, corpus, params)
+    longest = 2 * corpus.length_of(params.data.max_frames, params)
     for speed in params.augment.class_speeds[: params.classes_per_label]:
         sped = at_speed(some, speed)
         outputs = embed(replace(sped, lengths=np.minimum(sped.lengths, longest)))["output"]

@@ -11,7 +11,6 @@ from tfspk.audio.waveform import Audio
 from tfspk.base.errors import UserError
 from tfspk.config import Params
 from tfspk.config.params import NETWORK
-from tfspk.pipeline.crops import size_of
 from tfspk.training.data import TrainingData
 
 _SIZING = (*NETWORK, "objective", "task", "data", "augment", "train.batch_size")
@@ -33,7 +32,7 @@ def require_room_for_a_batch(data: TrainingData, workers: int) -> None:
     """Filling such a batch would take minutes, and the system might end the process in silence."""
     params, corpus = data.card.params, data.train
     width = corpus.content.channels if isinstance(corpus.content, Audio) else corpus.content.width
-    longest = size_of(params.data.max_frames, corpus, params)
+    longest = corpus.length_of(params.data.max_frames, params)
     length = int(corpus.lengths.min()) if params.data.whole_utterances else longest
     limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     limits += [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]

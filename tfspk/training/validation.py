@@ -16,7 +16,7 @@ from tfspk.corpus import Corpus
 from tfspk.embedding.embedder import Chunk, Outputs, frames_per_batch, run_in_batches
 from tfspk.models.layers import context
 from tfspk.objectives.metric import ge2e_loss
-from tfspk.pipeline.crops import read_crop, size_of
+from tfspk.pipeline.crops import read_crop
 from tfspk.restoring.networks import KerasNetwork
 from tfspk.scoring.backend import cosine_scores
 from tfspk.scoring.embeddings import Embeddings
@@ -120,7 +120,7 @@ class Validation:
             for name, each in self._targets.items()
         }
         most, least, batch_length = (
-            size_of(frames, corpus, params)
+            corpus.length_of(frames, params)
             for frames in (
                 params.valid.max_frames,
                 params.encoder.min_frames,
