@@ -273,7 +273,8 @@ def _scored(
         return System(f"{name}, calibrated", ratios, True), declined
     backend, (pairs, parts) = options.backend, voices.pairs(trials)
     scores = pooled(backend.scores(voices.vectors, voices.counts, pairs), parts)
-    return System(backend.name, scores, backend.gives_ratios), np.zeros(len(trials), bool)
+    are_ratios = backend.plda is not None and backend.cohort is None
+    return System(backend.name, scores, are_ratios), np.zeros(len(trials), bool)
 
 
 def _measured(
