@@ -26,7 +26,7 @@ from tfspk.audio import read_audio
 from tfspk.clustering.linkage import SimilarityScale
 from tfspk.curation.audit import find_faults
 from tfspk.curation.clustering import agreement
-from tfspk.curation.voices import EmbeddedClips, link
+from tfspk.curation.speakers import EmbeddedClips, link
 from tfspk.preparation.demo import demo_corpus
 
 SHARE = 0.05

@@ -20,7 +20,7 @@ from measuring import run
 from splice_conversations import CHANNELS, write_conversations
 
 import tfspk
-from tfspk.diarization.rttm import read_rttm
+from tfspk.diarization.formats.rttm import read_rttm
 
 # Senko's compiled filter bank needs more than AVX2, so torchaudio's stands in for it.
 SENKO = """

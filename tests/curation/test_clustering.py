@@ -12,7 +12,7 @@ from tests.spectral import RATE
 from tests.training.harness import train
 from tfspk import UserError
 from tfspk.clustering.linkage import SimilarityScale
-from tfspk.curation import voices as voice_finding
+from tfspk.curation import speakers as voice_finding
 from tfspk.curation.clustering import agreement
 
 

@@ -13,7 +13,7 @@ from tests.examples import STORED
 from tests.spectral import RATE
 from tfspk import UserError
 from tfspk.clustering import linkage
-from tfspk.diarization import counting, diarizer, segmentation
+from tfspk.diarization import diarize, segmentation, tracking
 from tfspk.diarization.segmentation import FRAME, SCENE_FRAMES, Window
 
 
@@ -63,7 +63,7 @@ def test_overlap_follows_the_segmentation(model, people, monkeypatch):
                     voices[(begin <= times) & (times < end), (int(who) + number) % 3] = 1
                 yield Window(start, voices, voices.sum(axis=1, keepdims=True) >= [1, 2], core)
 
-    monkeypatch.setattr(diarizer, "open_segmenter", lambda source: Oracle())
+    monkeypatch.setattr(diarize, "open_segmenter", lambda source: Oracle())
     found = model.diarize(samples[: round(turns[-1].end * RATE)])
     assert found.detects_overlap
     assert errors(found, turns)["der"] < 0.02
@@ -105,17 +105,17 @@ def planted(sizes, noise):
 
 def test_ten_seconds_in_an_hour_are_not_lost():
     pieces, truth = planted([900, 600, 295, 5], 0.1)
-    labels = counting.cluster(pieces, 1, None)
+    labels = tracking.cluster(pieces, 1, None)
     assert len(set(zip(labels, truth, strict=True))) == len(set(labels)) == 4
 
 
 def test_without_its_allowances_the_merging_is_scipys_average_linkage(monkeypatch):
-    monkeypatch.setattr(counting, "_BENEFIT_OF_DOUBT", 0)
-    monkeypatch.setattr(counting, "_PRIOR", 1e15)
+    monkeypatch.setattr(tracking, "_BENEFIT_OF_DOUBT", 0)
+    monkeypatch.setattr(tracking, "_PRIOR", 1e15)
     pieces, _ = planted([20, 15, 10], 0.3)
     distances = (100 - pieces.left @ pieces.right.T)[np.triu_indices(45, 1)]
     theirs = hierarchy.fcluster(hierarchy.linkage(distances, "average"), 7, "maxclust")
-    assert len(set(zip(counting.cluster(pieces, 7, 7), theirs, strict=True))) == 7
+    assert len(set(zip(tracking.cluster(pieces, 7, 7), theirs, strict=True))) == 7
 
 
 def test_the_command_writes_each_format_and_says_what_it_lacks(people, tmp_path, capsys, caplog):

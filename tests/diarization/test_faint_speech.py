@@ -5,7 +5,7 @@ import pytest
 import soundfile
 
 from tfspk.audio import read_audio
-from tfspk.diarization import diarizer, pieces
+from tfspk.diarization import diarize, segments
 from tfspk.diarization.segmentation import HOP, HUB_FILE, HUB_ID, RATE, REVISION, Window
 
 
@@ -23,8 +23,8 @@ def test_an_unsure_detector_has_no_veto(model, people, monkeypatch, heard, detec
             crowd = np.tile([heard, 0], (len(samples) // HOP, 1))
             yield Window(0, crowd[:, :1], crowd, plans[0][1])
 
-    monkeypatch.setattr(diarizer, "open_segmenter", lambda source: Segmenter())
-    monkeypatch.setattr(pieces, "speech_probabilities", lambda track: np.array(detected))
+    monkeypatch.setattr(diarize, "open_segmenter", lambda source: Segmenter())
+    monkeypatch.setattr(segments, "speech_probabilities", lambda track: np.array(detected))
     assert len(model.diarize(people[0][0][: model.sample_rate]).speakers) == speakers
 
 

@@ -12,10 +12,10 @@ import pytest
 
 from tfspk import Diarization, Turn, UserError
 from tfspk.audio.playable import as_mp3
-from tfspk.diarization.rttm import read_rttm, rttm_text
-from tfspk.diarization.subtitles import srt_text, vtt_text
-from tfspk.diarization.timeline import timeline_page
-from tfspk.diarization.transcript import attributed, read_transcript
+from tfspk.diarization.formats.rttm import read_rttm, rttm_text
+from tfspk.diarization.formats.subtitles import srt_text, vtt_text
+from tfspk.diarization.formats.timeline import timeline_page
+from tfspk.diarization.formats.transcript import attributed, read_transcript
 from tfspk.diarization.turns import Cue
 
 MARKUP = "<b>A & --> {\\an8}</b>"

@@ -10,8 +10,8 @@ from tests.examples import STORED
 from tests.spectral import RATE
 from tfspk import UserError
 from tfspk.diarization import outputs
-from tfspk.diarization.diarizer import Diarizer
-from tfspk.diarization.rttm import read_rttm
+from tfspk.diarization.diarize import Diarizer
+from tfspk.diarization.formats.rttm import read_rttm
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from tests.audio import media
 from tests.diarization.talk import PLAIN, conversation, errors, side_of
 from tests.spectral import RATE
 from tfspk import Turn, UserError
-from tfspk.diarization.clocks import on_players_clock
+from tfspk.diarization.alignment import on_players_clock
 from tfspk.diarization.turns import Cue
 
 

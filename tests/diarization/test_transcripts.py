@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tfspk import Turn, UserError
-from tfspk.diarization.transcript import attributed, closed, read_transcript
+from tfspk.diarization.formats.transcript import attributed, closed, read_transcript
 from tfspk.diarization.turns import Cue
 
 TURNS = [Turn(0, 2, "A"), Turn(2, 9, "B")]

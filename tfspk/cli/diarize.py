@@ -15,9 +15,9 @@ from typing import Any
 from tfspk.base.errors import UserError
 from tfspk.cli.command import command
 from tfspk.cli.flags import add_model, add_threshold_flag, open_model
-from tfspk.diarization.diarizer import DiarizingArguments
+from tfspk.diarization.diarize import DiarizingArguments
+from tfspk.diarization.formats.rttm import rttm_text
 from tfspk.diarization.outputs import FORMATS, OutputFiles, diarize_into
-from tfspk.diarization.rttm import rttm_text
 from tfspk.diarization.turns import Diarization
 
 

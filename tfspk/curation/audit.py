@@ -15,7 +15,14 @@ from tfspk.curation import findings
 from tfspk.curation.copies import sound_comparer
 from tfspk.curation.faults import Attribution, Voices, likenesses, possible_copies
 from tfspk.curation.findings import Audit, check_folder, write_audit
-from tfspk.curation.voices import EmbeddedClips, hear, link, mean_points, rows_of, warn_of_unusable
+from tfspk.curation.speakers import (
+    EmbeddedClips,
+    hear,
+    link,
+    mean_points,
+    rows_of,
+    warn_of_unusable,
+)
 from tfspk.embedding.inputs import CorpusSource, open_inputs
 from tfspk.verification.model import LoadedModel
 

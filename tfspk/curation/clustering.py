@@ -15,7 +15,7 @@ from tfspk.base.errors import UserError, counted
 from tfspk.base.files import check_outputs, refuse_existing
 from tfspk.corpus import Corpus
 from tfspk.corpus.manifests.writing import COLUMNS, require_listable, write_manifest
-from tfspk.curation.voices import hear, link, warn_of_unusable
+from tfspk.curation.speakers import hear, link, warn_of_unusable
 from tfspk.embedding.inputs import CorpusSource, open_inputs
 from tfspk.verification.model import LoadedModel
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.clustering.linkage import SimilarityScale
-from tfspk.curation.voices import EmbeddedClips, link, mean_points, rows_of
+from tfspk.curation.speakers import EmbeddedClips, link, mean_points, rows_of
 
 # Likenesses. Between `_APART` and `Voices.same`, the labels get the benefit of the doubt.
 _APART, _SAME = 0.4, (0.55, 0.8)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.system import require_full_install
-from tfspk.diarization.rttm import read_reference, read_rttm, read_uem
+from tfspk.diarization.formats.rttm import read_reference, read_rttm, read_uem
 from tfspk.diarization.turns import Turn
 
 log = logging.getLogger(__name__)

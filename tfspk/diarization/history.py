@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from tfspk.base.errors import UserError
 from tfspk.base.files import PRIVATE_FILE, make_private_folder
-from tfspk.diarization.recording import Conversation
+from tfspk.diarization.conversation import Conversation
 from tfspk.diarization.turns import Turn
 
 log = logging.getLogger(__name__)

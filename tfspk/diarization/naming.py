@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from tfspk.audio.waveform import Waveform
 from tfspk.base.errors import UserError
 from tfspk.base.files import check_writable
-from tfspk.diarization.pieces import EmbeddedSegments, samples_of
-from tfspk.diarization.seen import Solos
+from tfspk.diarization.earlier_results import Solos
 from tfspk.diarization.segmentation import FRAME, RATE
+from tfspk.diarization.segments import EmbeddedSegments, samples_of
 from tfspk.scoring.backend import unit_length
 from tfspk.verification.gallery import Gallery
 from tfspk.verification.gallery_file import GalleryFile, checked_name

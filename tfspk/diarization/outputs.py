@@ -17,12 +17,12 @@ from tfspk.base.errors import UserError, some_of
 from tfspk.base.files import check_outputs, refuse_existing, replacing, write_text
 from tfspk.base.terminal import clock
 from tfspk.corpus.folder import audio_files
-from tfspk.diarization.diarizer import Diarizer, DiarizingArguments
-from tfspk.diarization.recording import Conversation, file_and_part, recording_name
-from tfspk.diarization.rttm import rttm_text
+from tfspk.diarization.conversation import Conversation, file_and_part, recording_name
+from tfspk.diarization.diarize import Diarizer, DiarizingArguments
+from tfspk.diarization.formats.rttm import rttm_text
+from tfspk.diarization.formats.subtitles import srt_text, vtt_text
+from tfspk.diarization.formats.timeline import timeline_page
 from tfspk.diarization.segmentation import RATE
-from tfspk.diarization.subtitles import srt_text, vtt_text
-from tfspk.diarization.timeline import timeline_page
 from tfspk.diarization.turns import Diarization
 from tfspk.verification.gallery import Gallery
 from tfspk.verification.model import LoadedModel

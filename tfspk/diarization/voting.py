@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.audio.silence import spans_of
-from tfspk.diarization.pieces import EmbeddedSegments, Segment
 from tfspk.diarization.segmentation import FRAME, Window
+from tfspk.diarization.segments import EmbeddedSegments, Segment
 
 # A turn in frames, with its speaker's number.
 SpeakerSpan = tuple[int, int, int]

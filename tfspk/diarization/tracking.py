@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from tfspk.audio.waveform import Waveform
 from tfspk.clustering.linkage import Clusters, SimilarityScale, labels_after, merges
-from tfspk.diarization.pieces import EmbeddedSegments, samples_of
 from tfspk.diarization.segmentation import FRAME, RATE
+from tfspk.diarization.segments import EmbeddedSegments, samples_of
 from tfspk.embedding.embedder import Embedder
 
 _PROBES = 8

@@ -15,9 +15,11 @@ from tfspk.audio.waveform import Clip, Waveform
 from tfspk.base.arguments import File, check_keywords, opened
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.terminal import ProgressBar, clock
+from tfspk.diarization.alignment import on_players_clock, within_part
 from tfspk.diarization.channels import split_channels
-from tfspk.diarization.clocks import on_players_clock, within_part
-from tfspk.diarization.counting import label_pieces
+from tfspk.diarization.conversation import Conversation, open_recording
+from tfspk.diarization.earlier_results import Seen, Solos, solos_in, solos_in_history, solos_in_seen
+from tfspk.diarization.formats.transcript import attributed, closed, read_transcript
 from tfspk.diarization.history import remember
 from tfspk.diarization.naming import (
     SpeakerSegments,
@@ -27,11 +29,9 @@ from tfspk.diarization.naming import (
     name_speakers,
     voiceprints_to_enrol,
 )
-from tfspk.diarization.pieces import listen
-from tfspk.diarization.recording import Conversation, open_recording
-from tfspk.diarization.seen import Seen, Solos, solos_in, solos_in_history, solos_in_seen
 from tfspk.diarization.segmentation import FRAME, Segmentation, open_segmenter
-from tfspk.diarization.transcript import attributed, closed, read_transcript
+from tfspk.diarization.segments import listen
+from tfspk.diarization.tracking import label_pieces
 from tfspk.diarization.turns import Cue, Diarization, Turn
 from tfspk.diarization.voting import SpeakerSpan, one_at_a_time, spans_from
 from tfspk.verification.gallery import Gallery

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from tfspk.base.text import read_text
-from tfspk.diarization.captions import TIMING_START, read_captions
+from tfspk.diarization.formats.captions import TIMING_START, read_captions
+from tfspk.diarization.formats.whisper import TABLE_HEADING, read_json, read_table
+from tfspk.diarization.formats.words import line_of
 from tfspk.diarization.turns import Cue, Turn
-from tfspk.diarization.whisper import TABLE_HEADING, read_json, read_table
-from tfspk.diarization.words import line_of
 
 _MOST_BYTES = 2**28
 _LONGEST_WORD_SECONDS = 2

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.base.text import read_text
+from tfspk.diarization.conversation import Conversation
+from tfspk.diarization.formats.rttm import as_fields, read_rttm
 from tfspk.diarization.history import recall
-from tfspk.diarization.recording import Conversation
-from tfspk.diarization.rttm import as_fields, read_rttm
 from tfspk.diarization.segmentation import FRAME
 from tfspk.diarization.turns import Diarization, Turn
 

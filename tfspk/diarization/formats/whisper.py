@@ -14,8 +14,8 @@ from typing import Any
 
 from tfspk.base.errors import UserError
 from tfspk.base.text import lines_of
+from tfspk.diarization.formats.words import are_words, lines_from, with_words
 from tfspk.diarization.turns import Cue
-from tfspk.diarization.words import are_words, lines_from, with_words
 
 TABLE_HEADING = re.compile(r"\s*start([\t,])end\1(speaker\1)?text[ \t]*\n")
 MOST_HOURS = 1000

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from tfspk.base.markup import Markup, colour, colour_key, joined, page, player, table, tag
 from tfspk.base.terminal import clock, printable
-from tfspk.diarization.subtitles import cues_of
+from tfspk.diarization.formats.subtitles import cues_of
 from tfspk.diarization.turns import Diarization
 
 _STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600)  # Seconds.

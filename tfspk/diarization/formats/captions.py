@@ -7,9 +7,9 @@ from itertools import dropwhile, groupby, pairwise, takewhile
 from typing import NamedTuple
 
 from tfspk.base.errors import UserError
+from tfspk.diarization.formats.whisper import restart_error, starts_again
+from tfspk.diarization.formats.words import with_words
 from tfspk.diarization.turns import Cue
-from tfspk.diarization.whisper import restart_error, starts_again
-from tfspk.diarization.words import with_words
 
 _CLOCK = r"(?:\d{1,3}:)?\d{1,2}:\d{1,2}(?:[.,]\d{1,3})?"
 # In brackets, with the text after them, they are what Whisper prints as it works.

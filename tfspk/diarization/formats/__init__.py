@@ -1,0 +1,1 @@
+"""Readers and writers of RTTM, UEM, subtitles, transcripts and the HTML timeline."""
