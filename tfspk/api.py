@@ -23,7 +23,7 @@ from tfspk.corpus.kaldi.specifiers import table_named_by
 from tfspk.curation import audit as auditing
 from tfspk.curation import clustering
 from tfspk.diarization import outputs
-from tfspk.diarization.diarizer import Diarizer, DiarizingArguments
+from tfspk.diarization.diarize import Diarizer, DiarizingArguments
 from tfspk.diarization.turns import Diarization
 from tfspk.embedding import extraction
 from tfspk.embedding.embedder import Chunking, Embedder, all_usable

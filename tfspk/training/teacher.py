@@ -16,7 +16,7 @@ from tfspk.base.files import PRIVATE_FILE, make_private, make_private_folder
 from tfspk.config import tasks
 from tfspk.corpus import Corpus
 from tfspk.corpus.speeds import at_speed
-from tfspk.curation.voices import find_voices
+from tfspk.curation.speakers import find_voices
 from tfspk.embedding.embedder import Embedder
 from tfspk.embedding.extraction import embed_corpus
 from tfspk.importing.named import cache_folder
