@@ -25,14 +25,14 @@ from tests.importing.published import (
 from tests.tiny import cosine
 from tfspk.__main__ import main
 from tfspk.api import open_stored
-from tfspk.artifacts.stored import EXPORT_CARD, TWIN, StoredModel
-from tfspk.artifacts.twin import write_checksums
+from tfspk.artifacts.cache import cache_entry, is_cached, write_checksums
+from tfspk.artifacts.stored import CACHED_ONNX, EXPORT_CARD, StoredModel
 from tfspk.base.errors import UserError
 from tfspk.exporting import export
 from tfspk.importing import catalogue, importer
 from tfspk.importing.catalogue import NAMES
 from tfspk.importing.importer import import_model
-from tfspk.importing.named import cache_entry, is_cached, locate
+from tfspk.importing.named import locate
 from tfspk.verification.calibration.calibration import Calibration
 from tfspk.verification.calibration.storage import (
     calibration_of,
@@ -73,7 +73,7 @@ def written(monkeypatch):
     def write(task, path, chosen):
         paths.append((path, chosen))
         task.card.write(path / EXPORT_CARD)
-        (path / TWIN).write_bytes(b"graph")
+        (path / CACHED_ONNX).write_bytes(b"graph")
         (path / "checksums.json").unlink(missing_ok=True)
         write_checksums(path)
 
@@ -120,7 +120,7 @@ def test_a_name_and_its_ids_share_one_entry_that_one_of_several_callers_makes(hu
     ways = ["campplus", "CAMPPLUS", CAMPPLUS.hub_id, f"hf://{CAMPPLUS.hub_id.lower()}", Path(url)]
     with ThreadPoolExecutor(len(ways)) as pool:
         (folder,) = set(pool.map(locate, ways))
-    assert written == [(folder, "twin")] and hub.downloads == sorted(CAMPPLUS_FILES)
+    assert written == [(folder, "cache")] and hub.downloads == sorted(CAMPPLUS_FILES)
     card = StoredModel.open(folder).card
     assert (card.provenance.source, card.params.frontend.window_type) == (url, "hamming")
     assert "CC BY 4.0" in card.provenance.licence and "WeSpeaker" in card.provenance.credit
@@ -180,7 +180,7 @@ def test_other_weights_than_the_pinned_ones_are_discarded(name, hub, written):
         locate(name)
     assert written == []
     hub.repositories[model.hub_id] = {model.files[0]: SMALL_CAMPPLUS}
-    assert written == [(locate(name), "twin")]
+    assert written == [(locate(name), "cache")]
 
 
 def test_a_provenance_without_a_revision_opens(written):
@@ -199,7 +199,7 @@ def test_offline_nothing_is_asked_and_the_remedy_is_whole(name, hub, monkeypatch
     assert hub.requests == []
 
 
-@pytest.mark.parametrize("file", [TWIN, f"{EXPORT_CARD}/params.json", "checksums.json"])
+@pytest.mark.parametrize("file", [CACHED_ONNX, f"{EXPORT_CARD}/params.json", "checksums.json"])
 def test_a_damaged_entry_is_made_again_from_its_pin(file, hub, written, caplog):
     fingerprint, entry = open_stored("campplus").card.fingerprint, locate("campplus")
     (entry / file).write_bytes(b"grape")
@@ -209,7 +209,7 @@ def test_a_damaged_entry_is_made_again_from_its_pin(file, hub, written, caplog):
 
 
 @pytest.mark.parametrize("has_checksums", [True, False])
-@pytest.mark.parametrize("file", [TWIN, f"{EXPORT_CARD}/input.json"])
+@pytest.mark.parametrize("file", [CACHED_ONNX, f"{EXPORT_CARD}/input.json"])
 def test_a_damaged_entry_of_unknown_origin_is_named_and_left(file, has_checksums, hub, written):
     put(CAMPPLUS_FILES)
     entry = Path(import_model(".", name="campplus").path)

@@ -14,7 +14,9 @@ from tfspk.base.remote import Mirror, url_of
 
 CHECKPOINTS, EXPORTS = "checkpoints", "export"  # In a run's folder.
 EXPORT_CARD = "assets.extra"  # The SavedModel's place for files that TensorFlow does not read.
-TWIN = "model.onnx"  # Beside the weights of a model in the cache, in place of a SavedModel's graph.
+CACHED_ONNX = (
+    "model.onnx"  # Beside the weights of a model in the cache, in place of a SavedModel's graph.
+)
 _NOT_THE_MODEL = (".", "tensorboard/", "export/")
 
 
@@ -75,7 +77,11 @@ class StoredModel:
         """The file that runs without TensorFlow, if there is one."""
         if self.file_kind is not None:
             return self.file_kind, self.path
-        return ("onnx", self.path / TWIN) if self.is_export and _has_only_twin(self.path) else None
+        return (
+            ("onnx", self.path / CACHED_ONNX)
+            if self.is_export and _has_only_twin(self.path)
+            else None
+        )
 
     def card_at(self, node: str | None) -> Card:
         """The card of the same model with its embedding taken from `node`."""
@@ -134,7 +140,7 @@ def export_versions(folder: Path) -> list[Path]:
 
 def _has_only_twin(folder: Path) -> bool:
     """A user may have put any ONNX file in the folder of a SavedModel."""
-    return (folder / TWIN).exists() and not (folder / "saved_model.pb").exists()
+    return (folder / CACHED_ONNX).exists() and not (folder / "saved_model.pb").exists()
 
 
 def _fault_of(path: Path) -> str:

@@ -9,9 +9,9 @@ import json
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
+from tfspk.artifacts.cache import cache_entry, is_cached
 from tfspk.cli.command import add_json_flag, command
 from tfspk.importing.catalogue import published_models
-from tfspk.importing.named import cache_entry, is_cached
 
 _ROW = "{:<19}{:>6}{:>11}{:>7}  {:<18}{}"
 

@@ -25,7 +25,7 @@ WRITERS: dict[str, Callable[..., None]] = {
     "onnx": formats.write_onnx,
     "sherpa": formats.write_sherpa,
     "tflite": formats.write_tflite,
-    "twin": formats.write_twin,
+    "cache": formats.write_cache_entry,
 }
 
 
@@ -59,7 +59,7 @@ def write_checked(
     """
     write = partial(WRITERS[chosen], int8=True) if int8 else WRITERS[chosen]
     # In a folder, the calibration is a file of its own, which is always written private.
-    private = chosen not in ("savedmodel", "twin") and bool(calibration and calibration.people)
+    private = chosen not in ("savedmodel", "cache") and bool(calibration and calibration.people)
     with replacing(path, private=private) as scratch:
         write(task, scratch)
         written = StoredModel.open(scratch)
@@ -68,7 +68,7 @@ def write_checked(
                 calibration.write(folder / CALIBRATION)
         tolerance = INT8_TOLERANCE if int8 else TOLERANCE
         # sherpa-onnx's graph sees only features, and the twin only clips that tfspk has cut.
-        cuts_silence = silence.is_needed(task.card) and chosen not in ("sherpa", "twin")
+        cuts_silence = silence.is_needed(task.card) and chosen not in ("sherpa", "cache")
         difference = compare_at_several_lengths(task, written, tolerance, cuts_silence)
         if earlier is not None and earlier != calibration:
             keep_replaced(path, earlier)

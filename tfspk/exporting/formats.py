@@ -10,10 +10,10 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from tfspk.artifacts.cache import write_checksums
 from tfspk.artifacts.card import Card
 from tfspk.artifacts.model_files import pack
-from tfspk.artifacts.stored import EXPORT_CARD, TWIN
-from tfspk.artifacts.twin import write_checksums
+from tfspk.artifacts.stored import CACHED_ONNX, EXPORT_CARD
 from tfspk.base.errors import UserError
 from tfspk.base.terminal import quiet
 from tfspk.embedding.runtimes import cause_of
@@ -65,7 +65,7 @@ def write_sherpa(task: Task, path: Path) -> None:
     _write_with_card(path, model.SerializeToString(), task.card)
 
 
-def write_twin(task: Task, folder: Path) -> None:
+def write_cache_entry(task: Task, folder: Path) -> None:
     """An ONNX graph to answer from, beside the weights as a SavedModel keeps them.
 
     Only tfspk runs this graph, on clips whose digital silence it has cut out already.
@@ -74,7 +74,7 @@ def write_twin(task: Task, folder: Path) -> None:
     checkpoint = tf.train.Checkpoint(weights=as_tree(task.exported_weights))
     checkpoint.write(str(folder / "variables" / "variables"))
     model = _to_onnx(task, usual_input(task.card), cuts_silence=False)
-    (folder / TWIN).write_bytes(model.SerializeToString())
+    (folder / CACHED_ONNX).write_bytes(model.SerializeToString())
     write_checksums(folder)
 
 

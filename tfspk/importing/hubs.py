@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfspk.artifacts.cache import cache_entry, writable_cache
 from tfspk.base.errors import UserError
 from tfspk.importing.catalogue import (
     CHECKPOINT_NAMES,
@@ -15,7 +16,6 @@ from tfspk.importing.catalogue import (
     published_as,
 )
 from tfspk.importing.checkpoint import read_checkpoint
-from tfspk.importing.named import cache_entry, writable_cache
 
 log = logging.getLogger(__name__)
 

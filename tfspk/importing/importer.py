@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, get_args
 
 from filelock import FileLock
 
+from tfspk.artifacts.cache import cache_entry, damage_in, is_cached, writable_cache
 from tfspk.artifacts.card import Card, Provenance
 from tfspk.artifacts.stored import EXPORT_CARD
-from tfspk.artifacts.twin import damage_in
 from tfspk.base.errors import UserError, did_you_mean, some_of
 from tfspk.base.files import check_writable
 from tfspk.base.remote import destination_url, list_files
@@ -33,7 +33,6 @@ from tfspk.importing.catalogue import (
 from tfspk.importing.checkpoint import Checkpoint, read_checkpoint
 from tfspk.importing.hubs import fetch, is_pinned_file
 from tfspk.importing.mapping import Converted
-from tfspk.importing.named import cache_entry, is_cached, writable_cache
 from tfspk.verification.calibration.storage import CALIBRATION, rescue_from_cache
 
 if TYPE_CHECKING:
@@ -94,14 +93,14 @@ def import_model(
     if known is None:
         raise UserError("Give `output`, a new folder for the model.")
     with _claimed(known.hub_id) as entry:
-        return _import(source, entry, known, frontend, settings, revision, light_twin=True)
+        return _import(source, entry, known, frontend, settings, revision, for_cache=True)
 
 
 def import_once(hub_id: str) -> None:
     """Puts a model into the cache. Of several processes, one does the work and the others wait."""
     with _claimed(hub_id) as entry:
         if not is_cached(hub_id) or damage_in(entry):
-            _import(f"hf://{hub_id}", entry, light_twin=True)
+            _import(f"hf://{hub_id}", entry, for_cache=True)
 
 
 def convert(
@@ -148,7 +147,7 @@ def _import(
     frontend: FrontendName | None = None,
     config: Path | None = None,
     revision: str | None = None,
-    light_twin: bool = False,
+    for_cache: bool = False,
 ) -> ImportedModel:
     hub_id = hub_id_of(source)
     known = known or published_as(hub_id or "")
@@ -174,11 +173,11 @@ def _import(
     log.info("%s: %s weights.", model.params.description, f"{count:,}")
     log.info("Front end: %s, at %d Hz.", model.frontend, model.params.frontend.sample_rate)
     log.info("Licence: %s.%s", provenance.licence, f" Credit: {known.credit}." if known else "")
-    log.info("Converting and checking it%s.", ", this once" if light_twin else "")
+    log.info("Converting and checking it%s.", ", this once" if for_cache else "")
     task = as_task(model, provenance)
     from tfspk.exporting.export import write_checked
 
-    write_checked(task, output, "twin" if light_twin else "savedmodel")
+    write_checked(task, output, "cache" if for_cache else "savedmodel")
     return ImportedModel(destination_url(output) or str(output), task.card, model.frontend, count)
 
 

@@ -5,11 +5,10 @@ import logging
 import os
 from pathlib import Path
 
-from tfspk.artifacts.card import PARAMS, PROVENANCE
+from tfspk.artifacts.cache import cache_entry, cache_folder, damage_in, damaged_cache, is_cached  # noqa: F401
+from tfspk.artifacts.card import PROVENANCE
 from tfspk.artifacts.stored import EXPORT_CARD
-from tfspk.artifacts.twin import damage_in, damaged_cache
 from tfspk.base.errors import UserError
-from tfspk.base.files import check_writable
 from tfspk.base.remote import url_of
 from tfspk.importing.catalogue import NAMES, hub_id_of, looks_like_hub_id, published_as
 from tfspk.verification.calibration.storage import rescue_from_cache
@@ -49,34 +48,6 @@ def model_id_of(text: str) -> str | None:
     """As `hub_id_of`, and a plain OWNER/NAME counts too if the cache has that model."""
     is_cached_id = looks_like_hub_id(text) and is_cached(text.rstrip("/"))
     return hub_id_of(text) or (text.rstrip("/") if is_cached_id else None)
-
-
-def cache_folder() -> Path:
-    general = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(os.environ.get("TFSPK_CACHE") or general / "tfspk").expanduser()
-
-
-def writable_cache(part: str) -> Path:
-    """A folder of the cache, made if need be. One that is read-only is refused before any work."""
-    folder = cache_folder() / part
-    try:
-        check_writable(folder)
-    except UserError as error:
-        raise UserError(
-            f"Cannot keep models in {folder}: {getattr(error.__cause__, 'strerror', error)}. "
-            "Set TFSPK_CACHE to a folder that you can write to."
-        ) from error
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
-def cache_entry(hub_id: str) -> Path:
-    return cache_folder() / "models" / hub_id.lower().replace("/", "--")
-
-
-def is_cached(hub_id: str) -> bool:
-    """An entry takes its place whole, and only once it has been checked."""
-    return (cache_entry(hub_id) / EXPORT_CARD / PARAMS).is_file()
 
 
 def _came_from_its_pin(hub_id: str) -> bool:

@@ -3,8 +3,8 @@
 from functools import cache
 from types import ModuleType
 
+from tfspk.artifacts.cache import damaged_cache
 from tfspk.artifacts.stored import StoredModel
-from tfspk.artifacts.twin import damaged_cache
 from tfspk.base.errors import UserError
 from tfspk.embedding.embedder import Embedder
 from tfspk.embedding.runtimes import LIGHT_NETWORKS, TwinNetwork

@@ -9,8 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfspk.artifacts.cache import damaged_cache
 from tfspk.artifacts.stored import CHECKPOINTS, StoredModel
-from tfspk.artifacts.twin import damaged_cache
 from tfspk.base.errors import UserError, some_of
 
 log = logging.getLogger(__name__)
