@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Unpack
 
+from tfspk.artifacts.cache import cache_folder
 from tfspk.artifacts.stored import StoredModel
 from tfspk.audio.waveform import Clip, Features, listed_clips
 from tfspk.base.arguments import File
@@ -33,7 +34,7 @@ from tfspk.embedding.prediction import Prediction, predict
 from tfspk.evaluation import measuring
 from tfspk.exporting.plan import Exported, plan_export
 from tfspk.framework import start_tensorflow
-from tfspk.importing.named import cache_folder, locate
+from tfspk.importing.named import locate
 from tfspk.restoring.embedders import open_embedder, tensorflow_networks
 from tfspk.scoring.embeddings import Output
 from tfspk.scoring.ids import id_array

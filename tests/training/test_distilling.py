@@ -14,10 +14,10 @@ from tests.commands import refusal
 from tests.training.harness import assert_identical, flags_for, newest_tensors, train
 from tests.training.test_resuming import signal_during
 from tfspk import UserError
+from tfspk.artifacts.cache import cache_folder
 from tfspk.cli import train as train_command
 from tfspk.config import tasks
 from tfspk.embedding.embedder import Embedder
-from tfspk.importing.named import cache_folder
 from tfspk.objectives.distillation import VOICES, DistillationLoss
 
 DISTILL = {"task.type": "distill", "embedding.size": 6, "augment.speeds": [1.0, 1.1]}

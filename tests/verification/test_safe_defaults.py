@@ -14,8 +14,8 @@ from tests.commands import refusal, result, run
 from tests.examples import STORED
 from tests.spectral import RATE, spectral_model, spoken
 from tfspk import UserError
+from tfspk.artifacts.cache import cache_entry
 from tfspk.importing.catalogue import hub_id_of
-from tfspk.importing.named import cache_entry
 from tfspk.verification.calibration.calibration import Calibration
 from tfspk.verification.calibration.storage import (
     calibration_file,

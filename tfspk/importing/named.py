@@ -5,7 +5,7 @@ import logging
 import os
 from pathlib import Path
 
-from tfspk.artifacts.cache import cache_entry, cache_folder, damage_in, damaged_cache, is_cached  # noqa: F401
+from tfspk.artifacts.cache import cache_entry, damage_in, damaged_cache, is_cached
 from tfspk.artifacts.card import PROVENANCE
 from tfspk.artifacts.stored import EXPORT_CARD
 from tfspk.base.errors import UserError

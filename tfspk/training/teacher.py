@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.artifacts.cache import cache_folder
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.files import PRIVATE_FILE, make_private, make_private_folder
 from tfspk.config import tasks
@@ -19,7 +20,6 @@ from tfspk.corpus.speeds import at_speed
 from tfspk.curation.speakers import find_voices
 from tfspk.embedding.embedder import Embedder
 from tfspk.embedding.extraction import embed_corpus
-from tfspk.importing.named import cache_folder
 from tfspk.restoring.embedders import open_embedder
 from tfspk.scoring.backend import unit_length
 from tfspk.training.data import TrainingData
