@@ -109,7 +109,7 @@ def decode_otherwise(path):
         return rate, samples / 2**31
     with av.open(str(path)) as container:
         planar = av.AudioResampler("fltp")
-        frames = [each for frame in container.decode(audio=0) for each in planar.resample(frame)]
+        frames = [part for frame in container.decode(audio=0) for part in planar.resample(frame)]
     return frames[0].sample_rate, np.hstack([frame.to_ndarray() for frame in frames]).mean(axis=0)
 
 
@@ -202,9 +202,9 @@ def test_resampling_a_part_equals_that_part_of_the_whole(rate, start, count):
     np.testing.assert_allclose(part, expected, atol=1e-5)
 
 
-@given(pieces=st.lists(st.just(b"OggS\0") | st.binary(max_size=40)))
-def test_any_ending_of_an_ogg_file_parses(pieces):
-    ending = ogg_ending(b"OggS\0" + bytes(22) + b"".join(pieces))
+@given(chunks=st.lists(st.just(b"OggS\0") | st.binary(max_size=40)))
+def test_any_ending_of_an_ogg_file_parses(chunks):
+    ending = ogg_ending(io.BytesIO(b"OggS\0" + bytes(22) + b"".join(chunks)))
     assert ending.last_page_samples is None or ending.last_page_samples >= 0
 
 
@@ -328,13 +328,13 @@ def test_a_file_that_cannot_seek_is_decoded_once_in_any_order(unseekable, monkey
     order = np.random.default_rng(0).permutation(20).tolist()
     assert passes_to_read(*unseekable, order, monkeypatch) == 1
     gc.collect()
-    assert not decoded_buffer._tapes
+    assert not decoded_buffer._buffers
 
 
-def test_a_short_tape_wraps_around_and_rewinds(unseekable, monkeypatch):
-    monkeypatch.setattr(decoded_buffer, "_LARGEST_TAPE_BYTES", 4 * (len(unseekable[1]) // 2))
+def test_a_short_buffer_wraps_around_and_rewinds(unseekable, monkeypatch):
+    monkeypatch.setattr(decoded_buffer, "_MAX_BUFFER_BYTES", 4 * (len(unseekable[1]) // 2))
     monkeypatch.setattr("tfspk.audio.recording._LONGEST_BLOCK", 4096)
-    # A second thread could fall further behind than the tape reaches.
+    # A second thread could fall further behind than the buffer reaches.
     assert passes_to_read(*unseekable, [0, 1, 2, 7, 8, 9, 10], monkeypatch, threads=1) == 1
     recording = probe(unseekable[0])
     for start in (len(unseekable[1]) - 100, 50):
@@ -342,7 +342,7 @@ def test_a_short_tape_wraps_around_and_rewinds(unseekable, monkeypatch):
         np.testing.assert_array_equal(found, unseekable[1][start : start + 100])
 
 
-def test_with_no_room_for_a_tape_the_file_is_still_read(unseekable, monkeypatch, tmp_path):
+def test_with_no_room_for_a_buffer_the_file_is_still_read(unseekable, monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
     assert passes_to_read(*unseekable, [3, 1], monkeypatch) == 2
 

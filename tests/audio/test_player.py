@@ -39,8 +39,8 @@ def shifted(after, by):
 def test_the_default_track_is_read(tmp_path, suffix, default):
     sounds = [SOUND, OTHER]
     tracks = [Track(sound, default=place == default) for place, sound in enumerate(sounds)]
-    heard = read_audio(write(tmp_path / f"a.{suffix}", *tracks, video_from=0), RATE)
-    assert np.corrcoef(heard[: len(SOUND)], sounds[default])[0, 1] > 0.98
+    decoded = read_audio(write(tmp_path / f"a.{suffix}", *tracks, video_from=0), RATE)
+    assert np.corrcoef(decoded[: len(SOUND)], sounds[default])[0, 1] > 0.98
 
 
 def test_all_tracks_are_mixed_or_kept_apart_on_one_clock(tmp_path):
@@ -57,8 +57,8 @@ def test_all_tracks_are_mixed_or_kept_apart_on_one_clock(tmp_path):
 
 def test_one_track_keeps_its_own_channels(tmp_path):
     path = write(tmp_path / "a.mkv", Track(np.stack([SOUND, OTHER], axis=1), "flac"))
-    heard = opened(path, all_tracks=True, mono=False).read()
-    np.testing.assert_allclose(heard.T, [SOUND, OTHER], atol=1e-4)
+    decoded = opened(path, all_tracks=True, mono=False).read()
+    np.testing.assert_allclose(decoded.T, [SOUND, OTHER], atol=1e-4)
 
 
 def test_too_many_tracks_are_refused_only_if_all_are_wanted(tmp_path):
@@ -108,16 +108,16 @@ def test_a_clock_that_starts_anywhere_adds_no_silence(tmp_path, name, codec):
 )
 def test_a_gap_in_the_time_stamps_is_silence(tmp_path, name, codec, options):
     waveform = opened(write(tmp_path / name, Track(SOUND, codec, shifted(1.5, 9)), **options))
-    heard = waveform.read()
-    before, after = time_of(SOUND[:RATE], heard), time_of(SOUND[2 * RATE :], heard)
+    decoded = waveform.read()
+    before, after = time_of(SOUND[:RATE], decoded), time_of(SOUND[2 * RATE :], decoded)
     assert before < 0.07
     assert after - before == pytest.approx(11, abs=0.01)
-    assert not heard[2 * RATE : 10 * RATE].any()
+    assert not decoded[2 * RATE : 10 * RATE].any()
     ((start, end),) = waveform.origin.gaps
     assert (start, end - start) == pytest.approx((1.55, 9), abs=0.1)
     for first in (170000, 20000, 50000):
         crop = waveform.read(first, 9000)
-        np.testing.assert_allclose(crop, heard[first : first + 9000], atol=1e-5)
+        np.testing.assert_allclose(crop, decoded[first : first + 9000], atol=1e-5)
 
 
 def test_the_gaps_of_a_part_count_from_its_start(tmp_path):
@@ -139,9 +139,9 @@ def test_joined_broadcasts_play_one_after_the_other(tmp_path):
 def test_a_change_of_rate_and_channels_midway_is_played(tmp_path):
     stereo = np.stack([sweep(3, 48000, base=1500)] * 2, axis=1)
     tracks = Track(SOUND), Track(stereo, rate=48000)
-    heard = opened(b"".join(write(tmp_path / "a.aac", x).read_bytes() for x in tracks)).read()
-    assert time_of(OTHER, heard) == pytest.approx(3.1, abs=0.05)
-    assert heard[4 * RATE : 5 * RATE].std() == pytest.approx(OTHER.std(), rel=0.05)
+    decoded = opened(b"".join(write(tmp_path / "a.aac", x).read_bytes() for x in tracks)).read()
+    assert time_of(OTHER, decoded) == pytest.approx(3.1, abs=0.05)
+    assert decoded[4 * RATE : 5 * RATE].std() == pytest.approx(OTHER.std(), rel=0.05)
 
 
 def test_an_absurd_time_stamp_adds_no_silence_and_is_named(tmp_path, caplog):
@@ -151,18 +151,18 @@ def test_an_absurd_time_stamp_adds_no_silence_and_is_named(tmp_path, caplog):
 
 
 POSITIONS = np.arange(500) * 320
-STEADY = POSITIONS / RATE
+REGULAR = POSITIONS / RATE
 
 
 @pytest.mark.parametrize(
     "times",
     [
-        STEADY + np.random.default_rng(0).uniform(0, 0.15, 500),
-        np.ceil(STEADY / 0.5 + 1e-9) * 0.5 - 0.48,
-        np.where((STEADY > 3) & (STEADY < 4), 4, STEADY),
-        np.where(POSITIONS == 32000, 1e9, STEADY),
-        np.where(POSITIONS == 96000, 0, STEADY),
-        STEADY % 4,
+        REGULAR + np.random.default_rng(0).uniform(0, 0.15, 500),
+        np.ceil(REGULAR / 0.5 + 1e-9) * 0.5 - 0.48,
+        np.where((REGULAR > 3) & (REGULAR < 4), 4, REGULAR),
+        np.where(POSITIONS == 32000, 1e9, REGULAR),
+        np.where(POSITIONS == 96000, 0, REGULAR),
+        REGULAR % 4,
     ],
     ids=["jitter", "bursts", "held up", "one far ahead", "one far behind", "restarts"],
 )
@@ -171,17 +171,17 @@ def test_unsteady_time_stamps_add_no_silence(times):
 
 
 def test_a_gap_after_a_restart_keeps_its_length():
-    times = STEADY - 3 * (STEADY >= 3) + 2 * (STEADY >= 7)
+    times = REGULAR - 3 * (REGULAR >= 3) + 2 * (REGULAR >= 7)
     assert find_gaps(times, POSITIONS.tolist(), RATE) == ((Gap(112000, 144000, 112000),), False)
 
 
 def test_many_small_losses_keep_the_clock():
-    gaps, _ = find_gaps(STEADY * 1.25, POSITIONS.tolist(), RATE)
+    gaps, _ = find_gaps(REGULAR * 1.25, POSITIONS.tolist(), RATE)
     assert sum(gap.stop - gap.start for gap in gaps) / RATE == pytest.approx(2.5, abs=0.2)
 
 
 def test_many_long_gaps_cannot_add_up_to_days():
-    gaps, is_broken = find_gaps(STEADY + 3000 * np.arange(500), POSITIONS.tolist(), RATE)
+    gaps, is_broken = find_gaps(REGULAR + 3000 * np.arange(500), POSITIONS.tolist(), RATE)
     assert (len(gaps), is_broken) == (1, True)
 
 
@@ -243,9 +243,9 @@ def test_a_telephone_systems_suffix_gives_the_format(tmp_path, name, subtype, ra
 def test_adpcm_without_a_header_is_read(tmp_path, name, codec, rate, options):
     sound = sweep(1, rate)
     path = write(tmp_path / name, Track(sound, codec, rate=rate, options=options), format=codec)
-    heard, delay = read_audio(path, rate), 22 if codec == "g722" else 0
-    assert len(heard) == pytest.approx(rate, abs=8)
-    assert np.corrcoef(heard[delay:7000], sound[: 7000 - delay])[0, 1] > 0.98
+    decoded, delay = read_audio(path, rate), 22 if codec == "g722" else 0
+    assert len(decoded) == pytest.approx(rate, abs=8)
+    assert np.corrcoef(decoded[delay:7000], sound[: 7000 - delay])[0, 1] > 0.98
 
 
 def test_mu_law_that_begins_like_an_mp3_has_the_standards_values(tmp_path):
@@ -290,7 +290,7 @@ def test_too_many_channels_are_refused():
 def test_a_long_file_is_not_measured_past_the_limit(tmp_path, name, codec):
     path = write(tmp_path / name, Track(sweep(10, 8000), codec, rate=8000))
     assert 1 < probe(str(path), until=1).length(RATE) / RATE < 6
-    with pytest.raises(UserError, match=f"{name} is too long: it lasts over 1 s"):
+    with pytest.raises(UserError, match=f"{name} is too long: it lasts over the limit of 1 s"):
         opened(path, max_seconds=1)
     part = opened(f"{path}@5-6", max_seconds=1).read()
     np.testing.assert_allclose(part, read_audio(path, RATE)[5 * RATE : 6 * RATE], atol=1e-5)

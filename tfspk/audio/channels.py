@@ -1,4 +1,4 @@
-"""Mixing channels down without losing the voice, and choosing a corpus's one channel count."""
+"""Mixes channels to mono without cancelling the voice, and picks a corpus's channel count."""
 
 import logging
 from collections.abc import Mapping
@@ -13,8 +13,8 @@ log = logging.getLogger(__name__)
 _FRAME = 256
 _WINDOW = np.hanning(_FRAME)
 _VOICE_HZ = (100, 4000)
-# The same speech through two rooms, or with a delay, correlates less than this either way.
-_RELATED = 0.35
+# The same speech through two rooms, or with a delay, has an absolute correlation below this.
+_MIN_CORRELATION = 0.35
 
 
 def to_mono(samples: NDArray[np.float32], sample_rate: int) -> NDArray[np.float32]:
@@ -37,19 +37,19 @@ def to_mono(samples: NDArray[np.float32], sample_rate: int) -> NDArray[np.float3
 
 
 def whole_seconds(start: int, stop: int, samples: int, sample_rate: int) -> tuple[int, int]:
-    """The span widened to whole seconds. The last one also takes what is left of `samples`."""
+    """Widens a span to whole seconds. The last second runs to the recording's end, `samples`."""
     last = max(0, samples // sample_rate - 1) * sample_rate
     stop += -stop % sample_rate
     return min(start - start % sample_rate, last), samples if stop > last else stop
 
 
 def _signs(samples: NDArray[np.float32], sample_rate: int) -> list[int]:
-    """1 or -1 for each channel, to agree with the earlier channel that it most resembles."""
+    """A sign for each channel, which aligns it with the earlier channel that it most resembles."""
     # Summing neighbours leaves about 8 kHz, which is enough to decide and much quicker.
     step, channels = max(1, sample_rate // (2 * _VOICE_HZ[1])), samples.shape[1]
     frames = len(samples) // (step * _FRAME)
     whole = samples[: frames * _FRAME * step].T
-    summed = np.array([sum(each[first::step] for first in range(step)) for each in whole])
+    summed = np.array([sum(signal[first::step] for first in range(step)) for signal in whole])
     low, high = (round(hertz * _FRAME * step / sample_rate) for hertz in _VOICE_HZ)
     spectra = np.fft.rfft(summed.reshape(channels, frames, _FRAME) * _WINDOW)[..., low + 1 : high]
     parts = np.concatenate([spectra.real, spectra.imag], axis=1)
@@ -61,36 +61,33 @@ def _signs(samples: NDArray[np.float32], sample_rate: int) -> list[int]:
         # every bin, which neither a loud hum nor a delay between two microphones can imitate.
         power = powers[:channel] + powers[channel] + 1e-30
         correlation = 2 * np.einsum("ctf,tf->cf", parts[:channel], parts[channel]) / power
-        likeness = (correlation * np.cbrt(power)).sum(axis=1) / (np.cbrt(power).sum(axis=1) + 1e-30)
-        nearest = int(np.argmax(np.abs(likeness)))
-        related = abs(likeness[nearest]) > _RELATED
-        signs.append(signs[nearest] * int(np.sign(likeness[nearest])) if related else 1)
+        weights = np.cbrt(power)
+        similarity = (correlation * weights).sum(axis=1) / (weights.sum(axis=1) + 1e-30)
+        nearest = int(np.argmax(np.abs(similarity)))
+        related = abs(similarity[nearest]) > _MIN_CORRELATION
+        signs.append(signs[nearest] * int(np.sign(similarity[nearest])) if related else 1)
     return signs
 
 
 def common_channels(name: str, counts: Mapping[str, int], wanted: int | None) -> int:
-    """The count to read with, given each file's own. `wanted` is as `channels` of `open_corpus`."""
-    found = sorted(set(counts.values()))
+    """The channel count of a corpus, given each file's own. `wanted` is as in `open_corpus`."""
+    files: dict[int, list[str]] = {count: [] for count in sorted(set(counts.values()))}
+    found = list(files)
     if wanted == 1 or found in ([], [1]):
         return 1
-
-    def having(count: int) -> list[str]:
-        return [file for file, own in counts.items() if own == count]
-
+    for file, count in counts.items():
+        files[count].append(file)
     if found not in ([found[-1]], [1, 2]) or wanted not in (None, found[-1]):
-        kinds = "; ".join(
-            f"{counted(count, 'channel')} in {some_of(having(count))}" for count in found
-        )
+        kinds = [f"{counted(count, 'channel')} in {some_of(files[count])}" for count in found]
         target = f"{wanted} channels" if wanted else "the same number of channels"
-        raise UserError(f"{name} has {kinds}. Convert them all to {target}, or to mono.")
-    if mono := having(1):
-        log.warning(
-            "%s mixes mono with stereo, so both channels get the same signal in: %s.",
-            *(name, some_of(mono)),
-        )
+        remedy = f"Convert them all to {target}, or to mono."
+        raise UserError(f"{name} has {'; '.join(kinds)}.", remedy, path=name)
+    if 1 in files:
+        message = "%s mixes mono with stereo, so both channels get the same signal in: %s."
+        log.warning(message, name, some_of(files[1]))
     return found[-1]
 
 
 def doubled(mono: NDArray[np.float32]) -> NDArray[np.float32]:
-    """`[samples]` as `[samples, 2]`."""
+    """Copies mono `[samples]` into both channels of `[samples, 2]`."""
     return np.stack([mono, mono], axis=1)

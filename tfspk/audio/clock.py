@@ -1,4 +1,7 @@
-"""The player's clock: where a track's time stamps call for silence between its samples."""
+"""Finds the gaps in a track: where its time stamps call for silence between decoded samples.
+
+A position in playback time counts that silence, so it agrees with what a media player shows.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
@@ -14,13 +17,13 @@ _RESTART_SECONDS = 1
 # A shift counts only if it lasts this long. Packets that were merely held up catch up sooner.
 LASTING_SECONDS = 2
 _FEW_FRAMES = 16
-# All the silence put in may last an hour, and ten times the sound. A small file thus stays cheap.
+# The gaps may total an hour plus ten times the sound, so that a small file stays cheap to read.
 _FREE_SILENCE_SECONDS = 3600
 _SILENCE_PER_SOUND = 10
 
 
 class Gap(NamedTuple):
-    """Silence from sample `start` to `stop` of the player's clock, after `decoded` real samples."""
+    """Silence from sample `start` to `stop` in playback time, after `decoded` real samples."""
 
     start: int
     stop: int
@@ -46,20 +49,20 @@ def find_gaps(
     leads = times - decoded / sample_rate  # How far each stamp is ahead of the sound.
     allowed = _FREE_SILENCE_SECONDS * sample_rate + _SILENCE_PER_SOUND * int(decoded.max(initial=0))
     gaps: list[Gap] = []
-    settled, inserted, is_broken = 0.0, 0, False
+    accepted_lead, inserted, is_broken = 0.0, 0, False
     for frame, lead in enumerate(leads.tolist()):
-        if -_RESTART_SECONDS <= lead - settled <= _SHORTEST_GAP_SECONDS:
+        if -_RESTART_SECONDS <= lead - accepted_lead <= _SHORTEST_GAP_SECONDS:
             continue
         position = positions[frame]
         last = bisect_right(positions, position + LASTING_SECONDS * sample_rate)
-        coming = leads[frame:last] - settled
+        coming = leads[frame:last] - accepted_lead
         # At the very end nothing shows whether a shift lasts, so only a large one counts.
         is_at_end = frame > max(0, len(leads) - _FEW_FRAMES)
         shortest = _RESTART_SECONDS if is_at_end else _SHORTEST_GAP_SECONDS
         if coming.max() < -_RESTART_SECONDS:
-            settled += float(coming.max())
+            accepted_lead += float(coming.max())
         elif (jump := float(coming.min())) > shortest:
-            settled += jump
+            accepted_lead += jump
             length = round(jump * sample_rate)
             if is_splice(times[frame] - jump, times[frame]):
                 continue
@@ -72,13 +75,13 @@ def find_gaps(
 
 
 def decoded_before(gaps: Sequence[Gap], sample: int) -> int:
-    """How many real samples come before this sample of the player's clock."""
+    """How many decoded samples come before this sample in playback time."""
     begun = bisect_right(gaps, sample, key=lambda gap: gap.start)
     return gaps[begun - 1].decoded + max(0, sample - gaps[begun - 1].stop) if begun else sample
 
 
 def gaps_within(gaps: Sequence[Gap], start: int, stop: int) -> list[tuple[int, int]]:
-    """The silent spans between two samples of the player's clock, counted from `start`."""
+    """The gaps between two samples in playback time, as (start, stop) counted from `start`."""
     first = bisect_right(gaps, start, key=lambda gap: gap.stop)
     last = bisect_left(gaps, stop, key=lambda gap: gap.start)
     return [
@@ -89,7 +92,7 @@ def gaps_within(gaps: Sequence[Gap], start: int, stop: int) -> list[tuple[int, i
 def with_gaps(
     sound: NDArray[np.float32], gaps: Sequence[Gap], start: int, stop: int
 ) -> NDArray[np.float32]:
-    """Samples `start` to `stop` as `[samples, channels]`, given the real ones among them."""
+    """Inserts silence into `sound` to give `[stop - start, channels]` samples in playback time."""
     if len(sound) == stop - start:
         return sound
     is_real = np.ones(stop - start, bool)

@@ -17,13 +17,7 @@ from numpy.typing import NDArray
 
 from tfspk.audio import amr
 from tfspk.audio.clock import find_gaps
-from tfspk.audio.header import (
-    INEXACT_SEEK_AFTER_SECONDS,
-    LEAD_IN_SECONDS,
-    Header,
-    NoSound,
-    Undecodable,
-)
+from tfspk.audio.header import INEXACT_SEEK_SECONDS, LEAD_IN_SECONDS, Header, NoSound, Undecodable
 from tfspk.audio.kinds import Coding
 from tfspk.audio.resampling import to_float
 
@@ -55,11 +49,11 @@ _UNKNOWN = f"it is damaged, or in no audio format that tfspk reads; if it plays,
 def read_header(
     source: str | bytes, until: float, track: int | None = None, coding: Coding | None = None
 ) -> Header:
-    """`source` is a path, or a file's content. Without a `track`, the default one is read.
+    """Measures an audio track, or the default one. `source` is a path, or a file's content.
 
-    The duration in these headers is often an estimate, or missing. The true length comes from the
-    packets' time stamps, or from decoding where those cannot be trusted. Either way the count stops
-    soon after `until` seconds.
+    The duration in these formats' headers is often an estimate, or missing. The true length comes
+    from the packets' time stamps, or from decoding where those cannot be trusted. Either way the
+    count stops soon after `until` seconds.
     """
     with _opened(source, track, coding) as (container, stream):
         indices = [audio.index for audio in container.streams.audio]
@@ -75,20 +69,20 @@ def read_header(
 
 def decode(source: str | bytes, header: Header, start: int, stop: int) -> NDArray[np.float32]:
     """Samples `start` to `stop`, not counting gaps, as `[samples, channels]`."""
-    pieces = [np.zeros((0, header.channels), np.float32)]
+    blocks = [np.zeros((0, header.channels), np.float32)]
     with _opened(source, header.track, header.coding) as (container, stream):
         for position, frame in _frames_from(container, stream, header, start):
             if position + frame.samples > start:
-                pieces.append(_samples(frame, header)[max(0, start - position) : stop - position])
+                blocks.append(_samples(frame, header)[max(0, start - position) : stop - position])
             if position + frame.samples >= stop:
                 break
-    return np.concatenate(pieces)
+    return np.concatenate(blocks)
 
 
-def play(source: str | bytes, header: Header) -> Iterator[NDArray[np.float32]]:
-    """The whole track without its gaps, in consecutive pieces, each `[samples, channels]`."""
+def decode_blocks(source: str | bytes, header: Header) -> Iterator[NDArray[np.float32]]:
+    """Yields the whole track, without its gaps, as consecutive `[samples, channels]` blocks."""
     with _opened(source, header.track, header.coding) as (container, stream):
-        for frame in _uniform(_decoded(stream, container.demux(stream))):
+        for frame in _in_one_format(_decoded(stream, container.demux(stream))):
             yield _samples(frame, header)
 
 
@@ -118,7 +112,7 @@ def _opened(
 
 
 def _audio_stream(container: Any, track: int | None) -> Any:
-    """A player takes the track that is marked as the default, else the first that it can decode."""
+    """The chosen track, or else, as in a player, the default one or the first with a decoder."""
     streams = container.streams.audio
     if not streams:
         raise NoSound("it has no audio track")
@@ -136,7 +130,7 @@ def _is_marked(stream: Any, disposition: str) -> bool:
 
 
 def _decoded(stream: Any, packets: Iterable[Any]) -> Iterator[AudioFrame]:
-    """Packets that do not decode are damage, unless no audio follows them."""
+    """Decodes packets to frames. An invalid packet is an error, unless no audio follows it."""
     import av
 
     failures, is_broadcast = 0, stream.container.format.name in _BROADCAST
@@ -153,7 +147,7 @@ def _decoded(stream: Any, packets: Iterable[Any]) -> Iterator[AudioFrame]:
 
 
 def _amr_decoded(stream: Any, packet: Any) -> list[AudioFrame]:
-    """Only some releases of FFmpeg decode a pause, so it is read as silence with all of them."""
+    """Decodes an AMR packet. Pauses become silence, since not every FFmpeg release decodes them."""
     import av
 
     codec, frames = stream.codec_context, []
@@ -169,20 +163,21 @@ def _amr_decoded(stream: Any, packet: Any) -> list[AudioFrame]:
     return frames
 
 
-def _shape(frame: AudioFrame) -> tuple[int, int]:
+def _format_of(frame: AudioFrame) -> tuple[int, int]:
     """The rate in Hz, and the number of channels."""
     return frame.sample_rate, frame.layout.nb_channels
 
 
-def _uniform(frames: Iterable[AudioFrame], first: AudioFrame | None = None) -> Iterator[AudioFrame]:
-    """The frames at the rate and with the channels of the first, should those change midway."""
+def _in_one_format(
+    frames: Iterable[AudioFrame], first: AudioFrame | None = None
+) -> Iterator[AudioFrame]:
+    """Converts frames to the rate and channels of the first, in case those change midway."""
     frames = iter(frames)
-    opening = list(islice(frames, 1))
-    if not opening:
+    if (opening := next(frames, None)) is None:
         return
-    first = opening[0] if first is None else first
-    for shape, run in groupby(chain(opening, frames), _shape):
-        if shape == _shape(first):
+    first = opening if first is None else first
+    for audio_format, run in groupby(chain([opening], frames), _format_of):
+        if audio_format == _format_of(first):
             yield from run
         else:
             yield from _converted(run, first)
@@ -191,7 +186,7 @@ def _uniform(frames: Iterable[AudioFrame], first: AudioFrame | None = None) -> I
 def _converted(frames: Iterable[AudioFrame], like: AudioFrame) -> Iterator[AudioFrame]:
     import av
 
-    # To 16 bits, where FFmpeg scales a mix of channels so that it keeps its level.
+    # With 16-bit output, FFmpeg scales a mix of channels so that it keeps its level.
     resampler = av.AudioResampler("s16p", like.layout, like.sample_rate)
     for frame in chain(frames, [None]):
         stamp = None if frame is None else frame.pts
@@ -200,8 +195,8 @@ def _converted(frames: Iterable[AudioFrame], like: AudioFrame) -> Iterator[Audio
             yield converted
 
 
-def _played_beside(container: Any, stream: Any) -> list[Any]:
-    """The file's other sound and its picture, but not an album's cover."""
+def _other_streams(container: Any, stream: Any) -> list[Any]:
+    """The file's other audio tracks and its video, but not an album's cover."""
     streams = [*container.streams.audio, *container.streams.video]
     return [
         other
@@ -212,17 +207,17 @@ def _played_beside(container: Any, stream: Any) -> list[Any]:
 
 def _clock_start(container: Any, stream: Any, first_time: float) -> float:
     """The time stamp in seconds that a player shows as 0: that of the earliest sound or picture."""
-    others = [other for other in _played_beside(container, stream) if other.start_time is not None]
+    others = [other for other in _other_streams(container, stream) if other.start_time is not None]
     return min([first_time, *(float(other.start_time * other.time_base) for other in others)])
 
 
 def _header_from_decoding(container: Any, stream: Any, until: float) -> Header:
     is_broadcast = container.format.name in _BROADCAST
     is_stamped, tick = container.format.name.startswith(_STAMPED), float(stream.time_base)
-    busy_seconds = set()  # In which the picture or another track goes on.
+    busy_seconds = set()  # The seconds in which the video or another track has packets.
 
     def own_packets() -> Iterator[Any]:
-        others = _played_beside(container, stream) if is_broadcast else []
+        others = _other_streams(container, stream) if is_broadcast else []
         for packet in container.demux(stream, *others):
             if packet.stream.index == stream.index:
                 yield packet
@@ -230,8 +225,8 @@ def _header_from_decoding(container: Any, stream: Any, until: float) -> Header:
                 busy_seconds.add(round(packet.pts * packet.time_base))
 
     times, positions, samples, shape = array("d"), array("q"), 0, None
-    for frame in _uniform(_decoded(stream, own_packets())):
-        shape = shape or _shape(frame)
+    for frame in _in_one_format(_decoded(stream, own_packets())):
+        shape = shape or _format_of(frame)
         if is_stamped and frame.pts is not None:
             times.append(frame.pts * tick)
             positions.append(samples)
@@ -253,7 +248,10 @@ def _header_from_decoding(container: Any, stream: Any, until: float) -> Header:
 
 
 def _header_from_time_stamps(container: Any, stream: Any, until: float) -> Header | None:
-    """Decodes only the packets at each end, where the encoder's padding is trimmed."""
+    """Measures a track by its time stamps, or returns None if they are irregular.
+
+    Only the packets at each end are decoded, because the encoder's padding is trimmed there.
+    """
     packets = (packet for packet in container.demux(stream) if packet.size)
     head = list(islice(packets, _EDGE_PACKETS))
     tail: deque[Any] = deque(maxlen=_EDGE_PACKETS)
@@ -271,10 +269,10 @@ def _header_from_time_stamps(container: Any, stream: Any, until: float) -> Heade
         if expected > enough:
             break
     frames = list(_decoded(stream, [*head, *tail, None]))
-    if len(set(map(_shape, frames))) != 1 or any(frame.pts is None for frame in frames):
+    if len(set(map(_format_of, frames))) != 1 or any(frame.pts is None for frame in frames):
         return None
     first: Any = frames[0]
-    rate, samples = first.sample_rate, _distance(first, frames[-1], stream.time_base)
+    rate, samples = first.sample_rate, _samples_between(first, frames[-1], stream.time_base)
     samples += frames[-1].samples
     cut_short = expected <= enough and samples / rate < _claimed_seconds(container, stream) - 0.5
     start = float(first.pts * stream.time_base)
@@ -282,7 +280,7 @@ def _header_from_time_stamps(container: Any, stream: Any, until: float) -> Heade
         np.array([start - _clock_start(container, stream, start)]), [0], rate
     )
     return Header(
-        *_shape(first), samples, samples, cut_short, gaps=gaps, has_broken_clock=is_broken
+        *_format_of(first), samples, samples, cut_short, gaps=gaps, has_broken_clock=is_broken
     )
 
 
@@ -297,24 +295,24 @@ def _claimed_seconds(container: Any, stream: Any) -> float:
 def _frames_from(
     container: Any, stream: Any, header: Header, start: int
 ) -> Iterable[tuple[int, AudioFrame]]:
-    """Frames with the number of their first sample, beginning at or before sample `start`."""
+    """Yields each frame with the number of its first sample, from at or before sample `start`."""
     seconds = Fraction(start, header.sample_rate)
-    settles = stream.codec_context.name.startswith(("mp3", "alac"))
-    earliest = 2 * LEAD_IN_SECONDS if settles else INEXACT_SEEK_AFTER_SECONDS
+    seeks_exactly = stream.codec_context.name.startswith(("mp3", "alac"))
+    earliest = 2 * LEAD_IN_SECONDS if seeks_exactly else INEXACT_SEEK_SECONDS
     if header.seek_limit and seconds > earliest:
         first: Any = next(_decoded(stream, container.demux(stream)))
         ticks = int((seconds - LEAD_IN_SECONDS) / stream.time_base)
         container.seek(first.pts + ticks, stream=stream)
-        for frame in _uniform(_decoded(stream, container.demux(stream)), first):
-            yield _distance(first, frame, stream.time_base), frame
+        for frame in _in_one_format(_decoded(stream, container.demux(stream)), first):
+            yield _samples_between(first, frame, stream.time_base), frame
     else:
         position = 0
-        for frame in _uniform(_decoded(stream, container.demux(stream))):
+        for frame in _in_one_format(_decoded(stream, container.demux(stream))):
             yield position, frame
             position += frame.samples
 
 
-def _distance(first: Any, later: Any, time_base: Fraction) -> int:
+def _samples_between(first: Any, later: Any, time_base: Fraction) -> int:
     if later.pts is None:
         raise Undecodable(_DAMAGED)
     return round((later.pts - first.pts) * time_base * first.sample_rate)

@@ -1,25 +1,23 @@
-"""What a file says of itself: its rate, channels and length, and how it must be read."""
+"""An audio file's rate, channels and length, and the errors that the decoders raise."""
 
 from dataclasses import dataclass
 
 from tfspk.audio.clock import Gap
 from tfspk.audio.kinds import Coding
+from tfspk.audio.wav import Repairs
 
 # A lossy decoder depends on what came before, so after a seek it starts this early.
 LEAD_IN_SECONDS = 1
-# Opus and AAC never quite settle after a seek, so earlier parts are decoded from the start.
-INEXACT_SEEK_AFTER_SECONDS = 30
-
-
-Repairs = tuple[tuple[int, bytes], ...]
+# Opus and AAC decode slightly differently after a seek, so they seek only past this many seconds.
+INEXACT_SEEK_SECONDS = 30
 
 
 class Undecodable(Exception):
-    """A decoder's own account of why it gave up."""
+    """A decoder gave up. The message says why."""
 
 
 class NoSound(Undecodable):
-    """The file is in order, and has no audio track."""
+    """The file is valid but has no audio track."""
 
 
 class Truncated(Undecodable):
@@ -31,11 +29,10 @@ class Header:
     """A recording's format.
 
     Attributes:
-        sample_rate: In Hz.
-        samples: The length of one channel, with its gaps.
+        samples: The length of one channel at `sample_rate` Hz, including its gaps.
         seek_limit: The last sample that a seek reaches exactly; None if the file cannot seek.
         cut_short: Whether the file ends before it claims to. `samples` is what is there.
-        unclaimed: Whether it goes on after the end that it claims. `samples` includes that.
+        overlong: Whether it goes on after the end that it claims. `samples` includes that.
         repairs: The bytes to read in place of the file's own, by their offset.
         coding: How the samples are stored, if the file has no header to say so.
         track, tracks: Which audio track this is, counted from 0, and how many the file has.
@@ -48,7 +45,7 @@ class Header:
     samples: int
     seek_limit: int | None
     cut_short: bool = False
-    unclaimed: bool = False
+    overlong: bool = False
     repairs: Repairs = ()
     coding: Coding | None = None
     track: int = 0

@@ -1,4 +1,4 @@
-"""What a file's suffix and first bytes say: it is sound with a header, without one, or no sound."""
+"""Tells from a file's suffix and first bytes whether it is audio, and whether it has a header."""
 
 import codecs
 import re
@@ -19,6 +19,10 @@ class Coding(NamedTuple):
     name: str
     sample_rate: int = 8000
     bits: int | None = None
+
+
+def _suffixes(words: str) -> frozenset[str]:
+    return frozenset(f".{word}" for word in words.split())
 
 
 _LINEAR_RATES = {"": 8000, "44": 44100} | {
@@ -46,36 +50,27 @@ HEADERLESS = {
     ".g729": Coding("g729"),
 }
 # Programs disagree on these: .pcm is mu-law to Asterisk, and 16 bits at any rate to most others.
-# Each has the commonest meaning, in words and as FFmpeg's options.
+# The table gives the commonest meaning of each suffix, in words and as FFmpeg's options.
 _LINEAR = ("16-bit mono at 8 kHz", "-f s16le -ar 8000 -ac 1")
 AMBIGUOUS = {
     **dict.fromkeys([".raw", ".pcm", ".l16", ".s16", ".s16le", ".sw"], _LINEAR),
     ".g711": ("mu-law mono at 8 kHz", "-f mulaw -ar 8000 -ac 1"),
     ".g726": ("G.726 at 32 kbit/s", "-f g726le -code_size 4 -ar 8000"),
 }
-WITH_HEADER = frozenset(
-    {
-        *(".wav", ".wave", ".wav16", ".wav49", ".w64", ".rf64", ".bwf", ".aif", ".aiff", ".aifc"),
-        *(".au", ".snd", ".caf", ".voc", ".flac", ".ape", ".wv", ".sph", ".nist", ".wv1", ".wv2"),
-        *(".ogg", ".oga", ".opus", ".spx", ".mp2", ".mp3", ".m4a", ".m4b", ".aac", ".ac3", ".eac3"),
-        *(".amr", ".awb", ".3ga", ".qcp", ".dss", ".wma", ".weba", ".mka"),
-        *(".mp4", ".m4v", ".mov", ".3gp", ".3g2", ".webm", ".mkv", ".avi", ".flv", ".wmv", ".asf"),
-        *(".ogv", ".mpg", ".mpeg", ".vob", ".ts", ".m2ts", ".mts", ".mxf"),
-    }
+WITH_HEADER = _suffixes(
+    "wav wave wav16 wav49 w64 rf64 bwf aif aiff aifc au snd caf voc flac ape wv sph nist wv1 wv2 "
+    "ogg oga opus spx mp2 mp3 m4a m4b aac ac3 eac3 amr awb 3ga qcp dss wma weba mka mp4 m4v mov "
+    "3gp 3g2 webm mkv avi flv wmv asf ogv mpg mpeg vob ts m2ts mts mxf"
 )
 # Source code has these suffixes too.
-SHARED_WITH_TEXT = frozenset({".ts", ".mts", ".sln", ".al", ".mu"})
+SHARED_WITH_TEXT = _suffixes("ts mts sln al mu")
 # Binary files that often lie beside recordings.
-NOT_SOUND = frozenset(
-    {
-        *(".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".heic", ".avif"),
-        *(".ico", ".pdf", ".doc", ".docx", ".xls", ".xlsx", ".ods", ".odt", ".pptx", ".db"),
-        *(".npy", ".npz", ".pt", ".pth", ".pkl", ".h5", ".ark", ".parquet", ".onnx", ".tflite"),
-        *(".sqlite", ".pyc", ".txt", ".csv", ".tsv", ".json", ".srt", ".vtt", ".rttm", ".textgrid"),
-    }
+NOT_SOUND = _suffixes(
+    "jpg jpeg png gif webp bmp tif tiff heic avif ico pdf doc docx xls xlsx ods odt pptx db npy "
+    "npz pt pth pkl h5 ark parquet onnx tflite sqlite pyc txt csv tsv json srt vtt rttm textgrid"
 )
 
-# Long enough that samples never begin so by chance.
+# These signatures are long enough that raw samples never match one by chance.
 _HEADER = re.compile(
     rb"(RIF[FX]|RF64)....(WAVE|AVI )|riff.\x91|fLaC|OggS|ID3[\x02-\x04]\x00|FORM....AIF|NIST_1A"
     rb"|\.snd|caff|#!AMR|#!iLBC|\x1aE\xdf\xa3|0&\xb2u|FLV\x01|wvpk|MAC [^ -~]|Creative Voice"
@@ -93,7 +88,7 @@ _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x7f]")
 
 
 def suffix_of(name: str) -> str:
-    """In lower case, with its dot."""
+    """The suffix of a file name, in lower case and with its dot."""
     _, dot, suffix = name.rpartition(".")
     return (dot + suffix).lower()
 
@@ -104,15 +99,16 @@ def has_header(magic: bytes) -> bool:
 
 
 def may_be_mpeg(magic: bytes) -> bool:
-    """Whether these could be the first bytes of mp3 or AAC frames. Samples often begin so, too."""
+    """Whether these bytes could begin mp3 or AAC frames. Raw samples often match too."""
     return bool(_BARE_MPEG.match(magic))
 
 
 def is_text(magic: bytes) -> bool:
-    """Quiet A-law is a run of the letter U, so text must also have a space or a line end."""
+    """Whether these bytes begin a text file."""
     has_mark = magic.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     if has_mark and 3 * magic.count(0) > len(magic):
         magic = magic.decode("utf-16", "ignore").encode()
+    # Quiet A-law is a run of the letter U, so text must also have a space or a line end.
     if _CONTROL.search(magic) or not (b" " in magic or b"\n" in magic):
         return False
     # Allow for a character that is cut off at the end, and for some accents in another encoding.

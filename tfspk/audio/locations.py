@@ -19,9 +19,9 @@ class Command:
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """An encoded file that a program holds in memory, and what messages call it.
+    """An encoded audio file in memory. `name` is what messages call it.
 
-    `file_name` is known for an open file. Its suffix tells the format where no header does.
+    `file_name` is known for an open file. Its suffix gives the format if there is no header.
     """
 
     name: str

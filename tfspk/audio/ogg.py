@@ -17,7 +17,7 @@ _LONGEST_OPUS_PACKET = 5760
 
 
 class OggEnding(NamedTuple):
-    """`last_page_samples` is None when the page before the last cannot be found."""
+    """How an Ogg file ends. `last_page_samples` is None unless its last two pages are found."""
 
     last_page_samples: int | None
     is_complete: bool
@@ -48,7 +48,7 @@ def ogg_ending(file: BinaryIO) -> OggEnding:
 
 
 def _last_pages(tail: bytes, wanted: int) -> list[_Page]:
-    """Whole pages, from the last backwards."""
+    """Up to `wanted` complete pages from the end of `tail`, the last one first."""
     pages: list[_Page] = []
     start = limit = len(tail)
     while len(pages) < wanted and (start := tail.rfind(_PAGE_MARK, 0, start)) >= 0:

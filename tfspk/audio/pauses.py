@@ -1,4 +1,4 @@
-"""Cuts out pauses with Kaldi's energy detector, which removes quiet but not noise."""
+"""Cuts out pauses with Kaldi's energy detector, which removes quiet frames but not noise."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -18,21 +18,20 @@ def without_pauses(waveform: Waveform) -> Waveform:
 
 
 def voiced_frames(waveform: Waveform) -> NDArray[np.bool_]:
-    """What Kaldi's `compute-vad` decides for each 25 ms frame, one every 10 ms."""
+    """Whether each 25 ms frame, one every 10 ms, is voiced according to Kaldi's `compute-vad`."""
     energies, options = _log_energies(waveform), Vad()
     if not len(energies):
         return np.zeros(0, np.bool_)
     loud = energies > options.energy_threshold + options.energy_mean_scale * energies.mean()
     context = options.frames_context
-    votes, voters = (
-        np.convolve(each, np.ones(2 * context + 1))[context : context + len(loud)]
-        for each in (loud, np.ones(len(loud)))
-    )
+    window = np.ones(2 * context + 1)
+    votes = np.convolve(loud, window)[context : context + len(loud)]
+    voters = np.convolve(np.ones(len(loud)), window)[context : context + len(loud)]
     return votes >= voters * options.proportion_threshold
 
 
 def _log_energies(waveform: Waveform) -> NDArray[np.float32]:
-    """Of the loudest channel, on the scale of 16-bit samples, without each frame's DC offset."""
+    """Each frame's log energy in its loudest channel, at 16-bit scale and without DC offset."""
     framing = KaldiOptions(waveform.sample_rate)
     size, hop = framing.frame_samples, framing.hop_samples
     energies = np.zeros(framing.frames_in(len(waveform)), np.float32)

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from tfspk.audio.resampling import convert, resample_part, resampled_length
 
 _RATE, _BLOCK = 16_000, 960_000
-_COMPRESSION = 0.85  # 32 kbit/s, or 14 MB an hour.
+_COMPRESSION = 0.85  # 32 kbit/s, or 14 MB an hour. A constant bit rate keeps seeking exact.
 
 
 def as_mp3(read: Callable[[int, int], NDArray[np.float32]], length: int, rate: int) -> bytes:
-    """`read(start, count)` gives samples at `rate` Hz. A constant bit rate keeps seeking exact."""
+    """Encodes `length` samples at `rate` Hz, which `read(start, count)` gives, as mono mp3."""
 
     def fetch(first: int, stop: int) -> NDArray[np.float32]:
         return convert(read(first, min(stop, length) - first), rate, rate)

@@ -9,14 +9,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.audio import clock, ffmpeg, kinds, sndfile
 from tfspk.audio.channels import to_mono, whole_seconds
-from tfspk.audio.decoded_buffer import Blocks, tape_of
+from tfspk.audio.decoded_buffer import buffer_of
 from tfspk.audio.header import Header, NoSound, Truncated, Undecodable
 from tfspk.audio.locations import Buffer, Command, Location, output_of
 from tfspk.audio.resampling import resample_part, resampled_length
@@ -27,15 +28,15 @@ log = logging.getLogger(__name__)
 RATES = range(1000, 768_001)
 _MAX_HOURS = 48
 _MAX_CHANNELS = 64  # Mixing compares each channel with every other.
-_MAX_TRACKS = 16  # Each is a pass over the file.
+_MAX_TRACKS = 16  # Each track takes a pass over the file.
 _SHORT_SECONDS = 10
-_LONGEST_BLOCK = 1 << 19  # In samples: what a decoder may give beyond the last one asked for.
+_LONGEST_BLOCK = 1 << 19  # A decoder may give this many samples beyond the last one asked for.
 _BROKEN_CLOCK = "time stamps that jump by hours, which is taken for a fault and not for a pause"
 _PACKED_SPHERE = re.compile(rb"NIST_1A.*?sample_coding -s\d+ (\w+,embedded-[\w.-]+)", re.DOTALL)
 
 
 class Excerpt(NamedTuple):
-    """Seconds into an audio file, and its one channel counted from 0. None is the whole."""
+    """A part of an audio file: times in seconds, and a channel counted from 0. None means all."""
 
     start: float | None = None
     end: float | None = None
@@ -44,12 +45,15 @@ class Excerpt(NamedTuple):
 
 @dataclass(frozen=True)
 class Origin:
-    """An utterance's file (or command), and its rate in Hz and its channel count there.
+    """Where an utterance is stored.
 
-    The rate is None for features. `sequential` says that the utterances of this file are best
-    read one after another. `part` is set where a manifest could name the utterance. `gaps` are the
-    (start, end) seconds of the utterance that are silent because the file's default track starts
-    late or has no packets there. Sound that is extracted from the file lacks them.
+    Attributes:
+        path: The file, or the command that writes it.
+        sample_rate, channels: As they are in the file. The rate is None for features.
+        sequential: Whether the file's utterances are best read one after another.
+        part: The utterance's place in the file, if a manifest could name it.
+        gaps: The (start, end) seconds of silence that were inserted where the file's default track
+            starts late or has no packets. Audio extracted with other tools lacks them.
     """
 
     path: str
@@ -60,27 +64,17 @@ class Origin:
     gaps: tuple[tuple[float, float], ...] = field(default=(), compare=False)
 
 
-class _Decoder(Protocol):
-    """The modules `sndfile` and `ffmpeg`."""
-
-    def decode(
-        self, source: str | bytes, header: Header, start: int, stop: int
-    ) -> NDArray[np.float32]: ...
-
-    def play(self, source: str | bytes, header: Header) -> Blocks: ...
-
-
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """One audio track of a file, on the player's clock. Safe to read from threads."""
+    """One audio track of a file, with positions in playback time. Threads may share it."""
 
     location: Location
     header: Header
-    decoder: _Decoder
+    decoder: ModuleType  # Either `sndfile` or `ffmpeg`.
 
     @property
     def is_sequential(self) -> bool:
-        """Whether a part is cheap to read only soon after other parts of the same file."""
+        """Whether reaching a part of the file means decoding, or running, all before it."""
         is_long = self.header.samples > _SHORT_SECONDS * self.header.sample_rate
         return isinstance(self.location, Command) or (self.header.seek_limit is None and is_long)
 
@@ -90,7 +84,7 @@ class Recording:
     def read(
         self, sample_rate: int, start: int, count: int, channel: int | None = None
     ) -> NDArray[np.float32]:
-        """`[count]` samples from `start`, both at `sample_rate`; all channels' mix by default."""
+        """`[count]` samples from `start`, at `sample_rate`, of one channel or of their mix."""
         fetch = partial(self._mono, channel)
         return resample_part(fetch, self.header.sample_rate, sample_rate, start, count)
 
@@ -99,7 +93,7 @@ class Recording:
         return resample_part(self._decoded, self.header.sample_rate, sample_rate, start, count)
 
     def span_of(self, part: Excerpt, sample_rate: int) -> tuple[int, int]:
-        """The first sample and the length of a part, at `sample_rate`. It may end early."""
+        """The first sample and the length of a part, at `sample_rate`, clipped to the file."""
         name, seconds = str(self.location), self.length(sample_rate) / sample_rate
         if part.channel is not None and not 0 <= part.channel < self.header.channels:
             channels = counted(self.header.channels, "channel")
@@ -139,7 +133,7 @@ class Recording:
         return to_mono(self._decoded(first, last), rate)[start - first : stop - first]
 
     def _decoded(self, start: int, stop: int) -> NDArray[np.float32]:
-        """`[samples, channels]` on the player's clock, at the file's own rate."""
+        """`[samples, channels]` at the file's own rate, with silence in its gaps."""
         stop, gaps = min(stop, self.header.samples), self.header.gaps
         if not gaps:
             return self._checked(start, stop)
@@ -163,15 +157,16 @@ class Recording:
         header, source = self.header, _source(self.location)
         is_slow_to_reach = header.seek_limit is None and self.is_sequential
         if is_slow_to_reach and stop - start < clock.decoded_before(header.gaps, header.samples):
-            with suppress(OSError):  # With no room for a tape, reading is only slower.
-                tape = tape_of(self, partial(self.decoder.play, source, header), header.channels)
-                if stop - start + _LONGEST_BLOCK < tape.capacity:
-                    return tape.read(start, stop)
+            with suppress(OSError):  # With no room for a buffer, reading is only slower.
+                decode = partial(self.decoder.decode_blocks, source, header)
+                buffer = buffer_of(self, decode, header.channels)
+                if stop - start + _LONGEST_BLOCK < buffer.capacity:
+                    return buffer.read(start, stop)
         return self.decoder.decode(source, header, start, stop)
 
 
 @dataclass(frozen=True, eq=False)
-class _AllTracks(Recording):
+class _MultiTrackRecording(Recording):
     """A file's audio tracks as the channels of one recording. Its gaps are the default track's."""
 
     tracks: Sequence[Recording]
@@ -197,7 +192,7 @@ def read_audio(path: str | Path, sample_rate: int) -> NDArray[np.float32]:
 
 
 def warn_of_flaws(recording: Recording, sample_rate: int) -> None:
-    """The warnings for one clip. A corpus has its own, which count the recordings."""
+    """Warns if one clip is upsampled or damaged. A corpus sums up its own warnings."""
     if recording.header.sample_rate < sample_rate:
         _warn_once_of_upsampling(recording.header.sample_rate, sample_rate)
     warn_of_damage([recording])
@@ -205,19 +200,16 @@ def warn_of_flaws(recording: Recording, sample_rate: int) -> None:
 
 @cache
 def _warn_once_of_upsampling(from_rate: int, to_rate: int) -> None:
-    """A service that hears only telephone calls should not say so for every call."""
-    log.warning(
-        "Audio recorded at %d Hz is upsampled to %d Hz, so its upper frequencies are missing.",
-        from_rate,
-        to_rate,
-    )
+    """Warns once for each pair of rates, so that a telephone service does not warn every call."""
+    message = "Audio recorded at %d Hz is upsampled to %d Hz, so its upper frequencies are missing."
+    log.warning(message, from_rate, to_rate)
 
 
 def warn_of_damage(recordings: Sequence[Recording]) -> None:
-    """Names the files that can be read, but not as their headers or time stamps say."""
+    """Warns of files that can be read, but that contradict their headers or time stamps."""
     for flaw, of_one, of_several in (
         ("cut_short", "is cut short", "are cut short"),
-        ("unclaimed", "is longer than its header says", "are longer than their headers say"),
+        ("overlong", "is longer than its header says", "are longer than their headers say"),
         ("has_broken_clock", f"has {_BROKEN_CLOCK}", f"have {_BROKEN_CLOCK}"),
     ):
         if names := [str(found.location) for found in recordings if getattr(found.header, flaw)]:
@@ -297,13 +289,13 @@ def _with_other_tracks(default: Recording, until: float) -> Recording:
         cut_short=any(track.header.cut_short for track in tracks),
         has_broken_clock=any(track.header.has_broken_clock for track in tracks),
     )
-    return _AllTracks(location, header, ffmpeg, tracks, default)
+    return _MultiTrackRecording(location, header, ffmpeg, tracks, default)
 
 
 def _header_and_decoder(
     source: str | bytes, magic: bytes, file_name: str, until: float
-) -> tuple[Header, _Decoder]:
-    suffix = "." + file_name.rpartition(".")[2].lower()
+) -> tuple[Header, ModuleType]:
+    suffix = kinds.suffix_of("." + file_name)  # The name may be a bare suffix, such as "ulaw".
     # The decoders would guess from the first bytes, and quiet mu-law begins just as an mp3 does.
     if (suffix in kinds.HEADERLESS or suffix in kinds.AMBIGUOUS) and not kinds.has_header(magic):
         if kinds.is_text(magic):
@@ -338,7 +330,7 @@ def _source(location: Location) -> str | bytes:
 
 
 def first_bytes(path: str) -> bytes:
-    """Enough to tell a file's kind. Raises UnusableAudio if it cannot be read."""
+    """Reads enough of a file to tell its format, or raises UnusableAudio."""
     try:
         # Opening a named pipe would wait for ever.
         if not stat.S_ISREG(Path(path).stat().st_mode):

@@ -17,29 +17,26 @@ _FILTER_REACH = 256
 def convert(
     samples: ArrayLike, from_rate: int, to_rate: int, channels: int | None = 1
 ) -> NDArray[np.float32]:
-    """`[samples]` or `[samples, channels]` as float32 at `to_rate` Hz.
+    """Converts `[samples]` or `[samples, channels]` to float32 at `to_rate` Hz.
 
-    Integer PCM of 8, 16 or 32 bits is scaled to -1..1.
-
-    Args:
-        channels: 1 mixes the channels as `to_mono` does, None keeps them, and another number
-            requires that many. Mono always comes out as `[samples]`.
+    Integer PCM of 8, 16 or 32 bits is scaled to -1..1. `channels` of 1 mixes to mono, None keeps
+    the channels, and another number requires that many. Mono always comes out as `[samples]`.
     """
     waveform = np.asarray(samples)
     if waveform.ndim not in (1, 2) or 0 < len(waveform) < waveform[:1].size:
-        raise UserError(
-            f"Audio must be [samples] or [samples, channels], and this has shape {waveform.shape}. "
-            "Transpose it if the channels come first."
-        )
+        shape = waveform.shape
+        cause = f"Audio must be [samples] or [samples, channels], and this has shape {shape}."
+        raise UserError(cause, "Transpose it if the channels come first.")
     if min(from_rate, to_rate) <= 0:
-        raise UserError(f"Cannot resample from {from_rate} Hz to {to_rate} Hz: give rates above 0.")
+        cause = f"Cannot resample from {from_rate} Hz to {to_rate} Hz."
+        raise UserError(cause, "Give rates above 0.", code="invalid_argument")
     own = 1 if waveform.ndim == 1 else waveform.shape[1]
     if own == 1:
         return _resample(to_float(waveform).reshape(-1), from_rate, to_rate)
     if channels == 1:
         return _resample(to_mono(to_float(waveform), from_rate), from_rate, to_rate)
     if channels not in (None, own):
-        raise UserError(f"The audio has {own} channels. Give {channels} channels, or mono.")
+        raise UserError(f"The audio has {own} channels.", f"Give {channels} channels, or mono.")
     return _resample(to_float(waveform), from_rate, to_rate)
 
 
@@ -50,7 +47,7 @@ def to_float(samples: NDArray) -> NDArray[np.float32]:
         return np.subtract(samples, 128, dtype=np.float32) / np.float32(128)
     if samples.dtype.kind == "i" and samples.itemsize <= 4:
         return samples.astype(np.float32) / 2 ** (8 * samples.itemsize - 1)
-    raise UserError(f"Audio of type {samples.dtype} has no known scale. Give floats in -1..1.")
+    raise UserError(f"Audio of type {samples.dtype} has no known scale.", "Give floats in -1..1.")
 
 
 def resampled_length(samples: int, from_rate: int, to_rate: int) -> int:
@@ -64,7 +61,7 @@ def resample_part(
     start: int,
     count: int,
 ) -> NDArray[np.float32]:
-    """`[start : start + count]` of a whole waveform's resampling, made from that part alone.
+    """Samples `[start : start + count]` of a resampled waveform, without resampling all of it.
 
     `fetch(first, stop)` gives samples at `from_rate` on its first axis, fewer at the end.
     """
@@ -83,7 +80,7 @@ def resample_part(
 def _resample(samples: NDArray[np.float32], from_rate: int, to_rate: int) -> NDArray[np.float32]:
     if from_rate == to_rate:
         return samples
-    # soxr rounds a half sample either way; a little silence lets the length be ours to choose.
+    # soxr may round the length up or down, so the input is padded and the output is cut to size.
     silence = np.zeros((int(from_rate // to_rate) + 1, *samples.shape[1:]), np.float32)
     padded = np.concatenate([samples, silence])
     length = resampled_length(len(samples), from_rate, to_rate)

@@ -1,7 +1,7 @@
-"""Digital silence: padding, dropouts, gated pauses, and what codecs make of them.
+"""Finds digital silence: padding, dropouts, gated pauses, and what codecs make of them.
 
-No microphone is that still. Such frames lie at the floor of the features' logarithm, where they
-outweigh the voice and make any two people alike.
+No microphone records such silence. Its frames lie at the floor of the log-mel features, where they
+outweigh the voice and make any two speakers score alike.
 """
 
 import numpy as np
@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from tfspk.audio.waveform import Audio, Waveform
 
-_STEP = 2.0**-15  # Of 16-bit audio.
-_DITHER = 2.5 * _STEP
-_IDLE = 48 * _STEP  # The most that a telephone codec swings by when it is given zeros.
+_PCM_STEP = 2.0**-15  # The smallest change in 16-bit audio.
+_DITHER = 2.5 * _PCM_STEP
+_CODEC_HUM = 48 * _PCM_STEP  # The largest swing of a telephone codec that is given zeros.
 # Relative to the loudest sound, so that the pauses of a quiet recording are not taken for silence.
-_STILL, _DITHERED = 10 ** (-86 / 20), 10 ** (-68 / 20)
+_FLAT_LEVEL, _DITHER_LEVEL = 10 ** (-86 / 20), 10 ** (-68 / 20)
 _CODEC_FRAME = 0.02  # Seconds. An idle codec repeats itself every frame.
 
 # How far a decision looks, in seconds. Blocks of a long recording must overlap by this much.
@@ -30,7 +30,7 @@ def is_silent(samples: NDArray[np.floating], sample_rate: int) -> bool:
     inner = samples[2 * frame : (count - 2) * frame].reshape(count - 4, frame, -1)
     swings = np.ptp(inner, axis=1).max(axis=1)
     loudest = swings.max()
-    return bool(loudest <= _DITHER or loudest <= min(_IDLE, 2.5 * np.median(swings)))
+    return bool(loudest <= _DITHER or loudest <= min(_CODEC_HUM, 2.5 * np.median(swings)))
 
 
 def silent_spans(samples: NDArray[np.floating], sample_rate: int) -> NDArray[np.int64]:
@@ -43,16 +43,16 @@ def silent_spans(samples: NDArray[np.floating], sample_rate: int) -> NDArray[np.
         moved = np.abs(samples[lag:] - samples[:-lag])
         return moved if moved.ndim == 1 else np.maximum.reduce(list(moved.T))
 
-    def lasting(still: NDArray[np.bool_], seconds: float, lag: int = 1) -> NDArray[np.int64]:
-        spans = spans_of(still) + np.array([0, lag])
+    def lasting(is_flat: NDArray[np.bool_], seconds: float, lag: int = 1) -> NDArray[np.int64]:
+        spans = spans_of(is_flat) + np.array([0, lag])
         return spans[spans[:, 1] - spans[:, 0] >= seconds * sample_rate]
 
     steps, frame = change(1), max(1, round(_CODEC_FRAME * sample_rate))
-    repeats = (change(frame) <= _STILL * peak) & (steps[frame - 1 :] <= _IDLE / 2)
+    repeats = (change(frame) <= _FLAT_LEVEL * peak) & (steps[frame - 1 :] <= _CODEC_HUM / 2)
     return np.concatenate(
         [
-            lasting(steps <= _STILL * peak, 0.01),
-            lasting(steps <= min(_DITHER, _DITHERED * peak), 0.06),
+            lasting(steps <= _FLAT_LEVEL * peak, 0.01),
+            lasting(steps <= min(_DITHER, _DITHER_LEVEL * peak), 0.06),
             lasting(repeats, 2 * _CODEC_FRAME, frame),
         ]
     )

@@ -12,17 +12,10 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from tfspk.audio.header import (
-    INEXACT_SEEK_AFTER_SECONDS,
-    LEAD_IN_SECONDS,
-    Header,
-    Repairs,
-    Truncated,
-    Undecodable,
-)
+from tfspk.audio.header import INEXACT_SEEK_SECONDS, LEAD_IN_SECONDS, Header, Truncated, Undecodable
 from tfspk.audio.kinds import Coding
 from tfspk.audio.ogg import OggEnding, ogg_ending, opus_has_gaps
-from tfspk.audio.wav import Repaired, wav_repairs
+from tfspk.audio.wav import Repaired, Repairs, wav_repairs
 
 _UNKNOWN_LENGTH = 2**62
 _LARGEST_VORBIS_BLOCK = 8192
@@ -35,7 +28,7 @@ _SHORT_DATA_CHUNK = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)")
 
 
 def read_header(source: str | bytes, magic: bytes) -> Header:
-    """`source` is a path, or a file's content, and `magic` its first bytes."""
+    """Reads a file's header. `source` is its path or its content, and `magic` its first bytes."""
     with _raw(source) as raw:
         repairs, claimed = wav_repairs(raw) if magic.startswith(_WAV_MARKS) else ((), 0)
     with _opened(source, repairs) as file, _raw(source) as raw:
@@ -51,10 +44,12 @@ def read_header(source: str | bytes, magic: bytes) -> Header:
         if file.format == "FLAC" and file.frames:
             _check_last_sample(file)
         return Header(
-            *(file.samplerate, file.channels, file.frames),
+            file.samplerate,
+            file.channels,
+            file.frames,
             seek_limit=file.frames if file.seekable() else None,
             cut_short=_is_cut_short(file, source),
-            unclaimed=bool(repairs) and 0 < claimed < _PLACEHOLDER_SIZE,
+            overlong=bool(repairs) and 0 < claimed < _PLACEHOLDER_SIZE,
             repairs=repairs,
         )
 
@@ -70,7 +65,7 @@ def decode(source: str | bytes, header: Header, start: int, stop: int) -> NDArra
     with _opened(source, header.repairs, header.coding) as file:
         first = min(start, header.seek_limit or 0)
         if file.subtype == "OPUS":
-            far = start > INEXACT_SEEK_AFTER_SECONDS * header.sample_rate
+            far = start > INEXACT_SEEK_SECONDS * header.sample_rate
             first = start - LEAD_IN_SECONDS * header.sample_rate if far else 0
         if first:
             file.seek(first)
@@ -80,8 +75,8 @@ def decode(source: str | bytes, header: Header, start: int, stop: int) -> NDArra
         return file.read(count, dtype="float32", always_2d=True)[start - first : stop - first]
 
 
-def play(source: str | bytes, header: Header) -> Iterator[NDArray[np.float32]]:
-    """The whole file in consecutive pieces, each `[samples, channels]`."""
+def decode_blocks(source: str | bytes, header: Header) -> Iterator[NDArray[np.float32]]:
+    """Yields the whole file as consecutive `[samples, channels]` blocks."""
     with _opened(source, header.repairs, header.coding) as file:
         while len(block := file.read(_BLOCK_SAMPLES, dtype="float32", always_2d=True)):
             yield block
@@ -120,7 +115,7 @@ def _ogg_header(file: soundfile.SoundFile, ending: OggEnding) -> Header:
 
 
 def _check_last_sample(file: soundfile.SoundFile) -> None:
-    """libsndfile believes a FLAC header, however little data follows it."""
+    """Refuses a truncated FLAC file, whose header libsndfile would believe."""
     try:
         file.seek(file.frames - 1)
     except soundfile.LibsndfileError as error:
@@ -128,7 +123,7 @@ def _check_last_sample(file: soundfile.SoundFile) -> None:
 
 
 def _is_cut_short(file: soundfile.SoundFile, source: str | bytes) -> bool:
-    """libsndfile shortens a truncated file to what is there, and at best logs that."""
+    """Whether the file is truncated. libsndfile reads what is there, and at best logs that."""
     if file.format == "NIST":
         with _raw(source) as raw:
             claimed = _SPHERE_COUNT.search(raw.read(1024))
@@ -139,5 +134,5 @@ def _is_cut_short(file: soundfile.SoundFile, source: str | bytes) -> bool:
 
 
 def _raw(source: str | bytes) -> BinaryIO:
-    """`source` is a path, or a file's content."""
+    """Opens a path, or a file's content, as a binary file."""
     return io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")

@@ -5,17 +5,17 @@ import re
 import struct
 from typing import Any, BinaryIO
 
-from tfspk.audio.header import Repairs
+Repairs = tuple[tuple[int, bytes], ...]  # Bytes to read in place of a file's own, by offset.
 
 _CHUNK_NAME = re.compile(rb"[A-Za-z_][\w ]{3}")
-_TRAILERS = (b"LIST", b"id3 ", b"ID3", b"TAG", b"APETAGEX", b"RIFF")  # Even if cut short.
+_TRAILERS = (b"LIST", b"id3 ", b"ID3", b"TAG", b"APETAGEX", b"RIFF")  # These may follow audio.
 _MOST_CHUNKS = 1000
 _MOST_JUNK_BYTES = 4096
 _BYTES_AT_ONCE = 1 << 20
 
 
 def wav_repairs(file: BinaryIO) -> tuple[Repairs, int]:
-    """What makes libsndfile read all of a WAV file's audio, and the bytes that the header claims.
+    """The repairs that make libsndfile read all the audio, and the data size in the header.
 
     A program that streams a recording, or is stopped, leaves that size at 0 or out of date.
     """
@@ -30,13 +30,13 @@ def wav_repairs(file: BinaryIO) -> tuple[Repairs, int]:
     if is_rf64 := head[12:16] == b"ds64":
         size = int.from_bytes(head[28:36], "little")
     stop = start + size
-    if name != b"data" or stop >= end or _trails(file, stop, order):
+    if name != b"data" or stop >= end or _is_trailer(file, stop, order):
         return (), size
     if size and (end - stop <= _MOST_JUNK_BYTES or _only_zeros_from(file, stop)):
         return (), size
     if is_rf64:
         return ((20, struct.pack("<QQ", end - 8, end - start)),), size
-    # libsndfile marks its own unfinished files so, and reads those to their end, even past 4 GB.
+    # libsndfile marks unfinished files this way, and reads those to their end, even past 4 GB.
     return ((4, struct.pack(f"{order}I", 8)), (start - 4, bytes(4))), size
 
 
@@ -45,7 +45,7 @@ def _chunk_at(file: BinaryIO, start: int, order: str) -> tuple[bytes, int]:
     return struct.unpack(f"{order}4sI", raw) if len(raw := file.read(8)) == 8 else (b"", 0)
 
 
-def _trails(file: BinaryIO, start: int, order: str) -> bool:
+def _is_trailer(file: BinaryIO, start: int, order: str) -> bool:
     """Whether what begins at `start` is another chunk or a tag, and so not audio."""
     end = file.seek(0, io.SEEK_END)
     for place in (start, start + start % 2):  # Not every writer pads a chunk to an even size.

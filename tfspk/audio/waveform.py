@@ -152,13 +152,13 @@ def open_clip(
     all_tracks: bool = False,
     max_seconds: float | None = None,
 ) -> Waveform:
-    """A clip as a waveform at `rate` Hz. Of a file, only the header is read yet.
+    """A clip as a waveform at `rate` Hz. Only a file's header is read at this point.
 
     Args:
         array_rate: The rate of an array of samples in Hz, if it is not `rate`.
         name: What messages call a clip that has no path.
         mono: Mix the channels. Otherwise they are kept.
-        all_tracks: Take each audio track of a file that has several for a channel.
+        all_tracks: If a file has several audio tracks, each becomes a channel.
         max_seconds: A longer clip is refused, without being decoded to its end.
     """
     location: str | Buffer
@@ -201,7 +201,7 @@ def open_clip(
 
 
 def open_features(clip: Clip, width: int, name: str = "The clip") -> Waveform:
-    """An array `[frames, width]`, for a model that was trained on stored features."""
+    """Wraps a `[frames, width]` array, for a model that was trained on stored features."""
     if isinstance(clip, Waveform):
         return clip
     array = _finite(np.asarray(content_of(clip, name)), name)
@@ -214,7 +214,7 @@ def open_features(clip: Clip, width: int, name: str = "The clip") -> Waveform:
 
 
 def split_clip_id(text: str) -> tuple[str, Excerpt]:
-    """The file that 'a.wav@1.5-4#1' names, and the part of it. A file of that whole name wins."""
+    """Splits 'a.wav@1.5-4#1' into a path and a part, unless a file has that whole name."""
     found = _CLIP_ID.fullmatch(text)
     if found is None or found["path"] == text or _exists(text) or not _exists(found["path"]):
         return text, Excerpt()
@@ -225,7 +225,7 @@ def split_clip_id(text: str) -> tuple[str, Excerpt]:
 
 
 def listed_clips(given: object, takes_features: bool) -> list[Any] | None:
-    """The clips of a list, or None for one clip, which may be a list of samples or of frames."""
+    """`given` as a list of clips, or None if it is one clip, such as a list of samples."""
     if isinstance(given, Iterator) and not hasattr(given, "read"):
         return list(given)
     if isinstance(given, np.ndarray) and given.dtype.kind in "OU" and given.ndim == 1:
@@ -300,8 +300,8 @@ def _of_samples(
             "Give samples and not features, and several clips as a list.",
         )
     if not RATES[0] <= own_rate <= RATES[-1]:
-        limits = f"from {RATES[0]:,} to {RATES[-1]:,}"
-        raise UserError(f"`sample_rate` is {own_rate!r}.", f"Give it in Hz, {limits}.")
+        remedy = f"Give it in Hz, from {RATES[0]:,} to {RATES[-1]:,}."
+        raise UserError(f"`sample_rate` is {own_rate!r}.", remedy, code="invalid_argument")
     _require_short(name, len(array) / own_rate, max_seconds)
     samples = convert(_finite(array, name), own_rate, rate, 1 if mono else None)
     if not len(samples):
