@@ -111,6 +111,6 @@ def test_speakers_a_level_deeper_get_a_hint(tmp_path, write_wav, caplog, folders
     for folder in folders:
         write_wav(f"{folder}/a.wav")
     open_corpus(tmp_path)
-    assert [f"such as {tmp_path}/{deeper}," in each for each in caplog.messages] == [True] * bool(
+    assert [f"such as {tmp_path}/{deeper}," in line for line in caplog.messages] == [True] * bool(
         deeper
     )

@@ -37,7 +37,7 @@ def call(write_wav):
 
 
 def write_lines(path, *objects):
-    raw = "".join(json.dumps(each) + "\n" for each in objects).encode()
+    raw = "".join(json.dumps(entry) + "\n" for entry in objects).encode()
     path.write_bytes(gzip.compress(raw) if path.suffix == ".gz" else raw)
     return path
 
@@ -135,7 +135,7 @@ def test_lhotse_slivers_are_left_out_and_counted(tmp_path, call, caplog):
     assert "left out 1 too short utterance: cut/next" in caplog.text
     rejects = []
     open_corpus(path, on_reject=rejects.append)
-    assert [each.detail for each in rejects] == ["only 0.01 s of its 0.5 s lie inside the cut"]
+    assert [reject.detail for reject in rejects] == ["only 0.01 s of its 0.5 s lie inside the cut"]
 
 
 def test_nemo_times_under_other_keys_are_named(tmp_path, call, caplog):

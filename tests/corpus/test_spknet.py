@@ -127,7 +127,7 @@ def test_a_wrong_file_is_named_with_its_line(listing):
             open_corpus(listing)
     rejected = []
     assert open_corpus(listing, on_reject=rejected.append).tags[0, 100]
-    assert [each.id for each in rejected] == ["tr/a.tfrecords"]
+    assert [reject.id for reject in rejected] == ["tr/a.tfrecords"]
 
 
 def test_a_wrong_list_is_refused(listing):

@@ -1,4 +1,4 @@
-"""Turning a format's columns, in any order, into a sorted and numbered Corpus."""
+"""Builds a sorted and numbered Corpus from the columns that a format's reader collected."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from tfspk.corpus.table import NO_SESSION, UNKNOWN_SPEAKER, Corpus, Reader
 
 
 def speaker_name(written: str) -> str:
-    """macOS writes an accent as a separate character; that must not make a second speaker."""
+    """Normalises a name, so that macOS's way of writing accents does not make a second speaker."""
     return unicodedata.normalize("NFC", written)
 
 
@@ -32,7 +32,8 @@ def assemble(
     """
     items = sorted(np.flatnonzero(lengths).tolist(), key=ids.__getitem__)
     if not items:
-        raise UserError(f"{name} has no usable utterance. Check its files and their paths.")
+        cause, remedy = f"{name} has no usable utterance.", "Check its files and their paths."
+        raise UserError(cause, remedy, path=name, code="not_enough_data")
     spoken_by = [speaker_name(speakers[item]) if speakers else UNKNOWN_SPEAKER for item in items]
     label_of = {speaker: label for label, speaker in enumerate(sorted(set(spoken_by)))}
     session_numbers = np.full(len(items), NO_SESSION, np.int32)

@@ -1,11 +1,10 @@
-"""From a list of audio files or parts of them to a Corpus. Every audio format ends here."""
+"""Builds a Corpus from a list of audio files, or parts of them. Every audio format uses it."""
 
 import logging
-import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,19 +14,21 @@ from tfspk.audio.channels import common_channels, doubled
 from tfspk.audio.header import Header
 from tfspk.audio.locations import Location
 from tfspk.audio.recording import Excerpt, Origin, warn_of_damage
-from tfspk.audio.waveform import Audio, split_clip_id
-from tfspk.base.errors import UnusableAudio, UserError, counted, some_of
+from tfspk.audio.waveform import Audio
+from tfspk.base.errors import UnusableAudio, counted, some_of
 from tfspk.base.system import usable_cores
 from tfspk.corpus.assemble import assemble
-from tfspk.corpus.rejects import Rejected, report
+from tfspk.corpus.rejects import Rejected, malformed, report
 from tfspk.corpus.table import Corpus, ReadOptions
 
 log = logging.getLogger(__name__)
 
-# Listings round their times, commonly to two decimals. An overrun this small is no news.
+# Listings round their times, commonly to two decimals. So small an overrun gets no warning.
 _ROUNDING_SECONDS = 0.01
 _MAX_FILES_A_TASK = 64
 _MANY_FILES = 20_000
+
+Headers = Mapping[Location, Header]
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,20 +51,14 @@ class ListedUtterance:
     listed_at: str = ""
 
 
+Review = Callable[[Sequence[ListedUtterance], Headers], Sequence[ListedUtterance]]
+
+
 def clip_id(path: str, start: float | None, end: float | None) -> str:
     """The id of a listed file, 'a.wav', or of a part of it, 'a.wav@1.500-4.000'."""
     if not start and end is None:
         return path
     return f"{path}@{start or 0:.3f}-{'' if end is None else format(end, '.3f')}"
-
-
-def named_clip(name: str, text: str) -> ListedUtterance:
-    """The file, or the part or channel of one, that `text` names."""
-    path, part = split_clip_id(text)
-    location = str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111
-    return ListedUtterance(
-        name, location, start=part.start or 0.0, end=part.end, channel=part.channel
-    )
 
 
 @dataclass(frozen=True)
@@ -96,23 +91,20 @@ def index_clips(
     name: str,
     clips: Sequence[ListedUtterance],
     options: ReadOptions,
-    review: Callable[
-        [Sequence[ListedUtterance], Mapping[Location, Header]], Sequence[ListedUtterance]
-    ]
-    | None = None,
+    review: Review | None = None,
 ) -> Corpus:
     """Reads each recording's header once, and fits the clips to it.
 
-    `review` settles, in the same order, what a listing says that only the headers can explain.
+    `review` may check or change the clips once the headers are known. It must keep their order.
     """
     if not clips:
-        raise UserError(f"{name} lists no utterances. Add a line for each.")
+        raise malformed(name, f"{name} lists no utterances.", "Add a line for each.")
     _refuse_repeated_ids(clips)
     speakers = _speakers(clips, options.need_speakers)
     probed = _probe_all(name, list(dict.fromkeys(clip.location for clip in clips)))
+    opened = [recording for recording in probed.values() if isinstance(recording, Recording)]
     if review is not None:
-        headers = {at: each.header for at, each in probed.items() if isinstance(each, Recording)}
-        clips = review(clips, headers)
+        clips = review(clips, {recording.location: recording.header for recording in opened})
     rate = options.sample_rate
     first_samples, lengths = np.zeros((2, len(clips)), np.int64)
     recordings, rejects, clipped = {}, [], []
@@ -134,12 +126,8 @@ def index_clips(
             clipped.append(f"{clip.id} by {overrun:.2f} s{place}")
     report(name, rejects, options.on_reject)
     if clipped:
-        log.warning(
-            "Clipped %s that ran past the recording's end: %s.",
-            counted(len(clipped), "segment"),
-            some_of(clipped),
-        )
-    opened = [recording for recording in probed.values() if isinstance(recording, Recording)]
+        segments = counted(len(clipped), "segment")
+        log.warning("Clipped %s that ran past the recording's end: %s.", segments, some_of(clipped))
     _warn_of_upsampling(name, opened, rate)
     warn_of_damage(opened)
     counts = {
@@ -162,10 +150,9 @@ def _refuse_repeated_ids(clips: Sequence[ListedUtterance]) -> None:
     seen: dict[str, ListedUtterance] = {}
     for clip in clips:
         if (first := seen.setdefault(clip.id, clip)) is not clip:
-            raise UserError(
-                f"{clip.listed_at or clip.location} repeats the utterance '{clip.id}' of "
-                f"{first.listed_at or first.location}. Remove or rename one of them."
-            )
+            here, there = clip.listed_at or str(clip.location), first.listed_at or first.location
+            cause = f"{here} repeats the utterance '{clip.id}' of {there}."
+            raise malformed(here, cause, "Remove or rename one of them.")
 
 
 def _speakers(clips: Sequence[ListedUtterance], needed: bool) -> list[str] | None:
@@ -173,10 +160,9 @@ def _speakers(clips: Sequence[ListedUtterance], needed: bool) -> list[str] | Non
     if not nameless:
         return [str(clip.speaker) for clip in clips]
     if needed:
-        raise UserError(
-            f"{nameless[0].listed_at}: the utterance '{nameless[0].id}' has no speaker "
-            f"({len(nameless):,} of {len(clips):,} have none). Name its speaker or remove it."
-        )
+        first, share = nameless[0], f"{len(nameless):,} of {len(clips):,}"
+        cause = f"{first.listed_at}: the utterance '{first.id}' has no speaker ({share} have none)."
+        raise malformed(first.listed_at, cause, "Name its speaker or remove it.")
     if len(nameless) < len(clips):
         ids = some_of([clip.id for clip in nameless])
         log.warning("Treating the data as unlabelled, since no speaker is given for %s.", ids)
@@ -184,34 +170,32 @@ def _speakers(clips: Sequence[ListedUtterance], needed: bool) -> list[str] | Non
 
 
 def _probe_all(name: str, locations: list[Location]) -> dict[Location, Recording | UnusableAudio]:
-    def probe_some(some: list[Location]) -> list[Recording | UnusableAudio]:
-        results: list[Recording | UnusableAudio] = []
-        for location in some:
-            try:
-                results.append(probe(location))
-            except UnusableAudio as error:
-                results.append(error.detached())
-        return results
-
     if len(locations) >= _MANY_FILES:
         log.info("Reading the headers of %s files in %s.", f"{len(locations):,}", name)
     threads = min(8, usable_cores())
     size = min(_MAX_FILES_A_TASK, 1 + len(locations) // threads)
-    tasks = [locations[first : first + size] for first in range(0, len(locations), size)]
+    batches = [locations[first : first + size] for first in range(0, len(locations), size)]
     with ThreadPoolExecutor(threads) as pool:
-        results = [result for some in pool.map(probe_some, tasks) for result in some]
-    return dict(zip(locations, results, strict=True))
+        results = pool.map(lambda batch: list(map(_probe_or_error, batch)), batches)
+        return dict(zip(locations, chain.from_iterable(results), strict=True))
+
+
+def _probe_or_error(location: Location) -> Recording | UnusableAudio:
+    try:
+        return probe(location)
+    except UnusableAudio as error:
+        return error.detached()
 
 
 def _warn_of_upsampling(name: str, recordings: Sequence[Recording], rate: int) -> None:
-    narrow = [recording for recording in recordings if recording.header.sample_rate < rate]
-    rates = sorted({recording.header.sample_rate for recording in narrow})
-    if narrow:
+    upsampled = [recording for recording in recordings if recording.header.sample_rate < rate]
+    rates = sorted({recording.header.sample_rate for recording in upsampled})
+    if upsampled:
         log.warning(
             "%s has %s at %s Hz. Upsampling to %d Hz leaves the upper frequencies missing in %s.",
             name,
-            counted(len(narrow), "recording"),
+            counted(len(upsampled), "recording"),
             " or ".join(map(str, rates)),
             rate,
-            some_of([str(recording.location) for recording in narrow]),
+            some_of([str(recording.location) for recording in upsampled]),
         )

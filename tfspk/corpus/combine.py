@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -14,8 +15,7 @@ from tfspk.audio.channels import common_channels, doubled
 from tfspk.audio.recording import Origin
 from tfspk.audio.waveform import Audio, Features
 from tfspk.base.errors import UserError, counted, some_of
-from tfspk.corpus.assemble import UNKNOWN_SPEAKER
-from tfspk.corpus.table import NO_SESSION, Corpus
+from tfspk.corpus.table import NO_SESSION, UNKNOWN_SPEAKER, Corpus
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class _JoinedReader:
 
 
 def combine(parts: Sequence[Corpus], same_names: SameNames | None) -> Corpus:
-    """Ids that collide, and with 'separate' speakers that do, get their source as a prefix."""
+    """Joins corpora. Colliding ids, and speakers if 'separate', get their source as a prefix."""
     if len(parts) == 1:
         return parts[0]
     name = " + ".join(part.name for part in parts)
@@ -60,14 +60,14 @@ def combine(parts: Sequence[Corpus], same_names: SameNames | None) -> Corpus:
             ", ".join(f"{prefix}/" for prefix in prefixes),
             some_of(sorted(shared)),
         )
-    all_ids = np.array([each for some in _prefixed(ids, prefixes) for each in some], dtype=object)
+    all_ids = np.array(list(chain.from_iterable(_prefixed(ids, prefixes))), dtype=object)
     order = np.argsort(all_ids, kind="stable")
 
-    def column(pieces: Iterable[NDArray], dtype: type) -> NDArray:
-        return np.concatenate(list(pieces)).astype(dtype)[order]
+    def column(arrays: Iterable[NDArray], dtype: type) -> NDArray:
+        return np.concatenate(list(arrays)).astype(dtype)[order]
 
     count = len(parts)
-    labels = [np.array([label_of[name] for name in some]) for some in names]
+    labels = [np.array([label_of[name] for name in speakers]) for speakers in names]
     sessions = (
         np.where(part.sessions == NO_SESSION, NO_SESSION, part.sessions * count + number)
         for number, part in enumerate(parts)
@@ -75,7 +75,8 @@ def combine(parts: Sequence[Corpus], same_names: SameNames | None) -> Corpus:
     first_labels = column((labels[n][part.labels] for n, part in enumerate(parts)), np.int32)
     tags = None
     if labelled and any(part.tags is not None for part in parts):
-        tags = column((_tags(p, labels[n], len(label_of)) for n, p in enumerate(parts)), np.bool_)
+        rows = (_tags(part, labels[n], len(label_of)) for n, part in enumerate(parts))
+        tags = column(rows, np.bool_)
     return Corpus(
         name=name,
         content=content,
@@ -103,23 +104,19 @@ def _tags(part: Corpus, columns: NDArray[np.integer], width: int) -> NDArray[np.
 
 
 def _common_content(name: str, parts: Sequence[Corpus]) -> Audio | Features:
-    first = parts[0]
+    first, kind = parts[0], _describe(parts[0].content)
     for part in parts:
-        if _describe(part.content) != _describe(first.content):
-            raise UserError(
-                f"{first.name} holds {_describe(first.content)}, but {part.name} holds "
-                f"{_describe(part.content)}. Give sources of one kind."
-            )
+        if _describe(part.content) != kind:
+            cause = f"{first.name} holds {kind}, but {part.name} holds {_describe(part.content)}."
+            raise UserError(cause, "Give sources of one kind.")
     if isinstance(first.content, Audio):
         counts = {part.name: getattr(part.content, "channels", 1) for part in parts}
         return replace(first.content, channels=common_channels(name, counts, None))
     known = [part for part in parts if getattr(part.content, "frontend", None) is not None]
     for part in known:
         if part.content != known[0].content:
-            raise UserError(
-                f"{known[0].name} and {part.name} hold features of different front ends. "
-                "Prepare them with the same parameters."
-            )
+            cause = f"{known[0].name} and {part.name} hold features of different front ends."
+            raise UserError(cause, "Prepare them with the same parameters.")
     return first.content if len(known) == len(parts) else replace(first.content, frontend=None)
 
 
@@ -146,8 +143,9 @@ def _speaker_names(
         holders = [part.name for part in parts if not shared.isdisjoint(part.label_names)]
         raise UserError(
             f"{' and '.join(holders)} share {counted(len(shared), 'speaker name')}: "
-            f'{some_of(sorted(shared))}. Pass `same_names="merge"` if they are the same people, '
-            'or `same_names="separate"` if they are not.'
+            f"{some_of(sorted(shared))}.",
+            'Pass `same_names="merge"` if they are the same people, '
+            'or `same_names="separate"` if they are not.',
         )
     return _prefixed(names, prefixes) if same_names == "separate" else names
 
@@ -158,7 +156,7 @@ def _shared(groups: Sequence[list[str]]) -> set[str]:
 
 
 def _prefixed(groups: list[list[str]], prefixes: Sequence[str]) -> list[list[str]]:
-    # A prefixed name can collide in its turn.
+    # A prefixed name may collide with another name, so this repeats.
     while shared := _shared(groups):
         groups = [
             [f"{prefix}/{name}" if name in shared else name for name in group]

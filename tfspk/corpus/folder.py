@@ -11,13 +11,13 @@ from tfspk.audio import kinds, probe
 from tfspk.audio.recording import first_bytes
 from tfspk.audio.waveform import split_clip_id
 from tfspk.base.errors import UnusableAudio, UserError, counted, some_of
-from tfspk.corpus.clips import ListedUtterance, index_clips, named_clip
+from tfspk.corpus.clips import ListedUtterance, index_clips
 from tfspk.corpus.table import Corpus, ReadOptions
 
 log = logging.getLogger(__name__)
 
 _SOUND_SUFFIXES = kinds.WITH_HEADER | kinds.HEADERLESS.keys()
-_DOUBTFUL_SHOWN = 10
+_SKIPPED_SHOWN = 10
 # Folders that group speakers: parts of a data set, TIMIT's dialect regions, and the sexes.
 _GROUP = re.compile(
     r"(.*[-_ ])?(train|test|dev|eval|valid|val)(ing|ation|uation|elopment)?([-_ ].*|\d*)"
@@ -42,32 +42,31 @@ def is_audio_file(path: Path) -> bool:
 
 def read_file(path: Path, options: ReadOptions) -> Corpus:
     if options.need_speakers:
-        raise UserError(
-            f"{path} is one recording, and speakers are needed. "
-            "Give a folder with a sub-folder for each speaker, or a manifest."
-        )
-    return index_clips(str(path), [named_clip(_printable(path.name), str(path))], options)
+        remedy = "Give a folder with a sub-folder for each speaker, or a manifest."
+        raise UserError(f"{path} is one recording, and speakers are needed.", remedy, path=path)
+    file, (start, end, channel) = split_clip_id(str(path))
+    name, location = _printable(path.name), str(Path(file).absolute())
+    clip = ListedUtterance(name, location, start=start or 0.0, end=end, channel=channel)
+    return index_clips(str(path), [clip], options)
 
 
 def read_folder(folder: Path, options: ReadOptions) -> Corpus:
     files = audio_files(folder)
     loose = [name for name in files if "/" not in name]
     if loose and options.need_speakers:
-        raise UserError(
-            f"{folder} has {counted(len(loose), 'audio file')} without a speaker: "
-            f"{some_of(loose)}. Move each into a sub-folder named after its speaker, or give a "
-            "manifest."
-        )
+        found = f"{counted(len(loose), 'audio file')} without a speaker: {some_of(loose)}"
+        remedy = "Move each into a sub-folder named after its speaker, or give a manifest."
+        raise UserError(f"{folder} has {found}.", remedy, path=folder)
     clips = []
     for name, path in files.items():
         speaker, session, *_ = [*name.split("/")[:-1], None, None]
         clips.append(ListedUtterance(name, path, speaker, session))
-    _hint_at_depth(folder, clips)
+    _warn_if_speakers_are_deeper(folder, clips)
     return index_clips(str(folder), clips, options)
 
 
-def _hint_at_depth(folder: Path, clips: Sequence[ListedUtterance]) -> None:
-    """A group of speakers and a speaker with sessions differ only in their folders' names."""
+def _warn_if_speakers_are_deeper(folder: Path, clips: Sequence[ListedUtterance]) -> None:
+    """Guesses from the folders' names whether the top level holds groups, such as train/."""
     below = defaultdict(set)
     for clip in clips:
         if clip.speaker and clip.session:
@@ -91,9 +90,8 @@ def _hint_at_depth(folder: Path, clips: Sequence[ListedUtterance]) -> None:
 
 def open_sounds(folder: Path, sample_rate: int) -> Corpus:
     """Every audio file under a folder at any depth, unlabelled: noise, or room responses."""
-    clips = [
-        ListedUtterance(name, path) for name, path in audio_files(Path(folder).expanduser()).items()
-    ]
+    files = audio_files(Path(folder).expanduser())
+    clips = [ListedUtterance(name, path) for name, path in files.items()]
     return index_clips(str(folder), clips, ReadOptions(sample_rate, need_speakers=False))
 
 
@@ -106,34 +104,34 @@ def audio_files(folder: Path, *, deep: bool = True) -> dict[str, str]:
     try:
         found = sorted(_walk(folder.absolute(), "", frozenset(), deep))
     except OSError as error:
-        raise UserError(f"Cannot list {error.filename}: {error.strerror}.") from error
-    files, doubtful = {}, {}
+        cause = f"Cannot list {error.filename}: {error.strerror}."
+        raise UserError(cause, path=error.filename, code="unreadable_file") from error
+    files, skipped = {}, {}
     for name, path in found:
         try:
             if _is_recording(path):
                 files[_printable(name)] = path
         except UnusableAudio as error:
-            doubtful[_printable(name)] = error.detail
-    if doubtful:
-        first, reason = next(iter(doubtful.items()))
+            skipped[_printable(name)] = error.detail
+    if skipped:
+        first, reason = next(iter(skipped.items()))
         log.warning(
             "%s has %s that may be sound, left out: %s. As for %s, %s.",
             folder,
-            counted(len(doubtful), "file"),
-            some_of(list(doubtful), _DOUBTFUL_SHOWN),
+            counted(len(skipped), "file"),
+            some_of(list(skipped), _SKIPPED_SHOWN),
             first,
             reason,
         )
     if not files:
-        raise UserError(
-            f"{folder} holds no audio files (.wav, .flac, .ogg, .mp3, .m4a and the like). "
-            "Give a folder of <speaker>/<file>, a Kaldi data directory or a manifest file."
-        )
+        cause = f"{folder} holds no audio files (.wav, .flac, .ogg, .mp3, .m4a and the like)."
+        remedy = "Give a folder of <speaker>/<file>, a Kaldi data directory or a manifest file."
+        raise UserError(cause, remedy, path=folder, code="not_enough_data")
     return files
 
 
 def _is_recording(path: str) -> bool:
-    """Raises UnusableAudio for a file that may be sound, and is left out."""
+    """Whether a file is audio. Raises UnusableAudio if it may be, but has to be skipped."""
     suffix = kinds.suffix_of(path)
     if path.rpartition(os.sep)[2].startswith("."):
         if suffix in _SOUND_SUFFIXES:
@@ -154,7 +152,7 @@ def _is_recording(path: str) -> bool:
 def _walk(
     folder: Path, prefix: str, above: frozenset[Path], deep: bool
 ) -> Iterator[tuple[str, str]]:
-    """Follows links to folders, except those that lead back up."""
+    """Yields each file's relative and absolute path. Follows links, unless they lead back up."""
     real = folder.resolve()
     if real in above:
         return
@@ -170,5 +168,5 @@ def _walk(
 
 
 def _printable(name: str) -> str:
-    """Ids get written as UTF-8, which a file name need not be."""
+    """Escapes the bytes of a file name that are not UTF-8, since ids are written as UTF-8."""
     return os.fsencode(name).decode("utf-8", "backslashreplace")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from tfspk.audio.waveform import split_clip_id
 from tfspk.base.errors import UserError, counted, did_you_mean
@@ -17,7 +17,7 @@ from tfspk.corpus.kaldi import directory
 from tfspk.corpus.kaldi.specifiers import Specifier, read_specified
 from tfspk.corpus.manifests import delimited, json_lines, lhotse
 from tfspk.corpus.originals import c2ae, dcase_machines, dcase_scenes, senot, spknet
-from tfspk.corpus.rejects import Rejected
+from tfspk.corpus.rejects import Rejected, unreadable
 from tfspk.corpus.table import Corpus, ReadOptions
 
 
@@ -27,20 +27,26 @@ def _read_json_lines(path: Path, options: ReadOptions) -> Corpus:
     return read(path, text, options)
 
 
-# (recognises, reads). The first that recognises a path reads it, so the catch-alls come last.
-_FORMATS: tuple[tuple[Callable[[Path], bool], Callable[[Path, ReadOptions], Corpus]], ...] = (
-    (prepared.is_prepared, lambda path, options: prepared.read_prepared(path, options.sample_rate)),
-    (directory.is_kaldi, directory.read_kaldi),
-    (folder.is_audio_file, folder.read_file),
-    (senot.is_senot, senot.read_senot),
-    (c2ae.is_c2ae, c2ae.read_c2ae),
-    (spknet.is_spknet, spknet.read_spknet),
-    (dcase_machines.is_machine_folder, dcase_machines.read_machine_folder),
-    (dcase_scenes.is_scene_list, dcase_scenes.read_scene_list),
-    (lhotse.is_lhotse_folder, lhotse.read_lhotse_folder),
-    (json_lines.is_json_lines, _read_json_lines),
-    (Path.is_file, delimited.read_delimited),
-    (Path.is_dir, folder.read_folder),
+class _Format(NamedTuple):
+    recognises: Callable[[Path], bool]
+    read: Callable[[Path, ReadOptions], Corpus]
+    split: tuple[str, str] | None = None  # The fixed names of its training and validation files.
+
+
+# The first format that recognises a path reads it, so the catch-alls come last.
+_FORMATS = (
+    _Format(prepared.is_prepared, lambda path, how: prepared.read_prepared(path, how.sample_rate)),
+    _Format(directory.is_kaldi, directory.read_kaldi),
+    _Format(folder.is_audio_file, folder.read_file),
+    _Format(senot.is_senot, senot.read_senot, (senot.TRAIN_FILE, senot.VALID_FILE)),
+    _Format(c2ae.is_c2ae, c2ae.read_c2ae),
+    _Format(spknet.is_spknet, spknet.read_spknet, (spknet.TRAIN_LIST, spknet.VALID_LIST)),
+    _Format(dcase_machines.is_machine_folder, dcase_machines.read_machine_folder),
+    _Format(dcase_scenes.is_scene_list, dcase_scenes.read_scene_list),
+    _Format(lhotse.is_lhotse_folder, lhotse.read_lhotse_folder),
+    _Format(json_lines.is_json_lines, _read_json_lines),
+    _Format(Path.is_file, delimited.read_delimited),
+    _Format(Path.is_dir, folder.read_folder),
 )
 
 
@@ -71,11 +77,11 @@ def open_corpus(
         channels: 1 averages the channels of audio, None keeps the data's own count, and another
             number requires that count. Data that is all mono stays mono either way, and mono
             files among stereo ones are doubled.
-        default_width: The width of features whose files do not record it: C2AE's mel count.
+        default_width: The width of features whose files do not record it.
     """
     if same_names is not None and same_names not in get_args(SameNames):
         choices = did_you_mean(same_names, get_args(SameNames))
-        raise UserError(f"`same_names` cannot be '{same_names}'. {choices}")
+        raise UserError(f"`same_names` cannot be '{same_names}'.", choices, code="invalid_argument")
     options = ReadOptions(
         sample_rate, allow_commands, on_reject, need_speakers, prefer, channels, default_width
     )
@@ -94,44 +100,50 @@ def companion_validation(source: str | Path) -> Path | None:
     """The validation data that lies beside this training data, in the formats that have any."""
     path = Path(source).expanduser()
     try:
-        companions = (spknet.validation_beside(path), senot.validation_beside(path))
-        return next((each for each in companions if each and each.is_file()), None)
+        for train_name, valid_name in (form.split for form in _FORMATS if form.split):
+            train = path / train_name if path.is_dir() else path
+            valid = train.parent / valid_name
+            if train.name == train_name and train.is_file() and valid.is_file():
+                return valid
     except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+        raise unreadable(path, error) from error
+    return None
 
 
 def _open_one(path: Path | str, options: ReadOptions) -> Corpus:
     if isinstance(path, str):
         return prepared.read_remote(path, options.sample_rate)
     try:
-        read = next((read for recognises, read in _FORMATS if recognises(path)), None)
+        found = next((form for form in _FORMATS if form.recognises(path)), None)
     except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    if read is None:
-        raise UserError(f"{path} is neither a regular file nor a folder. Save the data to a file.")
-    corpus = read(path, options)
+        raise unreadable(path, error) from error
+    if found is None:
+        cause = f"{path} is neither a regular file nor a folder."
+        raise UserError(cause, "Save the data to a file.", path=path, code="unreadable_file")
+    corpus = found.read(path, options)
     if options.need_speakers and not corpus.labelled:
-        raise UserError(f"{path} names no speakers. Give data that does.")
+        raise UserError(f"{path} names no speakers.", "Give data that does.", path=path)
     return corpus
 
 
 def _checked_paths(sources: Sequence[str | Path]) -> list[Path | str]:
-    """Local paths, and URLs as text."""
+    """Each local source as a Path that exists, and each URL as a string."""
     if not sources or "" in sources:
-        raise UserError(
-            "No data was given. Name a folder of audio, a Kaldi directory or a manifest."
-        )
+        remedy = "Name a folder of audio, a Kaldi directory or a manifest."
+        raise UserError("No data was given.", remedy, code="invalid_argument")
     paths = [url_of(source) or Path(source).expanduser() for source in sources]
     seen = set()
-    for path in (each for each in paths if isinstance(each, Path)):
+    for path in (source for source in paths if isinstance(source, Path)):
         try:
             Path(split_clip_id(str(path))[0]).stat()
         except FileNotFoundError as error:
-            raise UserError(f"{path} does not exist. Check the path.") from error
+            cause = f"{path} does not exist."
+            raise UserError(cause, "Check the path.", path=path, code="not_found") from error
         except OSError as error:
-            raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+            raise unreadable(path, error) from error
         if path.resolve() in seen:
-            raise UserError(f"{path} is given twice. To draw it more often, use `weights`.")
+            remedy = "To draw it more often, use `weights`."
+            raise UserError(f"{path} is given twice.", remedy, path=path, code="invalid_argument")
         seen.add(path.resolve())
     return paths
 
@@ -140,8 +152,6 @@ def _checked_weights(weights: Sequence[float] | None, sources: int) -> Sequence[
     if weights is None:
         return [1.0] * sources
     if len(weights) != sources or not all(0 < weight < math.inf for weight in weights):
-        raise UserError(
-            f"`weights` is {list(weights)} for {counted(sources, 'source')}. "
-            "Give one number above 0 for each source."
-        )
+        cause = f"`weights` is {list(weights)} for {counted(sources, 'source')}."
+        raise UserError(cause, "Give one number above 0 for each source.", code="invalid_argument")
     return weights

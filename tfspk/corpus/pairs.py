@@ -43,7 +43,7 @@ class _WaveformReader:
 
 
 def is_pairs(data: object) -> bool:
-    """Whether data is (clip, speaker) pairs, as from `zip`, and not one or more corpora."""
+    """Whether `data` is (clip, speaker) pairs, as from `zip`, and not one or more corpora."""
     if isinstance(data, Sequence) and not isinstance(data, str | bytes):
         return len(data) > 0 and isinstance(data[0], tuple | list)
     return isinstance(data, Iterable) and not isinstance(data, str | bytes | Mapping)
@@ -52,10 +52,11 @@ def is_pairs(data: object) -> bool:
 def open_pairs(
     pairs: Pairs, options: ReadOptions, array_rate: int | None, feature_width: int | None = None
 ) -> Corpus:
-    """Arrays are samples at `array_rate` Hz, or features if `feature_width` is given."""
+    """Indexes pairs. Arrays are samples at `array_rate` Hz, or features of `feature_width`."""
     listed = [_checked(pair, place) for place, pair in enumerate(pairs)]
     if not listed:
-        raise UserError("The data holds no (clip, speaker) pairs.", "Give some.")
+        cause = "The data holds no (clip, speaker) pairs."
+        raise UserError(cause, "Give some.", code="not_enough_data")
     ids: dict[str, None] = {}
     waveforms, rejects, lengths = {}, [], np.zeros(len(listed), np.int64)
     for place, (clip, _) in enumerate(listed):
@@ -68,12 +69,13 @@ def open_pairs(
                 waveform = open_features(clip, feature_width, name)
             waveforms[place], lengths[place], name = waveform, len(waveform), waveform.name
         except UnusableAudio as error:
-            rejects.append(Rejected.of(error, name := error.source))
+            name = error.source
+            rejects.append(Rejected.of(error, name))
         ids[f"{name}#{place}" if name in ids else name] = None
     report(_NAME, rejects, options.on_reject)
     content: Audio | Features
     if feature_width is None:
-        counts = {one.name: getattr(one.content, "channels", 1) for one in waveforms.values()}
+        counts = {kept.name: getattr(kept.content, "channels", 1) for kept in waveforms.values()}
         content = Audio(options.sample_rate, common_channels(_NAME, counts, options.channels))
     else:
         content = Features(feature_width)

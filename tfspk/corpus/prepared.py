@@ -1,4 +1,7 @@
-"""Folders written by `tfspk-prepare`: TFRecord shards, and an index of where each payload lies."""
+"""Reads the folders that `tfspk-prepare` writes: TFRecord shards, with an index into them.
+
+An utterance's payload is its samples or features, which lie unbroken inside its record.
+"""
 
 import io
 import json
@@ -7,7 +10,7 @@ import os
 import tokenize
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -16,11 +19,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.audio.recording import Origin
-from tfspk.audio.resampling import resample_part, resampled_length
 from tfspk.audio.waveform import Audio, Features
 from tfspk.base.errors import UserError
 from tfspk.base.files import read_versioned, write_text, write_versioned
 from tfspk.base.remote import Mirror, names_in, read_range
+from tfspk.corpus.rejects import unreadable
+from tfspk.corpus.speeds import at_speed
 from tfspk.corpus.table import NO_SESSION, Corpus
 
 log = logging.getLogger(__name__)
@@ -49,17 +53,20 @@ _WIDTHS = range(1, 1_000_001)
 
 
 def is_prepared(path: Path) -> bool:
-    """Whether `tfspk-prepare` wrote this folder, or is still to finish it."""
+    """Whether `tfspk-prepare` wrote this folder, or has begun to."""
     return (path / DESCRIPTION).is_file() or _unfinished_folder(path) is not None
+
+
+def _unfinished_folder(path: Path) -> Path | None:
+    folders = [path, path.parent] if path.name in SIDES else [path]
+    return next((folder for folder in folders if (folder / UNFINISHED).is_dir()), None)
 
 
 def read_prepared(path: Path, sample_rate: int) -> Corpus:
     """Opens a prepared folder, having checked every shard's size. Audio comes at `sample_rate`."""
     if unfinished := _unfinished_folder(path):
-        raise UserError(
-            f"{unfinished} is not finished: tfspk-prepare was stopped, or is still running. "
-            "To finish it, run the command again."
-        )
+        cause = f"{unfinished} is not finished: tfspk-prepare was stopped, or is still running."
+        raise UserError(cause, "To finish it, run the command again.", path=unfinished)
     return _read(path, str(path), partial(_local_shard, path), sample_rate)
 
 
@@ -72,14 +79,18 @@ def read_remote(url: str, sample_rate: int) -> Corpus:
     if DESCRIPTION not in listing(url):
         found = f"it has no {DESCRIPTION}" if listing(url) else "there is nothing there"
         raise UserError(
-            f"{url} is not a prepared folder: {found}. Data in an object store must be "
-            f"TFRecords from tfspk-prepare, as in: tfspk-prepare DATA {url}"
+            f"{url} is not a prepared folder: {found}.",
+            "Data in an object store must be TFRecords from tfspk-prepare, as in: "
+            f"tfspk-prepare DATA {url}",
+            path=url,
+            code="invalid_input" if listing(url) else "not_found",
         )
 
     def find(name: str, size: int) -> Shard:
-        folder, _, file = (shard := f"{url}/{name}").rpartition("/")
+        shard = f"{url}/{name}"
+        folder, _, file = shard.rpartition("/")
         if file not in listing(folder):
-            raise _missing(shard)
+            raise _broken(shard, f"The shard {shard} is missing.")
         return shard
 
     mirror = Mirror(url)
@@ -87,57 +98,42 @@ def read_remote(url: str, sample_rate: int) -> Corpus:
     try:
         return _read(mirror.path, url, find, sample_rate)
     except UserError as error:
-        raise UserError(mirror.in_store(str(error))) from error
+        cause, path = mirror.in_store(error.cause), error.path and mirror.in_store(error.path)
+        raise UserError(cause, error.remedy, path=path, code=error.code) from error
 
 
 def _local_shard(folder: Path, name: str, expected: int) -> Shard:
     if not (path := folder / name).is_file():
-        raise _missing(path)
+        raise _broken(path, f"The shard {path} is missing.")
     if (size := path.stat().st_size) != expected:
         problem = "is truncated" if size < expected else "has grown"
-        raise UserError(
-            f"The shard {path} {problem}: it has {size:,} bytes, not {expected:,}. {_REMEDY}"
-        )
+        raise _broken(path, f"The shard {path} {problem}: it has {size:,} bytes, not {expected:,}.")
     return path
 
 
-def _missing(shard: Shard) -> UserError:
-    return UserError(f"The shard {shard} is missing. {_REMEDY}")
-
-
 def _read(path: Path, name: str, find: Callable[[str, int], Shard], sample_rate: int) -> Corpus:
-    """`find` gives a shard's place, from its name and the size that it should have."""
+    """Opens the index in `path`. `find` locates a shard, given its name and its expected size."""
     content, sizes = _read_description(path / DESCRIPTION)
     speakers, ids = _read_names(path / NAMES)
     index = _read_index(path / INDEX, len(ids))
-    shards = [find(each, size) for each, size in sizes.items()]
+    shards = [find(shard, size) for shard, size in sizes.items()]
     _check_index(path / INDEX, index, ids, len(speakers), list(sizes.values()), content)
-
-    stored = ShardReader(shards, index, content)
-    reader: ShardReader | _ResamplingReader = stored
-    lengths = index["length"].copy()
-    if isinstance(content, Audio) and content.sample_rate != sample_rate:
-        if content.sample_rate < sample_rate:
-            log.warning(
-                "%s is stored at %d Hz and is upsampled to %d Hz: it holds nothing above %d Hz.",
-                *(name, content.sample_rate, sample_rate, content.sample_rate // 2),
-            )
-        reader = _ResamplingReader(stored, index["length"], content.sample_rate, sample_rate)
-        rates = content.sample_rate, sample_rate
-        lengths = np.array([max(resampled_length(n, *rates), 1) for n in lengths.tolist()])
-        content = Audio(sample_rate)
-    return Corpus(
+    if isinstance(content, Audio) and content.sample_rate < sample_rate:
+        message = "%s is stored at %d Hz and is upsampled to %d Hz: it holds nothing above %d Hz."
+        log.warning(message, name, content.sample_rate, sample_rate, content.sample_rate // 2)
+    stored = Corpus(
         name=name,
         content=content,
         label_names=tuple(speakers),
         ids=np.array(ids, dtype=object),
         labels=index["label"].copy(),
         sessions=index["session"].copy(),
-        lengths=lengths.astype(np.int64),
+        lengths=index["length"].astype(np.int64),
         weights=index["weight"].copy(),
         items=np.arange(len(ids), dtype=np.int64),
-        reader=reader,
+        reader=ShardReader(shards, index, content),
     )
+    return at_speed(stored, 1, sample_rate)
 
 
 def write_index(
@@ -153,7 +149,8 @@ def write_index(
     index = np.zeros(len(corpus), dtype=INDEX_COLUMNS)
     for name, column in zip(INDEX_COLUMNS.names or (), columns, strict=True):
         index[name] = column
-    np.save(saved := io.BytesIO(), index)  # Given a path, NumPy can miss a full disk.
+    saved = io.BytesIO()
+    np.save(saved, index)  # Given a path, NumPy can miss a full disk.
     (folder / INDEX).write_bytes(saved.getvalue())
     names = {"speakers": corpus.label_names, "ids": corpus.ids.tolist()}
     write_text(folder / NAMES, json.dumps(names, indent=0) + "\n")
@@ -178,7 +175,7 @@ class ShardReader:
     def __init__(
         self, shards: Sequence[Shard], index: NDArray[np.void], content: Audio | Features
     ) -> None:
-        self._shards = [each.absolute() if isinstance(each, Path) else each for each in shards]
+        self._shards = [shard.absolute() if isinstance(shard, Path) else shard for shard in shards]
         self._shard_of, self._offsets = index["shard"], index["offset"]
         self._content = content
 
@@ -188,11 +185,10 @@ class ShardReader:
         try:
             raw = _read_bytes(shard, offset, count * step)
         except OSError as error:
-            raise UserError(f"Cannot read {shard}: {error.strerror}. {_REMEDY}") from error
+            raise unreadable(shard, error, _REMEDY) from error
         if len(raw) != count * step:
-            raise UserError(
-                f"{shard} is truncated: it ends before byte {offset + count * step:,}. {_REMEDY}"
-            )
+            end = offset + count * step
+            raise _broken(shard, f"{shard} is truncated: it ends before byte {end:,}.")
         if isinstance(self._content, Audio):
             return np.frombuffer(raw, "<i2") * np.float32(1 / PCM_SCALE)
         return np.frombuffer(raw, "<f4").reshape(count, self._content.width).astype(np.float32)
@@ -216,31 +212,12 @@ def _read_bytes(shard: Shard, offset: int, size: int) -> bytes:
         os.close(descriptor)
 
 
-@dataclass(frozen=True)
-class _ResamplingReader:
-    stored: ShardReader
-    stored_lengths: NDArray[np.int64]
-    from_rate: int
-    to_rate: int
-
-    def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
-        def fetch(first: int, stop: int) -> NDArray[np.float32]:
-            return self.stored.read(item, first, min(stop, int(self.stored_lengths[item])) - first)
-
-        part = resample_part(fetch, self.from_rate, self.to_rate, start, count)
-        return np.pad(part, (0, count - len(part)))  # An utterance shorter than one new sample.
-
-    def origin(self, item: int) -> Origin:
-        return self.stored.origin(item)
-
-
-def _unfinished_folder(path: Path) -> Path | None:
-    folders = [path, path.parent] if path.name in SIDES else [path]
-    return next((folder for folder in folders if (folder / UNFINISHED).is_dir()), None)
+def _broken(path: Shard, cause: str) -> UserError:
+    return UserError(cause, _REMEDY, path=path, code="damaged_file")
 
 
 def _damaged(path: Path, problem: str) -> UserError:
-    return UserError(f"{path} is damaged: {problem}. {_REMEDY}")
+    return _broken(path, f"{path} is damaged: {problem}.")
 
 
 def _read_description(path: Path) -> tuple[Audio | Features, dict[str, int]]:
@@ -272,7 +249,7 @@ def _read_names(path: Path) -> tuple[list[str], list[str]]:
     try:
         names = json.loads(path.read_bytes())
     except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. {_REMEDY}") from error
+        raise unreadable(path, error, _REMEDY) from error
     except (ValueError, RecursionError) as error:
         raise _damaged(path, str(error)) from error
     for key in ("speakers", "ids"):
@@ -286,7 +263,7 @@ def _read_names(path: Path) -> tuple[list[str], list[str]]:
 
 
 def _read_index(path: Path, rows: int) -> NDArray[np.void]:
-    """Checks the header first: nothing is unpickled, and no claimed size is allocated."""
+    """Reads the index, checking its header first so that a false size is never allocated."""
     try:
         with path.open("rb") as file:
             np.lib.format.read_magic(file)
@@ -295,7 +272,7 @@ def _read_index(path: Path, rows: int) -> NDArray[np.void]:
                 raise ValueError(f"expected {rows:,} index rows, found {shape} of {dtype}")
             index = np.fromfile(file, INDEX_COLUMNS, rows)
     except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. {_REMEDY}") from error
+        raise unreadable(path, error, _REMEDY) from error
     except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as error:
         raise _damaged(path, str(error)[:200]) from error
     if len(index) < rows:

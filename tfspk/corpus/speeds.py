@@ -1,23 +1,24 @@
-"""A corpus as if it were played faster or slower, which makes every voice another."""
+"""Resamples a corpus as it is read: to another rate, or to another speed for augmentation."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.recording import Origin
 from tfspk.audio.resampling import resample_part, resampled_length
 from tfspk.audio.waveform import Audio
-from tfspk.corpus import Corpus
+from tfspk.corpus.table import Corpus
 
 
 def at_speed(corpus: Corpus, speed: float, sample_rate: int | None = None) -> Corpus:
-    """Mono audio at `sample_rate` Hz, if not its own. Anything else stays as it is."""
+    """The corpus played at `speed` and resampled to `sample_rate` Hz. Only mono audio changes."""
     if not isinstance(content := corpus.content, Audio) or content.channels > 1:
         return corpus
     played, rate = round(content.sample_rate * speed), sample_rate or content.sample_rate
     if played == rate == content.sample_rate:
         return corpus
-    lengths = [max(1, resampled_length(each, played, rate)) for each in corpus.lengths.tolist()]
+    lengths = [max(1, resampled_length(length, played, rate)) for length in corpus.lengths.tolist()]
     return replace(
         corpus,
         content=Audio(rate),
@@ -30,12 +31,15 @@ def at_speed(corpus: Corpus, speed: float, sample_rate: int | None = None) -> Co
 @dataclass(frozen=True)
 class _Resampled:
     corpus: Corpus
-    played: int
-    rate: int
+    from_rate: int
+    to_rate: int
 
     def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
         def fetch(first: int, stop: int) -> NDArray[np.float32]:
             return self.corpus.read(item, first, stop - first)
 
-        samples = resample_part(fetch, self.played, self.rate, start, count)
-        return np.pad(samples, (0, count - len(samples)))
+        samples = resample_part(fetch, self.from_rate, self.to_rate, start, count)
+        return np.pad(samples, (0, count - len(samples)))  # In case it is under one sample long.
+
+    def origin(self, item: int) -> Origin:
+        return self.corpus.origin(item)

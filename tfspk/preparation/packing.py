@@ -1,6 +1,6 @@
-"""The output folder: whose it is, and filling it with TFRecord shards or Kaldi directories.
+"""Fills the output folder with TFRecord shards or Kaldi directories.
 
-Everything is built in a work folder inside it. While that folder exists, readers refuse the whole.
+Everything is built in a work folder inside it. While that exists, readers refuse the output folder.
 """
 
 import json
@@ -18,10 +18,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.audio.waveform import Audio
+from tfspk.base import files
 from tfspk.base.errors import UserError, some_of
-from tfspk.base.files import make_private, make_private_folder, read_versioned, write_versioned
 from tfspk.base.terminal import ProgressBar
-from tfspk.corpus.kaldi.writing import write_ark, write_table
+from tfspk.corpus.kaldi.writing import script_text, write_entries, write_table
 from tfspk.corpus.prepared import FORMAT_VERSION, PCM_SCALE, UNFINISHED, write_index
 from tfspk.corpus.table import Corpus
 from tfspk.preparation.staging import PARTS, SHARD_BYTES, Staged
@@ -37,20 +37,19 @@ def require_free(path: Path) -> None:
     if not path.exists():
         return
     if not path.is_dir():
-        raise UserError(f"{path} is a file. Give `out` a new folder to write.")
+        raise UserError(f"{path} is a file.", "Give `out` a new folder to write.", path=path)
     if (path / UNFINISHED).is_dir() or (path / INPUTS).is_file():
         return
-    # A file manager's or a fresh volume's own entries do not make a folder someone's.
+    # Hidden files from a file manager, and a fresh volume's lost+found, do not count.
     names = {entry.name for entry in path.iterdir() if not entry.name.startswith(".")}
     if found := sorted(names - {"lost+found"}):
-        raise UserError(
-            f"{path} holds {some_of(found)}, and tfspk-prepare did not make it. "
-            "`out` names the folder to write: give a new or empty one."
-        )
+        cause = f"{path} holds {some_of(found)}, and tfspk-prepare did not make it."
+        remedy = "`out` names the folder to write: give a new or empty one."
+        raise UserError(cause, remedy, path=path, code="would_overwrite")
 
 
 class Destination:
-    """`parts` holds what is thrown away at the end, and `result` what is then moved to `path`."""
+    """The output folder. `parts` is deleted at the end, and `result` is moved into `path`."""
 
     def __init__(self, path: Path) -> None:
         require_free(path)
@@ -59,33 +58,33 @@ class Destination:
         self.parts, self.result = path / PARTS, self._work / "result"
 
     def begin(self, inputs: Mapping[str, Any]) -> bool:
-        """Gets ready to work, keeping earlier work on the same inputs. False if none is left."""
+        """Sets up, keeping earlier work on the same inputs. Returns False if all is done."""
         inputs = json.loads(json.dumps(inputs))
         if (self.path / INPUTS).is_file():
-            earlier = read_versioned(self.path / INPUTS, FORMAT_VERSION)
+            earlier = files.read_versioned(self.path / INPUTS, FORMAT_VERSION)
             self._move_into_place()
             if changed := [key for key in inputs if inputs[key] != earlier.get(key)]:
-                raise UserError(
-                    f"{self.path} was already prepared, with other {' and '.join(changed)} (see "
-                    f"{self.path / INPUTS}). Give a new folder, or delete this one first."
-                )
+                what = f"other {' and '.join(changed)} (see {self.path / INPUTS})"
+                cause = f"{self.path} was already prepared, with {what}."
+                remedy = "Give a new folder, or delete this one first."
+                raise UserError(cause, remedy, path=self.path, code="would_overwrite")
             return False
 
-        make_private_folder(self._work)
+        files.make_private_folder(self._work)
         record = self.parts / INPUTS
-        if not record.is_file() or read_versioned(record, FORMAT_VERSION) != inputs:
+        if not record.is_file() or files.read_versioned(record, FORMAT_VERSION) != inputs:
             if record.is_file():
                 log.info("The inputs have changed since %s was begun: starting over.", self.path)
                 record.unlink()
             for folder in (self.parts, self.result):
                 if folder.exists():
                     shutil.rmtree(folder)
-            write_versioned(record, FORMAT_VERSION, inputs)
+            files.write_versioned(record, FORMAT_VERSION, inputs)
         self.result.mkdir(exist_ok=True)
         return True
 
     def finish(self) -> None:
-        make_private(self.result)
+        files.make_private(self.result)
         # This rename commits the result; if the rest is cut short, `begin` completes it.
         (self.parts / INPUTS).rename(self.path / INPUTS)
         self._move_into_place()
@@ -93,10 +92,9 @@ class Destination:
     def _move_into_place(self) -> None:
         entries = sorted(self.result.glob("[!.]*"))
         if taken := [entry.name for entry in entries if (self.path / entry.name).exists()]:
-            raise UserError(
-                f"{self.path} holds {some_of(taken)}, which tfspk-prepare did not make and would "
-                "replace. Move that away, and run the command again to finish."
-            )
+            what = f"holds {some_of(taken)}, which tfspk-prepare did not make and would replace"
+            remedy = "Move that away, and run the command again to finish."
+            raise UserError(f"{self.path} {what}.", remedy, path=self.path, code="would_overwrite")
         for entry in entries:
             entry.rename(self.path / entry.name)
         if self._work.exists():
@@ -149,12 +147,13 @@ def _copy_records(staged: Staged, items: NDArray[np.int64], shard: Path) -> None
     scratch = staged.parts[0].with_name("shard.partial")
     with scratch.open("wb") as copy:
         for number, start, end in staged.records[["shard", "start", "end"]][items].tolist():
-            with staged.parts[number].open("rb", buffering=0) as part:
+            path = staged.parts[number]
+            with path.open("rb", buffering=0) as part:
                 part.seek(start)
-                if copy.write(part.read(end - start)) < end - start:
-                    raise UserError(
-                        f"{part.name} is truncated. Delete its folder and run the command again."
-                    )
+                record = part.read(end - start)
+            if copy.write(record) < end - start:
+                remedy = "Delete its folder and run the command again."
+                raise UserError(f"{path} is truncated.", remedy, path=path, code="damaged_file")
     shard.parent.mkdir(parents=True, exist_ok=True)
     scratch.rename(shard)
 
@@ -176,39 +175,34 @@ def kaldi_keys(corpus: Corpus) -> dict[str, str]:
 
 
 def write_kaldi(
-    folder: Path,
-    final_folder: Path,
-    staged: Staged,
-    sides: dict[str, Corpus],
-    keys: dict[str, str],
+    destination: Destination, staged: Staged, sides: dict[str, Corpus], keys: dict[str, str]
 ) -> None:
     """Writes the data once, and tables for each of `sides` in the sub-folder of its name.
 
-    The tables give absolute paths under `final_folder`, since Kaldi resolves no others reliably.
+    The tables give absolute paths in the final folder, since Kaldi resolves no others reliably.
     """
-    corpus, locations = staged.corpus, {}
+    corpus, folder, locations = staged.corpus, destination.result, {}
     part_of = staged.records["shard"][corpus.items]
     with ProgressBar("Packing", len(staged.parts)) as bar:
         for number, part in enumerate(staged.parts):
             listing = part.with_suffix(".scp")
-            if not listing.exists():
+            if not listing.exists():  # It is written last, so unfinished data is written again.
                 rows = np.flatnonzero(part_of == number)
                 write = _write_wavs if isinstance(corpus.content, Audio) else _write_features
                 write(corpus.select(rows), folder, Path("data", f"{number:05d}"), listing, keys)
             part.unlink(missing_ok=True)
             for line in listing.read_text(encoding="utf-8").splitlines():
                 key, location = line.split(" ")
-                locations[key] = f"{final_folder.resolve() / location}"
+                locations[key] = f"{destination.path.resolve() / location}"
             bar.update(number + 1)
     for name, side in sides.items():
         _write_tables(folder / name, side, keys, locations)
 
     if renamed := [(keys[name], name) for name in corpus.ids if keys[name] != name]:
         write_table(folder / "utt2original", renamed)
-        log.warning(
-            "%d ids were changed to suit Kaldi, such as '%s' to '%s'; utt2original lists them.",
-            *(len(renamed), renamed[0][1], renamed[0][0]),
-        )
+        example = f"'{renamed[0][1]}' to '{renamed[0][0]}'"
+        message = "%d ids were changed to suit Kaldi, such as %s; utt2original lists them."
+        log.warning(message, len(renamed), example)
 
 
 def _as_words(names: Sequence[str], source: str) -> list[str]:
@@ -216,10 +210,9 @@ def _as_words(names: Sequence[str], source: str) -> list[str]:
     for name in names:
         word = _NOT_IN_A_KEY.sub("_", name)
         if name_of.setdefault(word, name) != name:
-            raise UserError(
-                f"{source} has both '{name_of[word]}' and '{name}'. Kaldi allows no white space, "
-                f"so both would become '{word}'. Rename one, or use `format=\"tfrecord\"`."
-            )
+            clash = f"{source} has both '{name_of[word]}' and '{name}'."
+            cause = f"{clash} Kaldi allows no white space, so both would become '{word}'."
+            raise UserError(cause, 'Rename one, or use `format="tfrecord"`.', path=source)
     return list(name_of)
 
 
@@ -241,13 +234,11 @@ def _write_features(
     corpus: Corpus, folder: Path, stem: Path, listing: Path, keys: dict[str, str]
 ) -> None:
     ark = stem.with_suffix(".ark")
-    # Written among the parts, so that a killed run leaves nothing half done in the result.
-    scratch, scratch_listing = listing.with_name("ark.partial"), listing.with_name("scp.partial")
-    entries = ((keys[name], corpus.read(row)) for row, name in enumerate(corpus.ids))
-    write_ark(scratch, scratch_listing, entries, listed_as=ark)
     (folder / ark).parent.mkdir(exist_ok=True)
-    scratch.replace(folder / ark)
-    scratch_listing.replace(listing)
+    entries = ((keys[name], corpus.read(row)) for row, name in enumerate(corpus.ids))
+    with (folder / ark).open("wb") as file:
+        offsets = write_entries(file, str(folder / ark), entries)
+    files.write_text(listing, script_text(ark, offsets))
 
 
 def _write_tables(

@@ -1,10 +1,9 @@
-"""From any corpus to a checked, split and packed folder."""
+"""The steps from any corpus to a checked, split and packed folder."""
 
 import hashlib
 import json
 import logging
 import os
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
@@ -14,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.audio.waveform import Audio
+from tfspk.audio.waveform import Audio, Features
 from tfspk.base.errors import UserError, counted
 from tfspk.base.files import locked, write_failures_named, write_text
 from tfspk.base.text import read_text
@@ -32,96 +31,81 @@ TRIALS = "trials.txt"
 
 @dataclass(frozen=True)
 class PrepareOptions:
-    """Choices for `prepare_corpus`.
+    """The arguments of `tfspk.prepare`. An `extractor` stores features in place of audio."""
 
-    Attributes:
-        extractor: Stores features in place of audio.
-        valid_speakers: As `count` of `hold_out_speakers`.
-        max_rejected: The share of the utterances that may be rejected.
-        jobs: Threads that decode. The result does not depend on their number.
-    """
-
-    format: Literal["tfrecord", "kaldi"] = "tfrecord"
-    extractor: Extractor | None = None
-    valid_speakers: int | None = None
-    seed: int = 0
-    max_rejected: float = 0.05
-    jobs: int = 1
+    format: Literal["tfrecord", "kaldi"]
+    extractor: Extractor | None
+    valid_speakers: int | None
+    seed: int
+    max_rejected: float
+    jobs: int
 
 
 def prepare_corpus(
-    corpus: Corpus, out: Path, layout: PrepareOptions, rejected: Sequence[Rejected] = ()
+    corpus: Corpus, out: Path, options: PrepareOptions, rejected: Sequence[Rejected] = ()
 ) -> tuple[int, str]:
     """Writes `out`, or completes it. Returns how many utterances it holds, and the report.
 
-    Args:
-        rejected: What was left out when `corpus` was opened.
+    `rejected` is what was left out when `corpus` was opened.
     """
     destination = Destination(out)
     # What the index alone can rule out is refused before hours are spent on decoding.
-    _require_storable(corpus, layout)
+    _require_storable(corpus, options)
     corpus.require_speakers(2)
-    hold_out_speakers(corpus, layout.valid_speakers)
-    keys = kaldi_keys(corpus) if layout.format == "kaldi" else None
+    hold_out_speakers(corpus, options.valid_speakers)
+    keys = kaldi_keys(corpus) if options.format == "kaldi" else None
     if keys and np.ptp(corpus.weights):
         log.warning("A Kaldi directory cannot hold weights: all its utterances will count alike.")
 
     origins = [corpus.origin(row) for row in range(len(corpus))]
     if downmixed := sum(origin.channels > 1 for origin in origins):
-        log.warning(
-            "The channels of %s are averaged to mono. "
-            "A model that uses the channels must train on %s itself.",
-            *(counted(downmixed, "utterance"), corpus.name),
-        )
+        advice = f"A model that uses the channels must train on {corpus.name} itself."
+        count = counted(downmixed, "utterance")
+        log.warning("The channels of %s are averaged to mono. %s", count, advice)
     with write_failures_named(out, out), ExitStack() as stack:
         out.mkdir(parents=True, exist_ok=True)
         stack.enter_context(locked(out, f"Another tfspk-prepare is writing to {out}. Wait for it."))
-        if not destination.begin(_inputs(corpus, origins, layout)):
-            size = len(open_corpus(out))  # Names a file that has since been lost or cut short.
+        if not destination.begin(_inputs(corpus, origins, options)):
+            size = len(open_corpus(out))  # This fails if a shard has since been lost or cut short.
             log.info("%s is already prepared from these inputs: nothing to do.", out)
             return size, read_text(out / report.REPORT) if (out / report.REPORT).exists() else ""
-        order = _shuffled(origins, layout.seed)
-        staged = stage(corpus, order, out, layout.extractor, layout.jobs)
+        order = _shuffled(origins, options.seed)
+        staged = stage(corpus, order, out, options.extractor, options.jobs)
         rejected = _all_rejected(corpus, origins, staged, rejected)
         report.write_rejected(out / report.REJECTED, rejected)
-        _require_few_rejected(rejected, staged.corpus, layout.max_rejected, out)
+        _require_few_rejected(rejected, staged.corpus, options.max_rejected, out)
         staged.corpus.require_speakers(2)
 
-        kept = np.sort(staged.records["row"]).tolist()
         lines = [
-            *report.describe_corpus(staged, *_rates_and_seconds(corpus, origins, staged)),
-            *report.describe_downmixed([corpus.ids[n] for n in kept if origins[n].channels > 1]),
+            *report.describe_corpus(staged, corpus, origins),
             *report.describe_rejected(rejected),
-            *_split_and_pack(staged, destination, layout, keys),
+            *_split_and_pack(staged, destination, options, keys),
         ]
         text = "".join(f"{line}\n" for line in lines)
         write_text(destination.result / report.REPORT, text)
         destination.finish()
-    return len(kept), text
+    return len(staged.corpus), text
 
 
-def _require_storable(corpus: Corpus, layout: PrepareOptions) -> None:
+def _require_storable(corpus: Corpus, options: PrepareOptions) -> None:
     content = corpus.content
     if corpus.tags is not None:
-        raise UserError(
-            f"{corpus.name} has several labels for each utterance, and a prepared folder holds "
-            "one. Give it to tfspk-train as it is."
-        )
-    if isinstance(content, Audio):
-        if content.channels > 1:
-            raise UserError(
-                f"{corpus.name} was opened with {content.channels} channels, and a prepared "
-                "folder holds mono. Open it with channels=1, or train on it as it is."
-            )
-    elif content.signals > 1 and layout.format == "kaldi":
-        raise UserError(
-            f"{corpus.name} has {content.signals} signals side by side, which a Kaldi directory "
-            'cannot record. Use `format="tfrecord"`.'
-        )
+        problem = "has several labels for each utterance, and a prepared folder holds one"
+        remedy = "Give it to tfspk-train as it is."
+    elif isinstance(content, Audio) and content.channels > 1:
+        problem = f"was opened with {content.channels} channels, and a prepared folder holds mono"
+        remedy = "Open it with channels=1, or train on it as it is."
+    elif isinstance(content, Features) and content.signals > 1 and options.format == "kaldi":
+        signals = f"{content.signals} signals side by side"
+        problem = f"has {signals}, which a Kaldi directory cannot record"
+        remedy = 'Use `format="tfrecord"`.'
+    else:
+        return
+    raise UserError(f"{corpus.name} {problem}.", remedy, path=corpus.name, code="unsupported")
 
 
-def _inputs(corpus: Corpus, origins: Sequence[Origin], layout: PrepareOptions) -> dict[str, Any]:
-    """All that the result depends on. Files count by size and time of change, and are not read."""
+def _inputs(corpus: Corpus, origins: Sequence[Origin], options: PrepareOptions) -> dict[str, Any]:
+    """Everything that the result depends on. A file is known by its size and modification time."""
     digest = hashlib.sha256(json.dumps([corpus.label_names, corpus.ids.tolist()]).encode())
     for column in (corpus.labels, corpus.sessions, corpus.lengths, corpus.weights):
         digest.update(column.tobytes())
@@ -133,9 +117,9 @@ def _inputs(corpus: Corpus, origins: Sequence[Origin], layout: PrepareOptions) -
             digest.update(os.fsencode(path))
     return {
         "data": {"utterances": len(corpus), "fingerprint": digest.hexdigest()},
-        "content": asdict(layout.extractor.content if layout.extractor else corpus.content),
-        "format": layout.format,
-        "split": {"valid_speakers": layout.valid_speakers, "seed": layout.seed},
+        "content": asdict(options.extractor.content if options.extractor else corpus.content),
+        "format": options.format,
+        "split": {"valid_speakers": options.valid_speakers, "seed": options.seed},
     }
 
 
@@ -144,7 +128,7 @@ def _shuffled(origins: Sequence[Origin], seed: int) -> NDArray[np.intp]:
     places = np.random.default_rng(seed).permutation(len(origins))
     place_of_file: dict[str, int] = {}
     for row, origin in enumerate(origins):
-        if origin.sequential or origin.path.startswith("`"):  # As a command of features prints.
+        if origin.sequential or origin.path.startswith("`"):  # A command is printed in backticks.
             places[row] = place_of_file.setdefault(origin.path, places[row])
     return np.argsort(places, kind="stable")
 
@@ -156,7 +140,7 @@ def _all_rejected(
         Rejected(corpus.ids[row], origins[row].path, fault.reason, fault.detail)
         for row, fault in staged.faults.items()
     ]
-    return sorted([*earlier, *found], key=lambda each: each.id)
+    return sorted([*earlier, *found], key=lambda reject: reject.id)
 
 
 def _require_few_rejected(
@@ -173,37 +157,29 @@ def _require_few_rejected(
     remedy = f"{out / report.REJECTED} lists them all. Repair or remove those files"
     if len(kept):
         remedy += f", or add `max_rejected={enough:g}` to go on without them"
-    raise UserError("\n".join([heading, *report.first_rejected(rejected), f"{remedy}."]))
-
-
-def _rates_and_seconds(
-    source: Corpus, origins: Sequence[Origin], staged: Staged
-) -> tuple[Counter[int], float | None]:
-    """Of the kept utterances as they came. Features do not say how long they last."""
-    rows = staged.records["row"]
-    rates = Counter(rate for row in np.sort(rows) if (rate := origins[row].sample_rate))
-    if not isinstance(source.content, Audio):
-        return rates, None
-    return rates, source.lengths[rows].sum() / source.content.sample_rate
+    cause = "\n".join([heading, *report.first_rejected(rejected), ""])
+    raise UserError(cause, f"{remedy}.", path=kept.name, code="limit_exceeded")
 
 
 def _split_and_pack(
-    staged: Staged, destination: Destination, layout: PrepareOptions, keys: dict[str, str] | None
+    staged: Staged, destination: Destination, options: PrepareOptions, keys: dict[str, str] | None
 ) -> list[str]:
     """Writes all but the report, and returns its last lines."""
     corpus, folder = staged.corpus, destination.result
-    train, valid = hold_out_speakers(corpus, layout.valid_speakers, layout.seed)
+    train, valid = hold_out_speakers(corpus, options.valid_speakers, options.seed)
     duplicates = report.find_duplicates(staged)
     if duplicates:
         report.write_duplicates(folder / report.DUPLICATES, corpus, duplicates)
     copies = [corpus.items[row] for group in duplicates for row in group[1:]]
-    trials = _trials_without(valid, copies, layout.seed) if valid else None
+    trials = _trials_without(valid, copies, options.seed) if valid else None
     if trials:
         ids = np.array([keys[name] for name in trials.ids], dtype=object) if keys else trials.ids
         write_trials(folder / TRIALS, replace(trials, ids=ids))
     if keys:
-        sides = {"": corpus, "train": train, **({"valid": valid} if valid else {})}
-        write_kaldi(folder, destination.path, staged, sides, keys)
+        sides = {"": corpus, "train": train}
+        if valid:
+            sides["valid"] = valid
+        write_kaldi(destination, staged, sides, keys)
     else:
         write_shards(folder, staged, train, valid)
     return [
@@ -213,7 +189,7 @@ def _split_and_pack(
 
 
 def _trials_without(valid: Corpus, copies: Sequence[int], seed: int) -> Trials | None:
-    """A recording scored against its own copy would flatter any model."""
+    """Trials that leave out duplicates, since scoring a clip against its copy lowers the EER."""
     distinct = valid.select(~np.isin(valid.items, copies))
     speakers = len(distinct.label_names)
     return make_trials(distinct, seed=seed) if len(distinct) > speakers > 1 else None

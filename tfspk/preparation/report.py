@@ -12,7 +12,7 @@ from tfspk.audio.waveform import Audio
 from tfspk.base.errors import some_of
 from tfspk.base.files import replacing
 from tfspk.base.spreadsheets import as_plain_text
-from tfspk.corpus import Rejected
+from tfspk.corpus import Origin, Rejected
 from tfspk.corpus.table import NO_SESSION, Corpus
 from tfspk.preparation.staging import LOUDEST_CLIPPED_PEAK, Staged
 from tfspk.scoring.trials import Trials
@@ -32,7 +32,7 @@ def find_duplicates(staged: Staged) -> list[NDArray[np.intp]]:
 
 
 def write_rejected(path: Path, rejected: Sequence[Rejected]) -> None:
-    rows = [(each.id, each.source, each.reason, each.detail) for each in rejected]
+    rows = [(reject.id, reject.source, reject.reason, reject.detail) for reject in rejected]
     _write_table(path, ("id", "source", "reason", "detail"), rows)
 
 
@@ -45,16 +45,18 @@ def write_duplicates(path: Path, corpus: Corpus, groups: Sequence[NDArray[np.int
     _write_table(path, ("group", "id", "speaker"), rows)
 
 
-def describe_corpus(staged: Staged, rates: Counter[int], seconds: float | None) -> list[str]:
-    """`rates` counts utterances by their original rate; `seconds` is their total duration."""
-    corpus = staged.corpus
+def describe_corpus(staged: Staged, source: Corpus, origins: Sequence[Origin]) -> list[str]:
+    """Describes the utterances that were kept. `origins` has one for each row of `source`."""
+    corpus, kept = staged.corpus, np.sort(staged.records["row"]).tolist()
+    rates = Counter(origins[row].sample_rate for row in kept if origins[row].sample_rate)
     clips = np.bincount(corpus.labels)
     lines = [
         _line("Speakers", f"{len(clips):,} ({np.sum(clips == 1):,} with a single utterance)"),
         _line("Utterances", f"{len(corpus):,}; a speaker has {_spread(clips, ',.0f')}"),
         _line("Sessions", _sessions(corpus)),
     ]
-    if seconds is not None:
+    if isinstance(source.content, Audio):  # Features do not say how long they last.
+        seconds = source.lengths[kept].sum() / source.content.sample_rate
         lines.append(_line("Hours", f"{seconds / 3600:,.2f} ({seconds:,.0f} seconds)"))
     if rates:
         found = [f"{rate:,} Hz ({count:,})" for rate, count in rates.most_common()]
@@ -73,13 +75,9 @@ def describe_corpus(staged: Staged, rates: Counter[int], seconds: float | None) 
     ):
         if names := corpus.ids[rows].tolist():
             lines.append(_line(title, f"{len(names):,} {what}: {some_of(names, 1)}"))
+    if ids := [source.ids[row] for row in kept if origins[row].channels > 1]:
+        lines.append(_line("Downmixed", f"{len(ids):,} had several channels: {some_of(ids, 1)}"))
     return lines
-
-
-def describe_downmixed(ids: Sequence[str]) -> list[str]:
-    if not ids:
-        return []
-    return [_line("Downmixed", f"{len(ids):,} had several channels: {some_of(ids, 1)}")]
 
 
 def describe_duplicates(corpus: Corpus, groups: Sequence[NDArray[np.intp]]) -> list[str]:
@@ -96,16 +94,16 @@ def describe_duplicates(corpus: Corpus, groups: Sequence[NDArray[np.intp]]) -> l
 def describe_rejected(rejected: Sequence[Rejected]) -> list[str]:
     if not rejected:
         return [_line("Rejected", "none")]
-    reasons = Counter(each.reason for each in rejected).most_common()
+    reasons = Counter(reject.reason for reject in rejected).most_common()
     summary = ", ".join(f"{count:,} {reason}" for reason, count in reasons)
     heading = _line("Rejected", f"{len(rejected):,} ({summary}); see {REJECTED}")
     return [heading, *first_rejected(rejected)]
 
 
 def first_rejected(rejected: Sequence[Rejected]) -> list[str]:
-    """Indented lines for as many as suit a terminal."""
+    """An indented line for each of the first few rejected utterances."""
     shown = rejected[:_REJECTIONS_SHOWN]
-    lines = [f"  {each.id}: {each.reason} ({each.detail})" for each in shown]
+    lines = [f"  {reject.id}: {reject.reason} ({reject.detail})" for reject in shown]
     if len(rejected) > len(shown):
         lines.append(f"  and {len(rejected) - len(shown):,} more")
     return lines

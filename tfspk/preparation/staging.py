@@ -1,17 +1,20 @@
-"""The slow pass: every utterance is decoded once, checked, and kept in restartable parts.
+"""The slow pass of preparing: decodes and checks every utterance, and stores it in parts.
 
-The split depends on which utterances pass, so the final files are copied from these parts.
+A part is a temporary TFRecord file, and a restart keeps the finished ones. The split depends on
+which utterances pass, so the final files are copied from the parts afterwards.
 """
 
 import hashlib
+import itertools
 import json
 import logging
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,10 +40,10 @@ _RECORD_OVERHEAD_BYTES = 100
 LOUDEST_CLIPPED_PEAK = 2.0
 _RECORD_COLUMNS = np.dtype(
     [
-        ("row", "i8"),  # In the source corpus.
+        ("row", "i8"),  # The row in the source corpus.
         ("shard", "i4"),  # The part that holds it.
-        ("start", "i8"),  # Of the record, in bytes.
-        ("offset", "i8"),  # Of its payload.
+        ("start", "i8"),  # The record's first byte.
+        ("offset", "i8"),  # The payload's first byte.
         ("end", "i8"),
         ("length", "i8"),
         ("peak", "f8"),
@@ -58,14 +61,12 @@ class Extractor:
     compute: Callable[[NDArray[np.float32]], NDArray[np.float32]]  # [samples] -> [frames, width]
 
 
-@dataclass(frozen=True)
-class Checked:
+class CheckedUtterance(NamedTuple):
     values: NDArray[np.int16] | NDArray[np.float32]  # [samples] or [frames, width], little-endian.
-    peak: float = 0.0  # Of stored audio, before it was fitted into 16 bits.
+    peak: float = 0.0  # The audio's peak level before it was fitted into 16 bits.
 
 
-@dataclass(frozen=True)
-class Fault:
+class Fault(NamedTuple):
     reason: Unusable
     detail: str
 
@@ -104,25 +105,27 @@ def stage(
     needed = sum(int(sizes[rows].sum()) for rows in waiting.values())
     require_space(out, needed, f"Preparing {corpus.name}")
 
-    done = len(corpus) - sum(map(len, waiting.values()))
+    counter = itertools.count(len(corpus) - sum(map(len, waiting.values())) + 1)
     with ThreadPoolExecutor(jobs) as pool, ProgressBar("Checking", len(corpus)) as bar:
 
-        def count_one() -> None:
-            nonlocal done
-            done += 1
-            bar.update(done, f"{done:,} utterances")
+        def checked(rows: list[int]) -> Iterator[tuple[int, CheckedUtterance | Fault]]:
+            check = partial(check_utterance, corpus, extractor=extractor)
+            for row, outcome in zip(rows, pool.map(check, rows), strict=True):
+                done = next(counter)
+                bar.update(done, f"{done:,} utterances")
+                yield row, outcome
 
-        check = partial(check_utterance, corpus, extractor=extractor)
         try:
             for part, rows in waiting.items():
-                outcomes = zip(rows.tolist(), pool.map(check, rows.tolist()), strict=True)
-                _write_part(part, corpus, content, outcomes, count_one)
+                _write_part(part, corpus, content, checked(rows.tolist()))
         finally:
             pool.shutdown(cancel_futures=True)
     return _gather(corpus, content, parts)
 
 
-def check_utterance(corpus: Corpus, row: int, extractor: Extractor | None) -> Checked | Fault:
+def check_utterance(
+    corpus: Corpus, row: int, extractor: Extractor | None
+) -> CheckedUtterance | Fault:
     try:
         values = corpus.read(row)
     except UnusableAudio as error:
@@ -132,7 +135,7 @@ def check_utterance(corpus: Corpus, row: int, extractor: Extractor | None) -> Ch
     if not isinstance(corpus.content, Audio):
         if len(values) > 1 and not np.ptp(values, axis=0).any():
             return Fault("silent", f"all {len(values):,} frames are the same")
-        return Checked(values.astype("<f4"))
+        return CheckedUtterance(values.astype("<f4"))
 
     lowest, highest = float(values.min()), float(values.max())
     if is_silent(values, corpus.content.sample_rate):
@@ -144,13 +147,13 @@ def check_utterance(corpus: Corpus, row: int, extractor: Extractor | None) -> Ch
     features = extractor.compute(values)
     if not np.isfinite(features).all():
         return Fault("not finite", "the front end gave NaN or infinite values")
-    return Checked(features.astype("<f4"))
+    return CheckedUtterance(features.astype("<f4"))
 
 
-def _as_pcm(waveform: NDArray[np.float32], peak: float) -> Checked:
+def _as_pcm(waveform: NDArray[np.float32], peak: float) -> CheckedUtterance:
     scale = PCM_SCALE / peak if peak > LOUDEST_CLIPPED_PEAK else PCM_SCALE
     steps = np.rint(waveform * np.float32(scale))
-    return Checked(steps.clip(-PCM_SCALE, PCM_SCALE - 1, out=steps).astype("<i2"), peak)
+    return CheckedUtterance(steps.clip(-PCM_SCALE, PCM_SCALE - 1, out=steps).astype("<i2"), peak)
 
 
 def _estimated_sizes(corpus: Corpus, extractor: Extractor | None) -> NDArray[np.int64]:
@@ -164,12 +167,12 @@ def _estimated_sizes(corpus: Corpus, extractor: Extractor | None) -> NDArray[np.
 
 
 def _receipt(part: Path) -> Path:
-    """Written after its part, and kept when the part has been copied and deleted."""
+    """The file that records a finished part's contents. It outlives the part."""
     return part.with_suffix(".json")
 
 
 def _waiting(parts: list[Path], order: NDArray[np.intp]) -> dict[Path, NDArray[np.intp]]:
-    """The rows of each unwritten part. The receipts decide, since the order may have changed."""
+    """The rows for each unwritten part: those in no receipt, since `order` may have changed."""
     unwritten, done = [], []
     for part in parts:
         if _receipt(part).exists():
@@ -185,15 +188,13 @@ def _write_part(
     part: Path,
     corpus: Corpus,
     content: Audio | Features,
-    outcomes: Iterable[tuple[int, Checked | Fault]],
-    count_one: Callable[[], None],
+    outcomes: Iterable[tuple[int, CheckedUtterance | Fault]],
 ) -> None:
     kept, faults = [], []
     with part.open("wb") as file:
         for row, outcome in outcomes:
-            count_one()
             if isinstance(outcome, Fault):
-                faults.append((row, *astuple(outcome)))
+                faults.append((row, outcome.reason, outcome.detail))
                 continue
             shape, payload, start = outcome.values.shape, outcome.values.tobytes(), file.tell()
             names = corpus.ids[row], corpus.label_names[corpus.labels[row]]

@@ -12,13 +12,14 @@ import struct
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.audio.locations import Command, Location, output_of
-from tfspk.base.errors import UnusableAudio, UserError
+from tfspk.base.errors import UnusableAudio
+from tfspk.corpus.rejects import malformed
 
 # Several corpora can be open at once, and a process may get as few as 256 descriptors.
 MAX_OPEN_FILES = 96
@@ -49,18 +50,8 @@ _QUANTILE_WEIGHTS = np.array(
 )
 
 
-class Archive(Protocol):
-    """`size` bytes that can be read at any offset."""
-
-    name: str
-    size: int
-
-    def read(self, offset: int, count: int) -> bytes:
-        """`count` bytes, or fewer at the end."""
-
-
 class ArchiveFile:
-    """Closes when the last reference goes, so that eviction cannot cut off another thread."""
+    """An open archive. It closes with its last reference, so a cache may drop it while in use."""
 
     _descriptor = -1
 
@@ -96,6 +87,9 @@ class _CommandOutput:
 
     def read(self, offset: int, count: int) -> bytes:
         return output_of(self._command)[offset : offset + count]
+
+
+Archive = ArchiveFile | _CommandOutput  # `size` bytes that can be read at any offset.
 
 
 def open_archive(location: Location) -> Archive:
@@ -143,11 +137,11 @@ def next_key(archive: Archive, offset: int) -> tuple[str, int] | None:
         offset += len(head)
     if not head:
         return None
-    if not (found := _KEY.match(head)):
-        raise UserError(
-            f"{archive.name} is truncated or not a Kaldi archive: at byte {offset} a key should "
-            f"start, and there is {head[:16]!r}. Write it again."
-        )
+    found = _KEY.match(head)
+    if not found:
+        problem = f"at byte {offset} a key should start, and there is {head[:16]!r}"
+        cause = f"{archive.name} is truncated or not a Kaldi archive: {problem}."
+        raise malformed(archive.name, cause, "Write it again.")
     return found[1].decode("utf-8", "backslashreplace"), offset + found.end()
 
 
@@ -177,20 +171,18 @@ def read_layout(archive: Archive, offset: int) -> EntryLayout:
     if fields is _COMPRESSED:
         minimum, span, rows, columns = fields.unpack_from(head, at)
     else:
-        rows, columns, *_ = *fields.unpack_from(head, at), 1
+        sizes = fields.unpack_from(head, at)
+        rows, columns = sizes[0], 1 if is_vector else sizes[1]
     start = offset + at + fields.size
     end = start + rows * columns * _VALUES[kind].itemsize
     end += columns * _QUANTILE_BYTES if kind == "CM" else 0
     if rows < 0 or columns < 0 or end > archive.size:
-        problem = (
-            f"is truncated or damaged: it claims {rows:,} x {columns:,} values, "
-            f"and the file has {archive.size:,} bytes"
-        )
-        raise _damaged(archive, offset, problem)
+        claim = f"it claims {rows:,} x {columns:,} values, and the file has {archive.size:,} bytes"
+        raise _damaged(archive, offset, f"is truncated or damaged: {claim}")
     return EntryLayout(kind, rows if columns else 0, columns, start, end, is_vector, minimum, span)
 
 
-def bytes_a_row(layout: EntryLayout) -> int:
+def bytes_per_row(layout: EntryLayout) -> int:
     """How much a binary entry of this kind and width grows with each row."""
     return layout.columns * _VALUES[layout.kind].itemsize
 
@@ -208,7 +200,7 @@ def read_rows(
     if layout.kind == TEXT:
         values = _parse_text(archive, layout)[first : first + count]
     else:
-        size, stored = bytes_a_row(layout), _VALUES[layout.kind]
+        size, stored = bytes_per_row(layout), _VALUES[layout.kind]
         raw = _read_exactly(archive, layout.start + first * size, count * size)
         values = np.frombuffer(raw, stored).reshape(count, layout.columns)
         if stored.kind == "u":
@@ -222,7 +214,7 @@ def read_rows(
 def _read_by_quantiles(
     archive: Archive, layout: EntryLayout, first: int, count: int
 ) -> NDArray[np.float32]:
-    """CM: four quantiles for each column, then a byte for each value, column after column."""
+    """Decodes CM, which stores four quantiles a column, then a byte a value, column by column."""
     rows, columns = layout.rows, layout.columns
     skip = columns * _QUANTILE_BYTES + first
     if rows - count <= _MAX_SKIPPED_BYTES:

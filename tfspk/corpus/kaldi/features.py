@@ -12,29 +12,12 @@ from numpy.typing import NDArray
 from tfspk.audio.locations import Location
 from tfspk.audio.recording import Origin
 from tfspk.audio.waveform import Features
-from tfspk.base.errors import UnusableAudio, UserError, counted, some_of
+from tfspk.base.errors import UnusableAudio, counted, some_of
 from tfspk.corpus.assemble import assemble
-from tfspk.corpus.kaldi.archives import (
-    TEXT,
-    Archive,
-    archive_cache,
-    bytes_a_row,
-    read_entry,
-    read_layout,
-    read_rows,
-)
-from tfspk.corpus.kaldi.tables import (
-    SCRIPT_FORM,
-    SEGMENT_FORM,
-    KaldiTable,
-    Script,
-    is_count,
-    parse_script,
-    parse_segment,
-    read_table,
-    speakers_beside,
-)
-from tfspk.corpus.rejects import Rejected, report
+from tfspk.corpus.kaldi import archives, tables
+from tfspk.corpus.kaldi.archives import Archive, read_entry, read_layout, read_rows
+from tfspk.corpus.kaldi.tables import KaldiTable, Script, parse_script, read_table
+from tfspk.corpus.rejects import Rejected, malformed, report
 from tfspk.corpus.table import Corpus, Reader, ReadOptions
 
 log = logging.getLogger(__name__)
@@ -81,11 +64,10 @@ class _MatrixReader:
 
 @dataclass(frozen=True)
 class _VoicedReader:
-    """Reads the decisions again for each crop; keeping them would grow with the corpus."""
+    """Reads only voiced frames. The VAD decisions are read for each crop, to save memory."""
 
-    every_frame: Reader
+    every_frame: _MatrixReader
     script: Script
-    open_archive: Callable[[Location], Archive]
 
     def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
         frames = np.flatnonzero(self.decisions(item))[start : start + count]
@@ -95,11 +77,11 @@ class _VoicedReader:
         return self.every_frame.read(item, first, last + 1 - first)[frames - first]
 
     def origin(self, item: int) -> Origin:
-        return self.every_frame.origin(item)  # type: ignore[attr-defined]
+        return self.every_frame.origin(item)
 
     def decisions(self, item: int) -> NDArray[np.floating]:
         """`[frames]`: 1 where voiced, else 0."""
-        archive = self.open_archive(self.script.location(item))
+        archive = self.every_frame.open_archive(self.script.location(item))
         values = read_entry(archive, read_layout(archive, int(self.script.offsets[item]))).ravel()
         return values[self.script.ranges[item][0]] if item in self.script.ranges else values
 
@@ -107,13 +89,14 @@ class _VoicedReader:
 def index_features(
     name: str, table: KaldiTable, options: ReadOptions, archive: Archive | None = None
 ) -> Corpus:
-    """`archive` holds all the entries, if they are not in the files that the table names."""
+    """Indexes an .scp table. If `archive` is given, it holds all of the table's entries."""
     if not table.keys:
-        raise UserError(f"{table.name} is empty. Compute the features, or remove it to use audio.")
+        remedy = "Compute the features, or remove it to use audio."
+        raise malformed(table.name, f"{table.name} is empty.", remedy)
     script = parse_script(table, range(len(table.keys)), options.allow_commands)
     table.values.clear()  # The largest column, and no longer needed.
-    speakers = speakers_beside(table, options.need_speakers)
-    open_archive = archive_cache() if archive is None else lambda _: archive
+    speakers = tables.speakers_beside(table, options.need_speakers)
+    open_archive = archives.archive_cache() if archive is None else lambda _: archive
     if archive:
         script.locations[0] = archive.name
     listed_rows = _listed_rows(table)
@@ -126,11 +109,10 @@ def index_features(
         problems.setdefault(entry, empty)
     width = _common_width(table, widths, lengths > 0)
 
-    reader: Reader = _MatrixReader(script, shapes, open_archive)
+    every_frame = _MatrixReader(script, shapes, open_archive)
+    reader: Reader = every_frame
     if vad := table.beside("vad.scp"):
-        reader, lengths, unvoiced = _select_voiced(
-            vad, table, reader, lengths, open_archive, options
-        )
+        reader, lengths, unvoiced = _select_voiced(vad, table, every_frame, lengths, options)
         problems.update(unvoiced)
     rejects = [
         Rejected.of(problems[row], table.keys[row], table.place(row)) for row in sorted(problems)
@@ -151,9 +133,9 @@ def _recordings(utterances: KaldiTable) -> list[str | None] | None:
     """The recording that each key was cut from, if there is a `segments` beside the table."""
     if not (path := utterances.beside("segments")):
         return None
-    table = read_table(path, SEGMENT_FORM)
+    table = read_table(path, tables.SEGMENT_FORM)
     rows = table.rows_of(utterances.keys)
-    return [sys.intern(parse_segment(table, row)[0]) if row >= 0 else None for row in rows]
+    return [sys.intern(tables.parse_segment(table, row)[0]) if row >= 0 else None for row in rows]
 
 
 def _listed_rows(utterances: KaldiTable) -> NDArray[np.int64] | None:
@@ -162,7 +144,7 @@ def _listed_rows(utterances: KaldiTable) -> NDArray[np.int64] | None:
     form = "<utterance> <number of frames>"
     table = read_table(path, form)
     for row, value in enumerate(table.values):
-        if not is_count(value):
+        if not tables.is_count(value):
             raise table.malformed(row, form)
     rows = table.rows_of(utterances.keys)
     return np.array([int(table.values[row]) if row >= 0 else -1 for row in rows], np.int64)
@@ -174,7 +156,7 @@ def _measure(
     listed_rows: NDArray[np.int64] | None,
     open_archive: Callable[[Location], Archive],
 ) -> _Shapes:
-    """Reads as few headers as is safe. `listed_rows` is what utt2num_frames says, or -1."""
+    """Finds the shapes, reading few headers. `listed_rows` is from utt2num_frames, or -1."""
     count = len(keys)
     shapes = _Shapes(np.zeros(count, np.int64), np.zeros(count, np.int64), {})
     key_bytes = np.fromiter((len(key.encode()) + 1 for key in keys), np.int64, count)
@@ -199,8 +181,7 @@ def _measure(
                     raise UnusableAudio(archive.name, "unreadable", detail)
                 shapes.rows[entry], shapes.columns[entry] = layout.rows, layout.columns
             except UnusableAudio as error:
-                # A fresh one, since a raised exception keeps its frames alive.
-                shapes.problems[entry] = UnusableAudio(error.source, error.reason, error.detail)
+                shapes.problems[entry] = error.detached()
     return shapes
 
 
@@ -221,9 +202,9 @@ def _fitting(
         first = read_layout(archive, int(offsets[0]))
     except UnusableAudio:
         return 0, fits
-    if first.kind == TEXT or first.is_vector or not first.rows:
+    if first.kind == archives.TEXT or first.is_vector or not first.rows:
         return 0, fits
-    ends = offsets + (first.end - offsets[0]) + (rows - first.rows) * bytes_a_row(first)
+    ends = offsets + (first.end - offsets[0]) + (rows - first.rows) * archives.bytes_per_row(first)
     adjoins = ends[:-1] + key_bytes[1:] == offsets[1:]
     fits[1:-1] = adjoins[:-1] & adjoins[1:]
     return first.columns, fits & (rows > 0) & (ends <= archive.size)
@@ -239,20 +220,16 @@ def _within_ranges(
         if entry in shapes.problems:
             continue
         if (columns.stop or 0) > widths[entry]:
-            raise UserError(
-                f"{table.place(entry)} asks for column {columns.stop - 1} of a matrix of width "
-                f"{widths[entry]}. Correct the range; columns count from 0."
-            )
+            asked = f"{table.place(entry)} asks for column {columns.stop - 1}"
+            cause = f"{asked} of a matrix of width {widths[entry]}."
+            raise malformed(table.name, cause, "Correct the range; columns count from 0.")
         if (rows.stop or 0) > lengths[entry] + _RANGE_TOLERANCE:
             clipped.append(f"{table.keys[entry]} ({table.place(entry)})")
         lengths[entry] = len(range(lengths[entry])[rows])
         widths[entry] = len(range(widths[entry])[columns])
     if clipped:
-        log.warning(
-            "Clipped %s at the end of the matrix: %s.",
-            counted(len(clipped), "range"),
-            some_of(clipped),
-        )
+        count = counted(len(clipped), "range")
+        log.warning("Clipped %s at the end of the matrix: %s.", count, some_of(clipped))
     return lengths, widths
 
 
@@ -263,45 +240,42 @@ def _warn_of_stale_lengths(
         return
     stale = np.flatnonzero((listed >= 0) & (lengths > 0) & (listed != lengths))
     if len(stale):
-        log.warning(
-            "%s is wrong for %s, such as '%s' (%d frames, not %d); using the "
-            "archives' own lengths.",
-            *(table.beside("utt2num_frames"), counted(len(stale), "utterance")),
-            *(table.keys[stale[0]], lengths[stale[0]], listed[stale[0]]),
-        )
+        row, path = stale[0], table.beside("utt2num_frames")
+        example = f"'{table.keys[row]}' ({lengths[row]} frames, not {listed[row]})"
+        message = "%s is wrong for %s, such as %s; using the archives' own lengths."
+        log.warning(message, path, counted(len(stale), "utterance"), example)
 
 
 def _common_width(table: KaldiTable, widths: NDArray[np.int64], usable: NDArray[np.bool_]) -> int:
     found, counts = np.unique(widths[usable], return_counts=True)
     width = int(found[counts.argmax()]) if len(found) else 0
     if len(found) > 1:
-        odd, usual = (int((usable & test).argmax()) for test in (widths != width, widths == width))
-        raise UserError(
+        odd = int(np.argmax(usable & (widths != width)))
+        usual = int(np.argmax(usable & (widths == width)))
+        cause = (
             f"{table.place(odd)}: '{table.keys[odd]}' has features of width {widths[odd]}, but "
-            f"'{table.keys[usual]}' on line {table.lines[usual]} has width {width}. "
-            "Compute all features with one configuration."
+            f"'{table.keys[usual]}' on line {table.lines[usual]} has width {width}."
         )
+        raise malformed(table.name, cause, "Compute all features with one configuration.")
     return width
 
 
 def _select_voiced(
     path: Path,
     features: KaldiTable,
-    every_frame: Reader,
+    every_frame: _MatrixReader,
     lengths: NDArray[np.int64],
-    open_archive: Callable[[Location], Archive],
     options: ReadOptions,
 ) -> tuple[Reader, NDArray[np.int64], dict[int, UnusableAudio]]:
     """A reader of voiced frames, each entry's count of them, and the entries left with none."""
-    table = read_table(path, SCRIPT_FORM)
+    table = read_table(path, tables.SCRIPT_FORM)
     rows = table.rows_of(features.keys)
     if -1 in rows:
         entry = rows.index(-1)
-        raise UserError(
-            f"{features.place(entry)}: '{features.keys[entry]}' is not in {path}. {_VAD_REMEDY}"
-        )
+        cause = f"{features.place(entry)}: '{features.keys[entry]}' is not in {path}."
+        raise malformed(path, cause, _VAD_REMEDY)
     script = parse_script(table, rows, options.allow_commands)
-    reader = _VoicedReader(every_frame, script, open_archive)
+    reader = _VoicedReader(every_frame, script)
     voiced, problems = np.zeros_like(lengths), {}
     for entry in np.flatnonzero(lengths).tolist():
         place = table.place(rows[entry])
@@ -311,13 +285,12 @@ def _select_voiced(
             problems[entry] = UnusableAudio(f"{error.source} ({place})", error.reason, error.detail)
             continue
         if len(decisions) != lengths[entry]:
-            raise UserError(
-                f"{place} has {len(decisions)} decisions for the {lengths[entry]} frames of "
-                f"'{features.keys[entry]}'. {_VAD_REMEDY}"
-            )
+            frames = f"the {lengths[entry]} frames of '{features.keys[entry]}'"
+            cause = f"{place} has {len(decisions)} decisions for {frames}."
+            raise malformed(path, cause, _VAD_REMEDY)
         voiced[entry] = np.count_nonzero(decisions)
         if voiced[entry] != np.count_nonzero(decisions == 1):
-            raise UserError(f"{place} holds values other than 0 and 1. {_VAD_REMEDY}")
+            raise malformed(path, f"{place} holds values other than 0 and 1.", _VAD_REMEDY)
         if not voiced[entry]:
             detail = f"{place} marks no frame as voiced"
             problems[entry] = UnusableAudio(features.keys[entry], "silent", detail)

@@ -19,6 +19,7 @@ from tfspk.corpus.kaldi.archives import Archive, ArchiveFile, next_key, read_lay
 from tfspk.corpus.kaldi.directory import RECORDING_FORM, index_recordings, is_kaldi
 from tfspk.corpus.kaldi.features import index_features
 from tfspk.corpus.kaldi.tables import SCRIPT_FORM, KaldiTable, parse_table
+from tfspk.corpus.rejects import malformed, unreadable
 from tfspk.corpus.table import Corpus, ReadOptions
 
 STANDARD_STREAM = "-"
@@ -46,7 +47,7 @@ class Specifier:
 
 
 def parse_specifier(text: str) -> Specifier | None:
-    """None for an ordinary path. A bare `-` is `ark:-`."""
+    """Parses a specifier, or returns None for an ordinary path. A bare `-` is `ark:-`."""
     if text == STANDARD_STREAM:
         return Specifier(text, ("ark",), STANDARD_STREAM)
     if not (found := _SPECIFIER.fullmatch(text)):
@@ -54,12 +55,13 @@ def parse_specifier(text: str) -> Specifier | None:
     words = [word.strip() for word in found[1].split(",")]
     kinds = tuple(word for word in words if word in ("ark", "scp"))
     if unknown := [word for word in words if word not in {*_HINTS, *kinds}]:
-        raise UserError(f"'{text}' has the option '{unknown[0]}', which Kaldi lacks. Remove it.")
+        cause = f"'{text}' has the option '{unknown[0]}', which Kaldi lacks."
+        raise UserError(cause, "Remove it.", code="invalid_argument")
     return Specifier(text, kinds, found[2].strip() or STANDARD_STREAM, "t" in words)
 
 
 def table_named_by(source: str | Path) -> Specifier | None:
-    """An rspecifier, or an .ark or .scp file that does not stand for its Kaldi directory."""
+    """The table that an rspecifier or a lone .ark or .scp file names. None for other data."""
     if isinstance(source, str) and (specifier := parse_specifier(source)):
         return specifier
     path = Path(source).expanduser()
@@ -69,21 +71,24 @@ def table_named_by(source: str | Path) -> Specifier | None:
 
 
 def read_specified(specifier: Specifier, options: ReadOptions) -> Corpus:
-    """The table alone, as in Kaldi: no `segments`, `vad.scp` or speakers from beside it."""
+    """Reads a table alone, as Kaldi does: without `segments`, `vad.scp` or speakers beside it."""
     name = specifier.text
     if len(specifier.kinds) > 1:
-        raise UserError(f"'{name}' names two tables to read. Give ark:FILE or scp:FILE.")
+        remedy = "Give ark:FILE or scp:FILE."
+        raise UserError(f"'{name}' names two tables to read.", remedy, code="invalid_argument")
     # Batching by length needs random access, so a stream is copied. An open archive outlives
     # its file's name.
     with tempfile.NamedTemporaryFile() as copy:
         path = Path(specifier.place).expanduser()
-        if not (is_file := specifier.place != STANDARD_STREAM and path.is_file()):
+        is_file = specifier.place != STANDARD_STREAM and path.is_file()
+        if not is_file:
             with write_failures_named(f"a copy of '{name}'", Path(copy.name).parent):
                 _copy_stream(specifier, copy, options.allow_commands)
                 copy.flush()
             path = Path(copy.name)
         if not path.stat().st_size:
-            raise UserError(f"'{name}' is empty. Check the step that should have written it.")
+            remedy = "Check the step that should have written it."
+            raise malformed(name, f"'{name}' is empty.", remedy)
         origin = specifier.place if is_file else name
         if specifier.kinds == ("ark",):
             corpus = _index_archive(origin, ArchiveFile(str(path), name), options)
@@ -94,12 +99,13 @@ def read_specified(specifier: Specifier, options: ReadOptions) -> Corpus:
 
 def require_allowed(text: str, allow_commands: bool) -> None:
     if not allow_commands:
-        raise UserError(f"'{text}' holds a shell command. To run it, pass `allow_commands=True`.")
+        remedy = "To run it, pass `allow_commands=True`."
+        raise UserError(f"'{text}' holds a shell command.", remedy)
 
 
 def require_success(command: str, status: int) -> None:
     if status:
-        raise UserError(f"`{command}` exited with status {status}. See its messages above.")
+        raise UserError(f"`{command}` exited with status {status}.", "See its messages above.")
 
 
 def _copy_stream(specifier: Specifier, copy: IO[bytes], allow_commands: bool) -> None:
@@ -110,13 +116,14 @@ def _copy_stream(specifier: Specifier, copy: IO[bytes], allow_commands: bool) ->
         require_success(place[:-1].strip(), status)
     elif place == STANDARD_STREAM:
         if sys.stdin.isatty():
-            raise UserError(f"'{specifier.text}' reads standard input. Pipe a Kaldi table into it.")
+            cause = f"'{specifier.text}' reads standard input."
+            raise UserError(cause, "Pipe a Kaldi table into it.", code="invalid_argument")
         shutil.copyfileobj(sys.stdin.buffer, copy)
     else:
         try:
             stream = Path(place).expanduser().open("rb")
         except OSError as error:
-            raise UserError(f"Cannot read {place}: {error.strerror}. Check the path.") from error
+            raise unreadable(place, error, "Check the path.") from error
         with stream:
             shutil.copyfileobj(stream, copy)
 
@@ -130,12 +137,13 @@ def _index_script(origin: str, name: str, text: str, options: ReadOptions) -> Co
 
 
 def _index_archive(origin: str, archive: Archive, options: ReadOptions) -> Corpus:
-    """An archive of matrices, or of WAV files."""
+    """Indexes an archive of matrices, or of WAV files."""
     keys, matrices, clips, offset = [], [], [], 0
     while found := next_key(archive, offset):
         key, offset = found
         keys.append(key)
-        if (header := archive.read(offset, 8)).startswith(b"RIFF"):
+        header = archive.read(offset, 8)
+        if header.startswith(b"RIFF"):
             size = min(8 + int.from_bytes(header[4:], "little"), archive.size - offset)
             wav = _ArchivedWav(f"'{key}' in {origin}", archive, offset, size)
             clips.append(ListedUtterance(key, wav, listed_at=f"{archive.name}, entry {len(keys)}"))
@@ -144,7 +152,8 @@ def _index_archive(origin: str, archive: Archive, options: ReadOptions) -> Corpu
             matrices.append(f"ark:{offset}")
             offset = read_layout(archive, offset).end
     if clips and matrices:
-        raise UserError(f"{archive.name} holds both audio and features. Give one kind.")
+        cause = f"{archive.name} holds both audio and features."
+        raise malformed(archive.name, cause, "Give one kind.")
     if clips:
         return index_clips(origin, clips, options)
     table = KaldiTable(archive.name, None, keys, matrices, range(1, len(keys) + 1))
@@ -152,7 +161,7 @@ def _index_archive(origin: str, archive: Archive, options: ReadOptions) -> Corpu
 
 
 class _ArchivedWav(Buffer):
-    """Its content is fetched when it is read, since an archive need not fit in memory."""
+    """A WAV file in an archive. It is read on demand, since the archive may not fit in memory."""
 
     _span: tuple[Archive, int, int]
 
@@ -161,7 +170,7 @@ class _ArchivedWav(Buffer):
 
     @property
     def content(self) -> bytes:
-        return _fetched(*self._span)  # type: ignore[arg-type]
+        return _fetched(*self._span)
 
 
 @lru_cache(maxsize=4)  # A long recording is read in many parts.

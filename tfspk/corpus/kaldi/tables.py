@@ -16,7 +16,8 @@ from tfspk.audio.locations import Command, Location
 from tfspk.base.errors import UserError, counted, some_of
 from tfspk.base.text import lines_of, read_text
 from tfspk.corpus.kaldi.archives import archive_cache, read_entry, read_layout
-from tfspk.corpus.paths import allowed_command, path_resolver
+from tfspk.corpus.listings import allowed_command, path_resolver
+from tfspk.corpus.rejects import malformed
 
 log = logging.getLogger(__name__)
 
@@ -46,16 +47,15 @@ class KaldiTable:
         first_row: dict[str, int] = {}
         for row, key in enumerate(self.keys):
             if (first := first_row.setdefault(key, row)) != row:
-                raise UserError(
-                    f"{self.place(row)} repeats the id '{key}' of line {self.lines[first]}. "
-                    "Remove or rename one of them."
-                )
+                place = self.place(row)
+                cause = f"{place} repeats the id '{key}' of line {self.lines[first]}."
+                raise malformed(place, cause, "Remove or rename one of them.")
 
     def place(self, row: int) -> str:
         return f"{self.name}, line {self.lines[row]}"
 
     def malformed(self, row: int, form: str) -> UserError:
-        return _malformed(self.place(row), f"{self.keys[row]} {self.values[row]}", form)
+        return _bad_line(self.place(row), f"{self.keys[row]} {self.values[row]}", form)
 
     def rows_of(self, wanted: Sequence[str]) -> Sequence[int]:
         """The row of each wanted key, or -1."""
@@ -81,7 +81,7 @@ class KaldiTable:
 
 @dataclass(frozen=True)
 class Script:
-    """Entry `i` is at `offsets[i]` in `locations[archives[i]]`.
+    """A parsed .scp file: entry `i` is at byte `offsets[i]` of `locations[archives[i]]`.
 
     `ranges` holds the rows and columns of those entries that are part of a matrix.
     """
@@ -96,7 +96,7 @@ class Script:
 
 
 def read_table(path: Path, form: str) -> KaldiTable:
-    """`form` shows in messages what a line should be, such as '<utterance> <speaker>'."""
+    """Reads a table. `form` tells messages what a line should be: '<utterance> <speaker>'."""
     return parse_table(read_text(path), str(path), form, path)
 
 
@@ -105,7 +105,7 @@ def parse_table(text: str, name: str, form: str, path: Path | None = None) -> Ka
     for number, line in lines_of(text):
         fields = line.split(None, 1)
         if len(fields) < 2:
-            raise _malformed(f"{name}, line {number}", line, form)
+            raise _bad_line(f"{name}, line {number}", line, form)
         keys.append(fields[0])
         values.append(fields[1])
         lines.append(number)
@@ -113,7 +113,7 @@ def parse_table(text: str, name: str, form: str, path: Path | None = None) -> Ka
 
 
 def parse_script(table: KaldiTable, rows: Sequence[int], allow_commands: bool) -> Script:
-    """The script of these rows of the table, in this order."""
+    """Parses these rows of an .scp table, in this order."""
     number_of: dict[Location, int] = {}
     archives, offsets = np.zeros((2, len(rows)), np.int64)
     ranges = {}
@@ -129,8 +129,8 @@ def parse_script(table: KaldiTable, rows: Sequence[int], allow_commands: bool) -
             else:
                 location = value  # A file that holds one matrix and no key.
         archives[entry] = number_of.setdefault(location, len(number_of))
-    resolve = table.resolver([each for each in number_of if isinstance(each, str)])
-    locations = [resolve(each) if isinstance(each, str) else each for each in number_of]
+    resolve = table.resolver([path for path in number_of if isinstance(path, str)])
+    locations = [resolve(source) if isinstance(source, str) else source for source in number_of]
     return Script(locations, archives, offsets, ranges)
 
 
@@ -148,7 +148,7 @@ def read_scp(path: Path) -> Iterator[tuple[str, NDArray[np.floating]]]:
 
 
 def parse_segment(table: KaldiTable, row: int) -> tuple[str, float, float | None, int | None]:
-    """Kaldi allows an end of -1 for the recording's end, and a channel as a fifth field."""
+    """A row's recording, start, end and channel. Kaldi's end of -1 becomes None."""
     try:
         recording, first, last, *rest = table.values[row].split()
         start, end = float(first), float(last)
@@ -167,10 +167,10 @@ def speakers_beside(utterances: KaldiTable, needed: bool) -> list[str] | None:
     elif path := utterances.beside("spk2utt"):
         table = _read_spk2utt(path)
     elif needed and utterances.path:
-        raise UserError(
-            f"{utterances.path.parent} has neither utt2spk nor spk2utt, so its speakers are "
-            "unknown. Add a utt2spk with lines of <utterance> <speaker>."
-        )
+        folder = utterances.path.parent
+        remedy = "Add a utt2spk with lines of <utterance> <speaker>."
+        cause = f"{folder} has neither utt2spk nor spk2utt, so its speakers are unknown."
+        raise UserError(cause, remedy, path=folder, code="not_found")
     else:
         return None
     rows = table.rows_of(utterances.keys)
@@ -180,16 +180,13 @@ def speakers_beside(utterances: KaldiTable, needed: bool) -> list[str] | None:
             f"no speaker in {table.path} ({len(nameless):,} of {len(rows):,} have none)."
         )
         if needed:
-            raise UserError(f"{problem} Add it there, or remove it.")
+            raise malformed(utterances.name, problem, "Add it there, or remove it.")
         log.warning("%s Treating the data as unlabelled.", problem)
         return None
     if len(table.keys) > len(rows):
         absent = sorted(set(table.keys).difference(utterances.keys))
-        log.warning(
-            "%s names %s that %s lacks: %s.",
-            *(table.path, counted(len(absent), "utterance")),
-            *(Path(utterances.name).name, some_of(absent)),
-        )
+        count, other = counted(len(absent), "utterance"), Path(utterances.name).name
+        log.warning("%s names %s that %s lacks: %s.", table.path, count, other, some_of(absent))
     return [sys.intern(table.values[row]) for row in rows]
 
 
@@ -207,7 +204,7 @@ def _read_utt2spk(path: Path) -> KaldiTable:
 
 
 def _read_spk2utt(path: Path) -> KaldiTable:
-    """The table turned round, so that it reads like utt2spk."""
+    """Reads spk2utt and inverts it, so that it looks like utt2spk."""
     table = read_table(path, "<speaker> <utterance> <utterance> ...")
     keys, speakers, lines = [], [], []
     for speaker, value, line in zip(table.keys, table.values, table.lines, strict=True):
@@ -231,5 +228,5 @@ def _split_range(table: KaldiTable, row: int) -> tuple[str, tuple[slice, slice]]
     return found[1], (spans[0], spans[1])
 
 
-def _malformed(place: str, line: str, form: str) -> UserError:
-    return UserError(f"{place} is '{line[:200]}'. Write it as {form}.")
+def _bad_line(place: str, line: str, form: str) -> UserError:
+    return malformed(place, f"{place} is '{line[:200]}'.", f"Write it as {form}.")

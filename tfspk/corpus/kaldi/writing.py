@@ -18,25 +18,19 @@ _AUTOMATIC_COMPRESSION = 1
 
 
 def write_ark(
-    ark: Path,
-    scp: Path | None,
-    entries: Iterable[tuple[str, NDArray]],
-    compress: bool = False,
-    *,
-    listed_as: Path | None = None,
+    ark: Path, scp: Path | None, entries: Iterable[tuple[str, NDArray]], compress: bool = False
 ) -> None:
     """Writes matrices `[rows, columns]` or vectors `[values]` in binary, all or nothing.
 
     Args:
+        scp: The index to write, if any. It gives the archive's absolute path.
         entries: Keys with their values. float64 is kept; other types are written as float32.
         compress: Whether to store matrices at about a byte a value. Vectors never are.
-        listed_as: The archive's path as `scp` gives it, for an archive that will be moved.
-            The default is its absolute path, which Kaldi finds from any directory.
     """
     with replacing(ark, private=True) as scratch, scratch.open("wb") as file:
         offsets = write_entries(file, str(ark), entries, compress=compress)
     if scp is not None:
-        write_text(scp, script_text(listed_as or ark.absolute(), offsets))
+        write_text(scp, script_text(ark.absolute(), offsets))
 
 
 def write_entries(
@@ -51,12 +45,12 @@ def write_entries(
     offsets, offset = {}, 0
     for key, entry in entries:
         if key.split() != [key]:
-            raise UserError(
-                f"Cannot write '{key}' to {name}: a Kaldi key must be one word, without white "
-                "space. Rename the file or utterance, or choose a format other than Kaldi's."
-            )
+            rule = "a Kaldi key must be one word, without white space"
+            remedy = "Rename the file or utterance, or choose a format other than Kaldi's."
+            raise UserError(f"Cannot write '{key}' to {name}: {rule}.", remedy, path=name)
         if key in offsets:
-            raise UserError(f"Cannot write '{key}' to {name} twice. Rename one of them.")
+            cause = f"Cannot write '{key}' to {name} twice."
+            raise UserError(cause, "Rename one of them.", path=name)
         values = np.asarray(entry)
         values = values if values.dtype == np.float64 else values.astype(np.float32)
         if values.ndim not in (1, 2):
@@ -83,7 +77,7 @@ def encode_array(array: NDArray, text: bool) -> bytes:
     """A vector or a matrix, in single precision if it is float32 and else in double."""
     is_single = array.dtype == np.float32
     if text:
-        # These many digits give back the same number, and kaldiio needs the decimal point.
+        # This many digits restore the exact number, and kaldiio needs the decimal point.
         form, lead = "{:#.9g}" if is_single else "{:#.17g}", " " if array.ndim == 1 else "\n  "
         rows = (lead + " ".join(map(form.format, row)) for row in np.atleast_2d(array).tolist())
         return f" [{''.join(rows)} ]\n".encode()
@@ -93,13 +87,14 @@ def encode_array(array: NDArray, text: bool) -> bytes:
 
 
 def _compressed(matrix: NDArray) -> bytes:
-    """The only use of kaldiio, which is not open source and which a server's install lacks."""
+    """Compresses with kaldiio, imported here alone: it is not open source, and may be absent."""
     try:
         import kaldiio
     except ImportError as error:
-        raise UserError(
-            f"Compressing an archive needs kaldiio ({error}). Install it, or pass `compress=False`."
-        ) from error
+        cause = f"Compressing an archive needs kaldiio ({error})."
+        remedy = "Install it, or pass `compress=False`."
+        raise UserError(cause, remedy, code="missing_package") from error
     # kaldiio runs a path that starts or ends with '|', so it only ever gets an open file.
-    kaldiio.save_mat(file := io.BytesIO(), matrix, compression_method=_AUTOMATIC_COMPRESSION)
+    file = io.BytesIO()
+    kaldiio.save_mat(file, matrix, compression_method=_AUTOMATIC_COMPRESSION)
     return file.getvalue()

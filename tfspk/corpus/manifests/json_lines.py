@@ -14,18 +14,10 @@ from typing import Any
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.tables import column_name
 from tfspk.base.text import lines_of, read_start, read_text, spread_lines
+from tfspk.corpus import listings
 from tfspk.corpus.clips import ListedUtterance, clip_id, index_clips
-from tfspk.corpus.listings import (
-    CHANNEL_NAMES,
-    SAMPLED,
-    channel_number,
-    may_hold_times,
-    named_by_channel,
-    on_their_channels,
-    require_some_file,
-    warn_of_lookalikes,
-)
-from tfspk.corpus.paths import path_resolver
+from tfspk.corpus.listings import channel_number, path_resolver
+from tfspk.corpus.rejects import malformed
 from tfspk.corpus.table import Corpus, ReadOptions
 
 log = logging.getLogger(__name__)
@@ -70,9 +62,9 @@ class Entry:
         """A whole number or a list of them, as a list."""
         value = self.fields.get(key)
         values = [] if value is None else value if isinstance(value, list) else [value]
-        if not all(type(each) in (int, float) and each % 1 == 0 for each in values):
+        if not all(type(number) in (int, float) and number % 1 == 0 for number in values):
             raise self.wrong(key, "a whole number or a list of them")
-        return [int(each) for each in values]
+        return [int(number) for number in values]
 
     def child(self, key: str) -> Entry:
         if not isinstance(value := self.fields.get(key), dict):
@@ -81,13 +73,13 @@ class Entry:
 
     def children(self, key: str) -> list[Entry]:
         values = self.fields.get(key) or []
-        if not isinstance(values, list) or not all(isinstance(each, dict) for each in values):
+        if not isinstance(values, list) or not all(isinstance(item, dict) for item in values):
             raise self.wrong(key, "a list of objects")
-        return [Entry(self.place, each) for each in values]
+        return [Entry(self.place, item) for item in values]
 
     def wrong(self, key: str, expected: str) -> UserError:
         found = json.dumps(self.fields[key])[:80] if key in self.fields else "missing"
-        return UserError(f"{self.place}: '{key}' is {found}. Make it {expected}.")
+        return malformed(self.place, f"{self.place}: '{key}' is {found}.", f"Make it {expected}.")
 
 
 def is_json_lines(path: Path) -> bool:
@@ -96,23 +88,22 @@ def is_json_lines(path: Path) -> bool:
 
 
 def read_entries(path: Path, text: str | None = None) -> Iterator[Entry]:
-    """`text` is the file's, if that has been read."""
+    """Yields the object on each line. Pass `text` if the file has been read already."""
     for number, line in lines_of(read_text(path) if text is None else text):
         place = f"{path}, line {number}"
         if (fields := _object_in(line)) is None:
-            raise UserError(
-                f"{place} is not a JSON object: {line[:80]}. Write one whole object on each line."
-            )
+            cause = f"{place} is not a JSON object: {line[:80]}."
+            raise malformed(place, cause, "Write one whole object on each line.")
         yield Entry(place, fields)
 
 
 def require_files(path: Path, text: str, files_in: Callable[[Entry], list[str]]) -> None:
-    """`require_some_file` for lines from all over the text. Faulty ones are named later."""
+    """Applies `require_some_file` to a sample of the lines, skipping malformed ones for now."""
     sample = []
-    for fields in filter(None, map(_object_in, spread_lines(text, SAMPLED))):
+    for fields in filter(None, map(_object_in, spread_lines(text, listings.SAMPLED))):
         with suppress(UserError):
             sample += files_in(Entry("", fields))
-    require_some_file(str(path), sample, path_resolver(path, sample))
+    listings.require_some_file(str(path), sample, path_resolver(path, sample))
 
 
 def _object_in(line: str) -> dict[str, Any] | None:
@@ -148,25 +139,26 @@ def read_nemo(path: Path, text: str, options: ReadOptions) -> Corpus:
                 listed_at=entry.place,
             )
         )
-    warn_of_lookalikes(path, (clip.speaker for clip in clips if clip.speaker))
+    listings.warn_of_lookalikes(path, (clip.speaker for clip in clips if clip.speaker))
     keys = sorted({key for entry in entries for key in entry.fields} - {"offset", "duration"})
-    if unused := [key for key in keys if may_hold_times(key) or key.lower() == "duration"]:
-        log.warning(
-            "%s: %s not used. A part of a file is given by 'offset' and 'duration', in seconds.",
-            *(path, some_of([f"'{key}'" for key in unused]) + (" are" if unused[1:] else " is")),
-        )
-    keys = [key for name in CHANNEL_NAMES for key in keys if column_name(key) == name]
+    if unused := [key for key in keys if listings.may_hold_times(key) or key.lower() == "duration"]:
+        names = some_of([f"'{key}'" for key in unused]) + (" are" if unused[1:] else " is")
+        advice = "A part of a file is given by 'offset' and 'duration', in seconds."
+        log.warning("%s: %s not used. %s", path, names, advice)
+    keys = [key for name in listings.CHANNEL_NAMES for key in keys if column_name(key) == name]
     if not keys:
         return index_clips(str(path), clips, options)
     channels = [_channel(entry, keys) for entry in entries]
-    review = partial(on_their_channels, str(path), channels)
-    return index_clips(str(path), named_by_channel(clips, channels), options, review)
+    review = partial(listings.on_their_channels, str(path), channels)
+    return index_clips(str(path), listings.named_by_channel(clips, channels), options, review)
 
 
 def _channel(entry: Entry, keys: list[str]) -> str:
-    """As text; '' for all channels. NeMo also writes one channel as a list."""
+    """An entry's channel as text, or '' for all. NeMo may write one channel as a list."""
     values = [entry.fields[key] for key in keys if entry.fields.get(key) is not None]
-    words = [str(v[0] if isinstance(v, list) and len(v) == 1 else v).strip() for v in values]
+    values = [item[0] if isinstance(item, list) and len(item) == 1 else item for item in values]
+    words = [str(value).strip() for value in values]
     if len(set(map(channel_number, words)) - {None}) > 1:
-        raise UserError(f"{entry.place} gives different channels in {some_of(keys)}. Keep one.")
+        cause = f"{entry.place} gives different channels in {some_of(keys)}."
+        raise malformed(entry.place, cause, "Keep one.")
     return next((word for word in words if channel_number(word) is not None), "".join(words[:1]))

@@ -1,28 +1,24 @@
 """Lhotse's manifests: cuts, or supervisions with their recordings. A supervision is one row."""
 
-import logging
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from tfspk.audio.locations import Location
-from tfspk.base.errors import UserError, counted, some_of
+from tfspk.base.errors import UserError, some_of
 from tfspk.base.text import read_text
 from tfspk.corpus.clips import ListedUtterance, index_clips
+from tfspk.corpus.listings import allowed_command, path_resolver, warn_of_unused_recordings
 from tfspk.corpus.manifests.json_lines import Entry, read_entries, require_files
-from tfspk.corpus.paths import allowed_command, path_resolver
-from tfspk.corpus.rejects import Rejected, report
+from tfspk.corpus.rejects import Rejected, file_of, malformed, report
 from tfspk.corpus.table import Corpus, ReadOptions
-
-log = logging.getLogger(__name__)
 
 _MANIFEST_NAME = re.compile(r"(?!\.).*(cuts|supervisions).*\.jsonl(\.gz)?")
 _OWN_KEYS = {"supervisions", "recording_id", "sources", "tracks"}
 _ROUNDING_SECONDS = 0.001
-# Less than this of a neighbour's supervision, reaching into a cut, is no utterance.
+# A neighbouring supervision that reaches less than this far into a cut is left out.
 _SLIVER_SECONDS = 0.5
-_SAVE_AUDIO = "Write the audio to files first, with Lhotse's CutSet.save_audios."
 
 
 def is_lhotse_folder(path: Path) -> bool:
@@ -38,19 +34,21 @@ def is_lhotse(path: Path, text: str) -> bool:
 def read_lhotse_folder(folder: Path, options: ReadOptions) -> Corpus:
     path, *others = _manifests_in(folder)
     if others:
-        names = some_of([each.name for each in (path, *others)])
-        raise UserError(f"{folder} holds several Lhotse manifests: {names}. Give one of them.")
+        names = some_of([manifest.name for manifest in (path, *others)])
+        cause = f"{folder} holds several Lhotse manifests: {names}."
+        raise UserError(cause, "Give one of them.", path=folder)
     return replace(read_lhotse(path, read_text(path), options), name=str(folder))
 
 
 def read_lhotse(path: Path, text: str, options: ReadOptions) -> Corpus:
     found = list(_clips(path, text, options.allow_commands))
-    clips = [each for each in found if isinstance(each, ListedUtterance)]
-    slivers = [each for each in found if isinstance(each, Rejected)]
+    clips = [item for item in found if isinstance(item, ListedUtterance)]
+    slivers = [item for item in found if isinstance(item, Rejected)]
     if slivers and not clips:
-        raise UserError(f"{slivers[0].source}: {slivers[0].detail}. Make the cuts longer.")
+        raise malformed(path, f"{slivers[0].source}: {slivers[0].detail}.", "Make the cuts longer.")
     report(str(path), slivers, options.on_reject)
-    resolve = path_resolver(path, [c.location for c in clips if isinstance(c.location, str)])
+    files = [clip.location for clip in clips if isinstance(clip.location, str)]
+    resolve = path_resolver(path, files)
     clips = [
         replace(clip, location=resolve(clip.location)) if isinstance(clip.location, str) else clip
         for clip in clips
@@ -76,16 +74,15 @@ def _clips(path: Path, text: str, allow_commands: bool) -> Iterator[ListedUttera
     if "sources" in first.fields:
         supervisions = _sibling(path, "recordings", "supervisions")
         if supervisions is None:
-            yield from (_clip(each, each, 0, allow_commands) for each in entries)
+            yield from (_clip(entry, entry, 0, allow_commands) for entry in entries)
         else:
             yield from _supervised(supervisions, path, allow_commands)
     elif "recording_id" in first.fields:
         recordings = _sibling(path, "supervisions", "recordings")
         if recordings is None:
-            raise UserError(
-                f"{path} holds supervisions, and no recordings manifest is beside it. Give the "
-                "two the same name, but for the words 'supervisions' and 'recordings'."
-            )
+            cause = f"{path} holds supervisions, and no recordings manifest is beside it."
+            remedy = "Give the two the same name, except for 'supervisions' and 'recordings'."
+            raise UserError(cause, remedy, path=path, code="not_found")
         yield from _supervised(path, recordings, allow_commands)
     else:
         for cut in entries:
@@ -95,39 +92,32 @@ def _clips(path: Path, text: str, allow_commands: bool) -> Iterator[ListedUttera
 def _sibling(path: Path, own: str, other: str) -> Path | None:
     name = path.name.replace(own, other).removesuffix(".gz")
     candidates = (path.with_name(name + suffix) for suffix in (".gz", ""))
-    return next((each for each in candidates if own in path.name and each.exists()), None)
+    return next((file for file in candidates if own in path.name and file.exists()), None)
 
 
 def _supervised(
     supervisions: Path, recordings: Path, allow_commands: bool
 ) -> Iterator[ListedUtterance]:
-    require_files(recordings, text := read_text(recordings), _files_in)
+    text = read_text(recordings)
+    require_files(recordings, text, _files_in)
     by_id: dict[str, Entry] = {}
     for recording in read_entries(recordings, text):
         if (first := by_id.setdefault(recording.name("id"), recording)) is not recording:
-            raise UserError(
-                f"{recording.place} repeats the id '{recording.name('id')}' of {first.place}. "
-                "Remove or rename one of them."
-            )
+            cause = f"{recording.place} repeats the id '{recording.name('id')}' of {first.place}."
+            raise malformed(recordings, cause, "Remove or rename one of them.")
     unused = set(by_id)
     for supervision in read_entries(supervisions):
         unused.discard(supervision.name("recording_id"))
         if supervision.name("recording_id") not in by_id:
             raise supervision.wrong("recording_id", f"the id of a recording in {recordings}")
         yield _clip(supervision, by_id[supervision.name("recording_id")], 0, allow_commands)
-    if unused:
-        log.warning(
-            "Left out %s that %s does not name: %s.",
-            *(counted(len(unused), "recording"), supervisions, some_of(sorted(unused))),
-        )
+    warn_of_unused_recordings(supervisions, unused)
 
 
 def _clips_of_cut(cut: Entry, allow_commands: bool) -> Iterator[ListedUtterance | Rejected]:
     if "recording" not in cut.fields:
-        raise UserError(
-            f"{cut.place} is a cut without a recording of its own: mixed, padding or features "
-            f"only. {_SAVE_AUDIO}"
-        )
+        problem = "is a cut without a recording of its own: mixed, padding or features only"
+        raise _unsupported(cut, problem)
     recording = cut.child("recording")
     whole = _clip(cut, recording, 0, allow_commands)
     supervisions = cut.children("supervisions")
@@ -182,7 +172,7 @@ def _source(
 ) -> tuple[Location, int | None]:
     """The file that holds these channels, and the one channel to take from it, if not all."""
     if recording.fields.get("transforms"):
-        raise UserError(f"{recording.place} has transforms, such as a speed change. {_SAVE_AUDIO}")
+        raise _unsupported(recording, "has transforms, such as a speed change")
     for source in recording.children("sources"):
         held = source.numbers("channels")
         wanted = channels or recording.numbers("channel_ids") or held
@@ -196,9 +186,14 @@ def _source(
         if kind == "command":
             return allowed_command(where, source.place, allow_commands), channel
         if kind != "file":
-            raise UserError(f"{source.place} has a source of type '{kind}'. {_SAVE_AUDIO}")
+            raise _unsupported(source, f"has a source of type '{kind}'")
         return where, channel
-    raise UserError(
-        f"{recording.place}: no one source holds just the channels {channels}. "
-        "Give each supervision one channel, or all the channels of one file."
-    )
+    cause = f"{recording.place}: no one source holds just the channels {channels}."
+    remedy = "Give each supervision one channel, or all the channels of one file."
+    raise malformed(recording.place, cause, remedy)
+
+
+def _unsupported(entry: Entry, problem: str) -> UserError:
+    remedy = "Write the audio to files first, with Lhotse's CutSet.save_audios."
+    path = file_of(entry.place)
+    return UserError(f"{entry.place} {problem}.", remedy, path=path, code="unsupported")

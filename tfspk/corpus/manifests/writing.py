@@ -1,6 +1,7 @@
 """Writes some of a corpus's clips, under new speakers, as a manifest that `delimited` reads."""
 
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 from numpy.typing import NDArray
@@ -13,9 +14,10 @@ COLUMNS = ["path", "speaker", "start", "end", "channel"]
 
 
 def unlistable(corpus: Corpus) -> str | None:
-    """Why no manifest can name these clips, if none can."""
+    """The reason why a manifest cannot name these clips, or None if it can."""
     for row in range(len(corpus)):
-        if (origin := corpus.origin(row)).part is None:
+        origin = corpus.origin(row)
+        if origin.part is None:
             return f"a manifest lists audio files, and {corpus.ids[row]} is in none of its own"
         if origin.path != origin.path.encode(errors="replace").decode():
             return f"the name of the file {corpus.ids[row]} is not UTF-8"
@@ -24,21 +26,22 @@ def unlistable(corpus: Corpus) -> str | None:
 
 def require_listable(corpus: Corpus, path: Path) -> None:
     if path.is_dir() or path.suffix.lower() != ".csv":
-        raise UserError(f"{path} will be a CSV file. Give a name that ends in .csv.")
+        raise UserError(f"{path} will be a CSV file.", "Give a name that ends in .csv.", path=path)
     if reason := unlistable(corpus):
-        raise UserError(f"Cannot write {path}: {reason}. Give a folder of audio, or a manifest.")
+        remedy = "Give a folder of audio, or a manifest."
+        raise UserError(f"Cannot write {path}: {reason}.", remedy, path=path, code="unsupported")
 
 
 def write_manifest(
     path: Path, corpus: Corpus, rows: NDArray, speakers: Sequence[str] | NDArray
 ) -> None:
-    """`path,speaker`, with `start`, `end` and `channel` only where a clip is part of a file."""
-    table: list[list[object]] = [[*COLUMNS]]
+    """Writes `path,speaker`, and `start`, `end` or `channel` if any clip needs that column."""
+    lines: list[list[object]] = []
     for row, speaker in zip(rows.tolist(), speakers, strict=True):
         origin = corpus.origin(row)
         assert origin.part is not None
         start, end, channel = origin.part
-        times = [None if each is None else round(each, 6) for each in (start, end)]
-        table.append([origin.path, speaker, *times, channel])
-    used = [at for at in range(5) if at < 2 or any(line[at] is not None for line in table[1:])]
-    write_csv(path, ([line[at] for at in used] for line in table))
+        times = [None if time is None else round(time, 6) for time in (start, end)]
+        lines.append([origin.path, speaker, *times, channel])
+    used = [True, True] + [any(line[column] is not None for line in lines) for column in (2, 3, 4)]
+    write_csv(path, (compress(line, used) for line in [COLUMNS, *lines]))

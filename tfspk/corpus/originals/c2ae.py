@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from tfspk.audio.recording import Origin
 from tfspk.audio.waveform import Features
 from tfspk.base.errors import UnusableAudio, UserError, counted, some_of
+from tfspk.corpus import tfrecord
 from tfspk.corpus.assemble import assemble
-from tfspk.corpus.originals import examples
 from tfspk.corpus.originals.dcase_machines import machine_label
-from tfspk.corpus.originals.examples import ByteRange, Malformed
-from tfspk.corpus.rejects import Rejected, report, require_finite
+from tfspk.corpus.rejects import Rejected, malformed, report, require_finite
 from tfspk.corpus.table import Corpus, ReadOptions
+from tfspk.corpus.tfrecord import FEATURES, ByteRange, Malformed
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ _FILE_NAME = re.compile(r"Machine_?(\d{1,9})_(\d{1,9})\.tfrecords?", re.IGNORECA
 
 @dataclass(frozen=True, slots=True)
 class _Spectrogram:
-    """`floats` are `[mels, frames]`, and lie inside `record`."""
+    """One clip. `floats` is the range of its `[mels, frames]` values, inside `record`."""
 
     id: str
     label: str
@@ -43,8 +43,8 @@ class _SpectrogramReader:
     def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
         clip = self.spectrograms[item]
         # Any run of frames is spread over the whole clip, so one read of it all is the quickest.
-        with examples.opened(clip.path) as file:
-            raw = examples.verified(file, clip.record, clip.floats)
+        with tfrecord.opened(clip.path) as file:
+            raw = tfrecord.read_verified(file, clip.record, clip.floats)
         frames = np.frombuffer(raw, "<f4").reshape(self.mels, -1).T[start : start + count]
         return require_finite(np.array(frames, np.float32, order="C"), clip.id)
 
@@ -60,12 +60,11 @@ def read_c2ae(path: Path, options: ReadOptions) -> Corpus:
     """A folder of such files, or one of them. Ids read 'Machine00_911.tfrecord#00007'."""
     mels, files = options.default_width, _record_files(path)
     if mels < 1:
-        raise UserError(f"Cannot read {path} as {mels} mel bands. Choose 1 or more.")
+        raise UserError(f"Cannot read {path} as {mels} mel bands.", "Choose 1 or more.", path=path)
     if strays := [file.name for file in files if not _FILE_NAME.fullmatch(file.name)]:
-        raise UserError(
-            f"{path} holds TFRecord files that name no machine: {some_of(strays)}. "
-            "Rename each to Machine<id>_<count>.tfrecord, or move it away."
-        )
+        cause = f"{path} holds TFRecord files that name no machine: {some_of(strays)}."
+        remedy = "Rename each to Machine<id>_<count>.tfrecord, or move it away."
+        raise malformed(path, cause, remedy)
     clips, rejects = [], []
     for file in files:
         try:
@@ -75,10 +74,12 @@ def read_c2ae(path: Path, options: ReadOptions) -> Corpus:
     report(str(path), rejects, options.on_reject)
     for clip in clips:
         if clip.floats.size % (4 * mels):
-            raise UserError(
+            raise malformed(
+                path,
                 f"{clip.id} in {path} has {clip.floats.size / 4:,.10g} float32 values, which do "
-                f"not divide into {mels} mel bands. Set frontend.n_mels ('mels' in C2AE's "
-                "parameter file) to the number that they were made with."
+                f"not divide into {mels} mel bands.",
+                "Set frontend.n_mels ('mels' in C2AE's parameter file) to the number that they "
+                "were made with.",
             )
     return assemble(
         str(path),
@@ -98,15 +99,15 @@ def _record_files(path: Path) -> list[Path]:
 def _index_file(path: Path) -> Iterator[_Spectrogram]:
     [(machine, claimed)] = _FILE_NAME.findall(path.name)
     location, ranks, count = str(path.absolute()), set(), 0
-    with examples.opened(location) as file:
-        for record in examples.records(file):
-            data, label = examples.named(file, record, examples.FEATURES, ("data", "label"))
+    with tfrecord.opened(location) as file:
+        for record in tfrecord.records(file):
+            data, label = tfrecord.features_by_key(file, record, FEATURES, ("data", "label"))
             # The label is the id's rank in one folder, so the name is what identifies a machine.
-            rank = examples.values(file, label, examples.INT64_LIST, "label")
-            ranks.add(examples.content(file, rank))
+            rank = tfrecord.packed_values(file, label, tfrecord.INT64_LIST, "label")
+            ranks.add(tfrecord.read_bytes(file, rank))
             if len(ranks) > 1:
                 raise Malformed(f"its 'label' changes at clip {count}, but a file is one machine's")
-            floats = examples.values(file, data, examples.BYTES_LIST, "data")
+            floats = tfrecord.packed_values(file, data, tfrecord.BYTES_LIST, "data")
             name = f"{path.name}#{count:05d}"
             yield _Spectrogram(name, machine_label(machine), location, record, floats)
             count += 1

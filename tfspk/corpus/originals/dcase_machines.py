@@ -34,12 +34,11 @@ def is_machine_folder(path: Path) -> bool:
 
 
 def read_machine_folder(path: Path, options: ReadOptions) -> Corpus:
-    """A folder of clips, or a machine type's folder, which stands for its `train`."""
+    """Reads a folder of clips, or the `train` folder of a machine type."""
     if types := _machine_types(path):
-        raise UserError(
-            f"{path} holds machine types with their test clips: {some_of(types)}. "
-            f"Give the folder of one type, such as {path / types[0]}."
-        )
+        cause = f"{path} holds machine types with their test clips: {some_of(types)}."
+        example = path / types[0]
+        raise UserError(cause, f"Give the folder of one type, such as {example}.", path=path)
     if not _holds_clips(path):
         path = path / "train"
         log.info("Reading the clips in %s.", path)
@@ -52,10 +51,9 @@ def read_machine_folder(path: Path, options: ReadOptions) -> Corpus:
     if not strays:
         return index_clips(str(path), clips, options)
     if options.need_speakers:
-        raise UserError(
-            f"{path} has audio files that name no machine: {some_of(strays)}. "
-            "Rename each like normal_id_00_00000000.wav, or move it away."
-        )
+        cause = f"{path} has audio files that name no machine: {some_of(strays)}."
+        remedy = "Rename each like normal_id_00_00000000.wav, or move it away."
+        raise UserError(cause, remedy, path=path)
     return read_folder(path, options)
 
 

@@ -14,7 +14,7 @@ def is_scene_list(path: Path) -> bool:
 
 
 def read_scene_list(path: Path, options: ReadOptions) -> Corpus:
-    """A list, or the folder of the lists or of the data set, which stand for the training list."""
+    """Reads a list. Given the data set's folder or its lists' folder, reads the training list."""
     listing = _listing(path)
     return read_delimited(listing, options, root=listing.absolute().parents[1])
 

@@ -14,7 +14,7 @@ from tfspk.audio.waveform import Features
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.npz import ArrayHeader, Npz, StoredArray, open_npz
 from tfspk.corpus.assemble import assemble
-from tfspk.corpus.rejects import require_finite
+from tfspk.corpus.rejects import malformed, require_finite
 from tfspk.corpus.table import Corpus, ReadOptions
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ _MAX_CLIP_VALUES = 2**27
 
 @dataclass(frozen=True)
 class _SegmentReader:
-    """`shape` is that of one clip in the file: (segments, mels, frames, signals)."""
+    """Reads frames of clips, each stored with `shape`: (segments, mels, frames, signals)."""
 
     path: Path
     stored: StoredArray
@@ -49,20 +49,15 @@ def is_senot(path: Path) -> bool:
     return _file(path).suffix.lower() == ".npz" and _file(path).is_file()
 
 
-def validation_beside(path: Path) -> Path | None:
-    file = _file(path)
-    return file.with_name(VALID_FILE) if file.name == TRAIN_FILE and file.is_file() else None
-
-
 def read_senot(path: Path, options: ReadOptions) -> Corpus:
     """A clip is `[segments * frames, signals * mels]`: segments in a row, signals side by side."""
     path = _file(path)
     with open_npz(path) as archive:
-        side = _side(path, archive)
-        member = archive.member(f"X_{side}")
+        split = _split_name(path, archive)
+        member = archive.member(f"X_{split}")
         _check_segments(path, member)
         clips, segments, mels, frames, signals = member.shape
-        labels = _labels(path, archive, f"y_{side}", clips)
+        labels = _labels(path, archive, f"y_{split}", clips)
         ids = _ids(path, archive, clips)
         stored = archive.on_disk(member)
     return assemble(
@@ -79,49 +74,46 @@ def _file(path: Path) -> Path:
     return path / TRAIN_FILE if path.is_dir() else path
 
 
-def _side(path: Path, archive: Npz) -> str:
-    """'train', 'val' or 'test': what the names of the arrays end in."""
-    sides = [name.removeprefix("X_") for name in archive.names if name.startswith("X_")]
-    if len(sides) != 1 or not {f"y_{sides[0]}", "class_names"} <= set(archive.names):
-        raise UserError(
-            f"{path} holds the arrays {some_of(archive.names, 6) or '(none)'}. As data, an .npz "
-            "file must hold X_train, y_train and class_names, or the same with _val or _test."
+def _split_name(path: Path, archive: Npz) -> str:
+    """The suffix of the arrays' names: 'train', 'val' or 'test'."""
+    splits = [name.removeprefix("X_") for name in archive.names if name.startswith("X_")]
+    if len(splits) != 1 or not {f"y_{splits[0]}", "class_names"} <= set(archive.names):
+        raise malformed(
+            path,
+            f"{path} holds the arrays {some_of(archive.names, 6) or '(none)'}.",
+            "As data, an .npz file must hold X_train, y_train and class_names, or the same with "
+            "_val or _test.",
         )
-    return sides[0]
+    return splits[0]
 
 
 def _check_segments(path: Path, member: ArrayHeader) -> None:
     shape, name = member.shape, member.entry.filename.removesuffix(".npy")
     if len(shape) != 5 or 0 in shape or shape[4] > _MAX_SIGNALS or member.dtype.kind != "f":
-        raise UserError(
-            f"{path}: {name} is {list(shape)} of {member.dtype}. It must hold floats, as "
-            f"[clips, segments, mels, frames, signals] with up to {_MAX_SIGNALS} signals."
-        )
+        layout = f"[clips, segments, mels, frames, signals] with up to {_MAX_SIGNALS} signals"
+        cause = f"{path}: {name} is {list(shape)} of {member.dtype}."
+        raise malformed(path, cause, f"It must hold floats, as {layout}.")
     if math.prod(shape[1:]) > _MAX_CLIP_VALUES:
-        raise UserError(
-            f"{path}: each clip of {name} is {list(shape[1:])}, and the limit is "
-            f"{_MAX_CLIP_VALUES:,} values. Cut the clips shorter."
-        )
+        found = f"{path}: each clip of {name} is {list(shape[1:])}"
+        cause = f"{found}, and the limit is {_MAX_CLIP_VALUES:,} values."
+        raise UserError(cause, "Cut the clips shorter.", path=path, code="limit_exceeded")
     if member.fortran_order:
-        raise UserError(
-            f"{path}: {name} is in Fortran order, which spreads each clip over the whole file. "
-            f"Save numpy.ascontiguousarray({name})."
-        )
+        cause = f"{path}: {name} is in Fortran order, which spreads each clip over the whole file."
+        raise malformed(path, cause, f"Save numpy.ascontiguousarray({name}).")
 
 
 def _labels(path: Path, archive: Npz, key: str, clips: int) -> list[str]:
     names, member = _names(path, archive, "class_names"), archive.member(key)
     if member.shape not in ((clips,), (clips, 1)) or member.dtype.kind not in "iuf":
-        raise UserError(
-            f"{path}: {key} is {list(member.shape)} of {member.dtype}. "
-            f"It must hold a class number for each of the {clips:,} clips."
-        )
+        cause = f"{path}: {key} is {list(member.shape)} of {member.dtype}."
+        remedy = f"It must hold a class number for each of the {clips:,} clips."
+        raise malformed(path, cause, remedy)
     numbers = archive.load(member).ravel()
-    if (unknown := np.flatnonzero(~np.isin(numbers, np.arange(len(names))))).size:
-        raise UserError(
-            f"{path}: {key}[{unknown[0]}] is {numbers[unknown[0]]}, and class_names has "
-            f"{len(names)} names. Number the classes from 0."
-        )
+    unknown = np.flatnonzero(~np.isin(numbers, np.arange(len(names))))
+    if unknown.size:
+        row = unknown[0]
+        cause = f"{path}: {key}[{row}] is {numbers[row]}, and class_names has {len(names)} names."
+        raise malformed(path, cause, "Number the classes from 0.")
     return [names[int(number)] for number in numbers]
 
 
@@ -131,7 +123,8 @@ def _ids(path: Path, archive: Npz, clips: int) -> list[str]:
         return [f"{path.name}#{number:05d}" for number in range(clips)]
     ids = _names(path, archive, "audio_ids")
     if len(ids) != clips:
-        raise UserError(f"{path} has {len(ids):,} audio_ids for {clips:,} clips. Give one each.")
+        cause = f"{path} has {len(ids):,} audio_ids for {clips:,} clips."
+        raise malformed(path, cause, "Give one each.")
     return ids
 
 
@@ -139,15 +132,14 @@ def _names(path: Path, archive: Npz, key: str) -> list[str]:
     member = archive.member(key)
     if len(member.shape) != 1 or member.dtype.kind not in "USiu" or not member.size:
         found = "pickled" if member.dtype.hasobject else f"{list(member.shape)} of {member.dtype}"
-        raise UserError(
-            f"{path}: {key} is {found}, and must be a plain list of names. "
-            f"Save numpy.array({key}, dtype=str)."
-        )
+        cause = f"{path}: {key} is {found}, and must be a plain list of names."
+        raise malformed(path, cause, f"Save numpy.array({key}, dtype=str).")
     names = [
         name.decode(errors="backslashreplace") if isinstance(name, bytes) else str(name)
         for name in archive.load(member).tolist()
     ]
     repeated, times = Counter(names).most_common(1)[0]
     if times > 1:
-        raise UserError(f"{path}: {key} holds '{repeated}' {times} times. Make the names differ.")
+        cause = f"{path}: {key} holds '{repeated}' {times} times."
+        raise malformed(path, cause, "Make the names differ.")
     return names

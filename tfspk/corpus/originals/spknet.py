@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from tfspk.audio.recording import Origin
 from tfspk.audio.waveform import Features
-from tfspk.base.errors import UnusableAudio, UserError
+from tfspk.base.errors import UnusableAudio
 from tfspk.base.text import numbered_lines, read_start
+from tfspk.corpus import tfrecord
 from tfspk.corpus.assemble import assemble
-from tfspk.corpus.originals import examples
-from tfspk.corpus.originals.examples import ByteRange, Malformed
-from tfspk.corpus.paths import path_resolver
-from tfspk.corpus.rejects import Rejected, report, require_finite
+from tfspk.corpus.listings import path_resolver
+from tfspk.corpus.rejects import Rejected, malformed, report, require_finite
 from tfspk.corpus.table import Corpus, ReadOptions
+from tfspk.corpus.tfrecord import FEATURE_LISTS, ByteRange, Malformed
 
 TRAIN_LIST, VALID_LIST = "tr.lst", "cv.lst"
 
@@ -53,11 +53,11 @@ class _SequenceReader:
         sequence = self.sequences[item]
         first = sequence.inputs.start + start * sequence.stride
         part, skip = ByteRange(first, first + count * sequence.stride), len(sequence.prefix)
-        with examples.opened(sequence.path) as file:
+        with tfrecord.opened(sequence.path) as file:
             if part == sequence.inputs:
-                raw = examples.verified(file, sequence.record, part)
+                raw = tfrecord.read_verified(file, sequence.record, part)
             else:
-                raw = examples.content(file, part)
+                raw = tfrecord.read_bytes(file, part)
             frames = np.frombuffer(raw, np.uint8).reshape(count, sequence.stride)
             if (frames[:, :skip] != np.frombuffer(sequence.prefix, np.uint8)).any():
                 raise Malformed("the frames of its 'inputs' differ in width")
@@ -74,14 +74,8 @@ def is_spknet(path: Path) -> bool:
     return path.name in (TRAIN_LIST, VALID_LIST) or _starts_with_records(path)
 
 
-def validation_beside(path: Path) -> Path | None:
-    listing = _listing(path)
-    is_training = listing.name == TRAIN_LIST and listing.is_file()
-    return listing.with_name(VALID_LIST) if is_training else None
-
-
 def read_spknet(path: Path, options: ReadOptions) -> Corpus:
-    """The labels are named by their numbers, since the files hold no names."""
+    """Reads a list, or a folder's training list. The files name no labels, so they are numbered."""
     listing = _listing(path)
     lines = _listed_files(listing)
     resolve = path_resolver(listing, list(lines))
@@ -94,24 +88,25 @@ def read_spknet(path: Path, options: ReadOptions) -> Corpus:
             rejects.append(Rejected.of(error, name, f"{listing}, line {number}"))
     report(str(listing), rejects, options.on_reject, "Write them again, or remove their lines.")
     if not sequences:
-        raise UserError(f"{listing} lists no usable file. Give a TFRecord's path on each line.")
+        remedy = "Give a TFRecord's path on each line."
+        raise malformed(listing, f"{listing} lists no usable file.", remedy)
 
     first = sequences[0]
     tags = np.zeros((len(sequences), first.classes), bool)
     for name, sequence, row in zip(ids, sequences, tags, strict=True):
         if (sequence.width, sequence.classes) != (first.width, first.classes):
-            raise UserError(
+            cause = (
                 f"{listing}, line {lines[name]}: {name} has {sequence.width} inputs and "
-                f"{sequence.classes} labels, but {ids[0]} has {first.width} and {first.classes}. "
-                "List files of one kind."
+                f"{sequence.classes} labels, but {ids[0]} has {first.width} and {first.classes}."
             )
+            raise malformed(listing, cause, "List files of one kind.")
         row[list(sequence.tags)] = True
     corpus = assemble(
         str(listing),
         Features(first.width),
         _SequenceReader(sequences),
         ids=ids,
-        lengths=np.array([each.inputs.size // each.stride for each in sequences], np.int64),
+        lengths=np.array([found.inputs.size // found.stride for found in sequences], np.int64),
         speakers=None,
     )
     digits, tags = len(str(first.classes - 1)), tags[corpus.items]
@@ -136,35 +131,35 @@ def _path_in(line: str) -> str:
 
 
 def _listed_files(listing: Path) -> dict[str, int]:
-    """The number of the line of each path."""
+    """Each listed path, with its line number."""
     lines: dict[str, int] = {}
     for number, line in numbered_lines(listing):
-        if not line.startswith("#") and lines.setdefault(name := _path_in(line), number) != number:
-            raise UserError(
-                f"{listing}, line {number} repeats '{name}' of line {lines[name]}. Remove one."
-            )
+        name = _path_in(line)
+        if not line.startswith("#") and lines.setdefault(name, number) != number:
+            cause = f"{listing}, line {number} repeats '{name}' of line {lines[name]}."
+            raise malformed(listing, cause, "Remove one.")
     return lines
 
 
 def _index_file(path: str) -> _Sequence:
-    with examples.opened(path) as file:
-        record, *more = islice(examples.records(file), 2)
+    with tfrecord.opened(path) as file:
+        record, *more = islice(tfrecord.records(file), 2)
         if more:
             raise Malformed("it holds several examples, and spknet's files hold one each")
-        inputs, labels = examples.named(file, record, examples.FEATURE_LISTS, ("inputs", "labels"))
+        inputs, labels = tfrecord.features_by_key(file, record, FEATURE_LISTS, ("inputs", "labels"))
         first_frame = _first_step(file, inputs, "inputs")
         if inputs.size % (first_frame.stop - inputs.start):
             raise Malformed("the frames of its 'inputs' differ in width")
-        prefix = examples.content(file, ByteRange(inputs.start, first_frame.start))
+        prefix = tfrecord.read_bytes(file, ByteRange(inputs.start, first_frame.start))
         return _Sequence(path, record, inputs, prefix, first_frame.size // 4, *_tags(file, labels))
 
 
 def _first_step(file: BinaryIO, steps: ByteRange, key: str) -> ByteRange:
     """The floats of a feature list's first step."""
-    step = next(examples.fields(file, steps, examples.ITEMS), None)
+    step = next(tfrecord.fields(file, steps, tfrecord.ITEMS), None)
     if step is None:
         raise Malformed(f"its '{key}' has no steps")
-    floats = examples.values(file, step, examples.FLOAT_LIST, key)
+    floats = tfrecord.packed_values(file, step, tfrecord.FLOAT_LIST, key)
     if floats.size % 4 or floats.stop != step.stop:
         raise Malformed(f"its '{key}' is not one run of floats")
     if floats.size > 4 * _MAX_WIDTH:
@@ -177,8 +172,9 @@ def _tags(file: BinaryIO, labels: ByteRange) -> tuple[int, tuple[int, ...]]:
     floats = _first_step(file, labels, "labels")
     if floats.stop != labels.stop:
         raise Malformed("its 'labels' has several steps, as for separation, and tagging takes one")
-    row = np.frombuffer(examples.content(file, floats), "<f4")
-    if (others := row[(row != 0) & (row != 1)]).size:
+    row = np.frombuffer(tfrecord.read_bytes(file, floats), "<f4")
+    others = row[(row != 0) & (row != 1)]
+    if others.size:
         raise Malformed(f"its 'labels' holds {others[0]:g}, and each must be 0 or 1")
     if not row.any():
         raise Malformed("its 'labels' are all 0, and at least one must be 1")
