@@ -198,6 +198,23 @@ def test_an_entry_that_claims_more_than_the_disk_holds_is_refused(tmp_path):
         unpack(tmp_path / "archive", "set", tmp_path / "set")
 
 
+@pytest.mark.parametrize("pack", [tar_of, zip_of])
+def test_what_a_killed_unpacking_left_is_not_taken_for_the_corpus(pack, tmp_path):
+    (tmp_path / ".set.unpacking/set").mkdir(parents=True)
+    (tmp_path / ".set.unpacking/set/half").write_bytes(CONTENT[:10])
+    (tmp_path / "archive").write_bytes(pack("set/a/1.wav"))
+    unpack(tmp_path / "archive", "set", tmp_path / "set")
+    assert files_in(tmp_path) == ["archive", "set/a/1.wav"]
+
+
+def test_an_archive_cannot_choose_its_files_permissions(tmp_path):
+    member = tarfile.TarInfo("set/a")
+    member.size, member.mode = len(CONTENT), 0o4777
+    (tmp_path / "archive").write_bytes(tar_of(member))
+    unpack(tmp_path / "archive", "set", tmp_path / "set")
+    assert (tmp_path / "set/a").stat().st_mode == (tmp_path / "archive").stat().st_mode
+
+
 @given(pack=st.sampled_from([tar_of, zip_of]), size=st.integers(0, 4900))
 def test_a_truncated_archive_leaves_nothing(pack, size, tmp_path):
     (tmp_path / "archive").write_bytes(pack("set/a", "set/b")[:size])

@@ -1,4 +1,4 @@
-"""Fetching public corpora from OpenSLR: resumed when broken off, checked, then unpacked safely."""
+"""Downloads public corpora from OpenSLR, resuming if need be, then checks and unpacks them."""
 
 import gzip
 import logging
@@ -7,13 +7,13 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from http import HTTPStatus
 from os import PathLike
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from tfspk.base.errors import UserError, did_you_mean
@@ -27,48 +27,40 @@ OPENSLR = "https://www.openslr.org/resources"
 _CHUNK_BYTES = 1 << 16
 _TIMEOUT_SECONDS = 60
 
-_ArchivedFile = tuple[str, int, IO[bytes]]  # Name, size in bytes, content.
 
-
-@dataclass(frozen=True)
-class CorpusArchive:
+class CorpusArchive(NamedTuple):
     path: str  # Below the mirror's address.
     checksum: str  # As "algorithm:digest".
-    folder: str  # The folder inside it that holds the data.
+    folder: str  # The folder inside the archive that holds the data.
 
 
-@dataclass(frozen=True)
-class Download:
+class Download(NamedTuple):
     archives: tuple[CorpusArchive, ...]
-    uses: Mapping[str, str]  # Folders, by the argument or parameter of training that takes each.
+    uses: Mapping[str, str]  # Folders, by the argument or parameter of training that takes them.
+
+
+_LIBRISPEECH_HASHES = {
+    "train-clean-5": "md5:5df7d4e78065366204ca6845bb08f490",
+    "dev-clean-2": "md5:6d7ab67ac6a1d2c993d050e16d61080d",
+    "dev-clean": "sha256:76f87d090650617fca0cac8f88b9416e0ebf80350acb97b343a85fa903728ab3",
+    "dev-other": "sha256:12661c48e8c3fe1de2c1caa4c3e135193bfb1811584f11f569dd12645aa84365",
+    "train-clean-100": "sha256:d4ddd1d5a6ab303066f14971d768ee43278a5f2a0aa43dc716b0e64ecbbbf6e2",
+}
+
+
+def _librispeech(number: int, **uses: str) -> Download:
+    """The parts of LibriSpeech that `uses` names, from OpenSLR's folder of this number."""
+    archives = tuple(
+        CorpusArchive(f"{number}/{part}.tar.gz", _LIBRISPEECH_HASHES[part], f"LibriSpeech/{part}")
+        for part in uses.values()
+    )
+    return Download(archives, {use: f"LibriSpeech/{part}" for use, part in uses.items()})
 
 
 DOWNLOADS = {
-    "mini-librispeech": Download(
-        archives=(
-            CorpusArchive(
-                "31/train-clean-5.tar.gz",
-                "md5:5df7d4e78065366204ca6845bb08f490",
-                "LibriSpeech/train-clean-5",
-            ),
-            CorpusArchive(
-                "31/dev-clean-2.tar.gz",
-                "md5:6d7ab67ac6a1d2c993d050e16d61080d",
-                "LibriSpeech/dev-clean-2",
-            ),
-        ),
-        uses={"data": "LibriSpeech/train-clean-5", "valid": "LibriSpeech/dev-clean-2"},
-    ),
-    "librispeech-clean-100": Download(
-        archives=(
-            CorpusArchive(
-                "12/train-clean-100.tar.gz",
-                "sha256:d4ddd1d5a6ab303066f14971d768ee43278a5f2a0aa43dc716b0e64ecbbbf6e2",
-                "LibriSpeech/train-clean-100",
-            ),
-        ),
-        uses={"data": "LibriSpeech/train-clean-100"},
-    ),
+    "mini-librispeech": _librispeech(31, data="train-clean-5", valid="dev-clean-2"),
+    "librispeech-dev": _librispeech(12, data="dev-clean", valid="dev-other"),
+    "librispeech-clean-100": _librispeech(12, data="train-clean-100"),
     "musan": Download(
         archives=(
             CorpusArchive("17/musan.tar.gz", "md5:0c472d4fc0c5141eca47ad1ffeb2a7df", "musan"),
@@ -91,20 +83,20 @@ DOWNLOADS = {
 
 
 def download(name: str, out: str | PathLike[str], *, mirror: str = OPENSLR) -> dict[str, Path]:
-    """Leaves a corpus of `DOWNLOADS` unpacked in `out`. What is there is not fetched again.
+    """Leaves a corpus of `DOWNLOADS` unpacked in `out`, fetching only what is not there yet.
 
-    Returns its folders, by the argument or parameter of training that takes each: "data",
-    "augment.noise" and so on.
-
-    Args:
-        mirror: The address under which the server keeps OpenSLR's numbered folders.
+    Returns its folders by the argument or parameter of training that takes them, such as "data" or
+    "augment.noise". `mirror` is the address under which a server keeps OpenSLR's numbered folders.
     """
     if name not in DOWNLOADS:
-        raise UserError(f"There is no corpus '{name}' to fetch. {did_you_mean(name, DOWNLOADS)}")
+        remedy = did_you_mean(name, DOWNLOADS)
+        raise UserError(f"There is no corpus '{name}' to fetch.", remedy, code="invalid_argument")
     if urlsplit(mirror).scheme not in ("http", "https"):
-        raise UserError(f"The mirror '{mirror}' is not a web address. Give one like {OPENSLR}.")
+        cause = f"The mirror '{mirror}' is not a web address."
+        raise UserError(cause, f"Give one like {OPENSLR}.", code="invalid_argument")
     if url := destination_url(out):
-        raise UserError(f"Only TFRecords can be read from {url}. Give a local folder.")
+        cause = f"Only TFRecords can be read from {url}."
+        raise UserError(cause, "Give a local folder.", path=url, code="unsupported")
     folder = Path(out).expanduser()
     with write_failures_named(folder, folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -115,32 +107,34 @@ def download(name: str, out: str | PathLike[str], *, mirror: str = OPENSLR) -> d
 
 
 def _provide(archive: CorpusArchive, folder: Path, url: str) -> None:
-    # Slow to import, and the command's help lists `DOWNLOADS`.
+    # pooch is slow to import, and the command imports this module even to print its help.
     import pooch  # type: ignore[import-untyped]
 
     target, file = folder / archive.folder, folder / Path(archive.path).name
     if target.exists():
         log.info("%s is already there. To fetch it again, move it away.", target)
         return
-    if is_ours := not file.exists():
+    is_ours = not file.exists()  # An archive that the user put there is never deleted.
+    if is_ours:
         file = file.with_name(f"{file.name}.partial")
         while _fetch_more(pooch.HTTPDownloader, url, file):
             log.info("The connection broke at %s; resuming.", size_text(file.stat().st_size))
     log.info("Checking %s", file)
     algorithm, expected = archive.checksum.split(":")
-    if (found := pooch.file_hash(file, algorithm)) != expected:
+    found = pooch.file_hash(file, algorithm)
+    if found != expected:
         remedy = "Move it away and run the command again."
         if is_ours:
             file.unlink()
             remedy = "It was deleted: run the command again, or try another `mirror`."
-        raise UserError(f"{file} has the {algorithm} checksum {found}, not {expected}. {remedy}")
+        raise _failed(file, f"has the {algorithm} checksum {found}, not {expected}", remedy)
     unpack(file, archive.folder, target)
     if is_ours:
         file.unlink()
 
 
 def _fetch_more(downloader: Any, url: str, partial: Path) -> bool:
-    """Appends to `partial`. True if it grew but is incomplete, so that another try is worth it."""
+    """Appends to `partial`. Returns True if it grew but is incomplete, so a retry may help."""
     with partial.open("ab") as file, ExitStack() as stack:
         before = file.tell()
         headers = {"Accept-Encoding": "identity", "Range": f"bytes={before}-" if before else None}
@@ -162,25 +156,23 @@ def _fetch_more(downloader: Any, url: str, partial: Path) -> bool:
         except OSError as error:
             if not hasattr(error, "response"):  # The disk's fault, not the network's.
                 raise
-            if (answer := error.response) is None:
+            answer = error.response
+            if answer is None:
                 if file.tell() > before:
                     return True
-                raise UserError(
-                    f"Cannot fetch {url} beyond byte {file.tell():,} ({type(error).__name__}). "
-                    "Run the command again to resume, or try another `mirror`."
-                ) from error
+                cause = f"Cannot fetch {url} beyond byte {file.tell():,} ({type(error).__name__})."
+                remedy = "Run the command again to resume, or try another `mirror`."
+                raise UserError(cause, remedy, code="download_failed") from error
             answer.close()
             if answer.status_code != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # Nothing is left.
-                raise UserError(
-                    f"{url} answered {answer.status_code} {answer.reason}. "
-                    "Try later, or another `mirror`."
-                ) from error
+                problem = f"answered {answer.status_code} {answer.reason}"
+                raise _failed(url, problem, "Try later, or another `mirror`.") from error
     return False
 
 
 @dataclass
 class _DownloadBar:
-    """A file that shows how much it holds."""
+    """Passes writes on to a file, and shows the file's size on a progress bar."""
 
     file: IO[bytes]
     bar: ProgressBar | None = None
@@ -208,54 +200,47 @@ def unpack(archive: Path, folder: str, target: Path) -> None:
         _extract(archive, scratch)
         unpacked = scratch / folder
         if not unpacked.is_dir():
-            raise UserError(f"{archive} holds no folder '{folder}'. Try another `mirror`.")
+            raise _failed(archive, f"holds no folder '{folder}'", "Try another `mirror`.")
         for beside in unpacked.parent.iterdir():
             if beside.is_file() and not (target.parent / beside.name).exists():
                 beside.rename(target.parent / beside.name)
         unpacked.rename(target)
     except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise UserError(f"{archive} is damaged: {error}. Delete it and fetch it again.") from error
+        raise _failed(archive, f"is damaged: {error}", "Delete it and fetch it again.") from error
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _extract(archive: Path, scratch: Path) -> None:
+    """Extracts plain files. pooch's `Untar` would not do: before Python 3.12 it filters nothing."""
+    scratch.mkdir()
     with archive.open("rb") as file, ProgressBar("Unpacking", archive.stat().st_size) as bar:
-        is_zip = file.read(2) == b"PK"
-        file.seek(0)
-        for name, size, content in (_zip_files if is_zip else _tar_files)(file, archive):
-            inside = PurePosixPath(name)
-            if inside.is_absolute() or ".." in inside.parts or not inside.parts:
-                raise _unsafe(archive, name, "lies outside its folder")
-            path = scratch / inside
-            path.parent.mkdir(parents=True, exist_ok=True)
+
+        def check(name: str, size: int, is_plain: bool) -> None:
+            # The libraries would quietly rename some of these entries, and accept some links.
+            parts = PurePosixPath(name).parts
+            if name.startswith("/") or ".." in parts or not is_plain:
+                problem = "lies outside its folder" if is_plain else "is a link or a device"
+                remedy = "Delete it and try another `mirror`."
+                raise _failed(archive, f"was not unpacked: its entry {name!r} {problem}", remedy)
             require_space(scratch, size, f"Unpacking {name}")
-            with path.open("wb") as copy:
-                shutil.copyfileobj(content, copy)
             bar.update(file.tell())
 
-
-def _tar_files(file: IO[bytes], archive: Path) -> Iterator[_ArchivedFile]:
-    with tarfile.open(fileobj=file) as tar:
-        for member in tar:
-            if member.isfile() and (content := tar.extractfile(member)):
-                yield member.name, member.size, content
-            elif not member.isdir():
-                raise _unsafe(archive, member.name, "is a link or a device")
-
-
-def _zip_files(file: IO[bytes], archive: Path) -> Iterator[_ArchivedFile]:
-    with zipfile.ZipFile(file) as zipped:
-        for member in zipped.infolist():
-            if stat.S_ISLNK(member.external_attr >> 16):
-                raise _unsafe(archive, member.filename, "is a link or a device")
-            if not member.is_dir():
-                with zipped.open(member) as content:
-                    yield member.filename, member.file_size, content
+        if file.peek(2).startswith(b"PK"):
+            with zipfile.ZipFile(file) as zipped:
+                for entry in zipped.infolist():
+                    is_link = stat.S_ISLNK(entry.external_attr >> 16)
+                    check(entry.filename, entry.file_size, not is_link)
+                    zipped.extract(entry, scratch)
+            return
+        with tarfile.open(fileobj=file) as tar:
+            # Python has had this filter since 3.10.12 and 3.11.4.
+            tar.extraction_filter = getattr(tarfile, "data_filter", None)
+            for member in tar:
+                if not member.isdir():
+                    check(member.name, member.size, member.isfile())
+                    tar.extract(member, scratch, set_attrs=False)
 
 
-def _unsafe(archive: Path, name: str, problem: str) -> UserError:
-    return UserError(
-        f"{archive} was not unpacked: its entry {name!r} {problem}. "
-        "Delete it and try another `mirror`."
-    )
+def _failed(source: Path | str, problem: str, remedy: str) -> UserError:
+    return UserError(f"{source} {problem}.", remedy, path=source, code="download_failed")
