@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tfspk.audio.waveform import Features
+from tfspk.base.arguments import File
 from tfspk.base.errors import UserError, did_you_mean
 from tfspk.base.files import check_writable, replacing
 from tfspk.base.remote import destination_url, list_files
 from tfspk.base.system import usable_cores
 from tfspk.base.terminal import show_logs
-from tfspk.config.frontends import Frontend
 from tfspk.config.loading import Overrides, ParamsSource, load_params
 from tfspk.corpus import Corpus, Rejected, open_corpus
 from tfspk.corpus.kaldi.directory import is_kaldi
@@ -22,22 +22,20 @@ from tfspk.framework import start_tensorflow
 from tfspk.preparation.packing import require_free
 from tfspk.preparation.prepare import TRIALS, PrepareOptions, prepare_corpus
 from tfspk.preparation.report import first_rejected
-from tfspk.preparation.staging import Extractor
 
 log = logging.getLogger(__name__)
 
-_Path = str | PathLike[str]
 _FORMATS = ("tfrecord", "kaldi")
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """A prepared folder. Places are text, since they may be URLs.
+    """A prepared folder. Its paths are strings, since they may be URLs.
 
     Attributes:
-        path: Opens as the whole corpus.
-        train, valid, trials: For `tfspk.train`. With no trials, `train` is `path` and the others
-            are None.
+        path: The folder, which opens as the whole corpus.
+        train, valid, trials: The arguments for `tfspk.train`. With no trials, `train` is `path` and
+            the others are None.
         utterances, rejected: How many were kept, and left out. rejected.csv lists the latter.
         report: The text of report.txt.
     """
@@ -52,8 +50,8 @@ class Prepared:
 
 
 def prepare(
-    data: _Path | Sequence[_Path] | Corpus,
-    out: _Path,
+    data: File | Sequence[File] | Corpus,
+    out: File,
     *,
     params: ParamsSource = "xvector",
     overrides: Overrides = (),
@@ -76,21 +74,21 @@ def prepare(
         params, overrides: The recipe whose front end sets the sample rate and the features.
         features: Store the front end's output instead of audio. Only this needs TensorFlow.
         audio: Store audio even from a Kaldi directory that also has features.
-        valid_speakers: How many to hold out. None takes 5%, from 4 to 40.
-        seed: For the split, the trials and the order in the shards.
+        valid_speakers: How many speakers to hold out. None takes 5%, from 4 to 40.
+        seed: The seed of the split, the trials and the order in the shards.
         max_rejected: The share of the utterances that may be unusable.
-        jobs: Threads that decode; by default, one a core. The result does not depend on it.
+        jobs: How many threads decode, by default one for each core. The result is the same.
     """
     show_logs()
     if format not in _FORMATS:
-        raise UserError(f"`format` cannot be '{format}'. {did_you_mean(format, _FORMATS)}")
+        raise _invalid(f"`format` cannot be '{format}'.", did_you_mean(format, _FORMATS))
     if features and audio:
-        raise UserError("`features` and `audio` exclude each other. Choose one.")
+        raise _invalid("`features` and `audio` exclude each other.", "Choose one.")
     if not 0 <= max_rejected <= 1:
-        raise UserError(f"`max_rejected` is {max_rejected}. Give a share, such as 0.1 for 10%.")
+        raise _invalid(f"`max_rejected` is {max_rejected}.", "Give a share, such as 0.1 for 10%.")
     for name, number, least in (("jobs", jobs, 1), ("seed", seed, 0)):
         if number is not None and number < least:
-            raise UserError(f"`{name}` is {number}. Give {least} or more.")
+            raise _invalid(f"`{name}` is {number}.", f"Give {least} or more.")
     frontend = load_params(params, overrides).frontend
     url, path = destination_url(out), Path(out).expanduser()
     _require_usable(url, path, format)
@@ -112,18 +110,24 @@ def prepare(
     extractor = None
     if isinstance(data.content, Features):
         if audio:
-            raise UserError(f"{data.name} holds features and no audio. Leave out `audio`.")
+            cause = f"{data.name} holds features and no audio."
+            raise _invalid(cause, "Leave out `audio`.", data.name)
         log.info("%s holds features, which are packed as they are.", data.name)
     elif features:
         if data.content.sample_rate != frontend.sample_rate:
-            raise UserError(f"Open {data.name} at the front end's {frontend.sample_rate} Hz.")
-        extractor = _extractor(frontend)
+            cause = f"{data.name} was opened at {data.content.sample_rate} Hz."
+            remedy = f"Open it at the front end's {frontend.sample_rate} Hz."
+            raise _invalid(cause, remedy, data.name)
+        start_tensorflow()
+        from tfspk.tasks.features import frontend_extractor
 
-    layout = PrepareOptions(
+        extractor = frontend_extractor(frontend)
+
+    options = PrepareOptions(
         format, extractor, valid_speakers, seed, max_rejected, jobs or usable_cores()
     )
     with replacing(path) if url else nullcontext(path) as folder:
-        kept, report = prepare_corpus(data, folder, layout, rejected)
+        kept, report = prepare_corpus(data, folder, options, rejected)
         is_split = (folder / TRIALS).exists()
     place, lost = url or str(path), len(data) + len(rejected) - kept
     if not is_split:
@@ -137,18 +141,18 @@ def _require_usable(url: str | None, path: Path, form: str) -> None:
         require_free(path)
         check_writable(path)
     elif form == "kaldi":
-        raise UserError(f"Only TFRecords can be read from {url}. Give a local folder.")
+        raise _invalid(f"Only TFRecords can be read from {url}.", "Give a local folder.", url)
     elif list_files(url):
-        raise UserError(f"{url} is not empty. Give a new place, or delete what is there first.")
+        remedy = "Give a new place, or delete what is there first."
+        raise UserError(f"{url} is not empty.", remedy, path=url, code="would_overwrite")
 
 
-def _refuse_inside_audio_folder(out: Path, sources: Sequence[_Path]) -> None:
+def _refuse_inside_audio_folder(out: Path, sources: Sequence[File]) -> None:
     for source in (Path(name).expanduser() for name in sources):
         if out.resolve().is_relative_to(source.resolve()) and not is_kaldi(source):
-            raise UserError(
-                f"{out} is inside {source}, where its WAV files would be taken for another "
-                "speaker's. Choose a folder outside it."
-            )
+            where = "where its WAV files would be taken for another speaker's"
+            cause = f"{out} is inside {source}, {where}."
+            raise _invalid(cause, "Choose a folder outside it.", out)
 
 
 def _open(sources: Sequence[Any], rejected: list[Rejected], **options: Any) -> Corpus:
@@ -158,14 +162,11 @@ def _open(sources: Sequence[Any], rejected: list[Rejected], **options: Any) -> C
     except UserError as error:
         if not rejected:
             raise
-        # They are the likely cause, and no table of them gets written.
-        lines = [f"{error} These were rejected:", *first_rejected(rejected)]
-        raise UserError("\n".join(lines)) from error
+        # The rejects are the likely cause, and rejected.csv will not be written to list them.
+        cause = "\n".join([f"{error.cause} These were rejected:", *first_rejected(rejected), ""])
+        raise UserError(cause, error.remedy, path=error.path, code=error.code) from error
     return corpus
 
 
-def _extractor(frontend: Frontend) -> Extractor:
-    start_tensorflow()
-    from tfspk.tasks.features import frontend_extractor
-
-    return frontend_extractor(frontend)
+def _invalid(cause: str, remedy: str, path: File | None = None) -> UserError:
+    return UserError(cause, remedy, path=path, code="invalid_argument")

@@ -56,7 +56,7 @@ def add_flags(parser: ArgumentParser) -> None:
         type=int,
         default=0,
         metavar="N",
-        help="for the split, the trials and the order in the shards (default: 0)",
+        help="the seed of the split, the trials and the order in the shards (default: 0)",
     )
     parser.add_argument(
         "--max-rejected",
@@ -65,23 +65,25 @@ def add_flags(parser: ArgumentParser) -> None:
         metavar="SHARE",
         help="fail if more than this share of the utterances is unusable (default: 0.05)",
     )
-    parser.add_argument("--jobs", type=int, metavar="N", help="threads (default: one a core)")
+    parser.add_argument("--jobs", type=int, metavar="N", help="threads (default: one per core)")
     add_mixing_flags(parser)
     add_allow_commands_flag(parser)
     parser.add_argument(
         "--download", choices=list(DOWNLOADS), help="fetch this corpus into OUT; takes no DATA"
     )
     parser.add_argument(
-        "--mirror", default=OPENSLR, metavar="URL", help=f"to download from (default: {OPENSLR})"
+        "--mirror",
+        default=OPENSLR,
+        metavar="URL",
+        help=f"where to download from (default: {OPENSLR})",
     )
 
 
 def run(flags: Namespace) -> None:
     if flags.download and flags.data:
-        raise UserError(
-            f"--download takes one folder, and found {len(flags.data) + 1}. "
-            "Download first, then prepare the result with a second command."
-        )
+        cause = f"--download takes one folder, and found {len(flags.data) + 1}."
+        remedy = "Download first, then prepare the result with a second command."
+        raise UserError(cause, remedy, code="invalid_argument")
     if flags.download:
         uses = download(flags.download, flags.out, mirror=flags.mirror)
         words = []
@@ -91,10 +93,8 @@ def run(flags: Namespace) -> None:
         print(f"  {shlex.join(words)}")
         return
     if not flags.data:
-        raise UserError(
-            f"Found only '{flags.out}'. Give the data and then the folder to write: "
-            "tfspk-prepare DATA OUT"
-        )
+        remedy = "Give the data and then the folder to write: tfspk-prepare DATA OUT"
+        raise UserError(f"Found only '{flags.out}'.", remedy, code="invalid_argument")
     prepared = tfspk.prepare(
         flags.data,
         flags.out,

@@ -1,1 +1,1 @@
-"""Checking, splitting and packing a corpus; downloads; the demo voices."""
+"""Checks, splits and packs a corpus, downloads public corpora, and makes the demo corpus."""

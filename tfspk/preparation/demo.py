@@ -1,4 +1,4 @@
-"""The demo corpus: synthesised voices, each heard through several channels and noises.
+"""The demo corpus: synthesised voices, each recorded through several channels and noises.
 
 A voice is a glottal source and a vocal tract (the source-filter model). Its clips are random
 vowels, so a model has to find what stays the same while the vowel and the session change.
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy.signal import lfilter
 
 from tfspk.audio.waveform import Audio
+from tfspk.corpus.assemble import assemble
 from tfspk.corpus.table import Corpus
 
 # Rounded formants in Hz of /i e a o u/ and a neutral vowel, for a tract 17 cm long.
@@ -46,12 +47,12 @@ class _Session:
     peak: float
 
 
+@dataclass
 class _MemoryReader:
-    def __init__(self, clips: list[NDArray[np.int16]]) -> None:
-        self._clips = clips
+    clips: list[NDArray[np.int16]]
 
     def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
-        return self._clips[item][start : start + count] * np.float32(1 / _FULL_SCALE)
+        return self.clips[item][start : start + count] * np.float32(1 / _FULL_SCALE)
 
 
 def demo_corpus(
@@ -59,37 +60,29 @@ def demo_corpus(
 ) -> Corpus:
     """`voices` x `sessions` x `clips` utterances of 2 to 3 s, held in memory."""
     ids, waveforms = [], []
-    for voice_number in range(voices):
+    for voice_number, voice_name in enumerate(_names("voice", voices)):
         random = np.random.default_rng([seed, voice_number])
         voice = _random_voice(random)
-        for session_number in range(sessions):
+        for session_name in _names("session", sessions):
             session = _random_session(random, sample_rate)
-            for clip_number in range(clips):
+            for clip_name in _names("clip", clips):
                 speech = _speak(voice, voice.pitch * session.pitch_factor, random, sample_rate)
                 waveforms.append(_record(speech, session, random))
-                ids.append(
-                    f"{_name('voice', voice_number, voices)}/"
-                    f"{_name('session', session_number, sessions)}/"
-                    f"{_name('clip', clip_number, clips)}"
-                )
-    rows = np.arange(len(ids))
-    return Corpus(
-        name="the demo corpus",
-        content=Audio(sample_rate),
-        label_names=tuple(_name("voice", number, voices) for number in range(voices)),
-        ids=np.array(ids, dtype=object),
-        labels=(rows // (sessions * clips)).astype(np.int32),
-        sessions=(rows // clips).astype(np.int32),
-        lengths=np.array([len(waveform) for waveform in waveforms], dtype=np.int64),
-        weights=np.ones(len(ids), dtype=np.float32),
-        items=rows.astype(np.int64),
-        reader=_MemoryReader(waveforms),
+                ids.append(f"{voice_name}/{session_name}/{clip_name}")
+    return assemble(
+        "the demo corpus",
+        Audio(sample_rate),
+        _MemoryReader(waveforms),
+        ids=ids,
+        lengths=np.array([len(waveform) for waveform in waveforms], np.int64),
+        speakers=[name.split("/")[0] for name in ids],
+        sessions=[name.split("/")[1] for name in ids],
     )
 
 
-def _name(kind: str, number: int, count: int) -> str:
-    """Padded with zeros, so that names sort in the order of their numbers."""
-    return f"{kind}{number:0{len(str(count - 1))}d}"
+def _names(kind: str, count: int) -> list[str]:
+    """Numbered names, padded with zeros so that they sort in the order of their numbers."""
+    return [f"{kind}{number:0{len(str(count - 1))}d}" for number in range(count)]
 
 
 def _random_voice(random: np.random.Generator) -> _Voice:
@@ -160,8 +153,10 @@ def _record(
 ) -> NDArray[np.int16]:
     start = random.integers(len(session.noise) - len(speech))
     noise = session.noise_level * session.noise[start : start + len(speech)]
-    heard = lfilter(*session.channel, _unit_power(speech) + noise)
-    return np.rint(heard * (session.peak * _FULL_SCALE / np.abs(heard).max())).astype(np.int16)
+    recorded = lfilter(*session.channel, _unit_power(speech) + noise)
+    return np.rint(recorded * (session.peak * _FULL_SCALE / np.abs(recorded).max())).astype(
+        np.int16
+    )
 
 
 def _unit_power(signal: NDArray[np.float64]) -> NDArray[np.float64]:

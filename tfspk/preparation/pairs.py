@@ -38,7 +38,8 @@ def pair_up(corpus: Corpus, count: int, seed: int = 0) -> Corpus:
     content = _paired_content(corpus)
     corpus.require_speakers(2)
     if count < 1:
-        raise UserError(f"Cannot make {count} pairs from {corpus.name}. Choose 1 or more.")
+        cause = f"Cannot make {count} pairs from {corpus.name}."
+        raise UserError(cause, "Choose 1 or more.", path=corpus.name, code="invalid_argument")
     random = np.random.default_rng(seed)
     speakers = _speaker_pairs(len(corpus.label_names), count, random)
     rows = _clips_of(speakers, corpus, random)
@@ -68,17 +69,16 @@ def _paired_content(corpus: Corpus) -> Audio | Features:
     signals = content.channels if isinstance(content, Audio) else content.signals
     if corpus.tags is not None or signals > 1:
         held = "several labels" if corpus.tags is not None else f"{signals} signals"
-        raise UserError(
-            f"Cannot pair the utterances of {corpus.name}: they already have {held} each. "
-            "Give mono audio or features with one speaker an utterance."
-        )
+        cause = f"Cannot pair the utterances of {corpus.name}: they already have {held} each."
+        remedy = "Give mono audio or features with one speaker an utterance."
+        raise UserError(cause, remedy, path=corpus.name)
     if isinstance(content, Audio):
         return replace(content, channels=2)
     return replace(content, width=2 * content.width, signals=2)
 
 
 def _speaker_pairs(speakers: int, count: int, random: np.random.Generator) -> NDArray[np.intp]:
-    """`[count, 2]` labels. Each round seats all speakers in a ring, and pairs the neighbours."""
+    """`[count, 2]` labels. Each round shuffles the speakers into a ring, and pairs neighbours."""
     rounds = -(-count // speakers)
     rings = random.permuted(np.tile(np.arange(speakers), (rounds, 1)), axis=1)
     return np.stack([rings, np.roll(rings, -1, axis=1)], axis=-1).reshape(-1, 2)[:count]
@@ -88,10 +88,10 @@ def _clips_of(
     speakers: NDArray[np.intp], corpus: Corpus, random: np.random.Generator
 ) -> NDArray[np.intp]:
     """A row for each entry of `speakers`. A speaker's clips are used equally often."""
-    turns = np.bincount(speakers.ravel(), minlength=len(corpus.label_names))
+    uses = np.bincount(speakers.ravel(), minlength=len(corpus.label_names))
     drawn = [
-        random.permutation(np.resize(random.permutation(own), turn))
-        for own, turn in zip(corpus.rows_by_label(), turns, strict=True)
+        random.permutation(np.resize(random.permutation(own), count))
+        for own, count in zip(corpus.rows_by_label(), uses, strict=True)
     ]
     rows = np.empty(speakers.size, np.intp)
     rows[np.argsort(speakers.ravel(), kind="stable")] = np.concatenate(drawn)

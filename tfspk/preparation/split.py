@@ -28,9 +28,10 @@ def hold_out_speakers(
 
     Args:
         count: 0 holds out nobody. None takes 5% of those speakers, from 4 to 40 but never over a
-            third of them; when that leaves fewer than 2, valid is None. Where enough have
-            several sessions for an interval, it takes no others.
-        edition: The first took at most half of those with several sessions before the others.
+            third of them; when that leaves fewer than 2, valid is None. If enough speakers have
+            several sessions to give the EER a confidence interval, it takes no others.
+        edition: Edition 1, which old runs resume with, prefers only half of the speakers with
+            several sessions, and takes the rest of them last.
     """
     if corpus.tags is not None:
         if count:
@@ -40,25 +41,24 @@ def hold_out_speakers(
     eligible = [label for label, rows in enumerate(rows_of) if len(rows) > 1]
     sessions = sessions_of(corpus) if edition > 1 else corpus.sessions
     shuffled = np.random.default_rng([seed, _SPEAKER_STREAM]).permutation(eligible)
-    varied = np.array([np.ptp(sessions[rows_of[label]]) > 0 for label in shuffled], bool)
-    offered, reserved = np.split(shuffled[varied], [varied.sum() // (1 if edition > 1 else 2)])
+    has_sessions = np.array([np.ptp(sessions[rows_of[label]]) > 0 for label in shuffled], bool)
+    preferred_count = has_sessions.sum() if edition > 1 else has_sessions.sum() // 2
+    preferred, reserved = np.split(shuffled[has_sessions], [preferred_count])
     if count is None:
         wanted = round(_AUTOMATIC_SHARE * len(eligible))
         count = min(max(wanted, _FEWEST_SPEAKERS), _MOST_SPEAKERS, len(eligible) // 3)
-        if edition > 1 and len(offered) >= FEWEST_SPEAKERS:
-            count = min(count, len(offered))
+        if edition > 1 and len(preferred) >= FEWEST_SPEAKERS:
+            count = min(count, len(preferred))
         count = count if count >= 2 else 0
     if count == 0:
         return corpus, None
     most = min(len(eligible), len(corpus.label_names) - 2)
     if not 2 <= count <= most:
-        raise UserError(
-            f"Cannot hold out {count:,} speakers of {corpus.name}: it has "
-            f"{len(corpus.label_names):,}, {len(eligible):,} of them with several clips, and "
-            "training and validation each need 2. "
-            + (f"Choose 0, or 2 to {most:,}." if most >= 2 else "Choose 0, or add speakers.")
-        )
-    chosen = np.concatenate([offered, shuffled[~varied], reserved])[:count]
+        found = f"it has {len(corpus.label_names):,}, {len(eligible):,} of them with several clips"
+        problem = f"{found}, and training and validation each need 2"
+        remedy = f"Choose 0, or 2 to {most:,}." if most >= 2 else "Choose 0, or add speakers."
+        raise _too_few(corpus, f"hold out {count:,} speakers of", problem, remedy)
+    chosen = np.concatenate([preferred, shuffled[~has_sessions], reserved])[:count]
     held = np.isin(corpus.labels, chosen)
     return corpus.select(~held), corpus.select(held)
 
@@ -81,10 +81,8 @@ def hold_out_clips(
     if count == 0:
         return corpus, None
     if not 0 < count <= most:
-        raise UserError(
-            f"Cannot hold out {count:,} clips of {corpus.name}: each speaker keeps one for "
-            f"training, which leaves {most:,} to spare. Choose 0 to {most:,}."
-        )
+        problem = f"each speaker keeps one for training, which leaves {most:,} to spare"
+        raise _too_few(corpus, f"hold out {count:,} clips of", problem, f"Choose 0 to {most:,}.")
 
     random = np.random.default_rng([seed, _CLIP_STREAM])
     held = np.zeros(len(corpus), dtype=bool)
@@ -108,13 +106,12 @@ def make_trials(corpus: Corpus, max_trials: int = 20000, seed: int = 0) -> Trial
         same_speaker.append(_PairsAcross(rows, sessions if np.ptp(sessions) > 0 else rows))
     possible = np.array([pairs.total for pairs in same_speaker])
     if len(corpus.label_names) < 2 or not possible.any():
-        raise UserError(
-            f"Cannot make trials from {corpus.name}: that takes 2 speakers and a speaker with 2 "
-            f"utterances, and it has {len(corpus):,} utterances of {len(corpus.label_names):,} "
-            "speakers. Add recordings, or give a trial list."
-        )
+        found = f"{len(corpus):,} utterances of {len(corpus.label_names):,} speakers"
+        problem = f"that takes 2 speakers and a speaker with 2 utterances, and it has {found}"
+        raise _too_few(corpus, "make trials from", problem, "Add recordings, or give a trial list.")
     if max_trials < 2:
-        raise UserError(f"A list of {max_trials} trials cannot hold both kinds. Choose 2 or more.")
+        cause = f"A list of {max_trials} trials cannot hold both kinds."
+        raise UserError(cause, "Choose 2 or more.", code="invalid_argument")
 
     shares = _share_out(min(max_trials // 2, int(possible.sum())), possible, random)
     targets = [pairs.draw(n, random) for pairs, n in zip(same_speaker, shares, strict=True) if n]
@@ -129,7 +126,7 @@ def make_trials(corpus: Corpus, max_trials: int = 20000, seed: int = 0) -> Trial
 
 
 def sessions_of(corpus: Corpus) -> NDArray[np.int32]:
-    """The corpus's own. Where it names none, a speaker's several folders count as sessions."""
+    """Each row's session. If the corpus names none, a speaker's folders count as sessions."""
     if (corpus.sessions != NO_SESSION).any():
         return corpus.sessions
     folders = numbered(np.array([name.rpartition("/")[0] for name in corpus.ids], object))
@@ -140,11 +137,14 @@ def sessions_of(corpus: Corpus) -> NDArray[np.int32]:
     return sessions
 
 
+def _too_few(corpus: Corpus, action: str, problem: str, remedy: str) -> UserError:
+    cause = f"Cannot {action} {corpus.name}: {problem}."
+    return UserError(cause, remedy, path=corpus.name, code="not_enough_data")
+
+
 def _multi_label(corpus: Corpus, action: str) -> UserError:
-    return UserError(
-        f"Cannot {action} {corpus.name}: its utterances have several labels each. "
-        "Give data with one speaker an utterance."
-    )
+    cause = f"Cannot {action} {corpus.name}: its utterances have several labels each."
+    return UserError(cause, "Give data with one speaker an utterance.", path=corpus.name)
 
 
 class _PairsAcross:
