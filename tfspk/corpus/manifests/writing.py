@@ -36,12 +36,13 @@ def write_manifest(
     path: Path, corpus: Corpus, rows: NDArray, speakers: Sequence[str] | NDArray
 ) -> None:
     """Writes `path,speaker`, and `start`, `end` or `channel` if any clip needs that column."""
-    lines: list[list[object]] = []
+    lines: list[list[object]] = [[*COLUMNS]]
     for row, speaker in zip(rows.tolist(), speakers, strict=True):
         origin = corpus.origin(row)
         assert origin.part is not None
         start, end, channel = origin.part
         times = [None if time is None else round(time, 6) for time in (start, end)]
         lines.append([origin.path, speaker, *times, channel])
-    used = [True, True] + [any(line[column] is not None for line in lines) for column in (2, 3, 4)]
-    write_csv(path, (compress(line, used) for line in [COLUMNS, *lines]))
+    optional = [any(line[column] is not None for line in lines[1:]) for column in (2, 3, 4)]
+    used = [True, True, *optional]
+    write_csv(path, (compress(line, used) for line in lines))
