@@ -9,7 +9,6 @@ from tfspk.artifacts.card import Card
 from tfspk.artifacts.stored import StoredModel
 from tfspk.config import load_params
 from tfspk.embedding.embedder import Embedder
-from tfspk.embedding.inputs import open_clips
 from tfspk.embedding.prediction import predict
 from tfspk.restoring.networks import restore_task
 from tfspk.restoring.weights import read_weights
@@ -53,7 +52,8 @@ def test_an_anomaly_detector_scores_a_clip_under_the_given_id(voices, tmp_path, 
 
 def answer(recipe, labels, network, claimed_id=None):
     card = Card(load_params(recipe), labels)
-    return predict(Embedder(card, network), open_clips([np.zeros(16000)], None, card), claimed_id)
+    embedder = Embedder(card, network)
+    return predict(embedder, embedder.open(np.zeros(16000)), claimed_id)
 
 
 @pytest.mark.parametrize(("shares", "labels"), [([0.6, 0.1, 0.9], ("c", "a")), ([0.4] * 3, ())])

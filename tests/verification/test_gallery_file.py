@@ -96,7 +96,7 @@ def test_a_bad_name_adds_nothing(file, name):
 def test_another_model_can_neither_read_nor_write(file):
     before = file.path.read_bytes()
     for attempt in (
-        file.roll,
+        file.enrolled_clips,
         file.require_model,
         lambda other: file.add(EmbeddingOrigin(other), [clip("Cy")]),
     ):

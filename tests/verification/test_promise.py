@@ -176,7 +176,7 @@ def test_calibrating_says_where_its_promise_is_weak(tmp_path, caplog):
     for words in (
         "5 speakers are too few to vouch",
         "one session each",
-        "clip-20 (0.0 s)",
+        "clip-20 (0.0 s in",
         "No cohort",
     ):
         assert words in caplog.text

@@ -63,7 +63,7 @@ def answer_each(
     if as_json:
         print(json.dumps({"results": results}))
     if failed:
-        raise UserError(f"{failed:,} of {len(clips):,} clips could not be used; see above.")
+        raise UserError(f"{failed:,} of {len(clips):,} clips could not be used.", "See above.")
     return answers
 
 

@@ -89,11 +89,11 @@ class Sizes(NamedTuple):
     """An embedder's lengths in the unit of a waveform: samples of audio, or frames of features."""
 
     per_second: float
-    shortest_input: int  # That the network takes.
-    shortest_clip: int  # That gets an embedding.
+    shortest_input: int  # The shortest input that the network takes.
+    shortest_clip: int  # The shortest clip that gets an embedding.
     chunk: int
     hop: int
-    batch: int  # Padding included.
+    batch: int  # The total length of a batch, padding included.
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Embedder:
 
     @cached_property
     def embedding_size(self) -> int:
-        """Asked of the network, since the size of an inner layer is no parameter."""
+        """Found by running the network, since the parameters do not give an inner layer's size."""
         blank = self._blank(self.content, self.sizes(self.content).shortest_input)[np.newaxis]
         extra = dict.fromkeys(self.card.params.task.extra_inputs, np.zeros(1, np.int32))
         lengths = np.array([blank.shape[1]], np.int32)
@@ -233,7 +233,7 @@ class Embedder:
             extra = dict.fromkeys(names, np.zeros(len(waveforms), np.int32))
         content, sizes = waveforms[0].content, self.sizes(waveforms[0].content)
         chunks = [
-            chunk for row, one in enumerate(waveforms) for chunk in _cut(row, len(one), sizes)
+            chunk for row, clip in enumerate(waveforms) for chunk in _cut(row, len(clip), sizes)
         ]
         results: list[dict[Chunk, Outputs]] = [{} for _ in waveforms]
         failures: dict[int, UnusableAudio] = {}
@@ -267,13 +267,13 @@ class Embedder:
             if on_progress is not None:
                 on_progress(done / total)
         return [
-            failures.get(row) or found or UnusableAudio(one.name, "silent", "it holds no sound")
-            for row, (one, found) in enumerate(zip(waveforms, results, strict=True))
+            failures.get(row) or found or UnusableAudio(clip.name, "silent", "it holds no sound")
+            for row, (clip, found) in enumerate(zip(waveforms, results, strict=True))
         ]
 
     @cached_property
     def _sizes(self) -> dict[bool, Sizes]:
-        """By whether the clip holds audio."""
+        """The sizes for audio (True) and for features (False)."""
         params, chunking = self.card.params, self.chunking
         batch = frames_per_batch(params, self.on_gpu)
         frame_rate = self.card.sample_rate / params.frontend.hop_samples
@@ -310,7 +310,7 @@ def all_usable(results: Sequence[Result | UnusableAudio]) -> list[Result]:
 
 
 def frames_per_batch(params: Params, on_gpu: bool = False) -> int:
-    """Small batches stay in a CPU's cache. A GPU, or a loop over frames, needs large ones."""
+    """The batch size in frames. Small batches fit a CPU's cache, but GPUs and LSTMs need more."""
     if on_gpu:
         return 12_000
     return 8_000 if params.encoder.recurrent else 1_500
@@ -390,6 +390,6 @@ def _holds_nothing(values: NDArray[np.float32], content: Audio | Features) -> bo
 
 
 def _rounded_up(length: int) -> int:
-    """To one of four lengths in each octave."""
+    """Rounds up to one of four lengths between each power of two and the next."""
     step = 2 ** max(0, int(length).bit_length() - 3)
     return -(-length // step) * step

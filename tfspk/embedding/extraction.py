@@ -48,7 +48,7 @@ def embed_all(embedder: Embedder, waveforms: Sequence[Waveform]) -> NDArray[np.f
     """`[waveforms, size]` raw embeddings, where every one is needed."""
     vectors = np.zeros((len(waveforms), embedder.embedding_size), np.float32)
     for first in range(0, len(waveforms), _CLIPS_AT_ONCE):
-        trimmed = [embedder.trimmed(one) for one in waveforms[first : first + _CLIPS_AT_ONCE]]
+        trimmed = [embedder.trimmed(clip) for clip in waveforms[first : first + _CLIPS_AT_ONCE]]
         vectors[first : first + len(trimmed)] = all_usable(embedder.embed(trimmed))
     return vectors
 

@@ -31,8 +31,8 @@ def open_for(
     """`open_corpus` at the front end's rate, with the channels that the recipe keeps.
 
     Args:
-        clip_rate: In Hz, of the arrays among (clip, speaker) pairs, if not the front end's.
-        feature_width: Those arrays are features this wide.
+        clip_rate: The rate in Hz of arrays among (clip, speaker) pairs, if not the front end's.
+        feature_width: If those arrays hold features, their width.
     """
     if isinstance(data, Corpus):
         return data
@@ -42,9 +42,7 @@ def open_for(
         "channels": 1 if params.features.channels == "mono" else None,
     } | options
     if is_pairs(data):
-        known = {
-            each.name: options[each.name] for each in fields(ReadOptions) if each.name in options
-        }
+        known = {key.name: options[key.name] for key in fields(ReadOptions) if key.name in options}
         return open_pairs(cast(Pairs, data), ReadOptions(**known), clip_rate, feature_width)
     paths: Any = fspath(data) if isinstance(data, PathLike) else data
     return open_corpus(paths, **options)
@@ -74,8 +72,8 @@ def open_inputs(
         )
     finally:
         for reason in dict.fromkeys(reject.reason for reject in rejects):
-            alike = [each for each in rejects if each.reason == reason]
-            names = some_of([f"{each.id} ({each.detail})" for each in alike])
+            alike = [reject for reject in rejects if reject.reason == reason]
+            names = some_of([f"{reject.id} ({reject.detail})" for reject in alike])
             log.warning("Skipped %d as %s: %s.", len(alike), reason, names)
 
 

@@ -18,10 +18,12 @@ _PRESENT = 0.5  # The probability from which a tagger's label counts.
 
 @dataclass(frozen=True)
 class Prediction:
-    """Attributes:
-    labels: A classifier's best label, or each of a tagger's from a probability of 0.5.
-    probabilities: Of every label, highest first.
-    anomaly_score: From an anomaly detector, which gives neither of the others.
+    """A model's answer for one clip.
+
+    Attributes:
+        labels: A classifier's best label, or those of a tagger that reach a probability of 0.5.
+        probabilities: The probability of every label, highest first.
+        anomaly_score: An anomaly detector's score. Such a model gives no labels.
     """
 
     labels: tuple[str, ...] = ()
@@ -35,7 +37,7 @@ def predict(embedder: Embedder, clip: Waveform, claimed_id: str | None = None) -
     if "anomaly_score" in outputs:
         return Prediction(anomaly_score=float(outputs["anomaly_score"]))
     found = zip(card.labels, outputs["probabilities"].tolist(), strict=True)
-    ranked = dict(sorted(found, key=lambda each: -each[1]))
+    ranked = dict(sorted(found, key=lambda pair: -pair[1]))
     if isinstance(card.params.task, tasks.Tag):
         return Prediction(tuple(name for name in ranked if ranked[name] >= _PRESENT), ranked)
     return Prediction(tuple(ranked)[:1], ranked)
@@ -45,12 +47,15 @@ def extra_inputs(card: Card, claimed_id: str | None) -> dict[str, NDArray[np.int
     """The network's inputs besides one clip. Refuses a model or an id that does not fit."""
     if card.params.task.open_set:
         raise UserError(
-            "This is a speaker model, which has no fixed labels to predict. "
-            "Use tfspk-verify, or tfspk-enroll and tfspk-identify."
+            "This is a speaker model, which has no fixed labels to predict.",
+            "Use tfspk-verify, or tfspk-enroll and tfspk-identify.",
+            code="wrong_model",
         )
     if not isinstance(card.params.task, tasks.Anomaly):
         if claimed_id is not None:
-            raise UserError("`id` is for an anomaly detector, and this model is none. Drop it.")
+            raise UserError(
+                "`id` is for an anomaly detector, and this model is not one.", "Drop it."
+            )
         return {}
     if claimed_id is None and len(card.labels) > 1:
         raise UserError(f"Say with `id` which id the clip should be: {some_of(card.labels, 10)}.")
@@ -58,5 +63,5 @@ def extra_inputs(card: Card, claimed_id: str | None) -> dict[str, NDArray[np.int
     if name not in card.labels and name.isdecimal() and machine_label(name) in card.labels:
         name = machine_label(name)
     if name not in card.labels:
-        raise UserError(f"This model has no id '{name}'. {did_you_mean(name, card.labels)}")
+        raise UserError(f"This model has no id '{name}'.", did_you_mean(name, card.labels))
     return {"id": np.array([card.labels.index(name)], np.int32)}

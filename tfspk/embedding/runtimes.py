@@ -38,7 +38,7 @@ class ExportedNetwork:
     def __call__(
         self, inputs: NDArray[np.float32], lengths: NDArray[np.int32], **extra: NDArray
     ) -> Outputs:
-        """Clip by clip, for the formats that take no lengths."""
+        """Runs a padded batch clip by clip, since these formats take no lengths."""
         found = [
             self.unpadded(
                 inputs[row : row + 1, :length],
@@ -46,7 +46,7 @@ class ExportedNetwork:
             )
             for row, length in enumerate(lengths)
         ]
-        return {name: np.concatenate([each[name] for each in found]) for name in found[0]}
+        return {name: np.concatenate([outputs[name] for outputs in found]) for name in found[0]}
 
     def input_name(self, inputs: NDArray[np.float32]) -> str:
         return "waveform" if inputs.shape[2:] == self._waveform_shape else "features"
@@ -54,8 +54,10 @@ class ExportedNetwork:
     def require_input(self, name: str, offered: list[str]) -> None:
         if name not in offered:
             raise UserError(
-                f"{self.path} takes waveforms only, and the data holds features. Give it the "
-                "audio, or use the run or a SavedModel export."
+                f"{self.path} takes waveforms only, and the data holds features.",
+                "Give it the audio, or use the run or a SavedModel export.",
+                path=self.path,
+                code="wrong_model",
             )
 
     @contextmanager
@@ -65,26 +67,27 @@ class ExportedNetwork:
         except MemoryError:
             raise
         except Exception as error:  # The runtimes' errors have no narrower base in common.
+            cause = f"The export {self.path} is damaged ({cause_of(error)})."
             raise UserError(
-                f"The export {self.path} is damaged ({cause_of(error)}). Export it again."
+                cause, "Export it again.", path=self.path, code="damaged_file"
             ) from error
 
 
 class OnnxNetwork(ExportedNetwork):
-    """A file for sherpa-onnx takes filter banks, which are computed here as it computes them."""
+    """An ONNX file. One for sherpa-onnx takes filter banks, which are computed here."""
 
     def __init__(self, path: Path, card: Card) -> None:
         super().__init__(path, card)
         require_extra("onnx", f"Running {path}", "onnxruntime")
         with self.loading():
             self._session = onnx_session(path.read_bytes())
-        self._inputs = [each.name for each in self._session.get_inputs()]
-        self._outputs = [each.name for each in self._session.get_outputs()]
+        self._inputs = [tensor.name for tensor in self._session.get_inputs()]
+        self._outputs = [tensor.name for tensor in self._session.get_outputs()]
 
     def unpadded(self, inputs: NDArray[np.float32], **extra: NDArray) -> Outputs:
         name, frontend = self.input_name(inputs), self.card.params.frontend
         if name == "waveform" and "features" in self._inputs and isinstance(frontend, Fbank):
-            name, inputs = "features", np.stack([_filter_banks(x, frontend) for x in inputs])
+            name, inputs = "features", np.stack([_filter_banks(clip, frontend) for clip in inputs])
         self.require_input(name, self._inputs)
         found = self._session.run(self._outputs, {name: inputs, **extra})
         return dict(zip(self._outputs, found, strict=True))
@@ -112,8 +115,8 @@ class TfliteNetwork(ExportedNetwork):
 
 
 @dataclass(frozen=True)
-class TwinNetwork:
-    """A named model's graph takes waveforms only, so stored features go through its weights."""
+class CachedNetwork:
+    """A published model in the cache. Its ONNX copy runs on audio, and its weights on features."""
 
     graph: ExportedNetwork
     from_weights: Callable[[], Network]
@@ -163,4 +166,4 @@ def _filter_banks(waveform: NDArray[np.float32], frontend: Fbank) -> NDArray[np.
     banks = kaldi_native_fbank.OnlineFbank(options)
     banks.accept_waveform(frontend.sample_rate, (waveform * frontend.sample_scale).tolist())
     banks.input_finished()
-    return np.array([banks.get_frame(each) for each in range(banks.num_frames_ready)], np.float32)
+    return np.array([banks.get_frame(frame) for frame in range(banks.num_frames_ready)], np.float32)

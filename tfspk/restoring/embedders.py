@@ -7,7 +7,7 @@ from tfspk.artifacts.cache import damaged_cache
 from tfspk.artifacts.stored import StoredModel
 from tfspk.base.errors import UserError
 from tfspk.embedding.embedder import Embedder
-from tfspk.embedding.runtimes import LIGHT_NETWORKS, TwinNetwork
+from tfspk.embedding.runtimes import LIGHT_NETWORKS, CachedNetwork
 from tfspk.framework import start_tensorflow
 
 
@@ -25,7 +25,7 @@ def open_embedder(stored: StoredModel, node: str | None = None, views: int = 1) 
             raise
         raise damaged_cache(stored.path, f"{path.name} cannot be loaded") from error
     from_weights = cache(lambda: tensorflow_networks().embedder_for(stored).network)
-    return Embedder(stored.card, TwinNetwork(light, from_weights))
+    return Embedder(stored.card, CachedNetwork(light, from_weights))
 
 
 def tensorflow_networks() -> ModuleType:

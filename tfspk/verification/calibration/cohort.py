@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfspk.scoring.backend import paired_products, unit_length
+from tfspk.scoring.backend import paired_products, s_norm, top_statistics, unit_length
 
 FEWEST_SPEAKERS = 6
 
@@ -113,8 +113,7 @@ class Cohort:
             for each in () if without is None else without[some].T:
                 scores[each[:, None] == self.speakers] = -1
             scores[self.speakers[scores.argmax(axis=1), None] == self.speakers] = -1
-            highest = np.partition(scores, -top, axis=1)[:, -top:].astype(np.float64)
-            levels[some, 0], levels[some, 1] = highest.mean(axis=1), highest.std(axis=1)
+            levels[some] = top_statistics(scores, top)
         return levels.reshape(*vectors.shape[:-1], 2)
 
     def normalised_as_strangers(
@@ -219,11 +218,7 @@ class Cohort:
 
 def normalised(scores: ArrayLike, first: ArrayLike, second: ArrayLike) -> NDArray[np.float64]:
     """Adaptive S-norm, given both sides' `Cohort.levels`."""
-    one, other = (
-        (scores - each[..., 0]) / np.maximum(each[..., 1], _LEAST_SPREAD)
-        for each in map(np.asarray, (first, second))
-    )
-    return (one + other) / 2
+    return s_norm(scores, np.asarray(first), np.asarray(second), _LEAST_SPREAD)
 
 
 def _whitening(offsets: NDArray, ordinary: NDArray) -> NDArray:
