@@ -16,10 +16,10 @@ def test_outputs_and_gradients_equal_those_of_keras(xla):
             tape.watch(frames)
             outputs = run(frames)
             loss = tf.reduce_sum(tf.sin(3 * outputs))
-        return outputs, *tape.gradient(loss, [frames, *(each.value for each in lstm.weights)])
+        return outputs, *tape.gradient(loss, [frames, *(weight.value for weight in lstm.weights)])
 
     own = tf.function(
-        lambda frames: results(lambda each: lstm_on_cpu(lstm, each), frames),
+        lambda frames: results(lambda inputs: lstm_on_cpu(lstm, inputs), frames),
         input_signature=[tf.TensorSpec([2, None, 3])],
         jit_compile=xla,
     )

@@ -32,7 +32,7 @@ def assert_agree(found, expected):
 
 def operations(function, *inputs):
     graph = tf.function(function, autograph=False).get_concrete_function(*inputs).graph
-    return [each.type for each in graph.get_operations()]
+    return [op.type for op in graph.get_operations()]
 
 
 @pytest.mark.parametrize("dilation", [1, 2, 3])
@@ -87,7 +87,7 @@ def test_the_same_weights_give_the_same_outputs_and_gradients_on_either_path(opt
     keras.utils.set_random_seed(0)
     encoder, features = build_part(load_params({"encoder": options}).encoder), normal(3, 21, 7)
     encoder(features)
-    weights = [each.value for each in encoder.trainable_weights]
+    weights = [weight.value for weight in encoder.trainable_weights]
 
     def training_pass(features):
         def frames(features, *_):
@@ -152,7 +152,7 @@ def test_a_gpu_draws_what_tensorflows_generator_does_with_no_loop(kind, monkeypa
     np.testing.assert_allclose(drawn(tf.zeros([5, 37, 3])), from_tensorflow, atol=1e-5)
     found = operations(drawn, tf.TensorSpec([5, None, 3]))
     assert not {"While", "StatelessWhile"} & set(found)
-    assert sum(each != "Const" for each in found) < 250
+    assert sum(kind != "Const" for kind in found) < 250
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -25,7 +25,7 @@ def test_conv2d_is_pytorchs_convolution(size, strides, groups, filters):
     maps = normal(2, 8, 5, 6)
     layer = Conv2D(filters, size, strides=strides, groups=groups)
     found = layer(maps)
-    padded = np.pad(maps, [(0, 0), *[(each // 2,) * 2 for each in size], (0, 0)])
+    padded = np.pad(maps, [(0, 0), *[(taps // 2,) * 2 for taps in size], (0, 0)])
     windows = sliding_window_view(padded, size, axis=(1, 2))[:, :: strides[0], :: strides[1]]
     pairs = zip(
         np.split(windows, groups, 3), np.split(layer.kernel.numpy(), groups, 3), strict=True
@@ -67,7 +67,7 @@ def test_layer_norm_is_keras_s():
 def test_attention_reads_the_real_frames_head_by_head():
     frames, layer = normal(1, 7, 6), FrameAttention(6, 2)
     found = layer(frames, tf.constant([5]))[0, :5]
-    parts = [np.split(frames[0, :5] @ each.kernel.numpy()[0], 2, 1) for each in layer.projections]
+    parts = [np.split(frames[0, :5] @ dense.kernel.numpy()[0], 2, 1) for dense in layer.projections]
     heads = [softmax(q @ k.T / np.sqrt(3), axis=1) @ v for q, k, v in zip(*parts, strict=True)]
     np.testing.assert_allclose(found, np.hstack(heads) @ layer.merge.kernel.numpy()[0], atol=1e-5)
 

@@ -123,7 +123,9 @@ def test_xla_trains_alike_where_it_is_only_an_option(name):
     compiled = tf.function(
         lambda *inputs: training_pass(encoder, *inputs), jit_compile=True, autograph=False
     )
-    results = [tf.nest.flatten(each) for each in (compiled(*batch), training_pass(encoder, *batch))]
+    results = [
+        tf.nest.flatten(result) for result in (compiled(*batch), training_pass(encoder, *batch))
+    ]
     for found, expected in zip(*results, strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-2, atol=1e-2)
 

@@ -78,7 +78,9 @@ def test_attentive_statistics(global_context):
     pooling, weights = built(options.Attentive(bottleneck=5, global_context=global_context))
     seen, kernel = FRAMES, weights["hidden/kernel"][0]
     if global_context:
-        context = [np.repeat(each(1, keepdims=True), 9, 1) for each in (FRAMES.mean, FRAMES.std)]
+        context = [
+            np.repeat(statistic(1, keepdims=True), 9, 1) for statistic in (FRAMES.mean, FRAMES.std)
+        ]
         seen = np.concatenate([FRAMES, *context], -1)
         kernel = np.vstack([kernel, weights["context/kernel"][0]])
     scores = dense(np.tanh(seen @ kernel + weights["hidden/bias"]), weights, "scores")
@@ -155,7 +157,7 @@ def test_ghost_vlad(final_norm):
         (shares[..., [k]] * (FRAMES - center)).sum(1)
         for k, center in enumerate(weights["residuals/centers"])
     ]
-    expected = np.hstack([each / np.linalg.norm(each, axis=1, keepdims=True) for each in sums])
+    expected = np.hstack([total / np.linalg.norm(total, axis=1, keepdims=True) for total in sums])
     np.testing.assert_allclose(run(pooling), expected / (3**0.5 if final_norm else 1), atol=1e-5)
 
 

@@ -33,8 +33,8 @@ def module_formula(weights, maps, attends):
 
     def norm(name, values):
         gamma, beta, mean, variance = (
-            weights[f"{name}bn/{each}"]
-            for each in ("gamma", "beta", "moving_mean", "moving_variance")
+            weights[f"{name}bn/{part}"]
+            for part in ("gamma", "beta", "moving_mean", "moving_variance")
         )
         return gamma * (values - mean) / np.sqrt(variance + 1e-5) + beta
 
@@ -73,7 +73,7 @@ def test_a_module_starts_silent_and_follows_its_formula(kind, halved, grid):
     assert not module(maps).numpy().any()
     for weight in module.weights:
         weight.assign(weight.numpy() + random.uniform(-0.2, 0.5, weight.shape))
-    weights = {each.path.partition("/")[2]: each.numpy() for each in module.weights}
+    weights = {weight.path.partition("/")[2]: weight.numpy() for weight in module.weights}
     clips = np.split(tf1_resize(maps, (3, 2)), 2)
     expected = np.vstack([module_formula(weights, clip, kind is AtresnModule) for clip in clips])
     assert expected.std(axis=(0, 1, 2)).mean() > 1e-2

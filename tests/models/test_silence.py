@@ -71,7 +71,7 @@ def test_without_the_key_silence_swamps_the_embedding():
 
 
 def test_zeros_that_went_through_mp3_are_silence(model):
-    found, expected = (embed(model, through_mp3(each)) for each in (with_gap(9001), VOICE))
+    found, expected = (embed(model, through_mp3(clip)) for clip in (with_gap(9001), VOICE))
     assert distance(found, expected) < 0.15
 
 

@@ -1,4 +1,4 @@
-"""Poolings: many frames to one vector."""
+"""Pooling layers, which turn a sequence of frames into one vector."""
 
 from typing import Any, ClassVar
 
@@ -109,7 +109,7 @@ class AttentivePooling(Pooling):
         self.hidden = Dense(options.bottleneck, name="hidden", dtype="float32")
         self.norm = BatchNorm(name="bn", dtype="float32") if options.hidden_norm else None
         if options.global_context:
-            # The same as joining the statistics to every frame, for a third of the arithmetic.
+            # This equals appending the statistics to every frame, with a third of the arithmetic.
             self.context = Dense(
                 options.bottleneck, use_bias=False, name="context", dtype="float32"
             )
@@ -174,7 +174,7 @@ class Projection(Layer):
 class SelfAttentionPooling(Pooling):
     """Every head's weighted mean, then every head's deviation (Zhu et al., 2018).
 
-    In training it adds a penalty on heads that attend alike to the layer's `losses`.
+    In training, a penalty for heads that attend to the same frames is added to `losses`.
     """
 
     def __init__(self, options: poolings.SelfAttention, **kwargs: Any) -> None:
@@ -196,11 +196,11 @@ class SelfAttentionPooling(Pooling):
         values = self.values(frames, lengths, taps, training=training)
         weights = time_softmax(self.scores(keys), lengths)
         if training and self.options.penalty:
-            self.add_loss(self.options.penalty * _overlap(weights))
+            self.add_loss(self.options.penalty * _head_overlap(weights))
         values = _split(values, self.options.heads if self.options.split_values else 1, "value")
         width = self.options.heads * values.shape[-1]
         statistics = weighted_statistics(values, tf.expand_dims(weights, -1))
-        pooled = tf.concat([tf.reshape(each, [-1, width]) for each in statistics], axis=-1)
+        pooled = tf.concat([tf.reshape(moment, [-1, width]) for moment in statistics], axis=-1)
         if self.options.output_activation:
             return tf.nn.relu(self.norm(pooled, training=training))
         return pooled
@@ -216,8 +216,8 @@ class Queries(keras.layers.Layer):
     def build(self, keys_shape: tuple[int, ...]) -> None:
         heads = self.options.heads
         width = _head_width(keys_shape[-1], heads if self.options.split_keys else 1, "key")
-        start = keras.initializers.TruncatedNormal(stddev=0.1)
-        self.queries = self.add_weight(name="queries", shape=(heads, width), initializer=start)
+        normal = keras.initializers.TruncatedNormal(stddev=0.1)
+        self.queries = self.add_weight(name="queries", shape=(heads, width), initializer=normal)
 
     def call(self, keys: tf.Tensor) -> tf.Tensor:
         heads, width = self.queries.shape
@@ -238,13 +238,14 @@ def _split(frames: tf.Tensor, heads: int, kind: str) -> tf.Tensor:
 def _head_width(width: int, heads: int, kind: str) -> int:
     if width % heads:
         raise UserError(
-            f"pooling.heads is {heads}, which does not divide the width of the {kind}s ({width}). "
-            f"Change it, or set pooling.split_{kind}s to false."
+            f"pooling.heads is {heads}, which does not divide the width of the {kind}s ({width}).",
+            f"Change it, or set pooling.split_{kind}s to false.",
+            code="invalid_parameter",
         )
     return width // heads
 
 
-def _overlap(weights: tf.Tensor) -> tf.Tensor:
+def _head_overlap(weights: tf.Tensor) -> tf.Tensor:
     """The batch's mean of |A A' - I|^2, where A is a segment's `[heads, frames]` weights."""
     products = tf.matmul(weights, weights, transpose_a=True)
     return tf.reduce_mean(tf.reduce_sum(tf.square(products - tf.eye(weights.shape[-1])), [1, 2]))
@@ -252,7 +253,7 @@ def _overlap(weights: tf.Tensor) -> tf.Tensor:
 
 @register("ghost_vlad", poolings.GhostVlad)
 class GhostVladPooling(Pooling):
-    """Gives `[batch, centers * width]`, where width is the values' (Xie et al., 2019)."""
+    """GhostVLAD (Xie et al., 2019). Gives `[batch, centers * width of the values]`."""
 
     def __init__(self, options: poolings.GhostVlad, **kwargs: Any) -> None:
         super().__init__(options, **kwargs)
@@ -268,15 +269,15 @@ class GhostVladPooling(Pooling):
     ) -> tf.Tensor:
         keys = self.keys(frames, lengths, taps, training=training)
         values = self.values(frames, lengths, taps, training=training)
-        shares = tf.nn.softmax(self.scores(keys))[:, :, : self.options.centers]
-        residuals = self.residuals(values, fill_padding(shares, lengths))
+        assignments = tf.nn.softmax(self.scores(keys))[:, :, : self.options.centers]
+        residuals = self.residuals(values, fill_padding(assignments, lengths))
         width = self.options.centers * values.shape[-1]
         pooled = tf.reshape(tf.math.l2_normalize(residuals, axis=-1), [-1, width])
         return tf.math.l2_normalize(pooled, axis=-1) if self.options.final_norm else pooled
 
 
 class Residuals(keras.layers.Layer):
-    """Sums each frame's offset from each centre by its share: `[batch, centers, width]`."""
+    """Sums the frames' offsets from each centre, softly assigned: `[batch, centers, width]`."""
 
     def __init__(self, count: int, **kwargs: Any) -> None:
         super().__init__(dtype="float32", **kwargs)
@@ -285,6 +286,6 @@ class Residuals(keras.layers.Layer):
     def build(self, values_shape: tuple[int, ...]) -> None:
         self.centers = self.add_weight(name="centers", shape=(self.count, values_shape[-1]))
 
-    def call(self, values: tf.Tensor, shares: tf.Tensor) -> tf.Tensor:
-        totals = tf.expand_dims(tf.reduce_sum(shares, axis=1), -1)
-        return tf.matmul(shares, values, transpose_a=True) - totals * self.centers
+    def call(self, values: tf.Tensor, assignments: tf.Tensor) -> tf.Tensor:
+        totals = tf.expand_dims(tf.reduce_sum(assignments, axis=1), -1)
+        return tf.matmul(assignments, values, transpose_a=True) - totals * self.centers

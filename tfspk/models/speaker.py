@@ -26,12 +26,12 @@ from tfspk.models.poolings import Pooling
 from tfspk.models.weights import layers_of, local_path, seeded
 
 _ENVELOPE_COSINES = 18  # Too few to follow a voice's harmonics.
-_LOW_PERCENT = 55  # Of mel bins at 16 kHz, those up to 2.1 kHz.
+_LOW_PERCENT = 55  # The share of the mel bins that lie below 2.1 kHz, at a rate of 16 kHz.
 Gains: TypeAlias = tf.Tensor | None  # The equaliser's curves `[batch, width]`, in training.
 
 
 class Nodes(NamedTuple):
-    """The encoder's frames, each embedding node `[batch, size]`, and what the objective reads."""
+    """The encoder's output, each embedding node `[batch, size]`, and the objective's input."""
 
     encoded: Encoded
     vectors: dict[str, tf.Tensor]
@@ -77,7 +77,7 @@ class EmbeddingLayers(Layer):
 class Member(NamedTuple):
     """One network. An ensemble has several side by side, each with its own form of the features.
 
-    Given everything, a network leans on the easiest cue. Denied it, another must learn the rest.
+    A network relies on the easiest cue, so each form hides a cue and makes its member learn others.
     """
 
     encoder: Encoder
@@ -100,25 +100,25 @@ class Member(NamedTuple):
 def in_form(form: Form, features: tf.Tensor, lengths: Lengths) -> tf.Tensor:
     """What a member reads of `[batch, frames, bins]`. The bins run from low to high."""
     bins = features.shape[-1]
-    if form == "centered":  # Deaf to the microphone.
+    if form == "centered":  # Removes the microphone's response.
         return features - time_mean(features, lengths)
-    if form == "envelope":  # Deaf to the pitch.
+    if form == "envelope":  # Removes the pitch.
         return transform(features, cosine_basis(bins, min(bins, _ENVELOPE_COSINES)))
-    if form == "low":  # Deaf to the higher formants.
+    if form == "low":  # Removes the higher formants.
         return features[..., : math.ceil(bins * _LOW_PERCENT / 100)]
     return features
 
 
 def joined(members: Sequence[Nodes]) -> Nodes:
-    """Unit vectors whose cosine is the mean of the members' cosines. One member stays as it is."""
+    """Joins several members' nodes into unit vectors, whose cosine is the mean of the members'."""
     if len(members) == 1:
         return members[0]
     vectors = {
-        name: tf.concat([tf.math.l2_normalize(each.vectors[name], -1) for each in members], -1)
+        name: tf.concat([tf.math.l2_normalize(nodes.vectors[name], -1) for nodes in members], -1)
         / len(members) ** 0.5
         for name in members[0].vectors
     }
-    return Nodes(members[0].encoded, vectors, tf.concat([each.judged for each in members], -1))
+    return Nodes(members[0].encoded, vectors, tf.concat([nodes.judged for nodes in members], -1))
 
 
 class SpeakerModel(keras.Model):
@@ -128,7 +128,7 @@ class SpeakerModel(keras.Model):
     `[batch, frames, width]`, with their int32 lengths where the batch is padded.
     """
 
-    sizes: dict[str, int]  # Of `frames`, `judged`, each tap and each node; set by `build_model`.
+    sizes: dict[str, int]  # The width of `frames`, `judged`, taps and nodes, set by `build_model`.
 
     def __init__(self, params: Params, takes: Inputs, **kwargs: Any) -> None:
         super().__init__(name="model", autocast=False, **kwargs)
@@ -160,15 +160,15 @@ class SpeakerModel(keras.Model):
         training: bool = False,
         gains: Gains = None,
     ) -> tuple[tf.Tensor, Lengths]:
-        """The features before standardisation, which is all that needs no weights."""
+        """The features before standardisation, which is the first step that has weights."""
         features, counts = inputs, lengths
         if self.takes.is_waveform(inputs.shape):
             features, counts = self.frontend(inputs, lengths, training=training)
         if (silent := self._silent_frames(inputs, lengths, features)) is not None:
-            least = self.processing.min_frames
-            features, sounding = silence.without_silence(features, counts, silent, least)
-            # A crop is filled up with its own frames instead, which spares training the masks.
-            counts = None if training and counts is None else sounding
+            min_frames = self.processing.min_frames
+            features, kept_counts = silence.without_silence(features, counts, silent, min_frames)
+            # A training crop is refilled with its own frames, so that training needs no masks.
+            counts = None if training and counts is None else kept_counts
         if gains is not None:
             features += gains[:, tf.newaxis]
         return self.processing(features, counts)
@@ -176,7 +176,7 @@ class SpeakerModel(keras.Model):
     def _silent_frames(
         self, inputs: tf.Tensor, lengths: Lengths, features: tf.Tensor
     ) -> tf.Tensor | None:
-        """None where silence is kept, or cannot be told, as in features of unknown origin."""
+        """bool `[batch, frames]`, or None if silence is kept or cannot be seen in the features."""
         options = self.frontend_options
         if not self.processing.options.drop_silence:
             return None
@@ -197,11 +197,11 @@ class SpeakerModel(keras.Model):
         return self.standardize(features, lengths) if self.standardize else features, lengths
 
     def embed(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Nodes:
-        found = []
+        outputs = []
         for number, (form, member) in enumerate(zip(self.forms, self.members, strict=True), 1):
             with keras.name_scope(f"member{number}") if number > 1 else nullcontext():
-                found.append(member.embed(in_form(form, features, lengths), lengths, training))
-        return joined(found)
+                outputs.append(member.embed(in_form(form, features, lengths), lengths, training))
+        return joined(outputs)
 
     def call(self, inputs: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Nodes:
         return self.embed(*self.features(inputs, lengths, training), training=training)
@@ -220,12 +220,15 @@ def build_model(
     if (params.features.selected_dim or 0) > width:
         raise UserError(
             f"features.selected_dim is {params.features.selected_dim}, "
-            f"but the features are only {width} wide."
+            f"but the features are only {width} wide.",
+            code="invalid_parameter",
         )
     if params.features.selected_dim and takes.signals(params) > 1:
         raise UserError(
             "features.selected_dim keeps the leading features of one signal, and this data has "
-            f"{takes.signals(params)} side by side. Set it to null, and narrow the front end."
+            f"{takes.signals(params)} side by side.",
+            "Set it to null, and narrow the front end.",
+            code="invalid_parameter",
         )
     ranks = {layer: int(rank) for layer, rank in params.low_rank.items()}
     earlier_policy = keras.config.dtype_policy()
@@ -237,10 +240,12 @@ def build_model(
     finally:
         keras.config.set_dtype_policy(earlier_policy)
     factorable = [local_path(layer.path) for layer in layers_of(model) if hasattr(layer, "rank")]
-    for layer in ranks.keys() - factorable:
+    if unknown := [layer for layer in ranks if layer not in factorable]:
         raise UserError(
-            f"low_rank names '{layer}', which is no dense or 1-D convolution layer of this "
-            f"network. {did_you_mean(layer, factorable)}"
+            f"low_rank names '{unknown[0]}', which is no dense or 1-D convolution layer of this "
+            "network.",
+            did_you_mean(unknown[0], factorable),
+            code="invalid_parameter",
         )
     tensors = {"frames": example.encoded.frames, "judged": example.judged}
     tensors |= example.encoded.taps | example.vectors

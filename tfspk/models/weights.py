@@ -1,4 +1,4 @@
-"""Weights: the names that checkpoints and exports use, their first values, and low-rank factors."""
+"""Weights: the names that checkpoints and exports use, initial values, and low-rank factors."""
 
 import random
 from collections.abc import Iterator, Mapping
@@ -35,7 +35,7 @@ def layers_of(model: keras.layers.Layer) -> list[keras.layers.Layer]:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Weights made in this block depend on `seed` alone. A block inside another only carries on.
+    """Weights made in this block depend on `seed` alone. A nested block does not reseed.
 
     Keras's initialisers take their seeds from Python's generator, and a plug-in's may use NumPy's.
     Both are left as they were found.
@@ -71,7 +71,8 @@ def factor_kernels(
             continue
         left, values, right = np.linalg.svd(kernel.reshape(-1, kernel.shape[-1]), False)
         if rank > len(values):
-            raise UserError(f"low_rank.{layer} is {rank}, but that layer's rank is {len(values)}.")
+            cause = f"low_rank.{layer} is {rank}, but that layer's rank is {len(values)}."
+            raise UserError(cause, code="invalid_parameter")
         # Splitting the singular values evenly keeps both factors' gradients on one scale.
         roots = np.sqrt(values[:rank])
         factored[f"{layer}/kernel_in"] = (left[:, :rank] * roots).reshape(*kernel.shape[:-1], rank)

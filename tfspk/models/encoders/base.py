@@ -10,7 +10,7 @@ from tfspk.models.layers.masking import Lengths
 
 
 class Encoded(NamedTuple):
-    """`frames` is `[batch, frames', channels]`. `taps` holds the layers that the options list."""
+    """`frames` is `[batch, frames', channels]`. `taps` are inner layers' outputs, by name."""
 
     frames: tf.Tensor
     lengths: Lengths

@@ -14,7 +14,7 @@ from tfspk.models.layers.conv2d import BasicBlock, NormedConv2D, flatten_by_chan
 from tfspk.models.layers.masking import Lengths, fill_padding, lengths_or_full
 from tfspk.models.layers.stages import Gate, final
 
-_BOTTLENECK = 4  # Times as wide as what a layer adds.
+_BOTTLENECK = 4  # A layer's bottleneck is this many times as wide as its output.
 
 
 @register("campplus", encoders.Campplus)
@@ -51,8 +51,8 @@ class _Segments:
     """How a batch's frames fall into segments, which is the same in every layer.
 
     Attributes:
-        counts: `[batch, segments, 1]` real frames in each, and `total` `[batch, 1, 1]` in all.
-        of_frames: `[frames]`, the segment of each.
+        counts: The real frames in each segment, `[batch, segments, 1]`. `total` is their sum.
+        of_frames: The number of each frame's segment, `[frames]`.
     """
 
     paddings: tf.Tensor
@@ -106,7 +106,7 @@ class _Head(Layer):
 
 
 class _DenseBlock(Layer):
-    """Each of `count` layers appends channels to all before it; a transition leaves `width`."""
+    """Each of `count` layers appends channels to its input. A transition reduces to `width`."""
 
     def __init__(
         self, options: encoders.Campplus, count: int, dilation: int, width: int, **kwargs: Any

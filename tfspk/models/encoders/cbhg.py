@@ -32,7 +32,7 @@ class CbhgEncoder(Encoder):
 
     def call(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Encoded:
         frames = tf.nn.relu(self.prenet(features))
-        banked = tf.concat([each(frames, lengths, training=training) for each in self.bank], -1)
+        banked = tf.concat([unit(frames, lengths, training=training) for unit in self.bank], -1)
         narrowed = self.narrow(_max_with_next(banked, lengths), lengths, training=training)
         frames += self.project(narrowed, lengths)
         for highway in self.highways:

@@ -42,7 +42,7 @@ class _Recurrent(Layer):
         self.dropout = Dropout(options.dropout, name="dropout")
 
     def call(self, frames: tf.Tensor, lengths: Lengths, training: bool = False) -> tf.Tensor:
-        # Padding comes last in each direction, so it never reaches a real frame: no mask needed.
+        # Padding comes last in each direction, so it never reaches a real frame and needs no mask.
         forward, *backward = self.directions
         outputs = [_run(forward, frames, training)]
         outputs += [

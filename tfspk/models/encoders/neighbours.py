@@ -27,7 +27,7 @@ class SenotModule(Layer):
         self.pair = PairLayer(max(channels // 4, 1), name="pair")
         self.hidden = _normed_dense(max(channels // 2, 1), "hidden")
         self.widen = Dense(channels, name="widen")
-        self.norm = _MutedNorm(name="bn")
+        self.norm = _ZeroInitialisedNorm(name="bn")
 
     def call(self, maps: tf.Tensor, training: bool = False) -> tf.Tensor:
         full, channels = tuple(maps.shape[1:3]), maps.shape[3]
@@ -35,14 +35,15 @@ class SenotModule(Layer):
         positions = tf.constant(_positions(self.segments, *grid), maps.dtype)
         points = tf.reshape(resize(maps, grid), [-1, positions.shape[0], channels])
         nearest = nearest_elsewhere(points, self.segments, self.neighbours)
-        where = self.describe(positions[:, tf.newaxis], tf.gather(positions, nearest), training)
-        pairs = self.pair(where, points, nearest, training=training)
+        own, other = positions[:, tf.newaxis], tf.gather(positions, nearest)
+        offsets = self.encode_positions(own, other, training)
+        pairs = self.pair(offsets, points, nearest, training=training)
         summary = self.summarize(final(self.hidden(pairs, training=training)), training)
         change = self.norm(self.widen(summary), training=training)
         return resize(tf.reshape(change, [-1, *grid, channels]), full)
 
-    def describe(self, own: tf.Tensor, other: tf.Tensor, training: bool) -> tf.Tensor:
-        """What a pair is told of its positions, `[points, 1, 3]` and `[batch, points, k, 3]`."""
+    def encode_positions(self, own: tf.Tensor, other: tf.Tensor, training: bool) -> tf.Tensor:
+        """Encodes positions of points `[points, 1, 3]` and neighbours `[batch, points, k, 3]`."""
         return other - own
 
     def summarize(self, pairs: tf.Tensor, training: bool) -> tf.Tensor:
@@ -60,7 +61,7 @@ class AtresnModule(SenotModule):
         self.scores = Dense(units, use_bias=False, name="scores")
         self.attended = _normed_dense(units, "attended")
 
-    def describe(self, own: tf.Tensor, other: tf.Tensor, training: bool) -> tf.Tensor:
+    def encode_positions(self, own: tf.Tensor, other: tf.Tensor, training: bool) -> tf.Tensor:
         offset = other - own
         # The original calls this signed sum a distance.
         values = [tf.reduce_sum(offset, -1, keepdims=True), offset, other - offset, other]
@@ -87,14 +88,14 @@ class PairLayer(Layer):
         self.norm = BatchNorm(name="bn")
 
     def call(
-        self, where: tf.Tensor, points: tf.Tensor, nearest: tf.Tensor, training: bool = False
+        self, offsets: tf.Tensor, points: tf.Tensor, nearest: tf.Tensor, training: bool = False
     ) -> tf.Tensor:
         others = tf.gather(self.other(points), nearest, batch_dims=1)
-        pairs = self.position(where) + tf.expand_dims(self.own(points), 2) + others
+        pairs = self.position(offsets) + tf.expand_dims(self.own(points), 2) + others
         return tf.nn.relu(self.norm(pairs, training=training))
 
 
-class _MutedNorm(BatchNorm):
+class _ZeroInitialisedNorm(BatchNorm):
     def build(self, inputs_shape: tuple[int | None, ...]) -> None:
         super().build(inputs_shape)
         self.gamma.assign(tf.zeros(self.gamma.shape))

@@ -62,7 +62,7 @@ class _Mix(keras.layers.Layer):
 
     def call(self, outputs: list[tf.Tensor]) -> tf.Tensor:
         shares = tf.unstack(tf.nn.softmax(tf.convert_to_tensor(self.logits), axis=0))
-        return tf.add_n([each * share for each, share in zip(outputs, shares, strict=True)])
+        return tf.add_n([output * share for output, share in zip(outputs, shares, strict=True)])
 
 
 class _Stage(Layer):

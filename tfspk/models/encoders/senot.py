@@ -46,13 +46,14 @@ class SenotEncoder(Encoder):
             if options.neighbours > points:
                 raise UserError(
                     f"encoder.neighbours is {options.neighbours}, but group {group} has only "
-                    f"{points} to choose from. Lower it, or raise encoder.segments or "
-                    "encoder.segment_frames."
+                    f"{points} to choose from.",
+                    "Lower it, or raise encoder.segments or encoder.segment_frames.",
+                    code="invalid_parameter",
                 )
 
     def call(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Encoded:
         maps = self.stem(self._cut(features, lengths, training), training=training)
-        maps = tf.nn.relu(tf.nn.max_pool2d(maps, 3, 2, "SAME"))  # The same, on a quarter as much.
+        maps = tf.nn.relu(tf.nn.max_pool2d(maps, 3, 2, "SAME"))  # Pooling first is cheaper.
         for block in self.blocks:
             maps = block(maps, training=training)
         segments = self.options.segments
@@ -83,16 +84,16 @@ class _SegmentBlock(Layer):
     def __init__(self, options: encoders.Senot, group: int, block: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         width, stride = options.channels * 2**group, 2 if group and not block else 1
-        early, last = options.pre_activation, block == options.blocks[group] - 1
-        self.before = _NormedActivation(name="before") if early and block else None
+        pre_act, last = options.pre_activation, block == options.blocks[group] - 1
+        self.before = _NormedActivation(name="before") if pre_act and block else None
         self.first = _Convolution(width, 3, stride, name="first")
-        self.second = _Convolution(width, 3, 1, normed=not early, name="second")
+        self.second = _Convolution(width, 3, 1, normed=not pre_act, name="second")
         self.shortcut = (
-            _Convolution(width, 1, stride, normed=not early, name="shortcut")
+            _Convolution(width, 1, stride, normed=not pre_act, name="shortcut")
             if stride > 1
             else None
         )
-        self.after = _NormedActivation(name="after") if early and last else None
+        self.after = _NormedActivation(name="after") if pre_act and last else None
         self.module = None
         if (halved := _module_groups(options).get(group)) is not None:
             self.module = _MODULES[options.neighbour_module](
@@ -145,14 +146,15 @@ class _SameConv2D(Conv2D):
     def _pad(self, inputs: tf.Tensor) -> tf.Tensor:
         axes = zip(inputs.shape[1:3], self.kernel_size, self.strides, strict=True)
         totals = [max(kernel - (size - 1) % stride - 1, 0) for size, kernel, stride in axes]
-        return tf.pad(inputs, [[0, 0], *([each // 2, each - each // 2] for each in totals), [0, 0]])
+        edges = [[total // 2, total - total // 2] for total in totals]
+        return tf.pad(inputs, [[0, 0], *edges, [0, 0]])
 
 
 def segment_starts(lengths: tf.Tensor, options: encoders.Senot, training: bool) -> tf.Tensor:
     """The first frame of each segment, int32 `[batch, segments]`, spread evenly over `lengths`.
 
-    In training each moves at random by up to half the step between them. A clip that is exactly
-    `segments` or more segments long may be stored segments in a row, so it is cut at their joins.
+    In training each moves at random by up to half the step between them. A clip that is a whole
+    number of segments long may consist of stored segments, so it is cut where those meet.
     """
     size, lengths = options.segment_frames, lengths[:, tf.newaxis]
     count, chosen = context.current().view or (options.segments, tf.range(options.segments))

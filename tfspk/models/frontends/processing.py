@@ -121,15 +121,14 @@ class Standardize(keras.layers.Layer):
 
     def call(self, features: tf.Tensor, lengths: Lengths = None) -> tf.Tensor:
         width = features.shape[-1] // self.signals
-        mean, deviation = (tf.repeat(each, width) for each in (self.mean, self.deviation))
+        mean, deviation = tf.repeat(self.mean, width), tf.repeat(self.deviation, width)
         return fill_padding((features - mean) / deviation, lengths)
 
     def adapt(self, batches: Iterable[tuple[tf.Tensor, Lengths]]) -> None:
         count, sums = 0, np.zeros((2, self.signals))
         for features, lengths in batches:
-            for row, length in zip(
-                features.numpy(), lengths_or_full(features, lengths), strict=True
-            ):
+            lengths = lengths_or_full(features, lengths)
+            for row, length in zip(features.numpy(), lengths, strict=True):
                 values = row[:length].reshape(int(length), self.signals, -1).astype(np.float64)
                 sums += [values.sum(axis=(0, 2)), np.square(values).sum(axis=(0, 2))]
                 count += values[:, 0].size

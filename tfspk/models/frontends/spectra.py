@@ -11,12 +11,7 @@ from tfspk.models.frontends import filters
 from tfspk.models.layers import Layer, context
 from tfspk.models.layers.base import project
 from tfspk.models.layers.dropout import random_like
-from tfspk.models.layers.masking import (
-    Lengths,
-    fill_padding,
-    mirror_edges,
-    time_mean,
-)
+from tfspk.models.layers.masking import Lengths, fill_padding, mirror_edges, time_mean
 
 _FLOOR = float(np.finfo(np.float32).eps)
 _SILENCE_DB = -100.0
@@ -184,5 +179,5 @@ class PerChannel(Layer):
         signals = tf.unstack(waveforms, axis=-1)
         if self.difference:
             signals.append(signals[0] - signals[1])
-        found = [self.frontend(signal, lengths, training=training) for signal in signals]
-        return tf.concat([features for features, _ in found], axis=-1), found[0][1]
+        outputs = [self.frontend(signal, lengths, training=training) for signal in signals]
+        return tf.concat([features for features, _ in outputs], axis=-1), outputs[0][1]

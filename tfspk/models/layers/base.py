@@ -20,7 +20,7 @@ class Layer(keras.layers.Layer):
 
 def project(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
     """`[..., m]` times `[m, n]` as a single two-dimensional product."""
-    if context.current().converter == "onnx":  # Its runtime does so itself, with no copies.
+    if context.current().converter == "onnx":  # ONNX Runtime does this without copying.
         return tf.matmul(inputs, matrix)
     outputs = tf.reshape(inputs, [-1, matrix.shape[0]]) @ matrix
     return tf.reshape(outputs, [*keras.ops.shape(inputs)[:-1], matrix.shape[1]])

@@ -16,17 +16,19 @@ Converter = Literal["onnx", "tflite"]
 
 @dataclass(frozen=True)
 class Context:
-    """Attributes:
-    keys: int64 `[batch, 2]`, one random seed a segment, fixed by the run's seed, the step and
-        the segment's place in the global batch. Needed in training by dropout and dither.
-    step: How many updates have been made.
-    norm_momentum: The share of its stored statistics that a normalisation keeps at each step.
-    synchronize_norm: Normalise with the statistics of all replicas' segments.
-    compiled: Whether XLA compiles what is being traced.
-    portable: Use only operations that run on any device, as an export must.
-    converter: The format that the graph is traced for, where it is not TensorFlow's own.
-    ranks: While weights are made: the layers to hold as two low-rank factors, by path.
-    view: How many segments a segment network cuts, and which of them it reads, in order.
+    """The settings that apply to every layer while a model is built, traced or run.
+
+    Attributes:
+        keys: int64 `[batch, 2]`, a random seed for each segment, fixed by the run's seed, the step
+            and the segment's place in the global batch. Dropout and dither need it in training.
+        step: How many updates have been made.
+        norm_momentum: The share of its stored statistics that a normalisation keeps at each step.
+        synchronize_norm: Normalise with the statistics of all replicas' segments.
+        compiled: Whether XLA compiles what is being traced.
+        portable: Use only operations that run on any device, as an export must.
+        converter: The format that the graph is traced for, where it is not TensorFlow's own.
+        ranks: The rank of each layer, by path, that is to be built as two low-rank factors.
+        view: How many segments SeNoT-Net cuts from a clip, and which of them it reads, in order.
     """
 
     keys: tf.Tensor | None = None

@@ -10,9 +10,9 @@ from tfspk.models.layers import context
 from tfspk.models.layers.base import project
 from tfspk.models.layers.masking import Lengths, fill_padding, mirror_edges
 
-_WINOGRAD_CHANNELS = 128  # The saving grows with the width faster than the mixing's cost does.
+_WINOGRAD_CHANNELS = 128  # In narrower layers, Winograd's transforms cost more than they save.
 _TILE = 4
-_INPUTS = [
+_INPUT_TRANSFORM = [
     [4, 0, -5, 0, 1, 0],
     [0, -4, -4, 1, 1, 0],
     [0, 4, -4, -1, 1, 0],
@@ -20,7 +20,7 @@ _INPUTS = [
     [0, 2, -1, -2, 1, 0],
     [0, 4, 0, -5, 0, 1],
 ]
-_TAPS: list[list[float]] = [
+_TAP_TRANSFORM: list[list[float]] = [
     [1 / 4, 0, 0],
     [-1 / 6, -1 / 6, -1 / 6],
     [-1 / 6, 1 / 6, -1 / 6],
@@ -28,7 +28,7 @@ _TAPS: list[list[float]] = [
     [1 / 24, -1 / 12, 1 / 6],
     [0, 0, 1],
 ]
-_OUTPUTS = [
+_OUTPUT_TRANSFORM = [
     [1, 1, 1, 1, 1, 0],
     [0, 1, -1, 2, -2, 0],
     [0, 1, 1, 4, 4, 0],
@@ -98,7 +98,7 @@ class Conv1D(keras.layers.Layer):
         return outputs + self.bias if self.use_bias else outputs
 
     def _gains_by_winograd(self, kernel: tf.Tensor) -> bool:
-        """Only XLA fuses its many sums, and 16 bits are too few for their rounding."""
+        """Winograd's form pays only if XLA fuses its many sums, and it needs float32."""
         taps, *channels = kernel.shape
         fits = taps == 3 and self.stride == 1 and min(channels) >= _WINOGRAD_CHANNELS
         return fits and context.current().compiled and kernel.dtype == tf.float32
@@ -107,7 +107,7 @@ class Conv1D(keras.layers.Layer):
         """Shifted copies side by side: on a CPU one matrix product beats the convolution op."""
         starts = range(0, self.reach + 1, self.dilation)
         if self.stride == 1 and not context.current().portable:
-            # Indexing has a gradient that is ten times slower, but spares an export the shapes.
+            # Indexing, as below, needs no shapes in an export, but its gradient is 10 times slower.
             batch, frames, channels = keras.ops.shape(inputs)
             size = [batch, frames - self.reach, channels]
             return tf.concat([tf.slice(inputs, [0, start, 0], size) for start in starts], axis=-1)
@@ -128,8 +128,8 @@ def winograd_convolution(inputs: tf.Tensor, kernel: tf.Tensor, dilation: int) ->
     """A three-tap convolution with half the multiplications: F(4, 3) of Lavin and Gray (2016).
 
     Takes `[batch, frames, channels]` and `[3, channels, filters]`, with no padding and no stride.
-    Four outputs need six inputs. Mixed by `_INPUTS`, each of the six meets one mixture of the taps
-    in a matrix product, and `_OUTPUTS` mixes the six products. The plain form has twelve.
+    Four outputs need six inputs. The inputs and the taps are each transformed into six terms, which
+    are multiplied in pairs and transformed into the outputs. The plain form needs twelve products.
     """
     (batch, frames, _), span = keras.ops.shape(inputs), _TILE * dilation
     count = frames - 2 * dilation
@@ -137,8 +137,8 @@ def winograd_convolution(inputs: tf.Tensor, kernel: tf.Tensor, dilation: int) ->
     padded = tf.pad(inputs, [[0, 0], [0, (tiles + 1) * span - frames], [0, 0]])
     grid = tf.reshape(padded, [batch, tiles + 1, _TILE, dilation, kernel.shape[1]])
     six = tf.unstack(grid[:, :-1], axis=2) + tf.unstack(grid[:, 1:, :2], axis=2)
-    products = map(project, _mix(_INPUTS, six), _mix(_TAPS, tf.unstack(kernel)))
-    outputs = tf.stack(_mix(_OUTPUTS, list(products)), axis=2)
+    products = map(project, _mix(_INPUT_TRANSFORM, six), _mix(_TAP_TRANSFORM, tf.unstack(kernel)))
+    outputs = tf.stack(_mix(_OUTPUT_TRANSFORM, list(products)), axis=2)
     return tf.reshape(outputs, [batch, tiles * span, kernel.shape[2]])[:, :count]
 
 

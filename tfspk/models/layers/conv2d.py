@@ -90,7 +90,7 @@ class Conv2D(keras.layers.Layer):
         return tf.concat([lower[:, :, : bins - half], upper], axis=2) if bins > 1 else upper
 
     def _block_diagonal(self, kernel: tf.Tensor) -> tf.Tensor:
-        """The equal ungrouped kernel. Without oneDNN, a CPU has no gradient for groups."""
+        """The equivalent ungrouped kernel. Without oneDNN, a CPU has no gradient for groups."""
         block = np.ones((kernel.shape[2], self.filters // self.groups))
         same_group = np.kron(np.eye(self.groups), block)
         return tf.tile(kernel, [1, 1, self.groups, 1]) * tf.constant(same_group, kernel.dtype)
@@ -162,6 +162,6 @@ class BasicBlock(Layer):
 
 def _activation_layer(kind: Activation) -> keras.layers.Layer:
     if kind == "prelu":
-        start = keras.initializers.Constant(0.01)
-        return keras.layers.PReLU(start, shared_axes=[1, 2], name="activation")
+        initial_slope = keras.initializers.Constant(0.01)
+        return keras.layers.PReLU(initial_slope, shared_axes=[1, 2], name="activation")
     return keras.layers.Activation(kind, name="activation")

@@ -43,15 +43,15 @@ def random_like(inputs: tf.Tensor, kind: Literal["uniform", "normal"], stream: s
 
 
 def _uniform(signed_words: tf.Tensor) -> tf.Tensor:
-    """From whole numbers, since XLA makes other floats from the same random bits."""
+    """Floats in 0..1 from integers. XLA would make other floats from the same random bits."""
     return tf.cast(signed_words, tf.float32) / 2**32 + 0.5
 
 
 def _normal(words: tf.Tensor) -> tf.Tensor:
     """Box and Muller's transform of each pair in `[batch, blocks, 4]`."""
-    shares = tf.cast(words & (2**23 - 1), tf.float32) / 2**23
-    radii = tf.sqrt(-2 * tf.math.log(tf.maximum(shares[..., 0::2], 1e-7)))
-    angles = 2 * math.pi * shares[..., 1::2]
+    uniform = tf.cast(words & (2**23 - 1), tf.float32) / 2**23
+    radii = tf.sqrt(-2 * tf.math.log(tf.maximum(uniform[..., 0::2], 1e-7)))
+    angles = 2 * math.pi * uniform[..., 1::2]
     return tf.stack([radii * tf.sin(angles), radii * tf.cos(angles)], axis=-1)
 
 

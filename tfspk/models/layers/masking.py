@@ -40,7 +40,7 @@ def time_mean(frames: tf.Tensor, lengths: Lengths) -> tf.Tensor:
 
 
 def time_weights(scores: tf.Tensor, lengths: Lengths) -> tf.Tensor:
-    """A softmax over the real frames, but for its division: the largest weight is 1."""
+    """A softmax over the real frames without the final division, so the largest weight is 1."""
     scores = fill_padding(scores, lengths, -1e30)
     return tf.exp(scores - tf.stop_gradient(tf.reduce_max(scores, axis=1, keepdims=True)))
 

@@ -13,8 +13,8 @@ class BatchNorm(keras.layers.Layer):
     """Normalises the last axis of `[batch, channels]` or `[batch, frames, ..., channels]`.
 
     Unlike Keras's layer it can both leave out padding and synchronise replicas, and its momentum
-    can change during a run. Statistics are float32. A frozen layer is told to use its stored
-    statistics in training too.
+    can change during a run. Statistics are float32. A frozen layer uses its stored statistics
+    in training too.
     """
 
     def __init__(self, affine: bool = True, epsilon: float = 1e-5, **kwargs: Any) -> None:
@@ -23,11 +23,11 @@ class BatchNorm(keras.layers.Layer):
         self.uses_stored_statistics = False
 
     def build(self, inputs_shape: tuple[int | None, ...]) -> None:
-        def vector(name: str, start: str, trainable: bool) -> keras.Variable:
+        def vector(name: str, initializer: str, trainable: bool) -> keras.Variable:
             return self.add_weight(
                 name=name,
                 shape=inputs_shape[-1:],
-                initializer=start,
+                initializer=initializer,
                 trainable=trainable,
                 autocast=False,
             )
@@ -38,13 +38,14 @@ class BatchNorm(keras.layers.Layer):
         self.moving_variance = vector("moving_variance", "ones", False)
 
     def call(self, inputs: tf.Tensor, lengths: Lengths = None, training: bool = False) -> tf.Tensor:
-        values, measures = tf.cast(inputs, tf.float32), training and not self.uses_stored_statistics
-        if measures and self._fuses(inputs, lengths):
+        values = tf.cast(inputs, tf.float32)
+        uses_batch_statistics = training and not self.uses_stored_statistics
+        if uses_batch_statistics and self._can_fuse(inputs, lengths):
             return self._fused(inputs)
-        if measures:
+        if uses_batch_statistics:
             mean = _batch_mean(values, lengths)
             variance = _batch_variance(values, mean, lengths)
-            self._remember(mean, variance)
+            self._update_statistics(mean, variance)
         else:
             mean, variance = self.moving_mean.value, self.moving_variance.value
         scale = tf.math.rsqrt(variance + self.epsilon)
@@ -53,15 +54,15 @@ class BatchNorm(keras.layers.Layer):
         offset = self.beta - mean * scale if self.affine else -mean * scale
         return tf.cast(values * scale + offset, inputs.dtype)
 
-    def _remember(self, mean: tf.Tensor, variance: tf.Tensor) -> None:
+    def _update_statistics(self, mean: tf.Tensor, variance: tf.Tensor) -> None:
         momentum = context.current().norm_momentum
-        for stored, seen in [(self.moving_mean, mean), (self.moving_variance, variance)]:
-            stored.assign(tf.stop_gradient(stored * momentum + seen * (1 - momentum)))
+        for stored, measured in [(self.moving_mean, mean), (self.moving_variance, variance)]:
+            stored.assign(tf.stop_gradient(stored * momentum + measured * (1 - momentum)))
 
-    def _fuses(self, inputs: tf.Tensor, lengths: Lengths) -> bool:
-        """The single operation knows neither padding nor replicas, and XLA fuses by itself."""
-        around = context.current()
-        is_plain = lengths is None and not (around.synchronize_norm or around.compiled)
+    def _can_fuse(self, inputs: tf.Tensor, lengths: Lengths) -> bool:
+        """The fused operation supports neither padding nor replicas, and XLA fuses by itself."""
+        settings = context.current()
+        is_plain = lengths is None and not (settings.synchronize_norm or settings.compiled)
         return is_plain and self.affine and inputs.shape.rank > 2
 
     def _fused(self, inputs: tf.Tensor) -> tf.Tensor:
@@ -71,7 +72,7 @@ class BatchNorm(keras.layers.Layer):
             x=maps, scale=self.gamma, offset=self.beta, mean=[], variance=[], epsilon=self.epsilon
         )
         count = tf.cast(tf.size(maps, tf.int64) // maps.shape[-1], tf.float32)
-        self._remember(mean, unbiased * (1 - 1 / count))
+        self._update_statistics(mean, unbiased * (1 - 1 / count))
         return outputs if inputs.shape.rank > 3 else tf.squeeze(outputs, 2)
 
 
@@ -97,9 +98,9 @@ class LayerNorm(keras.layers.Layer):
 
 
 def _batch_variance(values: tf.Tensor, mean: tf.Tensor, lengths: Lengths) -> tf.Tensor:
-    """Over frames it is the mean square less the squared mean, which saves a pass over memory.
+    """For frames it is the mean square minus the squared mean, which saves a pass over memory.
 
-    Pooled vectors are few and can be nearly alike, which float32 would lose in that form.
+    Pooled vectors can be nearly equal, and float32 would lose their variance in that form.
     """
     if values.shape.rank > 2:
         return tf.maximum(_batch_mean(tf.square(values), lengths) - tf.square(mean), 0.0)

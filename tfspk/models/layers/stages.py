@@ -61,6 +61,7 @@ class Stages(Layer):
 
 
 def final(stages: dict[str, tf.Tensor]) -> tf.Tensor:
+    """The output of the last stage."""
     return next(reversed(stages.values()))
 
 
