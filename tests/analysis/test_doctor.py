@@ -43,7 +43,7 @@ def test_a_sound_machine_passes_and_a_wrong_kernel_is_named_with_its_remedy(caps
 
 
 def test_the_codecs_are_tried_and_a_broken_one_fails_the_command(capsys, monkeypatch):
-    monkeypatch.setattr(devices, "check_devices", list)
+    monkeypatch.setattr(devices, "device_trials", list)
     assert "ok     mp3 files" in run(capsys, "doctor").out
     monkeypatch.setattr("av.open", lambda *_: 1 / 0)
     printed = run(capsys, "doctor", status=1).out

@@ -17,7 +17,6 @@ from tfspk.verification.calibration.calibration import Calibration
 from tfspk.verification.calibration.storage import (
     CALIBRATION,
     calibration_inside,
-    calibration_of,
     store_calibration,
 )
 
@@ -80,21 +79,21 @@ def test_without_the_cohort_no_threshold_that_needs_it_is_left(output, with_coho
     assert calibration_inside(Path(output)) is None and kept() == [with_cohort]
     assert "and with it the calibration" in caplog.text
 
-    alone = replace(with_cohort, fitted=replace(with_cohort, cohort=None))
+    alone = replace(with_cohort, cohort=None)
     alone.write(Path("run", CALIBRATION))
-    assert calibration_of(tfspk.export("run", output, cohort=False)) == alone
+    assert calibration_inside(tfspk.export("run", output, cohort=False).path) == alone
 
 
 @both_forms
 def test_the_same_weights_keep_theirs_and_one_that_is_replaced_is_kept(output, with_cohort):
     store_calibration(StoredModel.open(tfspk.export("run", output)), with_cohort)
-    assert calibration_of(tfspk.export("run", output)) == with_cohort and kept() == []
+    assert calibration_inside(tfspk.export("run", output).path) == with_cohort and kept() == []
 
-    newer = replace(with_cohort, fitted=replace(with_cohort, threshold=9.0))
+    newer = replace(with_cohort, threshold=9.0)
     newer.write(Path("run", CALIBRATION))
-    assert calibration_of(tfspk.export("run", output)) == newer and kept() == [with_cohort]
+    assert calibration_inside(tfspk.export("run", output).path) == newer and kept() == [with_cohort]
 
-    assert calibration_of(tfspk.export("run", output, node="pooling")) is None
+    assert calibration_inside(tfspk.export("run", output, node="pooling").path) is None
     assert kept() == [with_cohort, newer]
 
 

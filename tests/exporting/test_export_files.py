@@ -28,9 +28,7 @@ from tfspk.preparation.demo import demo_corpus
 from tfspk.restoring.networks import KerasNetwork, open_export
 from tfspk.restoring.weights import read_weights
 from tfspk.verification.calibration.calibration import Calibration
-from tfspk.verification.calibration.storage import (
-    calibration_inside,
-)
+from tfspk.verification.calibration.storage import calibration_inside
 
 SHERPA_FRONTEND = {"type": "fbank", "snip_edges": False, "high_freq": -400}
 both_kinds = pytest.mark.parametrize("kind", ["onnx", "tflite"])
@@ -65,7 +63,7 @@ def original(run):
 
 def test_onnx_runtime_alone_runs_it(run, original, speech):
     session = onnxruntime.InferenceSession(run / "export" / "model.onnx")
-    declared = [(each.name, each.shape) for each in session.get_inputs() + session.get_outputs()]
+    declared = [(value.name, value.shape) for value in session.get_inputs() + session.get_outputs()]
     assert declared == [("waveform", ["batch", "samples"]), ("embedding", ["batch", 8])]
     clips = np.stack([speech[:12345], speech[-12345:]])
     (found,) = session.run(["embedding"], {"waveform": clips})
@@ -147,7 +145,7 @@ def test_a_file_that_is_cut_short_is_named(file, tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "module"), [("onnx", "tf2onnx"), ("tflite", "ai_edge_litert")])
-def test_a_missing_extra_gives_theinstall_command(kind, module, tiny_run, monkeypatch, capsys):
+def test_a_missing_extra_gives_the_install_command(kind, module, tiny_run, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, module, None)
     assert export.main([str(tiny_run), "--format", kind]) == 2
     message = capsys.readouterr().err
@@ -175,7 +173,7 @@ def test_eight_bits_round_the_weights_and_spare_the_front_end(tmp_path):
     task = untrained_task(frontend=frontend, encoder=TINY["encoder"] | {"channels": 64})
     assert 1e-4 < write_checked(task, tmp_path / "model.tflite", "tflite", int8=True) < 0.05
     tensors = Interpreter(str(tmp_path / "model.tflite")).get_tensor_details()
-    rounded = sorted(each["shape"].prod() for each in tensors if each["dtype"] == np.int8)
+    rounded = sorted(tensor["shape"].prod() for tensor in tensors if tensor["dtype"] == np.int8)
     assert rounded == [64 * 16, 3 * 80 * 64]
 
 
@@ -208,10 +206,10 @@ def test_sherpa_onnx_gives_the_models_embedding(speech, tmp_path):
 def test_sherpa_is_for_the_features_that_it_computes(changes, inputs, message, tmp_path):
     stored = StoredModel(tmp_path, Card(load_params(TINY | changes), ("a", "b"), inputs), False)
     if message is None:
-        assert plan_export(stored, chosen="sherpa").path == tmp_path / "export" / "sherpa.onnx"
+        assert plan_export(stored, format="sherpa").path == tmp_path / "export" / "sherpa.onnx"
     else:
         with pytest.raises(tfspk.UserError, match=message):
-            plan_export(stored, chosen="sherpa")
+            plan_export(stored, format="sherpa")
 
 
 @both_kinds

@@ -33,7 +33,7 @@ def expected(tiny_run):
 
 
 def content(folder):
-    return {each: each.read_bytes() for each in folder.rglob("*") if each.is_file()}
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
 @pytest.mark.slow
@@ -65,13 +65,13 @@ def test_an_lstm_holds_each_weight_once_and_no_cudnn_even_beside_a_gpu(monkeypat
         monkeypatch.setattr(tf.config, listing, lambda kind=None: ["GPU:0"])
     as_trained = tf.function(lambda clips: task.model(clips).vectors, autograph=False)
     graph = as_trained.get_concrete_function(tf.TensorSpec([None, None])).graph
-    assert any("Cudnn" in each.type for each in graph.get_operations())
+    assert any("Cudnn" in op.type for op in graph.get_operations())
 
     formats.write_saved_model(task, tmp_path)
     operations = formats.operations_in(tmp_path)
     assert "Tanh" in operations
     assert not [name for name in operations if "cudnn" in name.lower()]
-    weight_bytes = sum(each.numpy().nbytes for each in task.exported_weights.values())
+    weight_bytes = sum(weight.numpy().nbytes for weight in task.exported_weights.values())
     assert 1 < sum(map(len, content(tmp_path).values())) / weight_bytes < 1.4
 
 
@@ -90,7 +90,7 @@ def test_a_wrong_export_is_caught_and_the_earlier_one_stays(
     fault, tiny_run, tiny_export, tmp_path, monkeypatch, capsys
 ):
     def write_with_one_weight_wrong(task, folder):
-        kernel = next(each for name, each in task.weights.items() if name.endswith("kernel"))
+        kernel = next(weight for name, weight in task.weights.items() if name.endswith("kernel"))
         right = kernel.numpy()
         kernel.assign(right * fault)
         formats.write_saved_model(task, folder)

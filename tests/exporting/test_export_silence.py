@@ -34,8 +34,7 @@ PADDED = {
 
 
 def as_tfspk_cuts(clip, channels=1):
-    track = without_silence(Waveform.of(clip, Audio(16000, channels)))
-    return track(0, len(track))
+    return without_silence(Waveform.of(clip, Audio(16000, channels))).read()
 
 
 @pytest.mark.parametrize("name", PADDED)

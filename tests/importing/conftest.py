@@ -24,7 +24,7 @@ class Hub(ThreadingHTTPServer):
     @property
     def downloads(self):
         paths = [path for method, path in self.requests if method == "GET" and "/resolve/" in path]
-        return sorted(each.rpartition("/")[2] for each in paths)
+        return sorted(path.rpartition("/")[2] for path in paths)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -48,7 +48,7 @@ class _Handler(BaseHTTPRequestHandler):
         answer = {
             "id": match[1],
             "sha": self.commit,
-            "siblings": [{"rfilename": each} for each in files],
+            "siblings": [{"rfilename": name} for name in files],
         }
         if match[2] == "tree":
             answer = [

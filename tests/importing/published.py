@@ -74,10 +74,13 @@ def zipped(instructions, storages=(), compression=zipfile.ZIP_STORED):
 def saved(tensors):
     """The bytes of a checkpoint, in the form that `torch.save` writes."""
     entries = b"".join(
-        pushed(name) + pickled_tensor(name, each.size, each.shape, [n // 4 for n in each.strides])
-        for name, each in tensors.items()
+        pushed(name)
+        + pickled_tensor(name, array.size, array.shape, [n // 4 for n in array.strides])
+        for name, array in tensors.items()
     )
-    return zipped(b"}(" + entries + b"u", {name: each.tobytes() for name, each in tensors.items()})
+    return zipped(
+        b"}(" + entries + b"u", {name: array.tobytes() for name, array in tensors.items()}
+    )
 
 
 class _Tensors(dict):

@@ -25,7 +25,7 @@ def test_dvector_reads_windows_that_are_over_three_quarters_full(frames, starts)
     encoder(features[None])
     encoder.weights[-1].assign(np.linspace(-1, 1, 9))  # The ReLU cuts some channels, never all.
     found = encoder(features[None]).frames[0]
-    weights = [each.numpy() for each in encoder.weights]
+    weights = [weight.numpy() for weight in encoder.weights]
 
     def embed(values):
         for kernel, recurrent, bias in (weights[:3], weights[3:6]):

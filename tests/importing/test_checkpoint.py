@@ -36,7 +36,7 @@ def read(tmp_path):
 
 def entries_of(name):
     with zipfile.ZipFile(FIXTURES / name) as archive:
-        return {each: archive.read(each) for each in archive.namelist()}
+        return {name: archive.read(name) for name in archive.namelist()}
 
 
 def archive_of(entries, compression=zipfile.ZIP_STORED):
@@ -244,7 +244,7 @@ def test_a_damaged_file_is_read_or_refused(part, rounds, read):
         if part == "pickle":
             content = archive_of(entries | {"zip/data.pkl": content})
         try:
-            assert all(each.dtype == np.float32 for each in read(content).tensors.values())
+            assert all(array.dtype == np.float32 for array in read(content).tensors.values())
         except UserError as error:
             assert "model.pt" in str(error)
             refused += 1

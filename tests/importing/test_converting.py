@@ -188,7 +188,9 @@ def test_wespeaker_settings_that_would_be_misread_are_refused(old, new, message,
     ],
 )
 def test_every_tensor_is_accounted_for(changes, message, tmp_path):
-    tensors = {key: each for key, each in (resnet_tensors() | changes).items() if each is not None}
+    tensors = {
+        key: array for key, array in (resnet_tensors() | changes).items() if array is not None
+    }
     with pytest.raises(UserError, match=message):
         converted(tmp_path, tensors, WESPEAKER_CONFIG)
 

@@ -34,9 +34,7 @@ from tfspk.importing.catalogue import NAMES
 from tfspk.importing.importer import import_model
 from tfspk.importing.named import locate
 from tfspk.verification.calibration.calibration import Calibration
-from tfspk.verification.calibration.storage import (
-    calibration_of,
-)
+from tfspk.verification.calibration.storage import calibration_of
 
 CAMPPLUS, BILINGUAL = NAMES["campplus"], NAMES["campplus-zh-en"]
 SMALL_CAMPPLUS = saved(campplus_tensors(192))
@@ -267,7 +265,7 @@ def test_without_a_network_the_message_leads_to_a_working_name(hub, written, cap
     capsys.readouterr()
     assert main(["models", "--json"]) == 0
     listed = json.loads(capsys.readouterr().out)["models"]
-    assert [each["name"] for each in listed if each["cached"]] == ["campplus"]
+    assert [row["name"] for row in listed if row["cached"]] == ["campplus"]
 
 
 def test_what_cannot_be_fetched_or_converted_here_is_said_before_any_request(hub, monkeypatch):
@@ -297,19 +295,19 @@ def test_after_a_killed_download_several_processes_make_one_entry(hub, start, vo
     assert not is_cached(CAMPPLUS.hub_id)
 
     hub.stalls = False
-    outputs = [each.ends_with(1) for each in [start(*words) for _ in range(3)]]  # No decision.
-    assert sum("Converting and checking" in each for each in outputs) == 1
-    assert all("tfspk-calibrate campplus" in each for each in outputs)
+    processes = [start(*words) for _ in range(3)]
+    outputs = [process.ends_with(1) for process in processes]  # No decision.
+    assert sum("Converting and checking" in output for output in outputs) == 1
+    assert all("tfspk-calibrate campplus" in output for output in outputs)
     assert main(["calibrate", "campplus", str(voices), "--far", "0.1", "--force"]) == 0
     assert main(["export", "campplus", "--output", "model.onnx"]) == 0
-    card = StoredModel.open("model.onnx").card
-    assert card.is_calibrated and card.provenance == CAMPPLUS.provenance_at(CAMPPLUS.revision)
+    exported = StoredModel.open("model.onnx")
+    assert calibration_of(exported) is not None
+    assert exported.card.provenance == CAMPPLUS.provenance_at(CAMPPLUS.revision)
 
 
-def test_the_command_prints_the_front_end_and_takes_the_first_releases_flags(
-    hub, written, capsys, caplog
-):
-    flags = ["--output", "model", "--python", "nowhere/python", "--revision", "v1"]
+def test_the_command_prints_the_front_end_and_takes_a_revision(hub, written, capsys, caplog):
+    flags = ["--output", "model", "--revision", "v1"]
     assert main(["import", "hf://someone/ecapa", *flags]) == 0
     assert capsys.readouterr().out == "model\n" and written == [(Path("model"), "savedmodel")]
     assert "Front end: SpeechBrain's (10 mel bands" in caplog.text
@@ -321,7 +319,7 @@ def test_3d_speakers_file_name_settles_front_end_and_licence(written):
     put({"campplus_cn_en_common.pt": content, "renamed.pt": content})
     known = import_model(".", "known")
     assert known.frontend.startswith("3d-speaker") and known.card.provenance.licence == "Apache-2.0"
-    assert known.weights == sum(each.size for each in campplus_tensors(192).values())
+    assert known.weights == sum(array.size for array in campplus_tensors(192).values())
     renamed = import_model("renamed.pt", "renamed", frontend="3d-speaker")
     assert renamed.card.fingerprint == known.card.fingerprint
     assert renamed.card.provenance.licence.startswith("not known")
@@ -358,7 +356,8 @@ def test_the_list_gives_each_models_figures_and_terms(capsys):
     assert main(["models"]) == 0
     listed = capsys.readouterr().out
     assert listed.splitlines()[1].split()[:6] == ["campplus", "29", "MB", "512", "0.80%", "English"]
-    for each in tfspk.published_models():
+    for model in tfspk.published_models():
         assert (
-            f"{each.name}: {each.url}\n  Licence: {each.licence}. Credit: {each.credit}" in listed
+            f"{model.name}: {model.url}\n  Licence: {model.licence}. Credit: {model.credit}"
+            in listed
         )

@@ -45,7 +45,7 @@ def test_embeddings_equal_the_peers_from_the_waveform(checkpoint):
         pytest.skip("set TFSPK_TEST_SOURCES to a folder with a clone of WeSpeaker")
     model = convert(read_checkpoint(REFERENCES / checkpoint))
     untrimmed = replace(model.params, features=replace(model.params.features, vad=None))
-    clips = [soundfile.read(each, dtype="float32")[0] for each in sorted(REFERENCES.glob("*.wav"))]
+    clips = [soundfile.read(path, dtype="float32")[0] for path in sorted(REFERENCES.glob("*.wav"))]
     network = KerasNetwork.of(as_task(replace(model, params=untrimmed)))
     found = network(*pad_together(clips))["embedding"]
     expected = np.load(REFERENCES / name / "expected.npy")

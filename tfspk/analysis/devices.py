@@ -1,16 +1,17 @@
-"""The doctor's trials: a few training steps on each device, set against plain ones on the CPU."""
+"""The doctor's trials: a few training steps on each device, compared with a step on the CPU."""
 
 import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.linalg import norm
 from numpy.typing import NDArray
 
-from tfspk.analysis.doctor import Check
 from tfspk.artifacts.card import Card
 from tfspk.base.errors import UserError
 from tfspk.base.system import install_command, unused_gpu
@@ -28,12 +29,12 @@ _ENCODERS = {
     "convolutional": {"type": "tdnn", "channels": 128, "output_channels": 256},
     "recurrent": {"type": "lstm", "layers": 1},
 }
-_VOICES, _CLIPS, _SAMPLES, _STEPS, _RATE = 4, 4, 16_000, 4, 1e-3
+_VOICES, _CLIPS, _SAMPLES, _STEPS, _LEARNING_RATE = 4, 4, 16_000, 4, 1e-3
 _TOLERANCES = {"float32": 0.02, "float16": 0.3, "bfloat16": 0.4}  # A wrong kernel is off by 1.
 _LOSS_SCALE = 128.0
 
 
-class _Found(NamedTuple):
+class _TrialResult(NamedTuple):
     """The first step's embeddings and gradients, each step's loss, and segments a second."""
 
     embeddings: NDArray
@@ -45,50 +46,47 @@ class _Found(NamedTuple):
 def describe_gpus() -> list[str]:
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
     return [
-        f"GPU:{number}, {each.get('device_name')}, capability {each.get('compute_capability')}"
-        for number, each in enumerate(details)
+        f"GPU:{number}, {gpu.get('device_name')}, capability {gpu.get('compute_capability')}"
+        for number, gpu in enumerate(details)
     ]
 
 
-def check_devices() -> list[Check]:
+def device_trials() -> Iterator[tuple[str, str, Callable[[], str | tuple[str, float]]]]:
+    """Each trial's name, the remedy if it fails, and the function that runs it."""
     gpus = [f"GPU:{number}" for number in range(len(tf.config.get_visible_devices("GPU")))]
     replicas = len(gpus) or 1
     with suppress(UserError):  # TensorFlow may be running already, with one CPU.
         replicas = len(claim_devices(Devices(len(gpus) or 2)))
-    checks = []
     if not gpus and (remedy := unused_gpu()):
-        checks.append(Check("GPU", False, "TensorFlow finds none", remedy))
-    reference = cache(partial(_train, device="CPU:0", precision="float32", is_plain=True))
+        yield "GPU", remedy, _no_gpu
+    reference = cache(partial(_train, device="CPU:0", precision="float32", is_reference=True))
     for device in ["CPU:0", *gpus]:
-        half = "float16" if device in gpus else "bfloat16"
-        remedy = "Set train.xla to false, and report this output as a bug."
+        half, remedy = "bfloat16", "Set train.xla to false, and report this output as a bug."
         if device in gpus:
-            remedy = (
-                f"Free the GPU's memory, update its driver, and run: {install_command('[gpu]')}"
-            )
+            half, install = "float16", install_command("[gpu]")
+            remedy = f"Free the GPU's memory, update its driver, and run: {install}"
         trials = [(kind, "float32", remedy) for kind in _ENCODERS]
         trials += [("convolutional", half, "Leave train.precision at float32.")]
-        checks += [
-            Check.of(
-                f"{device}, {kind} network in {precision}",
-                advice,
-                lambda k=kind, d=device, p=precision: _compared(reference(k), _train(k, d, p), p),  # type: ignore[misc]
-            )
-            for kind, precision, advice in trials
-        ]
+        for kind, precision, advice in trials:
+            name = f"{device}, {kind} network in {precision}"
+            yield name, advice, partial(_compare, reference, kind, device, precision)
     remedy = "Give a container 1 GB of /dev/shm, try NCCL_P2P_DISABLE=1, or train on one device."
-    return [*checks, Check.of("all-reduce", remedy, partial(_all_reduce, replicas))]
+    yield "all-reduce", remedy, partial(_all_reduce, replicas)
 
 
-def _train(kind: str, device: str, precision: str, is_plain: bool = False) -> _Found:
-    """In the forms that training takes on this device, or with `is_plain` uncompiled on the CPU."""
+def _no_gpu() -> NoReturn:
+    raise UserError("TensorFlow finds none")
+
+
+def _train(kind: str, device: str, precision: str, is_reference: bool = False) -> _TrialResult:
+    """Trains with the kernels a real run uses on this device. The reference is uncompiled."""
     params = load_params({"encoder": _ENCODERS[kind], "frontend": {"dither": 1.0}})
     corpus, on_cpu = demo_corpus(16_000, 0, _VOICES, 1, _CLIPS), device.startswith("CPU")
     waveforms = np.stack([corpus.read(row, 0, _SAMPLES) for row in range(len(corpus))])
-    keys, compiled = segment_keys(0, tf.constant(0), len(corpus)), on_cpu and not is_plain
+    keys, compiled = segment_keys(0, tf.constant(0), len(corpus)), on_cpu and not is_reference
     with tf.device(device), full_precision(), context.using(portable=on_cpu, keys=keys):
         task = build_task(Card(params, corpus.label_names), precision)
-        weights = [each.value for each in task.weights.values() if each.trainable]
+        weights = [weight.value for weight in task.weights.values() if weight.trainable]
         prepare = tf.function(
             lambda: task.prepare({"inputs": waveforms})["inputs"], autograph=False
         )
@@ -101,35 +99,35 @@ def _train(kind: str, device: str, precision: str, is_plain: bool = False) -> _F
                 context.using(compiled=compiled),
             ):
                 nodes = task.model.embed(features, training=True)
-                terms = task.terms(
-                    nodes, tf.constant(corpus.labels), Progress(*tf.unstack([0.0, 0]))
-                )
+                progress = Progress(tf.constant(0.0), tf.constant(0.0))
+                terms = task.terms(nodes, tf.constant(corpus.labels), progress)
                 loss = tf.reduce_mean(terms["objective"]) * _LOSS_SCALE
-            return (
-                nodes.judged,
-                loss / _LOSS_SCALE,
-                [x / _LOSS_SCALE for x in tape.gradient(loss, weights)],
-            )
+            gradients = [scaled / _LOSS_SCALE for scaled in tape.gradient(loss, weights)]
+            return nodes.judged, loss / _LOSS_SCALE, gradients
 
-        steps, marks = [], []
-        for _ in range(1 if is_plain else _STEPS):
+        losses: list[float] = []
+        end_times = []
+        for _ in range(1 if is_reference else _STEPS):
             embeddings, loss, gradients = one_pass(prepare())
-            flat = np.concatenate([np.ravel(each) for each in gradients])
+            flat = np.concatenate([np.ravel(gradient) for gradient in gradients])
+            if not losses:
+                first_embeddings, first_gradients = embeddings.numpy(), flat
             for weight, gradient in zip(weights, gradients, strict=True):
-                weight.assign_sub(_RATE * gradient)
-            steps.append((embeddings.numpy(), flat, float(loss)))
-            marks.append(time.perf_counter())
-    speed = len(corpus) * (len(marks) - 1) / max(marks[-1] - marks[0], 1e-9)
-    return _Found(*steps[0][:2], [each[2] for each in steps], speed)
+                weight.assign_sub(_LEARNING_RATE * gradient)
+            losses.append(float(loss))
+            end_times.append(time.perf_counter())
+    speed = len(corpus) * (len(end_times) - 1) / max(end_times[-1] - end_times[0], 1e-9)
+    return _TrialResult(first_embeddings, first_gradients, losses, speed)
 
 
-def _compared(expected: _Found, found: _Found, precision: str) -> tuple[str, float]:
-    outputs, gradients = (
-        float(np.linalg.norm(own - other) / np.linalg.norm(other))
-        for own, other in zip(found[:2], expected[:2], strict=True)
-    )
+def _compare(
+    reference: Callable[[str], _TrialResult], kind: str, device: str, precision: str
+) -> tuple[str, float]:
+    expected, found = reference(kind), _train(kind, device, precision)
+    outputs = norm(found.embeddings - expected.embeddings) / norm(expected.embeddings)
+    gradients = norm(found.gradients - expected.gradients) / norm(expected.gradients)
     text = f"outputs within {outputs:.0e} of the CPU's plain ones, gradients within {gradients:.0e}"
-    if not outputs <= _TOLERANCES[precision] >= gradients:
+    if not (outputs <= _TOLERANCES[precision] and gradients <= _TOLERANCES[precision]):
         raise UserError(f"only {text}")
     if not found.losses[-1] < found.losses[0]:
         raise UserError(f"the loss went from {found.losses[0]:.3f} to {found.losses[-1]:.3f}")

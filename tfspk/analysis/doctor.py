@@ -2,7 +2,8 @@
 
 import io
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from importlib import metadata
@@ -16,11 +17,11 @@ from tfspk.base.system import install_command, usable_cores
 from tfspk.framework import start_tensorflow
 
 _PACKAGES = (
-    *("tfspk", "tfspk-runtime"),
-    *("tensorflow", "keras", "numpy", "onnxruntime", "ai-edge-litert", "soundfile", "av"),
-    *("tensorflow-io", "nvidia-cuda-runtime-cu12", "nvidia-cudnn-cu12", "nvidia-nccl-cu12"),
-)
-# A container and an encoder of FFmpeg's, for a file of each kind.
+    "tfspk", "tfspk-runtime", "tensorflow", "keras", "numpy", "onnxruntime", "ai-edge-litert",
+    "soundfile", "av", "tensorflow-io",
+    "nvidia-cuda-runtime-cu12", "nvidia-cudnn-cu12", "nvidia-nccl-cu12",
+)  # fmt: skip
+# FFmpeg's container and encoder for each kind of file.
 _CODECS = {
     "wav": ("wav", "pcm_s16le"),
     "flac": ("flac", "flac"),
@@ -34,7 +35,7 @@ _RATE, _HERTZ = 16_000, 440
 
 @dataclass(frozen=True)
 class Check:
-    """`remedy` is set where it has not `passed`, and `segments_per_second` where it trained."""
+    """The result of one check. Only a failed one has a remedy, and only training has a speed."""
 
     name: str
     passed: bool
@@ -44,7 +45,7 @@ class Check:
 
     @classmethod
     def of(cls, name: str, remedy: str, trial: Callable[[], str | tuple[str, float]]) -> "Check":
-        """`trial` says what it found, perhaps with a speed, or raises what went wrong."""
+        """Runs `trial`, which returns what it found and perhaps a speed, or raises an error."""
         try:
             found = trial()
         except Exception as error:  # A broken library can raise anything.
@@ -56,7 +57,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`versions` has None for a package that is not installed."""
+    """The doctor's report. `versions` has None for a package that is not installed."""
 
     system: str
     versions: dict[str, str | None]
@@ -71,17 +72,17 @@ class Diagnosis:
         return {"passed": self.passed, **asdict(self)}
 
     def describe(self) -> str:
-        installed = ", ".join(f"{name} {each}" for name, each in self.versions.items() if each)
-        lines = [self.system, installed, *(f"Device: {each}" for each in self.devices), ""]
+        installed = ", ".join(f"{name} {found}" for name, found in self.versions.items() if found)
+        lines = [self.system, installed, *(f"Device: {name}" for name in self.devices), ""]
         for check in self.checks:
-            speed = check.segments_per_second and f"; {check.segments_per_second:,.0f} segments/s"
+            speed = check.segments_per_second
+            rate = f"; {speed:,.0f} segments/s" if speed else ""
             verdict = "ok" if check.passed else "FAILED"
-            lines.append(f"{verdict:<7}{check.name}: {check.detail}{speed or ''}")
-            lines += [f"{'':<7}{each}" for each in (check.remedy or "").splitlines()]
+            lines.append(f"{verdict:<7}{check.name}: {check.detail}{rate}")
+            lines += [f"{'':<7}{line}" for line in (check.remedy or "").splitlines()]
         failures = sum(not check.passed for check in self.checks)
-        return "\n".join(
-            [*lines, "", f"{failures} check(s) failed." if failures else "All is well."]
-        )
+        lines += ["", f"{failures} check(s) failed." if failures else "All is well."]
+        return "\n".join(lines)
 
 
 def doctor() -> Diagnosis:
@@ -93,28 +94,28 @@ def doctor() -> Diagnosis:
     if find_spec("tensorflow") is not None:  # The install for servers has none.
         checks.append(Check.of("TensorFlow", reinstall, _tensorflow_build))
         if checks[-1].passed:
-            from tfspk.analysis.devices import check_devices, describe_gpus
+            from tfspk.analysis.devices import describe_gpus, device_trials
 
             devices += describe_gpus()
-            checks += check_devices()
+            checks += [Check.of(name, remedy, trial) for name, remedy, trial in device_trials()]
     system = f"Python {platform.python_version()} on {platform.platform()}"
-    return Diagnosis(system, dict(_versions()), devices, checks)
-
-
-def _versions() -> Iterator[tuple[str, str | None]]:
+    versions: dict[str, str | None] = dict.fromkeys(_PACKAGES)
     for name in _PACKAGES:
-        yield name, next((each.version for each in metadata.distributions(name=name)), None)
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return Diagnosis(system, versions, devices, checks)
 
 
 def _decodes(kind: str) -> str:
-    """A tone goes through the codec, and must come out of tfspk's reader as that tone."""
+    """Encodes a tone, and checks that tfspk decodes it at the same frequency."""
     import av
 
     from tfspk.audio.waveform import open_clip
 
     tone, file = 0.5 * np.sin(2 * np.pi * _HERTZ * np.arange(_RATE) / _RATE), io.BytesIO()
-    with av.open(file, "w", _CODECS[kind][0]) as output:
-        stream: Any = output.add_stream(_CODECS[kind][1], _RATE, layout="mono")
+    container, encoder = _CODECS[kind]
+    with av.open(file, "w", container) as output:
+        stream: Any = output.add_stream(encoder, _RATE, layout="mono")
         frame = av.AudioFrame.from_ndarray(tone[None].astype(np.float32), "flt", "mono")
         frame.sample_rate = _RATE
         output.mux([*stream.encode(frame), *stream.encode(None)])
@@ -136,5 +137,5 @@ def _tensorflow_build() -> str:
     import tensorflow as tf
 
     if keras.backend.backend() != "tensorflow":
-        raise UserError(f"Keras uses {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow")
+        raise UserError(f"Keras uses {keras.backend.backend()}.", "Set KERAS_BACKEND=tensorflow")
     return f"starts, and was built {'with' if tf.test.is_built_with_cuda() else 'without'} CUDA"

@@ -1,5 +1,6 @@
 """Pictures: the curves of runs, and a map of embeddings."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -52,20 +53,21 @@ def plot(
         output: A picture's file. By default it is curves.png in the first run.
         overwrite: Whether to replace a curves.png that this function did not draw.
     """
-    names = [fspath(each) for each in ([runs] if isinstance(runs, str | PathLike) else runs)]
+    names = [fspath(run) for run in ([runs] if isinstance(runs, str | PathLike) else runs)]
     if not names:
-        raise UserError("`runs` is empty. Name a run to plot.")
+        raise UserError("`runs` is empty.", "Name a run to plot.", code="invalid_argument")
     folders = [open_run(name) for name in names]
     path = Path(output or Path(names[0]) / _CURVES)
-    if not output and not _is_drawn_here(folders[0].path / _CURVES):
+    if not output and not _is_own_picture(folders[0].path / _CURVES):
         refuse_existing([path], overwrite)
     metadata = {"Software": _SOFTWARE} if path.suffix.lower() == ".png" else None
-    save(figure := _draw_curves(folders), path, metadata)
+    figure = _draw_curves(folders)
+    save(figure, path, metadata)
     return Curves(figure, url_of(path) or str(path))
 
 
-def _is_drawn_here(picture: Path) -> bool:
-    """By the text at the start of a PNG file."""
+def _is_own_picture(picture: Path) -> bool:
+    """Whether `plot` drew this file, going by the metadata at the start of a PNG."""
     if not picture.is_file():
         return False
     with picture.open("rb") as file:
@@ -73,18 +75,17 @@ def _is_drawn_here(picture: Path) -> bool:
 
 
 def _draw_curves(runs: Sequence[RunFolder]) -> Figure:
-    """One panel for each figure that any run has. A cross marks a rejected epoch."""
+    """One panel for each quantity that any run recorded. A cross marks a rejected epoch."""
     histories = {run.location: _history(run) for run in runs}
     epochs = [line for history in histories.values() for line in history]
     shown = [key for key in _TITLES if any(line.get(key) is not None for line in epochs)]
-    figure = Figure(figsize=(12, 3.4 * -(-len(shown) // 3)), layout="constrained")
+    rows = math.ceil(len(shown) / 3)
+    figure = Figure(figsize=(12, 3.4 * rows), layout="constrained")
     for number, key in enumerate(shown, start=1):
-        axes = figure.add_subplot(
-            -(-len(shown) // 3), 3, number, title=_TITLES[key], xlabel="epoch"
-        )
+        axes = figure.add_subplot(rows, 3, number, title=_TITLES[key], xlabel="epoch")
         for name, history in histories.items():
             known = [line for line in history if line.get(key) is not None]
-            axes.plot(*_points(known, key), ".-", label=literal(name))
+            axes.plot(*_points(known, key), ".-", label=_escaped(name))
             axes.plot(*_points([line for line in known if not line["accepted"]], key), "kx")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.grid(alpha=0.3)
@@ -101,9 +102,8 @@ def _draw_curves(runs: Sequence[RunFolder]) -> Figure:
 def _history(run: RunFolder) -> list[dict]:
     run.require_existing()
     if not (history := run.read_history()):
-        raise UserError(
-            f"{run.location} has not finished an epoch yet, so there is nothing to plot."
-        )
+        cause = f"{run.location} has not finished an epoch yet, so there is nothing to plot."
+        raise UserError(cause, path=run.location, code="not_enough_data")
     return history
 
 
@@ -112,7 +112,7 @@ def _points(lines: list[dict], key: str) -> tuple[list[int], list[float]]:
 
 
 def groups_of(corpus: Corpus, metadata: Mapping[str, str] | None) -> NDArray[np.object_]:
-    """Each utterance's value in `metadata`, by its id or its speaker; without any, its speaker."""
+    """Each utterance's value in `metadata` by id or by speaker. By default, its speaker."""
     speakers = np.array(corpus.label_names, object)[corpus.labels]
     if metadata is None:
         return speakers
@@ -120,18 +120,20 @@ def groups_of(corpus: Corpus, metadata: Mapping[str, str] | None) -> NDArray[np.
     values = [metadata.get(clip) or metadata.get(speaker) or "" for clip, speaker in pairs]
     if not any(values):
         raise UserError(
-            f"The first column of `metadata` names no clip or speaker of {corpus.name}. "
-            f"They look like '{corpus.ids[0]}' and '{speakers[0]}'."
+            f"The first column of `metadata` names no clip or speaker of {corpus.name}.",
+            f"They look like '{corpus.ids[0]}' and '{speakers[0]}'.",
+            path=corpus.name,
         )
     return np.array(values, object)
 
 
-def draw_tsne(embeddings: NDArray, groups: NDArray[np.object_], title: str, path: Path) -> Figure:
-    """The commonest groups get a colour each, and the rest are grey."""
+def draw_tsne(embeddings: NDArray, groups: NDArray[np.object_], title: str, path: Path) -> None:
+    """Draws a t-SNE map. The commonest groups get a colour each, and the rest are grey."""
     from sklearn.manifold import TSNE  # It takes a second, and nothing else needs it.
 
     if len(embeddings) < 4:
-        raise UserError(f"A t-SNE picture needs 4 or more clips, and there are {len(embeddings)}.")
+        cause = f"A t-SNE picture needs 4 or more clips, and there are {len(embeddings)}."
+        raise UserError(cause, code="not_enough_data")
     rows = np.sort(np.random.default_rng(0).permutation(len(embeddings))[:_MOST_POINTS])
     perplexity = min(30, (len(rows) - 1) / 3)
     tsne = TSNE(perplexity=perplexity, metric="cosine", random_state=0)
@@ -144,15 +146,15 @@ def draw_tsne(embeddings: NDArray, groups: NDArray[np.object_], title: str, path
     colours = colormaps["tab10" if len(named) <= 10 else "tab20"]
     for number, name in enumerate(named):
         own = groups == name
-        axes.scatter(x[own], y[own], s=16, color=colours(number), label=literal(name))
-    figure.legend(loc="outside right upper", title=literal(title))
+        axes.scatter(x[own], y[own], s=16, color=colours(number), label=_escaped(name))
+    figure.legend(loc="outside right upper", title=_escaped(title))
     save(figure, path)
-    return figure
 
 
 def check_picture_path(path: Path) -> None:
     if path.suffix.lower().lstrip(".") not in FigureCanvasBase.get_supported_filetypes():
-        raise UserError(f"{path} names no picture format. End it in .png, .svg or .pdf.")
+        cause, remedy = f"{path} names no picture format.", "End it in .png, .svg or .pdf."
+        raise UserError(cause, remedy, path=path, code="invalid_argument")
 
 
 def save(figure: Figure, path: Path, metadata: dict[str, str] | None = None) -> None:
@@ -161,6 +163,6 @@ def save(figure: Figure, path: Path, metadata: dict[str, str] | None = None) -> 
         figure.savefig(scratch, dpi=120, metadata=metadata)
 
 
-def literal(name: str) -> str:
+def _escaped(name: str) -> str:
     """Matplotlib would read text between dollar signs as a formula, and hide a leading `_`."""
     return (" " if name.startswith("_") else "") + name.replace("$", r"\$")

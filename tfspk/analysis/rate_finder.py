@@ -15,7 +15,6 @@ from tfspk.base.files import all_or_none, check_outputs, refuse_existing, write_
 from tfspk.base.terminal import ProgressBar, show_logs
 from tfspk.config.loading import Overrides
 from tfspk.framework import start_tensorflow
-from tfspk.importing.named import locate
 from tfspk.training.data import DataSources, GivenData, open_data
 from tfspk.training.distributed.cluster import Devices
 from tfspk.training.initial_model import open_initial_model
@@ -28,7 +27,7 @@ log = logging.getLogger(__name__)
 # To the objective this is the end of a long run, so that its margin is fully on.
 _LATE_STEP = 10**9
 _SMOOTHING = 0.8
-_DIVERGED = 1.5  # Times the lowest smoothed loss, when that is also above the first loss.
+_DIVERGED = 1.5  # The loss diverges at this multiple of its minimum, if also above its start.
 
 
 class SweepPoint(NamedTuple):
@@ -53,7 +52,8 @@ class Sweep:
         return None if lowest is None or lowest is settled[0] else lowest.learning_rate / 10
 
     def write(self, table: Path, picture: Path) -> None:
-        rows = [SweepPoint._fields, *([f"{value:.6g}" for value in stage] for stage in self.stages)]
+        lines = ["\t".join(SweepPoint._fields)]
+        lines += ["\t".join(f"{value:.6g}" for value in stage) for stage in self.stages]
         figure = Figure(figsize=(7, 4.5), layout="constrained")
         axes = figure.add_subplot(xscale="log", xlabel="learning rate", ylabel="training loss")
         rates = [stage.learning_rate for stage in self.stages]
@@ -65,7 +65,7 @@ class Sweep:
         axes.grid(alpha=0.3)
         axes.legend()
         with all_or_none():
-            write_text(table, "".join("\t".join(row) + "\n" for row in rows))
+            write_text(table, "\n".join(lines) + "\n")
             save(figure, picture)
 
 
@@ -103,9 +103,11 @@ def find_lr(
     """
     show_logs()
     if not (0 < start < factor and 1 < factor <= 10):
-        raise UserError("`start` must be a rate above 0, and `factor` above 1 and at most 10.")
+        cause = "`start` must be a rate above 0, and `factor` above 1 and at most 10."
+        raise UserError(cause, code="invalid_argument")
     if not (2 <= stages <= 300 and steps >= 1):
-        raise UserError("`stages` must be from 2 to 300, and `steps` 1 or more.")
+        cause = "`stages` must be from 2 to 300, and `steps` 1 or more."
+        raise UserError(cause, code="invalid_argument")
     files = [] if output is None else _files_named(Path(output))
     inputs = {"params": params, "data": data, "valid": valid, "trials": trials}
     check_outputs({**inputs, "output": files}, "output")
@@ -114,11 +116,12 @@ def find_lr(
         data, valid, trials, weights, same_names, allow_commands, data_service, sample_rate, teacher
     )
     devices = Devices(replicas, gpus)
-    initial = open_initial_model(None if init_from is None else locate(init_from), checkpoint)
+    initial = open_initial_model(init_from, checkpoint)
     chosen = params_of_a_new_run(params, overrides, case, sources, initial)
     rates = [start * factor**stage for stage in range(stages)]
     with naming_oversized_keys(chosen):
-        require_room_for_a_batch(opened := open_data(chosen, sources), 1)
+        opened = open_data(chosen, sources)
+        require_room_for_a_batch(opened, 1)
         start_tensorflow()
 
         from tfspk.training.distributed.strategy import make_strategy
@@ -153,7 +156,8 @@ def sweep(loss_at: Callable[[int, float], float], rates: list[float], steps: int
     with ProgressBar("Sweeping", len(rates)) as bar:
         for done, rate in enumerate(rates, start=1):
             losses = [loss_at(number, rate) for number in range((done - 1) * steps, done * steps)]
-            if math.isinf(loss := sum(losses) / steps):
+            loss = sum(losses) / steps
+            if math.isinf(loss):
                 return Sweep(stages, diverged=True)
             average = _SMOOTHING * average + (1 - _SMOOTHING) * loss
             stages.append(SweepPoint(done * steps, rate, loss, average / (1 - _SMOOTHING**done)))

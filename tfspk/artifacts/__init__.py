@@ -1,1 +1,1 @@
-"""What is stored with a model, and its versions: the card, the fingerprint, the calibration."""
+"""A model on disk: its card, its fingerprint, where its weights are, and the cache of models."""

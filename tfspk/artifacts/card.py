@@ -1,9 +1,10 @@
-"""The description of a model that a run and each of its exports carry."""
+"""The model card: the description of a model that a run and each of its exports carry."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +29,7 @@ PROVENANCE, PLUGINS = "provenance.json", "plugins.json"
 
 @dataclass(frozen=True)
 class Provenance:
-    """Whose published weights a model began with, and on what terms."""
+    """The source and licence of the published weights that a model started from."""
 
     source: str
     licence: str
@@ -38,11 +39,12 @@ class Provenance:
 
 @dataclass(frozen=True)
 class Card:
-    """`labels` are the training speakers, classes or ids, in the order of their numbers.
+    """All that describes a model except its weights.
 
     Attributes:
-        weights_digest: An export states it. A run has many checkpoints, so its card has none
-            until `with_weights`.
+        labels: The training speakers, classes or ids, in the order of their numbers.
+        weights_digest: The SHA-256 of the weights. A run has many checkpoints, so its card has
+            none until `with_weights` is called.
     """
 
     params: Params
@@ -57,9 +59,10 @@ class Card:
 
     @property
     def fingerprint(self) -> str:
-        """The same for a checkpoint and its exports; another for other weights or another node."""
+        """Equal for a checkpoint and its exports, and different for other weights or nodes."""
         if self.weights_digest is None:
-            raise UserError("This model does not say which weights it has. Export it again.")
+            cause = "This model does not say which weights it has."
+            raise UserError(cause, "Export it again.", code="damaged_file")
         return fingerprint_of(self.params, self.weights_digest)
 
     @property
@@ -73,7 +76,7 @@ class Card:
     def targets_of(self, corpus: Corpus) -> NDArray:
         """Each row's label as this model numbers them, since a corpus has a numbering of its own.
 
-        int32 `[rows]` with -1 for a label that the model lacks, or multi-hot `[rows, labels]`.
+        Returns int32 `[rows]`, with -1 for an unknown label, or multi-hot `[rows, labels]`.
         """
         import numpy as np  # Imported late: a parameter error must not wait for it.
 
@@ -87,29 +90,27 @@ class Card:
 
     def require_fit(self, corpus: Corpus) -> None:
         """Refuses data that this model would misread."""
-        found, recorded = inputs_of(corpus), getattr(corpus.content, "frontend", None)
+        found, wanted = inputs_of(corpus), self.inputs.describe()
+        wrong_data = partial(UserError, path=corpus.name, code="wrong_model")
+        frontend = getattr(corpus.content, "frontend", None)
         if self.inputs.feature_width is not None:
             width = getattr(corpus.content, "width", None)
             if width != self.inputs.feature_width:
                 held = "audio" if width is None else f"features {width} wide"
-                raise UserError(
-                    f"{corpus.name} holds {held}, but the model was trained on stored "
-                    f"{self.inputs.describe()}. Give it features made the same way."
-                )
-        elif found.feature_width or not self._computes(recorded):
-            raise UserError(
+                cause = f"{corpus.name} holds {held}, but the model was trained on stored {wanted}."
+                raise wrong_data(cause, "Give it features made the same way.")
+        elif found.feature_width or not self._has_frontend(frontend):
+            raise wrong_data(
                 f"{corpus.name} holds features, and not ones known to come from this model's "
-                "front end. Give it the audio, or features that were prepared with the model's "
-                "parameters."
+                "front end.",
+                "Give it the audio, or features that were prepared with the model's parameters.",
             )
         elif found != self.inputs:
-            raise UserError(
-                f"{corpus.name} holds {found.describe()}, but the model takes "
-                f"{self.inputs.describe()}."
-            )
+            cause = f"{corpus.name} holds {found.describe()}, but the model takes {wanted}."
+            raise wrong_data(cause)
 
-    def _computes(self, recorded: Mapping[str, Any] | None) -> bool:
-        """Whether this is the model's front end. An earlier tfspk recorded fewer keys."""
+    def _has_frontend(self, recorded: Mapping[str, Any] | None) -> bool:
+        """Whether the front end recorded with features is the model's. None stands for audio."""
         return recorded is None or completed("frontend", recorded) == to_dict(self.params.frontend)
 
     def write(self, folder: Path) -> None:
@@ -126,7 +127,7 @@ class Card:
 
     @classmethod
     def read(cls, folder: Path) -> Card:
-        """An export's card is read without its plug-ins. A run's is of no use without them."""
+        """An export's card can be read without its plug-ins, but a run's card needs them."""
         digest, origin = folder / WEIGHTS_DIGEST, folder / PROVENANCE
         labels = read_text(folder / LABELS)  # An imported model has none.
         return cls(
@@ -142,9 +143,8 @@ def _read_params(folder: Path, needs_plugins: bool) -> Params:
     """A plug-in's settings stay as they were stored, so no version of it changes a fingerprint."""
     stored = read_versioned(folder / PARAMS, FORMAT_VERSION)
     stored.setdefault("edition", 1)
-    records = (
-        read_versioned(folder / PLUGINS, FORMAT_VERSION) if (folder / PLUGINS).exists() else {}
-    )
+    plugins = folder / PLUGINS
+    records = read_versioned(plugins, FORMAT_VERSION) if plugins.exists() else {}
     for name in SECTIONS:
         if name not in records and isinstance(stored.get(name), dict):
             stored[name] = completed(name, stored[name])
@@ -152,9 +152,11 @@ def _read_params(folder: Path, needs_plugins: bool) -> Params:
         stored |= {name: stand_in(PARTS[name], stored[name], records[name]) for name in records}
         params = params_from_dict(stored, str(folder / PARAMS))
     except (KeyError, TypeError) as error:
-        raise UserError(f"{folder / PLUGINS} is damaged. Restore it from a copy.") from error
-    for name in records if needs_plugins else ():
-        with_its_class(stored[name], owner=str(folder))
+        cause, remedy = f"{plugins} is damaged.", "Restore it from a copy."
+        raise UserError(cause, remedy, path=plugins, code="damaged_file") from error
+    if needs_plugins:
+        for name in records:
+            with_its_class(stored[name], owner=str(folder))
     return params
 
 

@@ -1,4 +1,7 @@
-"""Tells whether two models give the same embeddings, in this release and in every later one."""
+"""A model's fingerprint, which tells whether two models give the same embeddings.
+
+Galleries and calibrations store it, so no release of tfspk may change it.
+"""
 
 from __future__ import annotations
 
@@ -17,8 +20,8 @@ if TYPE_CHECKING:
 SECTIONS = ("frontend", "features", "encoder", "pooling", "embedding")
 _ONLY_IN_TRAINING = ("dropout", "dither")
 
-# The default that each key had when it was introduced, which is what a model stored before then
-# does. Add new keys here, and never change a value. None for a key of `vad` makes it always count.
+# Each key's default when it was introduced, which is how a model stored before then behaves. Add
+# new keys here, and never change a value. The keys of `vad` have None, so that they always count.
 FIRST_DEFAULTS: dict[str, dict[str, Any]] = {
     "frontend fbank": {
         "sample_rate": 16000, "frame_length": 25.0, "frame_shift": 10.0, "window_type": "povey",
@@ -130,7 +133,7 @@ def digest_of(weights: Mapping[str, NDArray]) -> str:
 
 def fingerprint_of(params: Params, weights_digest: str) -> str:
     """16 hexadecimal digits for the weights and every setting from waveform to embedding."""
-    settings = {name: _chosen(name, getattr(params, name)) for name in SECTIONS}
+    settings = {name: _settings_of(name, getattr(params, name)) for name in SECTIONS}
     described = json.dumps([weights_digest, settings], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:16]
 
@@ -141,10 +144,10 @@ def completed(name: str, stored: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in first.items() if "." not in key} | dict(stored)
 
 
-def _chosen(name: str, section: Any) -> dict[str, Any]:
-    """First defaults are left out, so that a later key or default orphans no gallery.
+def _settings_of(name: str, section: Any) -> dict[str, Any]:
+    """The values that differ from their first defaults, so that a new key changes no fingerprint.
 
-    All that was stored of a plug-in's part counts, since its defaults may not be at hand.
+    Every stored value of a plug-in counts, since the plug-in and its defaults may not be loaded.
     """
     values, defaults = to_dict(section), {}
     if getattr(section, "plugin", None) is None:
@@ -161,7 +164,7 @@ def _first_defaults(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _present_defaults(section: Any, prefix: str = "") -> dict[str, Any]:
-    defaults = {prefix + each.name: to_dict(each.default) for each in fields(section)}
+    defaults = {prefix + field.name: to_dict(field.default) for field in fields(section)}
     for key, value in vars(section).items():
         if is_dataclass(value):
             defaults |= _present_defaults(value, f"{prefix}{key}.")

@@ -23,7 +23,7 @@ _TEXT, _BINARY = "tfspk/", "tfspk.base64/"  # ONNX metadata holds only UTF-8.
 
 
 def kind_of(path: Path) -> FileKind | None:
-    """Judged by the first bytes, whatever the name."""
+    """The format of a model file, by its first bytes and whatever its name."""
     if not path.is_file():
         return None
     with path.open("rb") as file:
@@ -34,9 +34,11 @@ def kind_of(path: Path) -> FileKind | None:
 
 
 def packed_files(path: Path) -> Files:
-    """By name. Empty for a file that tfspk did not write, or that is cut short."""
+    """The card's files by name. Empty if tfspk did not write the model, or it is cut short."""
     kind = kind_of(path)
-    return {} if kind is None else {"onnx": _read_onnx, "tflite": _read_tflite}[kind](path)
+    if kind is None:
+        return {}
+    return _read_onnx(path) if kind == "onnx" else _read_tflite(path)
 
 
 @contextmanager
@@ -56,8 +58,9 @@ def unpacked(path: Path) -> Iterator[Path]:
 
 def pack(folder: Path, path: Path) -> None:
     """Stores the folder's files in the model at `path`, in place of any that it had."""
-    files = {each.name: each.read_bytes() for each in sorted(folder.iterdir())}
-    (_write_tflite if kind_of(path) == "tflite" else _write_onnx)(path, files)
+    files = {file.name: file.read_bytes() for file in sorted(folder.iterdir())}
+    write = _write_tflite if kind_of(path) == "tflite" else _write_onnx
+    write(path, files)
 
 
 def _read_tflite(path: Path) -> Files:
@@ -80,21 +83,20 @@ def _write_tflite(path: Path, files: Files) -> None:
 def _read_onnx(path: Path) -> Files:
     from google.protobuf.message import DecodeError
 
+    files = {}
     try:
-        entries = {entry.key: entry.value for entry in _parse_onnx(path).metadata_props}
-        return {
-            key.partition("/")[2]: text.encode()
-            if key.startswith(_TEXT)
-            else base64.b64decode(text)
-            for key, text in entries.items()
-            if key.startswith((_TEXT, _BINARY))
-        }
+        for entry in _model_message().FromString(path.read_bytes()).metadata_props:
+            if entry.key.startswith(_TEXT):
+                files[entry.key.removeprefix(_TEXT)] = entry.value.encode()
+            elif entry.key.startswith(_BINARY):
+                files[entry.key.removeprefix(_BINARY)] = base64.b64decode(entry.value)
     except (DecodeError, ValueError):
         return {}
+    return files
 
 
 def _write_onnx(path: Path, files: Files) -> None:
-    model = _parse_onnx(path)
+    model = _model_message().FromString(path.read_bytes())
     entries = {
         entry.key: entry.value
         for entry in model.metadata_props
@@ -109,17 +111,14 @@ def _write_onnx(path: Path, files: Files) -> None:
     metadata = _model_message()()
     for key, text in entries.items():
         metadata.metadata_props.add(key=key, value=text)
-    # Messages that follow each other merge. In one, the known field would be written first.
+    # Protobuf merges messages that follow each other. In a single message the metadata would come
+    # first, and `kind_of` would no longer recognise the file.
     path.write_bytes(model.SerializeToString() + metadata.SerializeToString())
-
-
-def _parse_onnx(path: Path) -> Any:
-    return _model_message().FromString(path.read_bytes())
 
 
 @cache
 def _model_message() -> Any:
-    """ONNX's `ModelProto`, knowing only its metadata: the package onnx is slow to load."""
+    """A `ModelProto` class that parses only the metadata, since the package onnx loads slowly."""
     from google.protobuf import descriptor_pb2, message_factory
 
     text = {"type": "TYPE_STRING", "label": "LABEL_OPTIONAL"}

@@ -14,19 +14,18 @@ from tfspk.base.remote import Mirror, url_of
 
 CHECKPOINTS, EXPORTS = "checkpoints", "export"  # In a run's folder.
 EXPORT_CARD = "assets.extra"  # The SavedModel's place for files that TensorFlow does not read.
-CACHED_ONNX = (
-    "model.onnx"  # Beside the weights of a model in the cache, in place of a SavedModel's graph.
-)
+CACHED_ONNX = "model.onnx"  # A cached model has this beside its weights, and no SavedModel graph.
 _NOT_THE_MODEL = (".", "tensorboard/", "export/")
 
 
 @dataclass(frozen=True)
 class StoredModel:
-    """Opening one reads its card only, and does not import TensorFlow.
+    """A run or an export. Opening one reads only its card, and does not import TensorFlow.
 
-    `file_kind` is set for an export that is a single file, which can only be run. `path` is always
-    local: of a model in an object store, it is a copy in `mirror`. A model in the cache has the
-    folder of the `project` that opened it, where its calibration is kept.
+    Attributes:
+        path: Always local. For a model in an object store, it is the copy in `mirror`.
+        file_kind: Set for an ONNX or TFLite file, whose weights cannot be read back.
+        project: For a cached model, the project's folder, where its calibration is kept.
     """
 
     path: Path
@@ -39,7 +38,7 @@ class StoredModel:
 
     @property
     def location(self) -> str:
-        """Where the user keeps it."""
+        """Its path, or its URL in an object store."""
         return str(self.path) if self.mirror is None else self.mirror.in_store(str(self.path))
 
     @classmethod
@@ -59,14 +58,17 @@ class StoredModel:
     def _open_local(cls, path: Path, checkpoint: str | int | None) -> "StoredModel":
         if path.is_dir():
             require_no_wildcards(path)
-        export = path if is_export(path) else None
-        if export is None and is_run(path):
+        if is_export(path):
+            export = path
+        elif is_run(path):
             return cls(path, Card.read(path), False, checkpoint)
-        export = export or next(reversed(export_versions(path)), None)
-        if export is None:
-            raise UserError(f"{path} is neither a tfspk run nor an export: {_fault_of(path)}.")
+        elif versions := export_versions(path):
+            export = versions[-1]
+        else:
+            raise _not_a_model(path)
         if checkpoint is not None:
-            raise UserError(f"{path} is an export, with one set of weights. Drop `checkpoint`.")
+            cause = f"{path} is an export, with one set of weights."
+            raise UserError(cause, "Drop `checkpoint`.", path=path, code="invalid_argument")
         if export.is_dir():
             return cls(export, Card.read(export / EXPORT_CARD), True)
         with unpacked(export) as folder:
@@ -74,14 +76,13 @@ class StoredModel:
 
     @property
     def light_graph(self) -> tuple[FileKind, Path] | None:
-        """The file that runs without TensorFlow, if there is one."""
+        """The format and path of a graph that runs without TensorFlow, if the model has one."""
         if self.file_kind is not None:
             return self.file_kind, self.path
-        return (
-            ("onnx", self.path / CACHED_ONNX)
-            if self.is_export and _has_only_twin(self.path)
-            else None
-        )
+        # A user may have put any ONNX file in the folder of a SavedModel.
+        is_cache_entry = self.is_export and not (self.path / "saved_model.pb").exists()
+        graph = self.path / CACHED_ONNX
+        return ("onnx", graph) if is_cache_entry and graph.exists() else None
 
     def card_at(self, node: str | None) -> Card:
         """The card of the same model with its embedding taken from `node`."""
@@ -89,9 +90,8 @@ class StoredModel:
         if node in (None, embedding.node):
             return self.card
         if node not in embedding.nodes:
-            raise UserError(
-                f"This model has no node '{node}'. {did_you_mean(node, embedding.nodes)}"
-            )
+            remedy = did_you_mean(node, embedding.nodes)
+            raise UserError(f"This model has no node '{node}'.", remedy, code="invalid_argument")
         self.require_weights("`node`")
         return replace(self.card, params=replace(params, embedding=replace(embedding, node=node)))
 
@@ -112,7 +112,10 @@ class StoredModel:
         if self.file_kind is not None:
             raise UserError(
                 f"{purpose} needs the model's weights, and {self.location} holds only a converted "
-                "graph. Give the run that it came from, or a SavedModel export."
+                "graph.",
+                "Give the run that it came from, or a SavedModel export.",
+                path=self.location,
+                code="unsupported",
             )
 
 
@@ -121,11 +124,9 @@ def is_run(path: Path) -> bool:
 
 
 def require_no_wildcards(folder: Path) -> None:
-    if found := sorted({*"*?["} & {*str(folder)}):
-        raise UserError(
-            f"{folder} has '{found[0]}' in its path, which TensorFlow takes for a wildcard. "
-            "Use a folder without *, ? or [."
-        )
+    if found := [sign for sign in "*?[" if sign in str(folder)]:
+        cause = f"{folder} has '{found[0]}' in its path, which TensorFlow takes for a wildcard."
+        raise UserError(cause, "Use a folder without *, ? or [.", path=folder, code="unsupported")
 
 
 def is_export(path: Path) -> bool:
@@ -134,20 +135,20 @@ def is_export(path: Path) -> bool:
 
 def export_versions(folder: Path) -> list[Path]:
     """The numbered exports in a folder, oldest first, as TensorFlow Serving sees them."""
-    numbered = [each for each in folder.glob("*") if each.name.isdecimal() and is_export(each)]
-    return sorted(numbered, key=lambda each: int(each.name))
+    numbered = [path for path in folder.glob("*") if path.name.isdecimal() and is_export(path)]
+    return sorted(numbered, key=lambda path: int(path.name))
 
 
-def _has_only_twin(folder: Path) -> bool:
-    """A user may have put any ONNX file in the folder of a SavedModel."""
-    return (folder / CACHED_ONNX).exists() and not (folder / "saved_model.pb").exists()
-
-
-def _fault_of(path: Path) -> str:
-    if path.is_dir():
-        return f"it has no {PARAMS}"
-    if path.suffix in (".pt", ".pth", ".bin", ".ckpt", ".safetensors") and path.exists():
-        return "it seems to be another project's weights, which tfspk-import takes"
-    if kind_of(path) is not None:
-        return "it is cut short, or tfspk-export did not write it"
-    return "it is no ONNX or TFLite file" if path.exists() else "there is no such file or folder"
+def _not_a_model(path: Path) -> UserError:
+    if not path.exists():
+        fault = "there is no such file or folder"
+    elif path.is_dir():
+        fault = f"it has no {PARAMS}"
+    elif path.suffix in (".pt", ".pth", ".bin", ".ckpt", ".safetensors"):
+        fault = "it seems to be another project's weights, which tfspk-import takes"
+    elif kind_of(path) is not None:
+        fault = "it is cut short, or tfspk-export did not write it"
+    else:
+        fault = "it is no ONNX or TFLite file"
+    cause = f"{path} is neither a tfspk run nor an export: {fault}."
+    return UserError(cause, path=path, code="malformed_file" if path.exists() else "not_found")

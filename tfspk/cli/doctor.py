@@ -8,20 +8,16 @@ examples:
 """
 
 import json
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
 from tfspk.analysis.doctor import doctor
 from tfspk.cli.command import add_json_flag, command
 
 
-def add_flags(parser: ArgumentParser) -> None:
-    add_json_flag(parser)
-
-
 def run(flags: Namespace) -> int:
-    found = doctor()
-    print(json.dumps(found.summary()) if flags.json else found.describe())
-    return int(not found.passed)
+    diagnosis = doctor()
+    print(json.dumps(diagnosis.summary()) if flags.json else diagnosis.describe())
+    return 0 if diagnosis.passed else 1
 
 
-main = command("doctor", __doc__, add_flags, run)
+main = command("doctor", __doc__, add_json_flag, run)

@@ -19,9 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def add_flags(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "run", metavar="RUN", help="a run, a SavedModel, or a name from tfspk-models"
-    )
+    parser.add_argument("run", metavar="RUN", help="a run, a SavedModel or a published model")
     parser.add_argument(
         "--output",
         type=Path,
@@ -38,15 +36,14 @@ def add_flags(parser: ArgumentParser) -> None:
         "--no-cohort",
         dest="cohort",
         action="store_false",
-        help="leave out the embeddings of the people that it was calibrated on, and with them a "
-        "calibration that needs them",
+        help="leave out a calibration that holds embeddings of the speakers it was fitted on",
     )
     add_checkpoint_flag(parser)
     add_node_flag(parser)
 
 
 def run(flags: Namespace) -> None:
-    done = export(
+    exported = export(
         flags.run,
         flags.output,
         format=flags.format,
@@ -55,16 +52,17 @@ def run(flags: Namespace) -> None:
         node=flags.node,
         cohort=flags.cohort,
     )
-    card, inputs = done.card, done.card.inputs
+    card, inputs = exported.card, exported.card.inputs
     takes = inputs.describe() + ("" if inputs.feature_width else f" at {card.sample_rate} Hz")
-    takes = f"sherpa-onnx's features of {takes}" if done.format == "sherpa" else takes
-    calibrated = ", with its calibration" if done.is_calibrated else ""
-    log.info("Exported %s%s. It takes %s.", done.source, calibrated, takes)
-    log.info("Reloaded, it equals the run within %.1e at every length tried.", done.difference)
+    if exported.format == "sherpa":
+        takes = f"sherpa-onnx's features of {takes}"
+    calibrated = ", with its calibration" if exported.is_calibrated else ""
+    log.info("Exported %s%s. It takes %s.", exported.source, calibrated, takes)
+    log.info("Reloaded, it equals the run within %.1e at every length tried.", exported.difference)
     if card.provenance is not None:
         log.info("Its weights began as %s (%s).", card.provenance.source, card.provenance.licence)
-    log.info("Next: tfspk-evaluate %s DATA", shlex.quote(done.location))
-    print(done.location)
+    log.info("Next: tfspk-evaluate %s DATA", shlex.quote(exported.location))
+    print(exported.location)
 
 
 main = command("export", __doc__, add_flags, run)

@@ -18,8 +18,8 @@ def add_flags(parser: ArgumentParser) -> None:
     add_training_flags(parser)
     group = parser.add_argument_group("the sweep")
     for name, kind, default, text in [
-        ("--start", float, 1e-5, "the first rate"),
-        ("--factor", float, 1.15, "each stage's rate over the one before"),
+        ("--start", float, 1e-5, "the first learning rate"),
+        ("--factor", float, 1.15, "multiplies the rate at each stage"),
         ("--stages", int, 100, "the most stages to run"),
         ("--steps", int, 2, "steps in each stage"),
     ]:
@@ -35,7 +35,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.analysis.rate_finder import find_lr  # Late: a server lacks its needs.
+    from tfspk.analysis.rate_finder import find_lr  # Late: servers lack matplotlib.
 
     sweep = {name: vars(flags)[name] for name in ("start", "factor", "stages", "steps")}
     output = flags.output or f"{recipe_name(flags.params, flags.case)}-rates"

@@ -27,11 +27,11 @@ def add_flags(parser: ArgumentParser) -> None:
         metavar="SOURCE",
         help="a checkpoint, its folder, a name from tfspk-models, or hf://OWNER/NAME",
     )
-    parser.add_argument("--output", type=Path, metavar="DIR", help="a new folder")
+    parser.add_argument("--output", type=Path, metavar="DIR", help="a new folder for the model")
     parser.add_argument(
         "--frontend",
         choices=get_args(FrontendName),
-        help="whose features it was trained on, where its files cannot tell",
+        help="the project whose features it was trained on, if its files do not say",
     )
     parser.add_argument(
         "--config",
@@ -48,7 +48,6 @@ def add_flags(parser: ArgumentParser) -> None:
         help="the published model whose files these are; with no --output, that name then works "
         "without a download",
     )
-    parser.add_argument("--python", metavar="PROGRAM", help="ignored, since PyTorch is not needed")
 
 
 def run(flags: Namespace) -> None:

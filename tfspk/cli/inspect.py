@@ -30,24 +30,24 @@ def add_flags(parser: ArgumentParser) -> None:
     add_checkpoint_flag(parser)
     add_allow_commands_flag(parser)
     parser.add_argument("--weights", action="store_true", help="list every weight by its name")
-    parser.add_argument("--untrained", action="store_true", help="use a model's first weights")
+    parser.add_argument("--untrained", action="store_true", help="use random initial weights")
     for name, metavar, text in [
         ("--angles", "CSV", "write each utterance's angle to its own class, worst first"),
-        ("--tsne", "PNG", "draw the embeddings"),
+        ("--tsne", "PNG", "draw a t-SNE map of the embeddings"),
         ("--metadata", "FILE", "a table keyed by clip or speaker, to colour --tsne"),
     ]:
         parser.add_argument(name, type=Path, metavar=metavar, help=text)
-    parser.add_argument("--by", metavar="COLUMN", help="which column of --metadata")
+    parser.add_argument("--by", metavar="COLUMN", help="the column of --metadata to colour by")
     add_json_flag(parser)
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.analysis.inspection import Architecture, inspect  # Late: a server lacks its needs.
+    from tfspk.analysis.inspection import inspect  # Late: the install for servers lacks matplotlib.
 
     names = "overrides case checkpoint untrained angles tsne metadata by allow_commands"
     found = inspect(flags.target, flags.data, **{name: vars(flags)[name] for name in names.split()})
-    shapes = [flags.weights] if isinstance(found, Architecture) else []
-    print(json.dumps(found.summary(*shapes)) if flags.json else found.describe(*shapes))
+    options = {"with_shapes": flags.weights} if flags.data is None else {}
+    print(json.dumps(found.summary(**options)) if flags.json else found.describe(**options))
 
 
 main = command("inspect", __doc__, add_flags, run)

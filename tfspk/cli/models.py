@@ -2,11 +2,11 @@
 
 examples:
   tfspk-models
-  tfspk-verify campplus a.wav b.wav
+  tfspk-verify campplus-zh-en a.wav b.wav
 """
 
 import json
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from dataclasses import asdict
 
 from tfspk.artifacts.cache import cache_entry, is_cached
@@ -14,10 +14,6 @@ from tfspk.cli.command import add_json_flag, command
 from tfspk.importing.catalogue import published_models
 
 _ROW = "{:<19}{:>6}{:>11}{:>7}  {:<18}{}"
-
-
-def add_flags(parser: ArgumentParser) -> None:
-    add_json_flag(parser)
 
 
 def run(flags: Namespace) -> None:
@@ -41,4 +37,4 @@ def run(flags: Namespace) -> None:
         print(f"  Revision: {model.revision}")
 
 
-main = command("models", __doc__, add_flags, run)
+main = command("models", __doc__, add_json_flag, run)

@@ -21,7 +21,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    from tfspk.analysis.pictures import plot  # Late: a server lacks matplotlib.
+    from tfspk.analysis.pictures import plot  # Late: the install for servers lacks matplotlib.
 
     print(plot(flags.runs, flags.output, overwrite=flags.overwrite).location)
 

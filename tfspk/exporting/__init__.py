@@ -1,1 +1,1 @@
-"""Writing a model for deployment, checking it, and the networks that TensorFlow runs."""
+"""Writes a model for deployment, and checks that it gives the same outputs as its source."""

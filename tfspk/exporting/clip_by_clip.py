@@ -1,4 +1,4 @@
-"""Puts a step in front of an ONNX graph that may leave each clip with a length of its own.
+"""Puts a step that changes each clip's length, such as cutting silence, before an ONNX graph.
 
 The clips then go through the network in turn. As one batch they would need a mask in every layer,
 which even a single clip would pay for.
@@ -15,12 +15,13 @@ def run_clip_by_clip(network: Any, first: Any) -> None:
 
     Its inputs and outputs keep their names and shapes. `first` takes and gives a batch of one.
     """
-    inputs, outputs = ([value.name for value in side] for side in (network.input, network.output))
+    inputs = [value.name for value in network.input]
+    outputs = [value.name for value in network.output]
     first = compose.add_prefix_graph(first, "first/")
     _rename(network, {name: f"one/{name}" for name in inputs + outputs})
-    joint = helper.make_node("Identity", [first.output[0].name], [f"one/{inputs[0]}"])
+    link = helper.make_node("Identity", [first.output[0].name], [f"one/{inputs[0]}"])
     body = helper.make_graph(
-        [*first.node, joint, *network.node],
+        [*first.node, link, *network.node],
         "one_clip",
         [first.input[0], *(_for_one_clip(value) for value in network.input[1:])],
         [_for_one_clip(value) for value in network.output],
@@ -28,7 +29,7 @@ def run_clip_by_clip(network: Any, first: Any) -> None:
     )
     # Scan takes the first axis away and puts it back, so each row is made a batch of one.
     axis = numpy_helper.from_array(np.array([1], np.int64), "rows/axis")
-    rows_in, rows_out = ([f"rows/{name}" for name in side] for side in (inputs, outputs))
+    rows_in, rows_out = [f"rows/{name}" for name in inputs], [f"rows/{name}" for name in outputs]
     nodes = [
         *(helper.make_node("Unsqueeze", [name, axis.name], [f"rows/{name}"]) for name in inputs),
         helper.make_node("Scan", rows_in, rows_out, body=body, num_scan_inputs=len(inputs)),
@@ -44,7 +45,7 @@ def _for_one_clip(value: Any) -> Any:
 
 
 def _rename(graph: Any, names: dict[str, str]) -> None:
-    """In its nodes, and in those of its loops, which may read any name outside them."""
+    """Renames values in a graph's nodes and in its loops, which may read any name outside them."""
     for node in graph.node:
         for side in (node.input, node.output):
             side[:] = [names.get(name, name) for name in side]

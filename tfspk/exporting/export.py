@@ -47,19 +47,19 @@ def carry_out(plan: ExportPlan) -> Exported:
 def write_checked(
     task: Task,
     path: Path,
-    chosen: str = "savedmodel",
+    format: str = "savedmodel",
     int8: bool = False,
     calibration: Calibration | None = None,
     earlier: Calibration | None = None,
 ) -> float:
-    """Returns the largest difference. If anything fails, whatever was at `path` stays.
+    """Writes and checks an export, and returns its largest relative difference from `task`.
 
-    Args:
-        earlier: The calibration of the export at `path`. A copy is kept if it is replaced.
+    If anything fails, whatever was at `path` stays. `earlier` is the calibration of the export
+    that is there now. A copy of it is kept if it is replaced.
     """
-    write = partial(WRITERS[chosen], int8=True) if int8 else WRITERS[chosen]
+    write = partial(WRITERS[format], int8=True) if int8 else WRITERS[format]
     # In a folder, the calibration is a file of its own, which is always written private.
-    private = chosen not in ("savedmodel", "cache") and bool(calibration and calibration.people)
+    private = format not in ("savedmodel", "cache") and bool(calibration and calibration.people)
     with replacing(path, private=private) as scratch:
         write(task, scratch)
         written = StoredModel.open(scratch)
@@ -67,13 +67,14 @@ def write_checked(
             with written.editing_card() as folder:
                 calibration.write(folder / CALIBRATION)
         tolerance = INT8_TOLERANCE if int8 else TOLERANCE
-        # sherpa-onnx's graph sees only features, and the twin only clips that tfspk has cut.
-        cuts_silence = silence.is_needed(task.card) and chosen not in ("sherpa", "cache")
+        # A graph for sherpa-onnx gets features, and a cached one gets clips that tfspk has cut.
+        cuts_silence = silence.is_needed(task.card) and format not in ("sherpa", "cache")
         difference = compare_at_several_lengths(task, written, tolerance, cuts_silence)
         if earlier is not None and earlier != calibration:
             keep_replaced(path, earlier)
         if private and path.is_file() and not (earlier and earlier.people):
-            path.chmod(PRIVATE_FILE)  # It passes on its mode, chosen when it held no voices.
+            # The new file inherits this mode, which was chosen when the export had no cohort.
+            path.chmod(PRIVATE_FILE)
     return difference
 
 

@@ -1,4 +1,4 @@
-"""Folds each trained normalisation of an ONNX graph into the product beside it.
+"""Folds each trained normalisation of an ONNX graph into the matrix product beside it.
 
 ONNX Runtime does that for convolutions, but tfspk's layers over time are matrix products.
 """
@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from onnx import numpy_helper
 
 
-class _Graph:
+class _EditableGraph:
+    """An ONNX `GraphProto`, indexed by its constants and by the readers of each value."""
+
     def __init__(self, graph: Any) -> None:
         self._graph, self._readers = graph, defaultdict(list)
-        self._constants = {each.name: each for each in graph.initializer}
-        self._kept = {each.name for each in graph.output} | _read_by_subgraphs(graph)
+        self._constants = {tensor.name: tensor for tensor in graph.initializer}
+        self._kept = {output.name for output in graph.output} | _read_by_subgraphs(graph)
         for node in graph.node:
             for name in node.input:
                 self._readers[name].append(node)
@@ -38,13 +40,13 @@ class _Graph:
         return readers[0] if is_alone and readers[0].input[0] == node.output[0] else None
 
     def store(self, node: Any, values: NDArray) -> None:
-        """Under a new name, since equal constants are shared."""
+        """Replaces the node's constant under a new name, since other nodes may share the old."""
         node.input[1] = name = f"{node.output[0]}/folded{len(self._constants)}"
         self._graph.initializer.append(numpy_helper.from_array(values.astype(np.float32), name))
         self._constants[name] = self._graph.initializer[-1]
 
     def drop(self, node: Any) -> None:
-        """The runtime removes an Identity."""
+        """Turns the node into an Identity, which ONNX Runtime removes."""
         node.op_type = "Identity"
         del node.input[1:]
 
@@ -56,7 +58,7 @@ class _Graph:
 
 
 def fold_normalisations(onnx_graph: Any) -> None:
-    graph = _Graph(onnx_graph)
+    graph = _EditableGraph(onnx_graph)
     for node in onnx_graph.node:
         _fold_the_scale_after(graph, node)
     for node in onnx_graph.node:
@@ -64,7 +66,7 @@ def fold_normalisations(onnx_graph: Any) -> None:
     graph.drop_unread_constants()
 
 
-def _fold_the_scale_after(graph: _Graph, product: Any) -> None:
+def _fold_the_scale_after(graph: _EditableGraph, product: Any) -> None:
     """(x W + b) s is x (W s) + b s."""
     if (matrix := graph.constant(product, "MatMul")) is None or matrix.ndim != 2:
         return
@@ -78,13 +80,14 @@ def _fold_the_scale_after(graph: _Graph, product: Any) -> None:
         graph.drop(scaling)
 
 
-def _fold_the_scale_before(graph: _Graph, scaling: Any) -> None:
+def _fold_the_scale_before(graph: _EditableGraph, scaling: Any) -> None:
     """relu(x s + b) W is relu(x + b / s) (s W), where s is positive."""
     if (scale := graph.constant(scaling, "Mul")) is None or scale.ndim != 1 or scale.min() < 1e-20:
         return
     shifting = graph.after(scaling)
     offset, relu = graph.vector(shifting, "Add", len(scale)), graph.after(shifting)
-    matrix = graph.constant(product := graph.after(relu), "MatMul")
+    product = graph.after(relu)
+    matrix = graph.constant(product, "MatMul")
     if offset is not None and matrix is not None and matrix.ndim == 2 and relu.op_type == "Relu":
         graph.store(shifting, offset / scale)
         graph.store(product, scale[:, np.newaxis] * matrix)
@@ -92,7 +95,7 @@ def _fold_the_scale_before(graph: _Graph, scaling: Any) -> None:
 
 
 def _read_by_subgraphs(graph: Any) -> set[str]:
-    """A loop's body may read any name outside it."""
-    bodies = [each.g for node in graph.node for each in node.attribute if each.HasField("g")]
+    """The names that are read inside loops, whose bodies may read any name outside them."""
+    bodies = [field.g for node in graph.node for field in node.attribute if field.HasField("g")]
     own = {name for body in bodies for node in body.node for name in node.input}
     return own.union(*map(_read_by_subgraphs, bodies))

@@ -34,7 +34,7 @@ def write_saved_model(task: Task, folder: Path) -> None:
     try:
         tf.saved_model.save(root, str(folder), signatures(task))
     except tf.errors.OpError as error:
-        raise UserError(f"Cannot write the export: {error.message}") from error
+        raise UserError(f"Cannot write the export: {error.message}", code="cannot_write") from error
     task.card.write(folder / EXPORT_CARD)
     if gpu_only := [name for name in operations_in(folder) if "cudnn" in name.lower()]:
         raise RuntimeError(f"The export holds operations that need a GPU: {gpu_only}")
@@ -66,7 +66,7 @@ def write_sherpa(task: Task, path: Path) -> None:
 
 
 def write_cache_entry(task: Task, folder: Path) -> None:
-    """An ONNX graph to answer from, beside the weights as a SavedModel keeps them.
+    """Writes a cached model: an ONNX copy to embed with, and the weights in a SavedModel's layout.
 
     Only tfspk runs this graph, on clips whose digital silence it has cut out already.
     """
@@ -82,7 +82,7 @@ def write_tflite(task: Task, path: Path, int8: bool = False) -> None:
     """The batch is one clip: a recurrent layer converts only with a fixed batch size."""
     function = serving(task, usual_input(task.card, batch=1), converter="tflite")
     root = tf.Module()
-    root.weights = [each.value for each in task.exported_weights.values()]
+    root.weights = [weight.value for weight in task.exported_weights.values()]
     with _converting("TFLite"):
         converter = tf.lite.TFLiteConverter.from_concrete_functions(
             [function.get_concrete_function()], root
@@ -95,42 +95,39 @@ def write_tflite(task: Task, path: Path, int8: bool = False) -> None:
     _write_with_card(path, model, task.card)
 
 
-def _to_onnx(task: Task, takes: tf.TensorSpec, cuts_silence: bool = True) -> Any:
+def _to_onnx(task: Task, input_spec: tf.TensorSpec, cuts_silence: bool = True) -> Any:
     """A `ModelProto` whose free axes are named `batch`, and `samples` or `frames`."""
-    import onnx
     import tf2onnx
+    from onnx import TensorProto, checker, helper
 
     from tfspk.exporting.clip_by_clip import run_clip_by_clip
     from tfspk.exporting.folding import fold_normalisations
 
-    function = serving(task, takes, converter="onnx")
+    function = serving(task, input_spec, converter="onnx")
     with _converting("ONNX"):
         model, _ = tf2onnx.convert.from_function(function, function.input_signature, OPSET)
-        onnx.checker.check_model(model)  # tf2onnx leaves in place what it cannot convert.
+        checker.check_model(model)  # tf2onnx leaves in place what it cannot convert.
     fold_normalisations(model.graph)
     shapes = function.get_concrete_function().output_shapes
     for output in model.graph.output:
-        output.CopyFrom(
-            onnx.helper.make_tensor_value_info(
-                output.name, onnx.TensorProto.FLOAT, ["batch", *shapes[output.name][1:]]
-            )
-        )
-    names = ["batch", "samples" if takes.name == "waveform" else "frames"]
+        shape = ["batch", *shapes[output.name][1:]]
+        output.CopyFrom(helper.make_tensor_value_info(output.name, TensorProto.FLOAT, shape))
+    names = ["batch", "samples" if input_spec.name == "waveform" else "frames"]
     for value in model.graph.input:
         for axis, name in zip(value.type.tensor_type.shape.dim, names, strict=False):
             axis.dim_param = name
     if cuts_silence and silence.is_needed(task.card):
-        cutter = silence_cutter(task.card, takes)
+        cutter = silence_cutter(task.card, input_spec)
         with quiet():
             first, _ = tf2onnx.convert.from_function(cutter, cutter.input_signature, OPSET)
         run_clip_by_clip(model.graph, first.graph)
-        onnx.checker.check_model(model)
+        checker.check_model(model)
     return model
 
 
 @contextmanager
 def _converting(format_name: str) -> Iterator[None]:
-    """Keeps a converter quiet, and words its failure as a refusal."""
+    """Keeps a converter quiet, and turns its failure into a UserError."""
     log.info("Converting to %s. A large network can take a few minutes.", format_name)
     try:
         with quiet():
@@ -139,8 +136,9 @@ def _converting(format_name: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise UserError(
-            f"This model does not convert to {format_name} ({cause_of(error)}). "
-            "`format=savedmodel` takes every model, and `verbose` shows the converter's report."
+            f"This model does not convert to {format_name} ({cause_of(error)}).",
+            "`format=savedmodel` takes every model, and `verbose` shows the converter's report.",
+            code="unsupported",
         ) from error
 
 

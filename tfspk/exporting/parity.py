@@ -19,17 +19,17 @@ from tfspk.tasks.base import Task
 
 TOLERANCE = 1e-3
 INT8_TOLERANCE = 0.15  # Rounding moves outputs by a few percent; a wrong graph by their whole size.
-# Beyond the model's minimum: odd and even, short and long. The first two can share a batch.
+# The test clips' lengths above the model's minimum. The first two are equal, to share a batch.
 _EXTRA_FRAMES = (20, 20, 97, 300, 811)
 
 
 def compare_at_several_lengths(
     task: Task, written: StoredModel, tolerance: float, cuts_silence: bool = False
 ) -> float:
-    """The largest relative difference: clip by clip, and in batches with and without padding.
+    """The largest relative difference, for single clips and for batches with and without padding.
 
-    Raises a UserError if it is above `tolerance`, or if the export does not run. One that
-    `cuts_silence` must also give the same for a waveform with zeros after it.
+    Raises a UserError if it is above `tolerance`, or if the export does not run. An export that
+    `cuts_silence` must also give the same outputs for a waveform with zeros after it.
     """
     layers, clips = KerasNetwork.of(task), probe_clips(task.card)
     original: Network = layers if task.params.encoder.recurrent else layers.eagerly
@@ -49,8 +49,9 @@ def compare_at_several_lengths(
                 ways.append((partial(_with_zeros, exported), [2]))
             found = [(rows, run(network, rows)) for network, rows in ways]
         except Exception as error:  # The runtimes' errors have no narrower base in common.
-            cause = cause_of(error.__cause__ or error)
-            raise UserError(f"The export does not run ({cause}), so it was not kept.") from error
+            reason = cause_of(error.__cause__ or error)
+            cause = f"The export does not run ({reason}), so it was not kept."
+            raise UserError(cause, code="unsupported") from error
     differences = [
         np.abs(outputs[name][place] - values).max() / max(float(np.abs(values).max()), 1e-12)
         for rows, outputs in found
@@ -61,7 +62,8 @@ def compare_at_several_lengths(
     if not worst <= tolerance:
         raise UserError(
             f"The export differs from the run by {worst:.2g}, above the limit of {tolerance:g}, "
-            "so it was not kept."
+            "so it was not kept.",
+            code="unsupported",
         )
     return worst
 

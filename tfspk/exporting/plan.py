@@ -1,7 +1,8 @@
-"""Settles an export's format and place, and refuses what cannot work. No TensorFlow."""
+"""Chooses an export's format and path, and refuses what cannot work, before TensorFlow starts."""
 
 import json
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from tfspk.artifacts.card import PARAMS, Card
@@ -18,11 +19,12 @@ from tfspk.verification.calibration.storage import CALIBRATION, calibration_insi
 
 FORMATS = ("savedmodel", "onnx", "sherpa", "tflite")
 
-_CALIBRATION_IN_FOLDER = f"{EXPORT_CARD}/{CALIBRATION}"
+_NEEDED_FROM_A_STORE = (f"{EXPORT_CARD}/{PARAMS}", f"{EXPORT_CARD}/{CALIBRATION}")
 _FILE_KINDS = {"onnx": "onnx", "sherpa": "onnx", "tflite": "tflite"}
 _MODULES = {"onnx": ("onnx", "onnxruntime", "tf2onnx"), "tflite": ("ai_edge_litert",)}
 # What sherpa-onnx computes for a speaker model. No metadata changes it, except the rate.
 _SHERPA_FRONTEND = Fbank(snip_edges=False, high_freq=-400.0)
+_bad_argument = partial(UserError, code="invalid_argument")
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,8 @@ class ExportPlan:
     """What to write, and where.
 
     Attributes:
-        cohort: Whether a calibration that holds other people's embeddings may go along.
-        calibration: The model's own, whichever weights it was fitted on.
+        cohort: Whether to include a calibration that holds other people's embeddings.
+        calibration: The model's calibration, whichever weights it was fitted on.
         earlier: The calibration of the export that is to be replaced, if it has one.
     """
 
@@ -55,8 +57,8 @@ class Exported:
 
     Attributes:
         location: Its path, or its URL in an object store.
-        source: Words for the weights that it was made from.
-        difference: The largest found from those, relative to the output's largest value.
+        source: The weights that it was made from, such as "runs/lstm at step 100".
+        difference: The largest difference from the source, relative to the largest output.
     """
 
     location: str
@@ -77,7 +79,7 @@ class Exported:
 def plan_export(
     stored: StoredModel,
     output: Path | None = None,
-    chosen: str | None = None,
+    format: str | None = None,
     int8: bool = False,
     node: str | None = None,
     cohort: bool = True,
@@ -86,78 +88,78 @@ def plan_export(
     stored.require_weights("Exporting")
     suffix = output.suffix[1:].lower() if output else ""
     named = suffix if suffix in _MODULES else None
-    chosen = chosen or named or "savedmodel"
-    if chosen not in FORMATS:
-        raise UserError(f"`format` is '{chosen}'. {did_you_mean(chosen, FORMATS)}")
-    kind = _FILE_KINDS.get(chosen)
+    format = format or named or "savedmodel"
+    if format not in FORMATS:
+        raise _bad_argument(f"`format` is '{format}'.", did_you_mean(format, FORMATS))
+    kind = _FILE_KINDS.get(format)
     if named not in (None, kind):
-        raise UserError(f"`format` is {chosen}, but `output` ends in .{named}. Change one.")
-    if int8 and chosen != "tflite":
-        raise UserError(f"`int8` is for `format=tflite`, and the format is {chosen}.")
-    if chosen == "sherpa":
+        raise _bad_argument(f"`format` is {format}, but `output` ends in .{named}.", "Change one.")
+    if int8 and format != "tflite":
+        raise _bad_argument(f"`int8` is for `format=tflite`, and the format is {format}.")
+    if format == "sherpa":
         _require_sherpa_fit(stored.card)
     require_full_install("Exporting", "tensorflow")
     if kind is not None:
-        require_extra(kind, f"`format={chosen}`", *_MODULES[kind])
-    path = output or _default_path(stored, chosen, int8)
-    earlier = _look_at_destination(path, is_file=kind is not None)
+        require_extra(kind, f"`format={format}`", *_MODULES[kind])
+    path = output or _default_path(stored, format, int8)
+    earlier = _check_destination(path, is_file=kind is not None)
     check_writable(path)
     return ExportPlan(
-        stored, stored.card_at(node), chosen, path, int8, cohort, calibration_of(stored), earlier
+        stored, stored.card_at(node), format, path, int8, cohort, calibration_of(stored), earlier
     )
 
 
-def _default_path(stored: StoredModel, chosen: str, int8: bool) -> Path:
+def _default_path(stored: StoredModel, format: str, int8: bool) -> Path:
     if stored.is_export:
-        raise UserError(f"{stored.location} is an export already. Give `output` for another.")
+        cause = f"{stored.location} is an export already."
+        raise _bad_argument(cause, "Give `output` for another.", path=stored.location)
     folder = Path(stored.location, EXPORTS)
-    if chosen == "savedmodel":
+    if format == "savedmodel":
         url = url_of(folder)
-        names = list_files(url) if url else [each.name for each in export_versions(folder)]
-        versions = [int(first) for name in names if (first := name.partition("/")[0]).isdecimal()]
+        names = list_files(url) if url else [path.name for path in export_versions(folder)]
+        top_level = [name.partition("/")[0] for name in names]
+        versions = [int(name) for name in top_level if name.isdecimal()]
         return folder / str(max(versions, default=0) + 1)
-    stem = "sherpa" if chosen == "sherpa" else "model-int8" if int8 else "model"
-    return folder / f"{stem}.{_FILE_KINDS[chosen]}"
+    stem = "sherpa" if format == "sherpa" else "model-int8" if int8 else "model"
+    return folder / f"{stem}.{_FILE_KINDS[format]}"
 
 
-def _look_at_destination(path: Path, is_file: bool) -> Calibration | None:
+def _check_destination(path: Path, is_file: bool) -> Calibration | None:
     """Refuses to replace anything but an export. Returns that export's calibration, if any."""
     name = url_of(path) or str(path)
     if url_of(path):
         mirror = Mirror(name)
-        if mirror.pull(lambda file: file in (f"{EXPORT_CARD}/{PARAMS}", _CALIBRATION_IN_FOLDER)):
-            (mirror.path / "other files").mkdir(parents=True)  # Stands for those not pulled.
+        if mirror.pull(lambda file: file in _NEEDED_FROM_A_STORE):
+            (mirror.path / "other files").mkdir(parents=True)  # It is not empty in the store.
         path = mirror.path
     if not path.exists():
         return None
     wanted = "file" if is_file else "folder"
+    refusal = partial(UserError, path=name, code="would_overwrite")
     if path.is_dir() == is_file:
-        raise UserError(f"{name} exists and is not a {wanted}. Give `output` a new {wanted}.")
+        raise refusal(f"{name} exists and is not a {wanted}.", f"Give `output` a new {wanted}.")
     if not is_export(path) and (is_file or any(path.iterdir())):
-        raise UserError(f"{name} exists and is not an export. Give `output` a new {wanted}.")
+        raise refusal(f"{name} exists and is not an export.", f"Give `output` a new {wanted}.")
     try:
         return calibration_inside(path)
     except UserError as error:
-        raise UserError(
-            f"{name} holds a calibration that cannot be read, and so could not be kept.",
-            f"Move it away, or give `output` a new {wanted}.",
-            path=name,
-        ) from error
+        cause = f"{name} holds a calibration that cannot be read, and so could not be kept."
+        raise refusal(cause, f"Move it away, or give `output` a new {wanted}.") from error
 
 
 def _require_sherpa_fit(card: Card) -> None:
     otherwise = "`format=onnx` takes any model."
     if not card.params.task.open_set:
-        raise UserError(
-            f"sherpa-onnx runs speaker embeddings, and task.type is {card.params.task.type}. "
-            + otherwise
-        )
+        cause = f"sherpa-onnx runs speaker embeddings, and task.type is {card.params.task.type}."
+        raise UserError(cause, otherwise, code="unsupported")
     frontend = card.params.frontend
     if card.inputs != Inputs() or not isinstance(frontend, Fbank):
         takes = card.inputs.describe() if card.inputs != Inputs() else f"{frontend.type} features"
         raise UserError(
             "sherpa-onnx computes Kaldi's filter banks from mono audio, and this model was "
-            f"trained on {takes}. {otherwise}"
+            f"trained on {takes}.",
+            otherwise,
+            code="unsupported",
         )
     # Dither applies in training only, and the energy options only with `use_energy`.
     free = ("sample_rate", "dither", "raw_energy", "energy_floor")
@@ -169,11 +171,11 @@ def _require_sherpa_fit(card: Card) -> None:
     if needed:
         found = ", ".join(f"frontend.{key} is {_as_typed(ours[key])}" for key in needed)
         changes = " and ".join(f"frontend.{key}={_as_typed(needed[key])}" for key in needed)
-        raise UserError(
-            f"sherpa-onnx cannot compute this model's features: {found}. "
-            f"Train or fine-tune it with {changes}. {otherwise}"
-        )
+        cause = f"sherpa-onnx cannot compute this model's features: {found}."
+        remedy = f"Train or fine-tune it with {changes}. {otherwise}"
+        raise UserError(cause, remedy, code="unsupported")
 
 
 def _as_typed(value: object) -> str:
+    """A value as a user would write it after --set."""
     return json.dumps(value).strip('"').removesuffix(".0")

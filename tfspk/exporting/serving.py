@@ -1,4 +1,4 @@
-"""The functions that an export offers."""
+"""The signatures of an export: the functions that it offers, and their inputs."""
 
 from typing import TypeAlias
 
@@ -41,38 +41,36 @@ def serving(task: Task, *specs: tf.TensorSpec, converter: Converter | None = Non
     It cuts out digital silence where `silence.is_needed`, but not for ONNX: see `silence_cutter`.
     """
     params, batch = task.params, specs[0].shape[0]
-    specs += tuple(
-        tf.TensorSpec([batch], tf.int32, name=name) for name in task.params.task.extra_inputs
-    )
+    specs += tuple(tf.TensorSpec([batch], tf.int32, name=name) for name in params.task.extra_inputs)
 
     def serve(inputs: tf.Tensor, *others: tf.Tensor) -> Tensors:
         named = {spec.name: value for spec, value in zip(specs[1:], others, strict=True)}
-        least = params.encoder.min_frames
+        minimum = params.encoder.min_frames
         if task.card.inputs.is_waveform(inputs.shape):
-            least = params.frontend.samples_for(least)
+            minimum = params.frontend.samples_for(minimum)
         lengths = named.pop("lengths", None)
         if silence.is_needed(task.card) and converter != "onnx":
             inputs, lengths = silence.cut(inputs, lengths, task.card)
         with context.using(portable=True, converter=converter):
-            nodes = task.model(*_at_least(least, inputs, lengths))
+            nodes = task.model(*_padded_to(minimum, inputs, lengths))
             return task.outputs(nodes, **named)
 
     return tf.function(serve, input_signature=specs, autograph=False)
 
 
-def silence_cutter(card: Card, takes: tf.TensorSpec) -> Function:
+def silence_cutter(card: Card, input_spec: tf.TensorSpec) -> Function:
     """A function from one clip to that clip without its digital silence."""
-    one_clip = tf.TensorSpec([1, *takes.shape[1:]], name="clip")
+    one_clip = tf.TensorSpec([1, *input_spec.shape[1:]], name="clip")
     return tf.function(
         lambda clip: silence.cut(clip, None, card)[0], input_signature=[one_clip], autograph=False
     )
 
 
-def _at_least(least: int, inputs: tf.Tensor, lengths: Lengths) -> tuple[tf.Tensor, Lengths]:
-    """Zeros make up an input that is too short for the network, so that a server never fails."""
+def _padded_to(minimum: int, inputs: tf.Tensor, lengths: Lengths) -> tuple[tf.Tensor, Lengths]:
+    """Pads an input that is too short for the network with zeros, so that a server never fails."""
     size = tf.shape(inputs)[1]
-    paddings = [[0, 0], [0, tf.maximum(least - size, 0)], [0, 0]][: inputs.shape.rank]
+    paddings = [[0, 0], [0, tf.maximum(minimum - size, 0)], [0, 0]][: inputs.shape.rank]
     # The reshape tells the converters which sizes are still fixed.
-    shape = [inputs.shape[0] or tf.shape(inputs)[0], tf.maximum(size, least), *inputs.shape[2:]]
+    shape = [inputs.shape[0] or tf.shape(inputs)[0], tf.maximum(size, minimum), *inputs.shape[2:]]
     padded = tf.reshape(tf.pad(fill_padding(inputs, lengths), paddings), shape)
-    return padded, None if lengths is None else tf.maximum(tf.minimum(lengths, size), least)
+    return padded, None if lengths is None else tf.maximum(tf.minimum(lengths, size), minimum)

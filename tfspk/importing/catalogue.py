@@ -21,10 +21,10 @@ class PublishedModel:
     """A model that can be given by name, and where exactly its weights come from.
 
     Attributes:
-        revision: The commit or tag that is fetched, so that a change upstream orphans no gallery.
+        revision: The commit or tag that is fetched, so that an update upstream breaks no gallery.
         files: The checkpoint, then any file of settings.
         megabytes: The size of the network's weights.
-        eer: The publisher's, as a fraction: by plain cosine on the cleaned VoxCeleb1-O.
+        eer: The publisher's figure, as a fraction, by cosine scoring on the cleaned VoxCeleb1-O.
         frontend: Whose features it takes, for a network that two projects publish.
         sha256: The checkpoint's hash at that revision, where it is known.
     """
@@ -54,7 +54,7 @@ class PublishedModel:
 
 _WESPEAKER = "WeSpeaker, trained on VoxCeleb"
 _ALIBABA = "3D-Speaker (Alibaba)"
-# WeSpeaker's manual names the first for all its VoxCeleb weights, and these cards the second.
+# WeSpeaker's manual and its model cards name different licences.
 _TWO_LICENCES = "CC BY 4.0 (its card says Apache-2.0)"
 
 # fmt: off
@@ -104,15 +104,15 @@ PUBLISHED = (
     ),
 )
 # fmt: on
-NAMES = {each.name: each for each in PUBLISHED}
-# The other publishers give all their checkpoints one name.
-BY_FILE_NAME = {each.files[0]: each for each in PUBLISHED if each.frontend == "3d-speaker"}
-# SpeechBrain's, pyannote.audio's, WeSpeaker's two, Resemblyzer's and 3D-Speaker's.
+NAMES = {model.name: model for model in PUBLISHED}
+# Only 3D-Speaker's file names identify a model. Other publishers use one name for all of theirs.
+BY_FILE_NAME = {model.files[0]: model for model in PUBLISHED if model.frontend == "3d-speaker"}
+# The usual file names of SpeechBrain, pyannote.audio, WeSpeaker (two), Resemblyzer and 3D-Speaker.
 CHECKPOINT_NAMES = (
-    *("embedding_model.ckpt", "pytorch_model.bin", "avg_model.pt", "avg_model", "pretrained.pt"),
+    "embedding_model.ckpt", "pytorch_model.bin", "avg_model.pt", "avg_model", "pretrained.pt",
     *BY_FILE_NAME,
-)
-_KNOWN = NAMES | {each.hub_id.lower(): each for each in PUBLISHED}
+)  # fmt: skip
+_KNOWN = NAMES | {model.hub_id.lower(): model for model in PUBLISHED}
 _KNOWN["iic/speech_campplus_sv_zh-cn_16k-common"] = NAMES["campplus-zh"]  # Its id on ModelScope.
 
 
@@ -122,14 +122,14 @@ def published_models() -> tuple[PublishedModel, ...]:
 
 
 def published_as(name: str) -> PublishedModel | None:
-    """By short name or hub id, in any letter case."""
+    """The published model with this short name or hub id, in any letter case."""
     return _KNOWN.get(name.lower())
 
 
 def hub_id_of(source: str) -> str | None:
     """OWNER/NAME, for a published model or an id that is marked as one, as by `hf://`.
 
-    Anything else may be a mistyped path, which no hub is to hear of.
+    Anything else may be a mistyped path, which must not be sent to a hub.
     """
     if Path(source).exists():
         return None

@@ -15,6 +15,7 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,29 +46,29 @@ _COMMANDS = re.compile(
 )
 # The keys that training scripts keep a state_dict under, in the order that they are preferred.
 _WRAPPERS = (
-    *("state_dict", "model_state_dict", "model_state", "model", "embedding_model", "module"),
-    *("net", "network", "weights", "model_weights", "params", "checkpoint"),
-)
-_MAX_WRAPPERS = 4  # One inside another.
-_MAX_LOOSE = 5  # Tensors, such as a loss, in a table that is a wrapper and no network.
+    "state_dict", "model_state_dict", "model_state", "model", "embedding_model", "module",
+    "net", "network", "weights", "model_weights", "params", "checkpoint",
+)  # fmt: skip
+_MAX_WRAPPERS = 4  # How deeply the state_dict may be nested.
+_MAX_LOOSE = 5  # A dictionary with more tensors than this is a network, and not a wrapper.
 # DataParallel's prefix, and that of torch.compile, which may have been applied to an inner layer.
 _PREFIXES = re.compile(r"^(module\.|_orig_mod\.)+|(?<=\.)_orig_mod\.")
 
 _LITERALS = {
-    *("BININT", "BININT1", "BININT2", "LONG1", "BINFLOAT", "BINUNICODE", "SHORT_BINUNICODE"),
-    *("BINSTRING", "SHORT_BINSTRING", "BINBYTES", "SHORT_BINBYTES"),
-    *("BINBYTES8", "BINUNICODE8", "BYTEARRAY8", "LONG4"),
-}
+    "BININT", "BININT1", "BININT2", "LONG1", "BINFLOAT", "BINUNICODE", "SHORT_BINUNICODE",
+    "BINSTRING", "SHORT_BINSTRING", "BINBYTES", "SHORT_BINBYTES",
+    "BINBYTES8", "BINUNICODE8", "BYTEARRAY8", "LONG4",
+}  # fmt: skip
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
-_DAMAGE = (
-    *(ValueError, TypeError, LookupError, AttributeError, OverflowError, EOFError, RuntimeError),
-    *(zipfile.BadZipFile, zlib.error),
-)
+_PARSING_ERRORS = (
+    ValueError, TypeError, LookupError, AttributeError, OverflowError, EOFError, RuntimeError,
+    OSError, zipfile.BadZipFile, zlib.error,
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`hyper_parameters` is the JSON text of what Lightning stores under that name."""
+    """A network's tensors by name, and PyTorch Lightning's `hyper_parameters` as JSON text."""
 
     path: Path
     tensors: dict[str, NDArray[np.float32]]
@@ -75,13 +76,13 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class _Named:
+class _Global:
     """A class or function that the file names."""
 
     name: str
 
 
-class _Object(dict[str, Any]):
+class _CallResult(dict[str, Any]):
     """Stands for what a call would have made. If that is a kind of dictionary, it has its items."""
 
     def __init__(self, made_by: str) -> None:
@@ -115,7 +116,7 @@ class _Tensor:
     def values(self, stored: bytes) -> NDArray[np.float32]:
         dtype = self.storage.dtype
         _require(len(stored) == self.storage.count * dtype.itemsize, "a storage is cut short")
-        strides = [each * dtype.itemsize for each in self.strides]
+        strides = [stride * dtype.itemsize for stride in self.strides]
         view: NDArray = np.ndarray(self.shape, dtype, stored, self.offset * dtype.itemsize, strides)
         if dtype == np.uint16:  # bfloat16, which is the upper half of a float32.
             return np.asarray(view.astype(np.uint32) << np.uint32(16)).view(np.float32)
@@ -133,45 +134,48 @@ class _SeveralNetworks(Exception):
 
 def read_checkpoint(path: Path) -> Checkpoint:
     """The network's floating-point tensors, as float32."""
+    refusal = partial(UserError, path=path, code="malformed_file")
     with path.open("rb") as file:
         start = file.read(64)
         if start.startswith(b"version https://git-lfs"):
-            raise UserError(f"{path} is only a Git LFS pointer. Fetch the weights: git lfs pull")
+            raise refusal(f"{path} is only a Git LFS pointer.", "Fetch the weights: git lfs pull")
         if not start.startswith((_ZIP, _PICKLE)):
-            raise UserError(
-                f"{path} is {'not a PyTorch checkpoint' if start else 'empty'}. Give the file that "
-                "torch.save wrote (.ckpt, .pt or .bin), or its folder."
+            raise refusal(
+                f"{path} is {'not a PyTorch checkpoint' if start else 'empty'}.",
+                "Give the file that torch.save wrote (.ckpt, .pt or .bin), or its folder.",
             )
-        # Unlike a file, a map reads no more than there is, whatever length it is asked for.
+        # Unlike a file, a memory map allocates no more than it holds, whatever length is asked for.
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             limit = _MAX_GROWTH * len(data) + 2**20
             try:
-                is_zip = start.startswith(_ZIP)
-                content, fetch = _open_zip(zipfile.ZipFile(file), limit) if is_zip else _open(data)
+                if start.startswith(_ZIP):
+                    content, fetch = _open_zip(zipfile.ZipFile(file), limit)
+                else:
+                    content, fetch = _open_legacy(data)
                 return Checkpoint(path, _tensors_in(content, fetch, limit), _settings_in(content))
             except _NotOnlyWeights as error:
-                raise UserError(
+                raise refusal(
                     f"{path} holds {ascii(str(error)[:80])[1:-1]} and not only weights, so loading "
-                    "it could run code. If you trust it, save its state_dict() alone and import "
-                    "that."
+                    "it could run code.",
+                    "If you trust it, save its state_dict() alone and import that.",
+                    code="unsupported",
                 ) from None
             except _SeveralNetworks as error:
-                raise UserError(
-                    f"{path} holds several sets of weights ({error}). Save the one that you want "
-                    "alone, and import that."
-                ) from None
-            except (*_DAMAGE, OSError) as error:
-                raise UserError(
-                    f"{path} cannot be read as a PyTorch checkpoint ({str(error)[:100]}). If it is "
-                    "an archive, unpack it; if it was cut short, download it again."
+                cause = f"{path} holds several sets of weights ({error})."
+                remedy = "Save the one that you want alone, and import that."
+                raise refusal(cause, remedy, code="unsupported") from None
+            except _PARSING_ERRORS as error:
+                raise refusal(
+                    f"{path} cannot be read as a PyTorch checkpoint ({str(error)[:100]}).",
+                    "If it is an archive, unpack it; if it was cut short, download it again.",
                 ) from error
 
 
 def _open_zip(archive: zipfile.ZipFile, limit: int) -> tuple[Any, Callable[[str], bytes]]:
     """The form since PyTorch 1.6: ROOT/data.pkl, and each storage as ROOT/data/KEY."""
-    entries = {each.filename.partition("/")[2]: each for each in archive.infolist()}
+    entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
     _require("data.pkl" in entries, "it has no data.pkl")
-    _require(sum(each.file_size for each in entries.values()) <= limit, "it unpacks to too much")
+    _require(sum(entry.file_size for entry in entries.values()) <= limit, "it unpacks to too much")
 
     def read(name: str) -> bytes:
         entry = entries[name]
@@ -187,10 +191,12 @@ def _open_zip(archive: zipfile.ZipFile, limit: int) -> tuple[Any, Callable[[str]
     return _Unpickler().load(io.BytesIO(read("data.pkl"))), lambda key: read(f"data/{key}")
 
 
-def _open(data: mmap.mmap) -> tuple[Any, Callable[[str], bytes]]:
+def _open_legacy(data: mmap.mmap) -> tuple[Any, Callable[[str], bytes]]:
     """The older form: five pickles, then for each storage its count and its numbers."""
     unpickler = _Unpickler()
-    _require(all(unpickler.load(data) == each for each in _OLD_HEADER), "it is another pickle")
+    _require(
+        all(unpickler.load(data) == expected for expected in _OLD_HEADER), "it is another pickle"
+    )
     _system, content, keys = (unpickler.load(data) for _ in range(3))
     places, start = {}, data.tell()
     for key in keys:
@@ -215,11 +221,13 @@ def _tensors_in(
         and not name.endswith("num_batches_tracked")
     }
     if all(name.startswith("model.") for name in tensors):  # A Lightning module's attribute.
-        tensors = {_PREFIXES.sub("", name.removeprefix("model.")): t for name, t in tensors.items()}
-    size = sum(4 * math.prod(each.shape) for each in tensors.values())
+        tensors = {
+            _PREFIXES.sub("", name.removeprefix("model.")): tensors[name] for name in tensors
+        }
+    size = sum(4 * math.prod(tensor.shape) for tensor in tensors.values())
     _require(size <= limit, "its tensors are far larger than the file")
-    stored = {key: fetch(key) for key in {each.storage.key for each in tensors.values()}}
-    return {name: each.values(stored[each.storage.key]) for name, each in tensors.items()}
+    stored = {key: fetch(key) for key in {tensor.storage.key for tensor in tensors.values()}}
+    return {name: tensor.values(stored[tensor.storage.key]) for name, tensor in tensors.items()}
 
 
 def _state_dict_in(content: Any) -> dict[str, Any]:
@@ -238,19 +246,19 @@ def _wrapping_key(holder: dict[str, Any]) -> str | None:
     distinct = {id(table): table for table in tables.values()}  # A pickle may repeat one table.
     sizes = {identity: _tensor_count(table) for identity, table in distinct.items()}
     own = _tensor_count(holder)
-    fuller = [key for key, table in tables.items() if sizes[id(table)] > own]
-    if usual := [key for key in _WRAPPERS if key in fuller]:
+    larger = [key for key, table in tables.items() if sizes[id(table)] > own]
+    if usual := [key for key in _WRAPPERS if key in larger]:
         return usual[0]
-    if len(fuller) > 1:
-        raise _SeveralNetworks(some_of([ascii(key[:40]) for key in fuller]))
-    if fuller:
-        return fuller[0]
+    if len(larger) > 1:
+        raise _SeveralNetworks(some_of([ascii(key[:40]) for key in larger]))
+    if larger:
+        return larger[0]
     return None if own > _MAX_LOOSE else next((key for key in _WRAPPERS if key in tables), None)
 
 
 def _is_opaque(value: Any) -> bool:
     """Whether it is an object of which nothing was read."""
-    return isinstance(value, _Object) and not value and value.made_by != _ORDERED_DICT
+    return isinstance(value, _CallResult) and not value and value.made_by != _ORDERED_DICT
 
 
 def _tensor_count(table: dict[str, Any]) -> int:
@@ -258,7 +266,7 @@ def _tensor_count(table: dict[str, Any]) -> int:
 
 
 def _settings_in(content: Any) -> str:
-    """Single values only: a pickle's containers can nest and repeat without bound."""
+    """`hyper_parameters` as JSON. Only scalars are kept, since a pickle can nest without bound."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, str):
@@ -266,8 +274,8 @@ def _settings_in(content: Any) -> str:
         return value if isinstance(value, int | float | None) else "no single value"
 
     stated = content.get("hyper_parameters") if isinstance(content, dict) else None
-    if isinstance(stated, _Object) and _is_opaque(stated):
-        return json.dumps(f"an object of the class {stated.made_by}")  # It must not pass for none.
+    if isinstance(stated, _CallResult) and _is_opaque(stated):
+        return json.dumps(f"an object of the class {stated.made_by}")  # Not the same as empty.
     items = stated.items() if isinstance(stated, dict) else ()
     _require(len(items) <= _MAX_SETTINGS, "it has too many settings")
     return json.dumps({key[:100]: plain(value) for key, value in items})
@@ -342,27 +350,27 @@ class _Unpickler:
         return self.storages.setdefault(key, storage)
 
 
-def _allowed(name: str) -> _Named:
+def _allowed(name: str) -> _Global:
     if _COMMANDS.fullmatch(name[:80]):
         raise _NotOnlyWeights(name)
-    return _Named(name)
+    return _Global(name)
 
 
-def _result_of(function: _Named | _Object, arguments: tuple[Any, ...]) -> Any:
+def _result_of(function: _Global | _CallResult, arguments: tuple[Any, ...]) -> Any:
     """What stands for the result of a call."""
-    name = function.made_by if isinstance(function, _Object) else function.name
+    name = function.made_by if isinstance(function, _CallResult) else function.name
     if name in _TENSORS:
         _require(not any(arguments[6:7]), "a tensor is stored negated")
         return _Tensor(*arguments[:4])
-    return arguments[0] if name in _PARAMETERS else _Object(name)
+    return arguments[0] if name in _PARAMETERS else _CallResult(name)
 
 
 def _fill(container: Any, items: list[Any], instruction: str) -> None:
-    """Other keys than text are left out: hashing a nested tuple can take any time."""
+    """Adds items to a container. Only text keys are kept, since a nested tuple hashes slowly."""
     if instruction.startswith("SETITEM"):
         pairs = zip(items[::2], items[1::2], strict=True)
         container.update((key, value) for key, value in pairs if isinstance(key, str))
-    elif not isinstance(container, _Object):
+    elif not isinstance(container, _CallResult):
         container.extend(items)
 
 

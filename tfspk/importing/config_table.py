@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -45,21 +45,22 @@ class ConfigTable:
             mark = getattr(error, "problem_mark", None)
             line = f", line {mark.line + 1}" if mark else ""
             problem = getattr(error, "problem", "it cannot be parsed")
-            raise UserError(f"{where}{line}: not valid YAML ({problem}).") from None
+            cause = f"{where}{line}: not valid YAML ({problem})."
+            raise UserError(cause, path=where, code="malformed_file") from None
         if not isinstance(root, yaml.MappingNode):
-            raise UserError(f"{where} must hold the model's settings, as keys and values.")
-        return cls(where, cls(where, {})._table(root, ""))
+            cause = f"{where} must hold the model's settings, as keys and values."
+            raise UserError(cause, path=where, code="malformed_file")
+        return cls(where, {})._filled_from(root)
 
     def section(self, key: str) -> ConfigTable:
-        """Empty if the key is missing, or is a tag without arguments."""
+        """The table under a key. It is empty if the key is missing, or is a bare tag."""
         node, prefix = self._node(key), f"{self.prefix}{key}."
+        empty = ConfigTable(self.where, {}, node.tag if node else "", prefix, self.top or self)
         if isinstance(node, yaml.MappingNode):
-            nodes = self._table(node, prefix)
-        elif node is None or node.value in ("", "null"):
-            nodes = {}
-        else:
-            raise self.error(key, "must be a table of keys and values.")
-        return ConfigTable(self.where, nodes, node.tag if node else "", prefix, self.top or self)
+            return empty._filled_from(node)
+        if node is None or node.value in ("", "null"):
+            return empty
+        raise self.error(key, "must be a table of keys and values.")
 
     def get(self, key: str, kind: Any, default: Any = _REQUIRED) -> Any:
         """The key's value, checked against the annotation `kind`."""
@@ -70,37 +71,37 @@ class ConfigTable:
         try:
             return parse(kind, self._value(key, node), key)
         except ParamError as error:
-            raise self.error(error.key, error.problem, node) from None
+            raise self.error(error.key, error.problem, node=node) from None
 
     def require(self, **supported: Any) -> None:
-        """Each of these keys is missing or has this value."""
+        """Refuses a key that is present with another value than the one given here."""
         for key, wanted in supported.items():
             node = self._node(key)
             if node is not None and (found := self._value(key, node)) != wanted:
                 shown = f"is {json.dumps(found)[:80]}, but tfspk imports only {json.dumps(wanted)}."
-                raise self.error(key, shown, node)
+                raise self.error(key, shown, node=node)
 
     def allow_only(self, *keys: str) -> None:
-        for key in sorted(self.nodes.keys() - set(keys)):
-            raise self.error(key, "is a setting that tfspk cannot import.")
+        if others := self.nodes.keys() - set(keys):
+            raise self.error(min(others), "is a setting that tfspk cannot import.")
 
-    def error(self, key: str, problem: str, node: yaml.Node | None = None) -> UserError:
-        """`node` is where the value is written, if the key only refers to it."""
+    def error(
+        self, key: str, problem: str, remedy: str = "", node: yaml.Node | None = None
+    ) -> UserError:
+        """An error with the key's line, or with that of `node` if the key only refers to it."""
         node = node or self.nodes.get(key)
         line = f", line {node.start_mark.line + 1}" if node else ""
-        return UserError(f"{self.where}{line}: {self.prefix}{key} {problem}")
+        cause = f"{self.where}{line}: {self.prefix}{key} {problem}"
+        return UserError(cause, remedy, path=self.where, code="invalid_parameter")
 
-    def _table(self, node: yaml.MappingNode, prefix: str) -> dict[str, yaml.Node]:
+    def _filled_from(self, node: yaml.MappingNode) -> ConfigTable:
         table: dict[str, yaml.Node] = {}
         for key, value in node.value:
             name = key.value if isinstance(key, yaml.ScalarNode) else "?"
             if name in table or name == "<<":
-                raise UserError(
-                    f"{self.where}, line {key.start_mark.line + 1}: {prefix}{name} repeats or "
-                    "merges keys. Write each one out, once."
-                )
+                raise self.error(name, "repeats or merges keys.", "Write each one out, once.", key)
             table[name] = value
-        return table
+        return replace(self, nodes=table)
 
     def _node(self, key: str) -> yaml.Node | None:
         return self._followed(key, self.nodes[key]) if key in self.nodes else None
@@ -115,11 +116,11 @@ class ConfigTable:
             if name is None or name[1] not in top:
                 break
             node = top[name[1]]
-        raise self.error(key, "refers to no plain value in this file. Write the value out.")
+        raise self.error(key, "refers to no plain value in this file.", "Write the value out.")
 
     def _value(self, key: str, node: yaml.Node) -> Any:
         if isinstance(node, yaml.SequenceNode):
-            return [self._scalar(key, self._followed(key, each)) for each in node.value]
+            return [self._scalar(key, self._followed(key, item)) for item in node.value]
         return self._scalar(key, node)
 
     def _scalar(self, key: str, node: yaml.Node) -> Any:

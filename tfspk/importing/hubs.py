@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from tfspk.artifacts.cache import cache_entry, writable_cache
@@ -22,26 +21,25 @@ log = logging.getLogger(__name__)
 _TIMEOUT_SECONDS = 60
 
 
-@dataclass(frozen=True)
-class Fetched:
-    """The folder of a model's files, and the commit or tag that they are from."""
+def fetch(hub_id: str, revision: str | None = None) -> tuple[Path, str]:
+    """The folder of a model's files, and the commit or tag that they are from.
 
-    folder: Path
-    revision: str
-
-
-def fetch(hub_id: str, revision: str | None = None) -> Fetched:
-    """A published model comes at its pinned revision by default, and is downloaded only once."""
+    A published model comes at its pinned revision by default, and is downloaded only once.
+    """
     known = published_as(hub_id)
     try:
         if known is None:
-            return _snapshot(hub_id, revision, (*CHECKPOINT_NAMES, *SETTINGS_NAMES))
+            folder = _snapshot(hub_id, revision, (*CHECKPOINT_NAMES, *SETTINGS_NAMES))
+            return folder, folder.name  # The client names a snapshot after its commit.
+        revision = revision or known.revision
         download = _from_hugging_face if known.hub == HUGGING_FACE else _from_modelscope
-        return download(known, revision or known.revision)
+        folder = download(known, revision)
+        _require_intact(folder / known.files[0], known, revision)
+        return folder, folder.name if known.hub == HUGGING_FACE else revision
     except UserError:
         raise
     except Exception as error:  # Their classes change with the HTTP client that a library uses.
-        raise UserError(_failure(hub_id, known, _cause_of(error))) from error
+        raise _failure(hub_id, _cause_of(error)) from error
 
 
 def is_pinned_file(checkpoint: Path, known: PublishedModel) -> bool:
@@ -49,39 +47,37 @@ def is_pinned_file(checkpoint: Path, known: PublishedModel) -> bool:
     return hashlib.sha256(checkpoint.read_bytes()).hexdigest() == known.sha256
 
 
-def _snapshot(hub_id: str, revision: str | None, files: tuple[str, ...]) -> Fetched:
+def _snapshot(hub_id: str, revision: str | None, files: tuple[str, ...]) -> Path:
     from huggingface_hub import snapshot_download
 
     log.info("Fetching %s from Hugging Face.", hub_id)
-    folder = Path(snapshot_download(hub_id, revision=revision, allow_patterns=list(files)))
-    return Fetched(folder, folder.name)  # The client names a snapshot after its commit.
+    return Path(snapshot_download(hub_id, revision=revision, allow_patterns=list(files)))
 
 
-def _from_hugging_face(known: PublishedModel, revision: str) -> Fetched:
+def _from_hugging_face(known: PublishedModel, revision: str) -> Path:
     from huggingface_hub import HfApi, try_to_load_from_cache
 
     held = [try_to_load_from_cache(known.hub_id, name, revision=revision) for name in known.files]
     if revision == known.revision and all(isinstance(path, str) for path in held):
-        fetched = Fetched(Path(str(held[0])).parent, revision)
+        folder = Path(str(held[0])).parent
     else:
         # With no network this fails at once, where a download would retry for half a minute.
         commit = HfApi().model_info(known.hub_id, revision=revision, timeout=_TIMEOUT_SECONDS).sha
-        fetched = _snapshot(known.hub_id, commit, known.files)
-    if missing := [name for name in known.files if not (fetched.folder / name).is_file()]:
-        raise UserError(_failure(known.hub_id, known, f"{missing[0]} did not arrive"))
-    _require_intact(fetched.folder / known.files[0], known, revision)
-    return fetched
+        folder = _snapshot(known.hub_id, commit, known.files)
+    if missing := [name for name in known.files if not (folder / name).is_file()]:
+        raise _failure(known.hub_id, f"{missing[0]} did not arrive")
+    return folder
 
 
-def _from_modelscope(known: PublishedModel, revision: str) -> Fetched:
+def _from_modelscope(known: PublishedModel, revision: str) -> Path:
     import pooch  # type: ignore[import-untyped]
     from huggingface_hub import constants
 
     folder = writable_cache("downloads") / cache_entry(known.hub_id).name / revision
     checkpoint = folder / known.files[0]
     if not checkpoint.exists():
-        if constants.HF_HUB_OFFLINE:  # Whoever sets it wants no hub to be asked.
-            raise UserError(_failure(known.hub_id, known, "HF_HUB_OFFLINE is set"))
+        if constants.HF_HUB_OFFLINE:  # Whoever sets it wants no downloads at all.
+            raise _failure(known.hub_id, "HF_HUB_OFFLINE is set")
         log.info("Fetching %s from ModelScope.", known.name)
         # The variable of ModelScope's own client. A mirror may need a scheme too.
         domain = (os.environ.get("MODELSCOPE_DOMAIN") or "modelscope.cn").rstrip("/")
@@ -89,13 +85,12 @@ def _from_modelscope(known: PublishedModel, revision: str) -> Fetched:
         pooch.get_logger().setLevel(logging.WARNING)
         pooch.retrieve(
             f"{site}/models/{known.hub_id}/resolve/{revision}/{checkpoint.name}",
-            known_hash=None,  # Checked below, as for either hub.
+            known_hash=None,  # `fetch` checks it.
             fname=checkpoint.name,
             path=folder,
             downloader=pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS, chunk_size=1 << 16),
         )
-    _require_intact(checkpoint, known, revision)
-    return Fetched(folder, revision)
+    return folder
 
 
 def _require_intact(checkpoint: Path, known: PublishedModel, revision: str) -> None:
@@ -110,11 +105,11 @@ def _require_intact(checkpoint: Path, known: PublishedModel, revision: str) -> N
     if cause is not None:
         checkpoint.resolve().unlink()  # Hugging Face's client links to the file.
         checkpoint.unlink(missing_ok=True)
-        raise UserError(_failure(known.hub_id, known, f"the download was discarded, as {cause}"))
+        raise _failure(known.hub_id, f"the download was discarded, as {cause}")
 
 
 def _cause_of(error: BaseException) -> str:
-    """In a few words. The libraries' own messages run on into advice that does not apply here."""
+    """The cause in a few words. The libraries' messages add advice that does not apply here."""
     chain: list[BaseException] = [error]
     while (earlier := chain[-1].__cause__ or chain[-1].__context__) and earlier not in chain:
         chain.append(earlier)
@@ -130,15 +125,18 @@ def _cause_of(error: BaseException) -> str:
     return first_line.partition(". ")[0].rstrip(".") or type(root).__name__
 
 
-def _failure(hub_id: str, known: PublishedModel | None, cause: str) -> str:
-    if known is None:
-        return (
-            f"Cannot fetch {hub_id} from Hugging Face ({cause}). Check the name, log in if the "
-            "model is gated, or download its checkpoint and YAML file into a folder and run: "
-            "tfspk-import FOLDER --output DIR"
+def _failure(hub_id: str, reason: str) -> UserError:
+    if (known := published_as(hub_id)) is None:
+        cause = f"Cannot fetch {hub_id} from Hugging Face ({reason})."
+        remedy = (
+            "Check the name, log in if the model is gated, or download its checkpoint and YAML "
+            "file into a folder and run: tfspk-import FOLDER --output DIR"
         )
-    return (
-        f"Cannot fetch {known.name} ({cause}). Try again, or do it by hand. Download "
-        f"{' and '.join(known.files)} from {known.url} (revision {known.revision}) into a folder, "
-        f"and run: tfspk-import FOLDER --name {known.name}"
-    )
+    else:
+        cause = f"Cannot fetch {known.name} ({reason})."
+        remedy = (
+            f"Try again, or do it by hand. Download {' and '.join(known.files)} from {known.url} "
+            f"(revision {known.revision}) into a folder, and run: "
+            f"tfspk-import FOLDER --name {known.name}"
+        )
+    return UserError(cause, remedy, code="download_failed")

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _Path = str | os.PathLike[str]
+_bad_argument = partial(UserError, code="invalid_argument")
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class ImportedModel:
         path: The export: a folder, or a URL.
         card: Its parameters, and its source and licence as `provenance`.
         frontend: Whose features it computes, in words.
-        weights: How many numbers the network holds.
+        weights: The number of weights in the network.
     """
 
     path: str
@@ -78,27 +80,29 @@ def import_model(
         frontend: Whose features the network was trained on, where its files cannot tell.
         config: Its hyperparams.yaml or config.yaml, if that is not beside the checkpoint.
         revision: A branch, tag or commit on the hub. By default, a published model's pinned one.
-        name: The published model whose files these are. That settles front end and licence.
+        name: The published model whose files these are. It gives the front end and licence.
     """
     source, known = os.fspath(source), None if name is None else published_as(name)
     if name is not None and known is None:
-        raise UserError(f"`name` is '{name}', no published model. {did_you_mean(name, NAMES)}")
+        raise _bad_argument(f"`name` is '{name}', no published model.", did_you_mean(name, NAMES))
     if frontend not in (None, *get_args(FrontendName)):
-        raise UserError(f"`frontend` is '{frontend}'. Choose wespeaker or 3d-speaker.")
+        raise _bad_argument(f"`frontend` is '{frontend}'.", "Choose wespeaker or 3d-speaker.")
     settings = None if config is None else Path(config)
     if output is not None:
         _require_new(Path(output))
         check_writable(Path(output))
         return _import(source, Path(output), known, frontend, settings, revision)
     if known is None:
-        raise UserError("Give `output`, a new folder for the model.")
-    with _claimed(known.hub_id) as entry:
+        raise _bad_argument(
+            "There is nowhere to put the model.", "Give `output`, a new folder for it."
+        )
+    with _locked_entry(known.hub_id) as entry:
         return _import(source, entry, known, frontend, settings, revision, for_cache=True)
 
 
 def import_once(hub_id: str) -> None:
     """Puts a model into the cache. Of several processes, one does the work and the others wait."""
-    with _claimed(hub_id) as entry:
+    with _locked_entry(hub_id) as entry:
         if not is_cached(hub_id) or damage_in(entry):
             _import(f"hf://{hub_id}", entry, for_cache=True)
 
@@ -106,7 +110,7 @@ def import_once(hub_id: str) -> None:
 def convert(
     checkpoint: Checkpoint, config: Path | None = None, frontend: FrontendName | None = None
 ) -> Converted:
-    """Tells the networks apart by their tensors' names."""
+    """Recognises the network by its tensors' names, and converts it."""
     path, names = checkpoint.path, checkpoint.tensors.keys()
     if "xvector.block1.tdnnd1.cam_layer.linear_local.weight" in names:
         return campplus.convert(checkpoint, config, frontend)
@@ -115,24 +119,26 @@ def convert(
     if "layer2.se_res2block.0.conv.weight" in names:
         return wespeaker.convert_ecapa(checkpoint, config, frontend)
     if names >= {"resnet.layer1.0.conv1.weight", "resnet.seg_1.weight"}:
-        _refuse(path, config=config, frontend=None if frontend == "wespeaker" else frontend)
+        _refuse_unused(path, config=config, frontend=None if frontend == "wespeaker" else frontend)
         return wespeaker.convert_pyannote(checkpoint)
     if "mfa.conv.conv.weight" in names:
-        _refuse(path, frontend=frontend)
+        _refuse_unused(path, frontend=frontend)
         return speechbrain.convert(checkpoint, config)
     if names >= {"lstm.weight_ih_l0", "linear.weight"}:
-        _refuse(path, config=config, frontend=frontend)
+        _refuse_unused(path, config=config, frontend=frontend)
         return resemblyzer.convert(checkpoint)
-    held = some_of([each[:80] for each in names]) if names else "no named tensors"
+    held = some_of([name[:80] for name in names]) if names else "no named tensors"
     raise UserError(
-        f"{path} holds {held}: not a network that tfspk imports. Those are CAM++, WeSpeaker's "
-        "ResNet18, ResNet34 and ECAPA-TDNN, SpeechBrain's ECAPA-TDNN (embedding_model.ckpt) and "
-        "Resemblyzer's LSTM."
+        f"{path} holds {held}: not a network that tfspk imports.",
+        "Those are CAM++, WeSpeaker's ResNet18, ResNet34 and ECAPA-TDNN, SpeechBrain's ECAPA-TDNN "
+        "(embedding_model.ckpt) and Resemblyzer's LSTM.",
+        path=path,
+        code="unsupported",
     )
 
 
 def as_task(model: Converted, provenance: Provenance | None = None) -> "Task":
-    """It has no labels: the published classifier is left behind."""
+    """The converted model in TensorFlow. It has no labels, since the classifier is left out."""
     start_tensorflow()
     from tfspk.restoring.networks import restore_task
 
@@ -153,23 +159,22 @@ def _import(
     known = known or published_as(hub_id or "")
     _require_tensorflow(known.name if known else source)
     if hub_id is None:
-        path = _find_here(source, revision)
+        path = _local_checkpoint(source, revision)
         known = known or BY_FILE_NAME.get(path.name)
         revision = known.revision if known and is_pinned_file(path, known) else ""
     else:
-        fetched = fetch(hub_id, revision)
-        path, revision = _in_folder(fetched.folder, hub_id), fetched.revision
+        folder, revision = fetch(hub_id, revision)
+        path = _in_folder(folder, hub_id)
         known = known or BY_FILE_NAME.get(path.name)
     model = convert(read_checkpoint(path), config, frontend or (known.frontend if known else None))
     if known is None:
         origin = f"{HUGGING_FACE}/{hub_id}" if hub_id else path.name
-        provenance = Provenance(
-            origin, "not known to tfspk: see the publisher's terms", "", revision
-        )
+        licence = "not known to tfspk: see the publisher's terms"
+        provenance = Provenance(origin, licence, revision=revision)
     else:
         _require_same_network(path, model, known)
         provenance = known.provenance_at(revision)
-    count = sum(each.size for each in model.weights.values())
+    count = sum(weight.size for weight in model.weights.values())
     log.info("%s: %s weights.", model.params.description, f"{count:,}")
     log.info("Front end: %s, at %d Hz.", model.frontend, model.params.frontend.sample_rate)
     log.info("Licence: %s.%s", provenance.licence, f" Credit: {known.credit}." if known else "")
@@ -181,15 +186,14 @@ def _import(
     return ImportedModel(destination_url(output) or str(output), task.card, model.frontend, count)
 
 
-def _find_here(source: str, revision: str | None) -> Path:
+def _local_checkpoint(source: str, revision: str | None) -> Path:
     path = Path(source)
     if not path.exists():
-        raise UserError(
-            f"There is no file or folder {source}. For a model on Hugging Face, write "
-            "hf://OWNER/NAME, or a name that tfspk-models lists."
-        )
+        hint = "For a model on Hugging Face, write hf://OWNER/NAME, or a name from tfspk-models."
+        raise UserError(f"There is no file or folder {source}.", hint, path=path, code="not_found")
     if revision is not None:
-        raise UserError(f"{source} is on this machine, and has no revisions. Drop `revision`.")
+        cause = f"{source} is on this machine, and has no revisions."
+        raise _bad_argument(cause, "Drop `revision`.", path=source)
     return _in_folder(path, source) if path.is_dir() else path
 
 
@@ -197,48 +201,55 @@ def _in_folder(folder: Path, shown: str) -> Path:
     for name in CHECKPOINT_NAMES:
         if (folder / name).is_file():
             return folder / name
-    others = sorted(each for each in folder.glob("*") if each.suffix in CHECKPOINT_SUFFIXES)
+    others = sorted(file for file in folder.glob("*") if file.suffix in CHECKPOINT_SUFFIXES)
     if len(others) == 1:
         return others[0]
     if others:
-        names = some_of([each.name for each in others])
-        raise UserError(f"{shown} holds several checkpoints ({names}). Give one of them.")
-    raise UserError(f"{shown} holds no PyTorch checkpoint, such as {some_of(CHECKPOINT_NAMES)}.")
+        cause = f"{shown} holds several checkpoints ({some_of([file.name for file in others])})."
+        raise _bad_argument(cause, "Give one of them.", path=shown)
+    cause = f"{shown} holds no PyTorch checkpoint, such as {some_of(CHECKPOINT_NAMES)}."
+    raise UserError(cause, path=shown, code="not_found")
 
 
 @contextmanager
-def _claimed(hub_id: str) -> Iterator[Path]:
-    """A model's cache entry, which no other process writes, and which holds nothing to lose."""
+def _locked_entry(hub_id: str) -> Iterator[Path]:
+    """Locks a model's cache entry, and makes sure that replacing it loses no calibration."""
     entry = cache_entry(hub_id)
     with FileLock(writable_cache(entry.parent.name) / f".{entry.name}.lock"):
         rescue_from_cache(entry)
         if (calibration := entry / EXPORT_CARD / CALIBRATION).exists():
             raise UserError(
                 f"Importing would delete the calibration {calibration}, and it could not be moved "
-                "to your data folder. Move it away first."
+                "to your data folder.",
+                "Move it away first.",
+                path=calibration,
+                code="would_overwrite",
             )
         yield entry
 
 
-def _refuse(checkpoint: Path, **arguments: object) -> None:
+def _refuse_unused(checkpoint: Path, **arguments: object) -> None:
     for name, value in arguments.items():
         if value is not None:
-            raise UserError(f"The front end of {checkpoint} is settled without `{name}`. Drop it.")
+            cause = f"The front end of {checkpoint} is settled without `{name}`."
+            raise _bad_argument(cause, "Drop it.", path=checkpoint)
 
 
 def _require_new(output: Path) -> None:
     url = destination_url(output)
     is_taken = output.exists() and (not output.is_dir() or any(output.iterdir()))
     if is_taken or (url and list_files(url)):
-        raise UserError(f"{url or output} exists already. Give `output` a new folder.")
+        cause, remedy = f"{url or output} exists already.", "Give `output` a new folder."
+        raise UserError(cause, remedy, path=url or output, code="would_overwrite")
 
 
 def _require_tensorflow(model: str) -> None:
     if find_spec("tensorflow") is None:
         raise UserError(
-            f"{model} has to be converted first, which needs TensorFlow, and this install has "
-            f"none. Where tfspk is installed in full, run: tfspk-export {model} --output "
-            "model.onnx\nThen give that file here."
+            f"{model} has to be converted first, which needs TensorFlow. This install has none.",
+            f"Where tfspk is installed in full, run: tfspk-export {model} --output model.onnx\n"
+            "Then give that file here.",
+            code="missing_package",
         )
 
 
@@ -248,6 +259,8 @@ def _require_same_network(path: Path, model: Converted, known: PublishedModel) -
     if (encoder, size) != (known.encoder, known.embedding_size):
         raise UserError(
             f"{path} is taken for {known.name} ({known.encoder}, embeddings of "
-            f"{known.embedding_size}), but holds another network ({encoder}, {size}). Import it "
-            "under another file name, and without `name`."
+            f"{known.embedding_size}), but holds another network ({encoder}, {size}).",
+            "Import it under another file name, and without `name`.",
+            path=path,
+            code="wrong_model",
         )

@@ -20,7 +20,7 @@ _STATISTICS = {"running_mean": "moving_mean", "running_var": "moving_variance"}
 
 @dataclass(frozen=True)
 class Converted:
-    """`frontend` says in words whose features the network takes."""
+    """A model in tfspk's terms. `frontend` says in words whose features it takes."""
 
     params: Params
     weights: Weights
@@ -28,18 +28,18 @@ class Converted:
 
 
 class WeightMap:
-    """Each method takes their name for a layer, then ours. `network` names it in messages."""
+    """Converts a checkpoint layer by layer. `theirs` is PyTorch's name, and `ours` is tfspk's."""
 
     def __init__(self, checkpoint: Checkpoint, network: str, prefix: str = "") -> None:
         self.path, self.network, self.prefix = checkpoint.path, network, prefix
-        self.left = dict(checkpoint.tensors)
+        self.remaining = dict(checkpoint.tensors)
         self.weights: Weights = {}
 
     def has(self, theirs: str) -> bool:
-        return self.prefix + theirs in self.left
+        return self.prefix + theirs in self.remaining
 
     def size(self, theirs: str, axis: int = 0) -> int:
-        """0 if the tensor lacks that axis, which taking it will then name as a misfit."""
+        """The size of an axis, or 0 if there is none. `take` will then report the wrong shape."""
         shape = self._find(theirs).shape
         return shape[axis] if axis < len(shape) else 0
 
@@ -50,10 +50,10 @@ class WeightMap:
     def take(self, theirs: str, *shape: int) -> NDArray[np.float32]:
         name, tensor = self.prefix + theirs, self._find(theirs)
         if tensor.shape != shape:
-            raise self._misfit(f"{name} has the shape {list(tensor.shape)}, not {list(shape)}")
+            raise self._mismatch(f"{name} has the shape {list(tensor.shape)}, not {list(shape)}")
         if not np.isfinite(tensor).all():
-            raise UserError(f"{self.path}: {name} holds NaN or infinity. Use another checkpoint.")
-        return self.left.pop(name)
+            raise self._damaged(f"{name} holds NaN or infinity")
+        return self.remaining.pop(name)
 
     def linear(self, theirs: str, ours: str, *shape: int, bias: bool = True) -> None:
         """A dense layer or a convolution, whose `shape` is PyTorch's: `[out, in, *taps]`."""
@@ -67,7 +67,7 @@ class WeightMap:
         for their_part, our_part in (_STATISTICS | _SCALING if affine else _STATISTICS).items():
             self.weights[f"{ours}/{our_part}"] = self.take(f"{theirs}.{their_part}", width)
         if (self.weights[f"{ours}/moving_variance"] < 0).any():
-            raise UserError(f"{self.path}: {theirs} has a negative variance, so it is damaged.")
+            raise self._damaged(f"{theirs} has a negative variance, so it is damaged")
 
     def attention(self, first: str, second: str, width: int, hidden: int, context: bool) -> None:
         """Attentive pooling. With `context`, their first layer also reads the clip's statistics."""
@@ -80,20 +80,26 @@ class WeightMap:
     def finish(
         self, sections: Mapping[str, Any], frontend: str, ignored: tuple[str, ...] = ()
     ) -> Converted:
-        """`ignored` are the starts of names that only training used."""
-        if unused := [name for name in self.left if not name.startswith(ignored)]:
-            raise self._misfit(f"it also holds {some_of(unused)}")
+        """Refuses tensors that are left over, unless their names start with one of `ignored`."""
+        if unused := [name for name in self.remaining if not name.startswith(ignored)]:
+            raise self._mismatch(f"it also holds {some_of(unused)}")
         described = {"description": f"{self.network}, imported from {self.path.name}", **sections}
         params = params_from_dict(described, f"{self.path} in tfspk's terms")
         return Converted(params, self.weights, frontend)
 
     def _find(self, theirs: str) -> NDArray[np.float32]:
         if not self.has(theirs):
-            raise self._misfit(f"it lacks {self.prefix}{theirs}")
-        return self.left[self.prefix + theirs]
+            raise self._mismatch(f"it lacks {self.prefix}{theirs}")
+        return self.remaining[self.prefix + theirs]
 
-    def _misfit(self, problem: str) -> UserError:
+    def _mismatch(self, problem: str) -> UserError:
         return UserError(
             f"{self.path} does not fit {self.network}: {problem}. It is another variant of the "
-            "network, or its settings belong to another model."
+            "network, or its settings belong to another model.",
+            path=self.path,
+            code="unsupported",
         )
+
+    def _damaged(self, problem: str) -> UserError:
+        cause = f"{self.path}: {problem}."
+        return UserError(cause, "Use another checkpoint.", path=self.path, code="malformed_file")

@@ -28,14 +28,14 @@ def locate(model: str | os.PathLike[str]) -> str | os.PathLike[str]:
             hint = "For a model on Hugging Face, write hf://OWNER/NAME."
         else:
             return model
-        raise UserError(
-            f"{text} is neither a tfspk run nor an export: there is no such file or folder. {hint}"
-        )
-    rescue_from_cache(entry := cache_entry(hub_id))
+        cause = f"{text} is neither a tfspk run nor an export: there is no such file or folder."
+        raise UserError(cause, hint, path=text, code="not_found")
+    entry = cache_entry(hub_id)
+    rescue_from_cache(entry)
     if is_cached(hub_id):
         if (damage := damage_in(entry)) is None:
             return entry
-        if not _came_from_its_pin(hub_id):  # A download might bring other weights.
+        if not _has_pinned_revision(hub_id):  # A download might bring other weights.
             raise damaged_cache(entry, damage)
         log.warning("The cached model %s is damaged (%s), so it is made again.", entry, damage)
     from tfspk.importing.importer import import_once  # Late: a cached model needs none of it.
@@ -45,13 +45,13 @@ def locate(model: str | os.PathLike[str]) -> str | os.PathLike[str]:
 
 
 def model_id_of(text: str) -> str | None:
-    """As `hub_id_of`, and a plain OWNER/NAME counts too if the cache has that model."""
+    """Like `hub_id_of`, but a plain OWNER/NAME counts too if that model is in the cache."""
     is_cached_id = looks_like_hub_id(text) and is_cached(text.rstrip("/"))
     return hub_id_of(text) or (text.rstrip("/") if is_cached_id else None)
 
 
-def _came_from_its_pin(hub_id: str) -> bool:
+def _has_pinned_revision(hub_id: str) -> bool:
     known, provenance = published_as(hub_id), cache_entry(hub_id) / EXPORT_CARD / PROVENANCE
     if known is None or not provenance.is_file():
         return False
-    return f'"{known.revision}"'.encode() in provenance.read_bytes()  # It may be damaged too.
+    return f'"{known.revision}"'.encode() in provenance.read_bytes()  # The JSON may be damaged.

@@ -33,13 +33,15 @@ _SECTIONS = {
 
 
 def convert(checkpoint: Checkpoint) -> Converted:
-    moved, units = WeightMap(checkpoint, "Resemblyzer's GE2E LSTM"), Dvector.units
-    # PyTorch and Keras order the four gates alike.
+    mapping, units = WeightMap(checkpoint, "Resemblyzer's GE2E LSTM"), Dvector.units
+    # PyTorch and Keras put the four gates in the same order.
     for i in range(Dvector.layers):
-        inputs = moved.take(f"lstm.weight_ih_l{i}", 4 * units, units if i else _BANDS)
-        state = moved.take(f"lstm.weight_hh_l{i}", 4 * units, units)
-        biases = [moved.take(f"lstm.bias_{part}_l{i}", 4 * units) for part in ("ih", "hh")]
+        inputs = mapping.take(f"lstm.weight_ih_l{i}", 4 * units, units if i else _BANDS)
+        state = mapping.take(f"lstm.weight_hh_l{i}", 4 * units, units)
+        biases = [mapping.take(f"lstm.bias_{part}_l{i}", 4 * units) for part in ("ih", "hh")]
         layer = {"kernel": inputs.T, "recurrent_kernel": state.T, "bias": biases[0] + biases[1]}
-        moved.weights |= {f"encoder/layer{i + 1}/{name}": each for name, each in layer.items()}
-    moved.linear("linear", "encoder/projection", Dvector.output_channels, units)
-    return moved.finish(_SECTIONS, f"Resemblyzer's ({_BANDS} mel bands)", ignored=("similarity_",))
+        mapping.weights |= {f"encoder/layer{i + 1}/{name}": array for name, array in layer.items()}
+    mapping.linear("linear", "encoder/projection", Dvector.output_channels, units)
+    return mapping.finish(
+        _SECTIONS, f"Resemblyzer's ({_BANDS} mel bands)", ignored=("similarity_",)
+    )

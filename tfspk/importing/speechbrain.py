@@ -18,14 +18,17 @@ _FIXED_IN_FBANK = {
     "filter_shape": "triangular",
 }
 _READ_IN_FBANK = ("sample_rate", "n_fft", "win_length", "hop_length", "n_mels", "f_min", "f_max")
-_IDLE_IN_FBANK = ("left_frames", "right_frames", "param_change_factor", "param_rand_factor")
+_UNUSED_IN_FBANK = ("left_frames", "right_frames", "param_change_factor", "param_rand_factor")
 
 
 def convert(checkpoint: Checkpoint, config: Path | None) -> Converted:
     if (found := config or config_beside(checkpoint.path, "hyperparams.yaml")) is None:
         raise UserError(
             f"There is no hyperparams.yaml beside {checkpoint.path}, and the weights alone do not "
-            "say how the features are made. Name that file with `config`."
+            "say how the features are made.",
+            "Name that file with `config`.",
+            path=checkpoint.path,
+            code="not_found",
         )
     settings = ConfigTable.read(found)
     model = _module(settings, "embedding_model", "lobes.models.ECAPA_TDNN.ECAPA_TDNN")
@@ -42,22 +45,22 @@ def convert(checkpoint: Checkpoint, config: Path | None) -> Converted:
         },
         "embedding": {"size": model.get("lin_neurons", Count, 192), "input_norm": True},
     }
-    moved = WeightMap(checkpoint, "SpeechBrain's ECAPA-TDNN")
+    mapping = WeightMap(checkpoint, "SpeechBrain's ECAPA-TDNN")
     encoder, size = sections["encoder"], sections["embedding"]["size"]
     channels, wide = encoder["channels"], encoder["output_channels"]
     bands = sections["frontend"]["n_mels"]
-    _move_unit(moved, "blocks.0", "encoder/stem", channels, bands, 5)
+    _move_unit(mapping, "blocks.0", "encoder/stem", channels, bands, 5)
     blocks = len(encoder["dilations"])
     for number in range(1, blocks + 1):
-        _move_block(moved, f"blocks.{number}", f"encoder/block{number}", encoder)
-    moved.linear("mfa.conv.conv", "encoder/aggregate", wide, blocks * channels, 1)
-    moved.norm("mfa.norm.norm", "encoder/bn", wide)
+        _move_block(mapping, f"blocks.{number}", f"encoder/block{number}", encoder)
+    mapping.linear("mfa.conv.conv", "encoder/aggregate", wide, blocks * channels, 1)
+    mapping.norm("mfa.norm.norm", "encoder/bn", wide)
     hidden, context = sections["pooling"]["bottleneck"], sections["pooling"]["global_context"]
-    moved.attention("asp.tdnn.conv.conv", "asp.conv.conv", wide, hidden, context)
-    moved.norm("asp.tdnn.norm.norm", "pooling/bn", hidden)
-    moved.norm("asp_bn.norm", "embedding/bn", 2 * wide)
-    moved.linear("fc.conv", "embedding/dense1/linear", size, 2 * wide, 1)
-    return moved.finish(sections, f"SpeechBrain's ({bands} mel bands, as {found.name} says)")
+    mapping.attention("asp.tdnn.conv.conv", "asp.conv.conv", wide, hidden, context)
+    mapping.norm("asp.tdnn.norm.norm", "pooling/bn", hidden)
+    mapping.norm("asp_bn.norm", "embedding/bn", 2 * wide)
+    mapping.linear("fc.conv", "embedding/dense1/linear", size, 2 * wide, 1)
+    return mapping.finish(sections, f"SpeechBrain's ({bands} mel bands, as {found.name} says)")
 
 
 def _module(settings: ConfigTable, key: str, class_path: str) -> ConfigTable:
@@ -70,12 +73,12 @@ def _module(settings: ConfigTable, key: str, class_path: str) -> ConfigTable:
 
 def _frontend(settings: ConfigTable) -> dict[str, Any]:
     fbank = _module(settings, "compute_features", "lobes.features.Fbank")
-    fbank.allow_only(*_FIXED_IN_FBANK, *_READ_IN_FBANK, *_IDLE_IN_FBANK)
+    fbank.allow_only(*_FIXED_IN_FBANK, *_READ_IN_FBANK, *_UNUSED_IN_FBANK)
     fbank.require(**_FIXED_IN_FBANK)
     rate = fbank.get("sample_rate", Count, 16000)
     if (audio_rate := settings.get("sample_rate", Count, rate)) != rate:
-        problem = f"is {audio_rate}, but compute_features works at {rate} Hz. Make them agree."
-        raise settings.error("sample_rate", problem)
+        problem = f"is {audio_rate}, but compute_features works at {rate} Hz."
+        raise settings.error("sample_rate", problem, "Make them agree.")
     return {
         "type": "mel",
         "sample_rate": rate,
@@ -97,17 +100,18 @@ def _features(settings: ConfigTable) -> dict[str, Any]:
     norm = _module(settings, "mean_var_norm", "processing.features.InputNormalization")
     norm.allow_only("norm_type", "mean_norm", "std_norm", "update_until_epoch", "device")
     norm.require(norm_type="sentence", mean_norm=True, std_norm=False)
-    for key in sorted({"norm_type", "std_norm"} - norm.nodes.keys()):
-        raise norm.error(key, "is missing, and tfspk cannot import SpeechBrain's default for it.")
+    if missing := {"norm_type", "std_norm"} - norm.nodes.keys():
+        problem = "is missing, and tfspk cannot import SpeechBrain's default for it."
+        raise norm.error(min(missing), problem)
     return {"normalize": "utterance"}
 
 
 def _encoder(model: ConfigTable) -> dict[str, Any]:
     model.allow_only(
-        *("input_size", "channels", "kernel_sizes", "dilations", "groups", "activation"),
-        *("res2net_scale", "se_channels", "attention_channels", "global_context", "lin_neurons"),
-        *("dropout", "device"),
-    )
+        "input_size", "channels", "kernel_sizes", "dilations", "groups", "activation", "dropout",
+        "res2net_scale", "se_channels", "attention_channels", "global_context", "lin_neurons",
+        "device",
+    )  # fmt: skip
     channels = model.get("channels", tuple[Count, ...], (512, 512, 512, 512, 1536))
     dilations = model.get("dilations", tuple[Count, ...], (1, 2, 3, 4, 1))
     if len(channels) < 3 or len(channels) != len(dilations):
@@ -115,7 +119,7 @@ def _encoder(model: ConfigTable) -> dict[str, Any]:
     blocks = len(channels) - 2
     model.require(
         channels=[channels[0]] * (blocks + 1) + [channels[-1]],
-        kernel_sizes=[5, *[3] * blocks, 1],
+        kernel_sizes=[5, *([3] * blocks), 1],
         dilations=[1, *dilations[1:]],
         groups=[1] * len(channels),
         activation="!name:torch.nn.ReLU",
@@ -132,22 +136,22 @@ def _encoder(model: ConfigTable) -> dict[str, Any]:
     }
 
 
-def _move_unit(moved: WeightMap, theirs: str, ours: str, *shape: int) -> None:
-    moved.linear(f"{theirs}.conv.conv", f"{ours}/conv", *shape)
-    moved.norm(f"{theirs}.norm.norm", f"{ours}/bn", shape[0])
+def _move_unit(mapping: WeightMap, theirs: str, ours: str, *shape: int) -> None:
+    mapping.linear(f"{theirs}.conv.conv", f"{ours}/conv", *shape)
+    mapping.norm(f"{theirs}.norm.norm", f"{ours}/bn", shape[0])
 
 
-def _move_block(moved: WeightMap, theirs: str, ours: str, encoder: dict[str, Any]) -> None:
+def _move_block(mapping: WeightMap, theirs: str, ours: str, encoder: dict[str, Any]) -> None:
     channels, squeezed = encoder["channels"], encoder["squeeze_channels"]
     group = channels // encoder["groups"]
-    _move_unit(moved, f"{theirs}.tdnn1", f"{ours}/before", channels, channels, 1)
+    _move_unit(mapping, f"{theirs}.tdnn1", f"{ours}/before", channels, channels, 1)
     for i in range(encoder["groups"] - 1):
         link = f"{theirs}.res2net_block.blocks.{i}"
-        _move_unit(moved, link, f"{ours}/group{i + 1}", group, group, 3)
-    _move_unit(moved, f"{theirs}.tdnn2", f"{ours}/after", channels, channels, 1)
-    moved.linear(f"{theirs}.se_block.conv1.conv", f"{ours}/gate/squeeze", squeezed, channels, 1)
-    moved.linear(f"{theirs}.se_block.conv2.conv", f"{ours}/gate/excite", channels, squeezed, 1)
+        _move_unit(mapping, link, f"{ours}/group{i + 1}", group, group, 3)
+    _move_unit(mapping, f"{theirs}.tdnn2", f"{ours}/after", channels, channels, 1)
+    mapping.linear(f"{theirs}.se_block.conv1.conv", f"{ours}/gate/squeeze", squeezed, channels, 1)
+    mapping.linear(f"{theirs}.se_block.conv2.conv", f"{ours}/gate/excite", channels, squeezed, 1)
     # SpeechBrain passes its first group unchanged and tfspk its last, so the groups move up one.
-    axes = {name: -1 for name in moved.weights if name.startswith(f"{ours}/before/")}
+    axes = {name: -1 for name in mapping.weights if name.startswith(f"{ours}/before/")}
     for name, axis in (axes | {f"{ours}/after/conv/kernel": -2}).items():
-        moved.weights[name] = np.roll(moved.weights[name], -group, axis)
+        mapping.weights[name] = np.roll(mapping.weights[name], -group, axis)

@@ -1,5 +1,6 @@
-"""WeSpeaker's settings, its ECAPA-TDNN, and its ResNets, which pyannote.audio also packs."""
+"""WeSpeaker's settings, its ECAPA-TDNN, and its ResNets, which pyannote.audio republishes."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -20,24 +21,27 @@ _FRONTENDS = {
 
 
 def read_config(checkpoint: Path, config: Path | None, needed: bool) -> ConfigTable:
-    """WeSpeaker's config.yaml. Empty, which means the published settings, if none is `needed`."""
+    """WeSpeaker's config.yaml. If there is none, an empty table gives the published settings."""
     found = config or config_beside(checkpoint, "config.yaml")
     if found is None and needed:
         raise UserError(
             f"There is no config.yaml beside {checkpoint}, and the weights alone do not say how "
-            "the features are made. Name that file with `config`, or give `frontend=wespeaker` "
-            "for the features of WeSpeaker's published models."
+            "the features are made.",
+            "Name that file with `config`, or give `frontend=wespeaker` for the features of "
+            "WeSpeaker's published models.",
+            path=checkpoint,
+            code="not_found",
         )
     settings = ConfigTable("", {}) if found is None else ConfigTable.read(found)
     if "model_args" in settings.nodes:
         return settings
     if needed or config:
-        raise settings.error("model_args", "is missing. Give WeSpeaker's config.yaml.")
+        raise settings.error("model_args", "is missing.", "Give WeSpeaker's config.yaml.")
     return ConfigTable("", {})  # FunASR has a file of that name too.
 
 
 def fbank_of(settings: ConfigTable, frontend: FrontendName | None) -> tuple[dict[str, Any], str]:
-    """The `frontend` section for WeSpeaker's settings, and words for it."""
+    """The `frontend` section for WeSpeaker's settings, and a description of it."""
     data = settings.section("dataset_args")
     data.require(frontend="fbank", cmvn=True)
     data.section("cmvn_args").require(norm_mean=True, norm_var=False)
@@ -73,29 +77,25 @@ def convert_ecapa(
     settings = read_config(checkpoint.path, config, needed=frontend is None)
     settings.section("model_args").require(pooling_func="ASTP")
     fbank, described = fbank_of(settings, frontend)
-    moved = WeightMap(checkpoint, "WeSpeaker's ECAPA-TDNN")
-    channels, wide, size, hidden, squeezed = (
-        moved.size(f"{name}.weight")
-        for name in (
-            "layer1.conv",
-            "conv",
-            "linear",
-            "pool.linear1",
-            "layer2.se_res2block.3.linear1",
-        )
+    mapping = WeightMap(checkpoint, "WeSpeaker's ECAPA-TDNN")
+    channels, wide = mapping.size("layer1.conv.weight"), mapping.size("conv.weight")
+    size, hidden = mapping.size("linear.weight"), mapping.size("pool.linear1.weight")
+    squeezed = mapping.size("layer2.se_res2block.3.linear1.weight")
+    has_context, has_norm = (
+        mapping.size("pool.linear1.weight", 1) != wide,
+        mapping.has("bn2.weight"),
     )
-    has_context, has_norm = moved.size("pool.linear1.weight", 1) != wide, moved.has("bn2.weight")
     stem = (channels, fbank["num_mel_bins"], 5)
-    move_unit(moved, "layer1.conv", "layer1.bn", "encoder/stem", *stem, bias=True)
+    move_unit(mapping, "layer1.conv", "layer1.bn", "encoder/stem", *stem, bias=True)
     for number in range(1, _ECAPA_BLOCKS + 1):
         theirs = f"layer{number + 1}.se_res2block"
-        _move_ecapa_block(moved, theirs, f"encoder/block{number}", channels, squeezed)
-    moved.linear("conv", "encoder/aggregate", wide, _ECAPA_BLOCKS * channels, 1)
-    moved.attention("pool.linear1", "pool.linear2", wide, hidden, has_context)
-    moved.norm("bn", "embedding/bn", 2 * wide)
-    moved.linear("linear", "embedding/dense1/linear", size, 2 * wide)
+        _move_ecapa_block(mapping, theirs, f"encoder/block{number}", channels, squeezed)
+    mapping.linear("conv", "encoder/aggregate", wide, _ECAPA_BLOCKS * channels, 1)
+    mapping.attention("pool.linear1", "pool.linear2", wide, hidden, has_context)
+    mapping.norm("bn", "embedding/bn", 2 * wide)
+    mapping.linear("linear", "embedding/dense1/linear", size, 2 * wide)
     if has_norm:
-        moved.norm("bn2", "embedding/dense1/bn", size)
+        mapping.norm("bn2", "embedding/dense1/bn", size)
     widths = {"channels": channels, "output_channels": wide, "squeeze_channels": squeezed}
     attention = {"bottleneck": hidden, "global_context": has_context, "unbiased_context": True}
     sections = {
@@ -104,24 +104,26 @@ def convert_ecapa(
         "pooling": {"type": "attentive", **attention},
         "embedding": {"size": size, "input_norm": True, "output_norm": has_norm},
     }
-    return moved.finish(sections, described, ignored=("projection.",))
+    return mapping.finish(sections, described, ignored=("projection.",))
 
 
 def move_basic_block(
-    moved: WeightMap, theirs: str, ours: str, width: int, inputs: int, projects: bool
+    mapping: WeightMap, theirs: str, ours: str, width: int, inputs: int, projects: bool
 ) -> None:
-    move_unit(moved, f"{theirs}.conv1", f"{theirs}.bn1", f"{ours}/first", width, inputs, 3, 3)
-    move_unit(moved, f"{theirs}.conv2", f"{theirs}.bn2", f"{ours}/second", width, width, 3, 3)
+    move_unit(mapping, f"{theirs}.conv1", f"{theirs}.bn1", f"{ours}/first", width, inputs, 3, 3)
+    move_unit(mapping, f"{theirs}.conv2", f"{theirs}.bn2", f"{ours}/second", width, width, 3, 3)
     if projects:
         shortcut = f"{theirs}.shortcut"
-        move_unit(moved, f"{shortcut}.0", f"{shortcut}.1", f"{ours}/shortcut", width, inputs, 1, 1)
+        move_unit(
+            mapping, f"{shortcut}.0", f"{shortcut}.1", f"{ours}/shortcut", width, inputs, 1, 1
+        )
 
 
 def move_unit(
-    moved: WeightMap, conv: str, norm: str, ours: str, *shape: int, bias: bool = False
+    mapping: WeightMap, conv: str, norm: str, ours: str, *shape: int, bias: bool = False
 ) -> None:
-    moved.linear(conv, f"{ours}/conv", *shape, bias=bias)
-    moved.norm(norm, f"{ours}/bn", shape[0])
+    mapping.linear(conv, f"{ours}/conv", *shape, bias=bias)
+    mapping.norm(norm, f"{ours}/bn", shape[0])
 
 
 def _fbank(stated: ConfigTable, rate: int, frontend: FrontendName) -> tuple[dict[str, Any], str]:
@@ -139,44 +141,44 @@ def _fbank(stated: ConfigTable, rate: int, frontend: FrontendName) -> tuple[dict
     return section, f"{frontend} ({section['num_mel_bins']} Kaldi filter banks, {words})"
 
 
-def _convert_resnet(moved: WeightMap, fbank: dict[str, Any], described: str) -> Converted:
-    if moved.has("layer1.0.conv3.weight"):
-        raise UserError(
-            f"{moved.path} has bottleneck blocks, as ResNet50 and deeper do. tfspk imports "
-            "ResNet18 and ResNet34."
-        )
-    channels, size = moved.size("conv1.weight"), moved.size("seg_1.weight")
-    blocks = [moved.count(f"layer{stage + 1}.{{}}.conv1.weight") for stage in range(_STAGES)]
-    move_unit(moved, "conv1", "bn1", "encoder/stem", channels, 1, 3, 3)
+def _convert_resnet(mapping: WeightMap, fbank: dict[str, Any], described: str) -> Converted:
+    if mapping.has("layer1.0.conv3.weight"):
+        cause = f"{mapping.path} has bottleneck blocks, as ResNet50 and deeper do."
+        remedy = "tfspk imports ResNet18 and ResNet34."
+        raise UserError(cause, remedy, path=mapping.path, code="unsupported")
+    channels, size = mapping.size("conv1.weight"), mapping.size("seg_1.weight")
+    blocks = [mapping.count(f"layer{stage + 1}.{{}}.conv1.weight") for stage in range(_STAGES)]
+    move_unit(mapping, "conv1", "bn1", "encoder/stem", channels, 1, 3, 3)
     inputs = channels
     for stage, depth in enumerate(blocks):
         width = channels * 2**stage
         for block in range(depth):
             theirs, ours = f"layer{stage + 1}.{block}", f"encoder/stage{stage + 1}_block{block + 1}"
-            move_basic_block(moved, theirs, ours, width, inputs, projects=inputs != width)
+            move_basic_block(mapping, theirs, ours, width, inputs, projects=inputs != width)
             inputs = width
-    bins = -(-fbank["num_mel_bins"] // 2 ** (_STAGES - 1))
-    moved.linear("seg_1", "embedding/dense1/linear", size, 2 * bins * width)
+    bins = math.ceil(fbank["num_mel_bins"] / 2 ** (_STAGES - 1))
+    mapping.linear("seg_1", "embedding/dense1/linear", size, 2 * bins * width)
     sections = {
         "frontend": fbank,
         "encoder": {"type": "resnet", "channels": channels, "blocks": blocks},
         "pooling": {"type": "statistics", "unbiased": True},
         "embedding": {"size": size},
     }
-    return moved.finish(sections, described, ignored=("projection.",))
+    return mapping.finish(sections, described, ignored=("projection.",))
 
 
-def _move_ecapa_block(moved: WeightMap, theirs: str, ours: str, width: int, squeezed: int) -> None:
-    group = width // _ECAPA_GROUPS
-    units = {
-        "before": ("0.conv", "0.bn", (width, width, 1)),
-        "after": ("2.conv", "2.bn", (width, width, 1)),
-    }
-    for i in range(_ECAPA_GROUPS - 1):
-        units[f"group{i + 1}"] = (f"1.convs.{i}", f"1.bns.{i}", (group, group, 3))
-    for name, (conv, norm, shape) in units.items():
+def _move_ecapa_block(
+    mapping: WeightMap, theirs: str, ours: str, width: int, squeezed: int
+) -> None:
+    def move(conv: str, norm: str, name: str, *shape: int) -> None:
         move_unit(
-            moved, f"{theirs}.{conv}", f"{theirs}.{norm}", f"{ours}/{name}", *shape, bias=True
+            mapping, f"{theirs}.{conv}", f"{theirs}.{norm}", f"{ours}/{name}", *shape, bias=True
         )
-    moved.linear(f"{theirs}.3.linear1", f"{ours}/gate/squeeze", squeezed, width)
-    moved.linear(f"{theirs}.3.linear2", f"{ours}/gate/excite", width, squeezed)
+
+    move("0.conv", "0.bn", "before", width, width, 1)
+    move("2.conv", "2.bn", "after", width, width, 1)
+    group = width // _ECAPA_GROUPS
+    for i in range(_ECAPA_GROUPS - 1):
+        move(f"1.convs.{i}", f"1.bns.{i}", f"group{i + 1}", group, group, 3)
+    mapping.linear(f"{theirs}.3.linear1", f"{ours}/gate/squeeze", squeezed, width)
+    mapping.linear(f"{theirs}.3.linear2", f"{ours}/gate/excite", width, squeezed)

@@ -12,7 +12,7 @@ from tfspk.framework import start_tensorflow
 
 
 def open_embedder(stored: StoredModel, node: str | None = None, views: int = 1) -> Embedder:
-    """An export's own graph has one node and one view, so others are built from its weights."""
+    """An export's graph gives one node for one view. For any other, Keras runs its weights."""
     if views > 1 or stored.light_graph is None or stored.card_at(node) != stored.card:
         return tensorflow_networks().embedder_for(stored, node, views)
     kind, path = stored.light_graph
@@ -29,6 +29,7 @@ def open_embedder(stored: StoredModel, node: str | None = None, views: int = 1) 
 
 
 def tensorflow_networks() -> ModuleType:
+    """The module `networks`, which may be imported only once TensorFlow has been started."""
     start_tensorflow()
     from tfspk.restoring import networks
 

@@ -19,7 +19,7 @@ from tfspk.tasks.base import Task, Tensors
 
 
 def restore_task(card: Card, weights: Arrays, source: object) -> Task:
-    """In float32 on one device, however it was trained. An export may lack the objective."""
+    """The task with these weights, in float32 on one device. An export may lack the objective."""
     task = build_task(card.with_weights(weights))
     has_objective = any(name.startswith("objective/") for name in weights)
     assign(task.weights if has_objective else task.exported_weights, weights, source)
@@ -41,25 +41,21 @@ class KerasNetwork:
     def eagerly(
         self, inputs: NDArray[np.float32], lengths: NDArray[np.int32], **extra: NDArray
     ) -> Outputs:
-        """For a few clips, which take less time than tracing, unless a layer loops over frames."""
-        tensors = tf.nest.map_structure(tf.constant, (inputs, lengths, extra))
-        return _as_arrays(self._function.python_function(*tensors[:2], **tensors[2]))
+        """Runs it untraced, which is quicker for a few clips unless a layer loops over frames."""
+        return _run_on_arrays(self._function.python_function, inputs, lengths, **extra)
 
     def traced(self, inputs: NDArray, **extra: NDArray) -> tf.types.experimental.ConcreteFunction:
-        others = {
-            name: tf.TensorSpec([None, *each.shape[1:]], each.dtype) for name, each in extra.items()
+        specs = [tf.TensorSpec([None, None, *inputs.shape[2:]]), tf.TensorSpec([None], tf.int32)]
+        extra_specs = {
+            name: tf.TensorSpec([None, *array.shape[1:]], array.dtype)
+            for name, array in extra.items()
         }
-        return self._function.get_concrete_function(
-            tf.TensorSpec([None, None, *inputs.shape[2:]]),
-            tf.TensorSpec([None], tf.int32),
-            **others,
-        )
+        return self._function.get_concrete_function(*specs, **extra_specs)
 
     def __call__(
         self, inputs: NDArray[np.float32], lengths: NDArray[np.int32], **extra: NDArray
     ) -> Outputs:
-        tensors = tf.nest.map_structure(tf.constant, (inputs, lengths, extra))
-        return _as_arrays(self.traced(inputs, **extra)(*tensors[:2], **tensors[2]))
+        return _run_on_arrays(self.traced(inputs, **extra), inputs, lengths, **extra)
 
 
 class SavedNetwork(ExportedNetwork):
@@ -72,16 +68,16 @@ class SavedNetwork(ExportedNetwork):
         self, inputs: NDArray[np.float32], lengths: NDArray[np.int32], **extra: NDArray
     ) -> Outputs:
         takes = self.card.inputs
-        usual = takes.feature_width is not None or takes.is_waveform(inputs.shape)
-        signature = "with_lengths" if usual else "from_features"
+        is_usual_input = takes.feature_width is not None or takes.is_waveform(inputs.shape)
+        signature = "with_lengths" if is_usual_input else "from_features"
         return self._run(signature, inputs, lengths=lengths, **extra)
 
     def unpadded(self, inputs: NDArray[np.float32], **extra: NDArray) -> Outputs:
         return self._run("serving_default", inputs, **extra)
 
     def _run(self, signature: str, inputs: NDArray[np.float32], **others: NDArray) -> Outputs:
-        tensors = tf.nest.map_structure(tf.constant, {self.input_name(inputs): inputs, **others})
-        return _as_arrays(self._loaded.signatures[signature](**tensors))
+        arrays = {self.input_name(inputs): inputs, **others}
+        return _run_on_arrays(self._loaded.signatures[signature], **arrays)
 
 
 def embedder_for(stored: StoredModel, node: str | None = None, views: int = 1) -> Embedder:
@@ -109,5 +105,6 @@ def open_export(stored: StoredModel) -> ExportedNetwork:
     return LIGHT_NETWORKS[kind](path, stored.card)
 
 
-def _as_arrays(tensors: Tensors) -> Outputs:
-    return {name: value.numpy() for name, value in tensors.items()}
+def _run_on_arrays(function: Callable[..., Tensors], *arrays: NDArray, **named: NDArray) -> Outputs:
+    tensors, named_tensors = tf.nest.map_structure(tf.constant, (arrays, named))
+    return {name: output.numpy() for name, output in function(*tensors, **named_tensors).items()}

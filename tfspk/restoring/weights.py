@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,11 +30,11 @@ _SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
 class DamagedCheckpoint(UserError):
-    pass
+    code = "damaged_file"
 
 
 def read_weights(model: StoredModel) -> tuple[Arrays, str]:
-    """The weights by name, and words for where they are from."""
+    """The weights by name, and a phrase such as "runs/lstm at step 100" for messages."""
     model.require_weights()
     if model.is_export:
         try:
@@ -68,8 +69,8 @@ def read_arrays(prefix: Path, group: str = "") -> Arrays:
             if key.startswith(group) and key.endswith(_SUFFIX)
         }
     except (tf.errors.OpError, ValueError, IndexError, RuntimeError) as error:
-        cause = str(error).splitlines()[0][:160]
-        raise DamagedCheckpoint(f"The checkpoint {prefix} cannot be read ({cause}).") from error
+        cause = f"The checkpoint {prefix} cannot be read ({str(error).splitlines()[0][:160]})."
+        raise DamagedCheckpoint(cause, path=prefix) from error
 
 
 def assign(variables: Mapping[str, keras.Variable], arrays: Arrays, source: object) -> None:
@@ -82,42 +83,43 @@ def assign(variables: Mapping[str, keras.Variable], arrays: Arrays, source: obje
     if misfits:
         raise UserError(
             f"{source} does not fit the parameters: it lacks {some_of(misfits)} in the shape "
-            "that they ask for."
+            "that they ask for.",
+            code="wrong_model",
         )
     for name, variable in variables.items():
         variable.assign(arrays[name])
 
 
-def checkpoints_in(folder: Path, shelf: CheckpointKind | None = None) -> list[tuple[int, Path]]:
+def checkpoints_in(folder: Path, kind: CheckpointKind | None = None) -> list[tuple[int, Path]]:
     """The step and path prefix of each checkpoint, newest first."""
     found = [
         (int(step), index.with_suffix(""))
-        for name in ([SHELF_FOLDERS[shelf]] if shelf else SHELF_FOLDERS.values())
+        for name in ([SHELF_FOLDERS[kind]] if kind else SHELF_FOLDERS.values())
         for index in (folder / name).glob("ckpt-*.index")
         if (step := index.stem.removeprefix("ckpt-")).isdigit()
     ]
-    return sorted(found, key=lambda each: -each[0])
+    return sorted(found, key=lambda checkpoint: -checkpoint[0])
 
 
 def read_checkpoint(folder: Path, which: str | int | None = None) -> tuple[Arrays, str]:
     """The weights of `best` (the default), `last`, a step or `average[:N]`, and their name."""
+    which = "best" if which is None else str(which)
     try:
-        return _read_checkpoint(folder, str("best" if which is None else which))
+        return _read_checkpoint(folder, which)
     except DamagedCheckpoint:  # A run that is still training may have just replaced it.
-        return _read_checkpoint(folder, str("best" if which is None else which))
+        return _read_checkpoint(folder, which)
 
 
 def _read_checkpoint(folder: Path, which: str) -> tuple[Arrays, str]:
-    everything = checkpoints_in(folder)
+    run, everything = folder.parent, checkpoints_in(folder)
+    not_found = partial(UserError, path=run, code="not_found")
     if not everything:
-        raise UserError(f"{folder.parent} has no checkpoint yet. Let it train first.")
+        raise not_found(f"{run} has no checkpoint yet.", "Let it train first.")
     kind, _, count = which.partition(":")
     if kind == "average" and (count or "0").isdecimal():
         return _average(folder, int(count or 0))
-    if which == "best":
-        steps = [
-            step for step, _ in checkpoints_in(folder, "best")
-        ]  # Two, while one is being written.
+    if which == "best":  # There are two while a new one is being written.
+        steps = [step for step, _ in checkpoints_in(folder, "best")]
     elif which == "last":
         steps = [step for step, _ in everything]
     else:
@@ -125,10 +127,8 @@ def _read_checkpoint(folder: Path, which: str) -> tuple[Arrays, str]:
     prefixes = [prefix for step, prefix in everything if step in steps]
     if not prefixes:
         kept = ", ".join(map(str, sorted({step for step, _ in everything})))
-        raise UserError(
-            f"{folder.parent} has no checkpoint '{which}'. "
-            f"Choose best, last, average, average:N or one of the steps kept: {kept}."
-        )
+        remedy = f"Choose best, last, average, average:N or one of the steps kept: {kept}."
+        raise not_found(f"{run} has no checkpoint '{which}'.", remedy)
     prefix, weights = first_whole(prefixes, folder, WEIGHTS)
     return weights, f"step {prefix.name.removeprefix('ckpt-')}"
 
@@ -138,7 +138,10 @@ def _average(folder: Path, count: int) -> tuple[Arrays, str]:
     if max(count, 1) > len(trained):
         raise UserError(
             f"{folder.parent} keeps {len(trained)} trained checkpoints, too few to average "
-            f"{count or 'any'}. train.keep_checkpoints sets how many a run keeps."
+            f"{count or 'any'}.",
+            "train.keep_checkpoints sets how many a run keeps.",
+            path=folder.parent,
+            code="not_found",
         )
     chosen = trained[: count or None]
     total: Arrays = {}
@@ -150,12 +153,14 @@ def _average(folder: Path, count: int) -> tuple[Arrays, str]:
 
 
 def first_whole(prefixes: list[Path], folder: Path, group: str = "") -> tuple[Path, Arrays]:
+    """The first of these checkpoints that can be read, and its values."""
     for prefix in prefixes:
         try:
             return prefix, read_arrays(prefix, group)
         except DamagedCheckpoint as error:
             log.warning("%s Falling back to the one before.", error)
     raise DamagedCheckpoint(
-        f"The checkpoint needed from {folder} is missing or damaged. "
-        "Restore it from a copy, choose another `checkpoint`, or train anew with `restart`."
+        f"The checkpoint needed from {folder} is missing or damaged.",
+        "Restore it from a copy, choose another `checkpoint`, or train anew with `restart`.",
+        path=folder,
     )
