@@ -60,7 +60,7 @@ def test_pairs_calibrate_as_their_corpus_does():
 def test_enrolling_by_scores_gives_a_gallerys_answers(capsys):
     model, corpus = tfspk.load("export.onnx"), open_corpus(VALID, sample_rate=8000)
     gallery, ids = model.gallery("new.db"), corpus.ids
-    gallery.enroll("Ada", *map(corpus.read, range(3)))
+    gallery.enroll("Ada", *map(corpus.read, range(3)), force=True)  # They are of two speakers.
     expected = gallery.identify(corpus.read(4)).candidates["Ada"].log_likelihood_ratio
     Path("enrol").write_text(f"Ada {' '.join(ids[:3])}\n")
     Path("pair").write_text(f"Ada {ids[4]}\n")

@@ -16,7 +16,7 @@ from tfspk.scoring.backend import (
     read_plda,
     read_transform,
 )
-from tfspk.scoring.embeddings import Embeddings, read_embeddings, write_embeddings
+from tfspk.scoring.embeddings import Embeddings, Output, read_embeddings
 from tfspk.scoring.ids import id_array
 
 SMALL = Embeddings(id_array(["zoë/1.wav", "b"]), np.array([[1, 2.5], [-3, 4]], np.float32))
@@ -26,7 +26,7 @@ DAMAGE = st.lists(st.tuples(st.floats(0, 0.999), st.binary(max_size=2)), min_siz
 
 @pytest.mark.parametrize("name", ["e.npz", "e.NPZ", "e.ark"])
 def test_embeddings_round_trip(tmp_path, name):
-    write_embeddings(tmp_path / name, SMALL)
+    Output.parse(str(tmp_path / name)).write(SMALL)
     again = read_embeddings(tmp_path / name)
     assert list(again.ids) == list(SMALL.ids)
     np.testing.assert_equal(again.vectors, SMALL.vectors)
@@ -45,8 +45,11 @@ def test_embeddings_round_trip(tmp_path, name):
 )
 def test_npz_refusals(tmp_path, arrays, message):
     np.savez(tmp_path / "e.npz", **arrays)
-    with pytest.raises(UserError, match=message):
+    with pytest.raises(UserError, match=message) as refused:
         read_embeddings(tmp_path / "e.npz")
+    assert (refused.value.code, refused.value.path) == ("malformed_file", str(tmp_path / "e.npz"))
+    assert refused.value.remedy
+    assert str(tmp_path) not in refused.value.message
 
 
 def test_an_absurd_header_allocates_nothing(tmp_path):
@@ -81,7 +84,7 @@ def test_kaldi_objects_round_trip(tmp_path, text):
 @pytest.mark.parametrize(
     ("name", "write", "read"),
     [
-        ("e.npz", lambda path: write_embeddings(path, SMALL), read_embeddings),
+        ("e.npz", lambda path: Output.parse(str(path)).write(SMALL), read_embeddings),
         ("plda", lambda path: write_backend(path.parent, Backend(plda=MODEL)), read_plda),
         ("plda", lambda path: write_backend(path.parent, Backend(plda=MODEL), True), read_plda),
     ],

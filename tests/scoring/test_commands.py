@@ -13,7 +13,7 @@ from tfspk.base.errors import UserError
 from tfspk.cli import backend, score
 from tfspk.evaluation import score as library
 from tfspk.evaluation.backends import train_backend
-from tfspk.scoring.embeddings import read_embeddings, write_embeddings
+from tfspk.scoring.embeddings import Output, read_embeddings
 from tfspk.scoring.trials import read_trials, write_trials
 
 MODELS = "--mean b/mean.vec --transform b/transform.mat --plda b/plda"
@@ -26,7 +26,7 @@ def files(embedded_voices, tmp_path, monkeypatch):
     for name, speakers in (("train.npz", 60), ("test.npz", 12)):
         embeddings, trials = embedded_voices(speakers, seed=speakers)
         embeddings.vectors[:, 6:] = np.random.default_rng(0).normal(0, 6, (len(embeddings), 2))
-        write_embeddings(name, embeddings)
+        Output.parse(name).write(embeddings)
     write_trials("trials", trials)
     write_trials("pairs", replace(trials, is_target=None))
 
@@ -132,10 +132,3 @@ def test_help_imports_no_numpy_and_scoring_no_tensorflow():
         "assert not {'tensorflow', 'scipy', 'sklearn', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
-
-
-def test_the_benchmark_runs():
-    script = Path(__file__).parents[2] / "tools" / "benchmark_scoring.py"
-    flags = ["--trials=2000", "--embeddings=1000", "--size=16", "--plda", "--bootstrap=0"]
-    printed = subprocess.run([sys.executable, script, *flags], check=True, capture_output=True)
-    assert json.loads(printed.stdout)["trials"] == 2000

@@ -13,7 +13,6 @@ from tfspk.scoring.metrics import (
     cllr,
     confidence_intervals,
     equal_error_rate,
-    min_dcf,
 )
 
 TIED_SCORES = st.lists(st.integers(-3, 3), min_size=1, max_size=30)
@@ -30,7 +29,7 @@ def test_metrics_agree_with_scikit_learn_under_ties(targets, impostors):
     assert equal_error_rate(scores, labels) == pytest.approx(roc_eer(scores, labels), abs=1e-9)
     accepts, hits, _ = roc_curve(labels, scores)
     cost = (10 * 0.05 * (1 - hits) + 0.95 * accepts).min() / 0.5
-    assert min_dcf(scores, labels, p_target=0.05, c_miss=10) == pytest.approx(cost)
+    assert ErrorCurve.of(scores, labels).min_dcf(Costs(0.05, c_miss=10)) == pytest.approx(cost)
 
 
 @given(TIED_SCORES, TIED_SCORES, st.sampled_from([0.1, 0.25, 0.5, 1]))

@@ -47,7 +47,7 @@ def test_a_back_end_replaces_files_only_if_told_to(tmp_path, capsys, action):
 
 
 def test_embeddings_past_the_limit_are_refused(tmp_path, monkeypatch):
-    Output.file(tmp_path / "a.npz").write(EMBEDDINGS)
+    Output.parse(f"{tmp_path}/a.npz").write(EMBEDDINGS)
     monkeypatch.setattr("tfspk.scoring.embeddings._MOST_BYTES", 100)
     with pytest.raises(tfspk.UserError, match="Split the embeddings"):
         tfspk.score(tmp_path / "a.npz", TRIALS)

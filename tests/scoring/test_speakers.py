@@ -39,12 +39,12 @@ def test_a_trial_list_and_a_gallery_enrol_by_one_rule(enrolled, enrol_by, calibr
     vectors, seconds = embeddings.vectors, np.linspace(1, 5, 72)
 
     def by_hand(own, tested):
-        known, heard = vectors[own], seconds[own]
+        known, duration = vectors[own], seconds[own]
         if enrol_by == "embeddings":
-            known, heard = known.mean(axis=0, keepdims=True), heard.sum()
+            known, duration = known.mean(axis=0, keepdims=True), duration.sum()
         if calibration is None:
             return cosine_similarity(known, vectors[[tested]]).mean()
-        return calibration.compare(known, vectors[tested], (heard, seconds[tested]))[1].mean()
+        return calibration.compare(known, vectors[tested], (duration, seconds[tested]))[1].mean()
 
     expected = [by_hand(own, tested) for tested in (5, 11) for own in rows]
     durations = dict(zip(embeddings.ids, seconds, strict=True))

@@ -18,7 +18,6 @@ from tfspk.cli import score
 from tfspk.cli.command import command
 
 if TYPE_CHECKING:
-    from tfspk.evaluation.backends import FittedBackend
     from tfspk.verification.calibration.calibration import Calibration
 
 
@@ -26,10 +25,10 @@ def add_flags(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(
         dest="action", required=True, metavar="ACTION", parser_class=ArgumentParser
     )
-    for name, summary, add_own_flags, act in [
-        ("train", "train a mean, LDA and PLDA on labelled embeddings", _train_flags, _train),
-        ("adapt", "move a mean and PLDA to unlabelled embeddings' domain", _adapt_flags, _adapt),
-        ("calibrate", "fit likelihood ratios and a threshold", _calibrate_flags, _calibrate),
+    for name, summary, add_own_flags in [
+        ("train", "train a mean, LDA and PLDA on labelled embeddings", _train_flags),
+        ("adapt", "adapt a mean and PLDA to unlabelled embeddings of a new domain", _adapt_flags),
+        ("calibrate", "fit likelihood ratios and a threshold", _calibrate_flags),
     ]:
         action = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         score.add_inputs(action, trials=name == "calibrate")
@@ -37,7 +36,6 @@ def add_flags(parser: ArgumentParser) -> None:
         action.add_argument(
             "--verbose", action="store_true", default=SUPPRESS, help="show tracebacks"
         )
-        action.set_defaults(act=act)
 
 
 def add_calibration_flags(parser: ArgumentParser) -> None:
@@ -58,20 +56,20 @@ def add_calibration_flags(parser: ArgumentParser) -> None:
 
 
 def describe_calibration(calibration: Calibration) -> str:
+    from tfspk.scoring.evaluation import INTERVALS_NOTE
     from tfspk.scoring.metrics import interval_text
 
     accepts, misses = (
         f" ({interval_text(interval[0], interval[1], 1)})" if interval else ""
         for interval in (calibration.false_accept_interval, calibration.miss_interval)
     )
-    return (
+    text = (
         f"The threshold is a log-likelihood ratio of {calibration.threshold:.4g}.\n"
         "On other speakers recorded like these, expect about "
         f"{100 * calibration.false_accept_rate:g}% false accepts{accepts} "
         f"and {calibration.miss_rate:.1%} misses{misses}."
-        + "\nBrackets hold 95% intervals over speakers."
-        * bool(accepts)
     )
+    return f"{text}\n{INTERVALS_NOTE}" if accepts else text
 
 
 def _output_flags(parser: ArgumentParser) -> None:
@@ -88,12 +86,7 @@ def _output_flags(parser: ArgumentParser) -> None:
 
 def _train_flags(parser: ArgumentParser) -> None:
     _output_flags(parser)
-    parser.add_argument(
-        "--speakers",
-        type=Path,
-        metavar="FILE",
-        help="lines of 'clip speaker' (default: the first folder of each id)",
-    )
+    score.add_file_flag(parser, "--speakers", "lines of 'clip speaker' (default: from the ids)")
     parser.add_argument(
         "--lda-size",
         type=int,
@@ -104,10 +97,8 @@ def _train_flags(parser: ArgumentParser) -> None:
 
 def _adapt_flags(parser: ArgumentParser) -> None:
     _output_flags(parser)
-    parser.add_argument("--plda", type=Path, metavar="FILE", help="without it, only a mean is made")
-    parser.add_argument(
-        "--transform", type=Path, metavar="FILE", help="the one that --plda follows"
-    )
+    score.add_file_flag(parser, "--plda", "the model to adapt; without it, only a mean is made")
+    score.add_file_flag(parser, "--transform", "the transform that --plda was trained after")
     for kind, default in (("within", 0.3), ("between", 0.7)):
         parser.add_argument(
             f"--{kind}-share",
@@ -125,42 +116,24 @@ def _calibrate_flags(parser: ArgumentParser) -> None:
     score.add_backend_flags(parser)
 
 
-def _train(flags: Namespace) -> None:
-    from tfspk.evaluation.backends import train_backend
-
-    given = {name: getattr(flags, name) for name in ("speakers", "lda_size", "text", "overwrite")}
-    fitted = train_backend(flags.embeddings, flags.output, **given)
-    print(f"Trained on {fitted.embeddings:,} embeddings of {fitted.speakers:,} speakers.")
-    print(_usage(fitted))
-
-
-def _adapt(flags: Namespace) -> None:
-    from tfspk.evaluation.backends import adapt_backend
-
-    names = ("transform", "plda", "within_share", "between_share", "text", "overwrite")
-    given = {name: getattr(flags, name) for name in names}
-    fitted = adapt_backend(flags.embeddings, flags.output, **given)
-    print(f"Adapted to {fitted.embeddings:,} embeddings.")
-    print(_usage(fitted))
-
-
-def _calibrate(flags: Namespace) -> None:
-    from tfspk.evaluation.backends import calibrate_backend
-    from tfspk.evaluation.score import BackendArguments
-
-    names = ("far", "quality", *BackendArguments.__annotations__)
-    given = {name: getattr(flags, name) for name in names}
-    calibration = calibrate_backend(flags.embeddings, flags.trials, flags.output, **given)
-    print(f"Wrote {flags.output}. {describe_calibration(calibration)}")
-
-
-def _usage(fitted: FittedBackend) -> str:
-    words = [word for part, path in fitted.files.items() for word in (f"--{part}", str(path))]
-    return f"Score with: tfspk-score EMBEDDINGS TRIALS {shlex.join(words)}"
-
-
 def run(flags: Namespace) -> None:
-    flags.act(flags)
+    from tfspk.evaluation import backends
+
+    # An action's own flags have the names of its function's arguments.
+    shared = ("action", "plugin", "verbose")
+    arguments = {name: value for name, value in vars(flags).items() if name not in shared}
+    if flags.action == "calibrate":
+        calibration = backends.calibrate_backend(**arguments)
+        print(f"Wrote {flags.output}. {describe_calibration(calibration)}")
+        return
+    if flags.action == "train":
+        fitted = backends.train_backend(**arguments)
+        print(f"Trained on {fitted.embeddings:,} embeddings of {fitted.speakers:,} speakers.")
+    else:
+        fitted = backends.adapt_backend(**arguments)
+        print(f"Adapted to {fitted.embeddings:,} embeddings.")
+    usage = (f"--{part} {shlex.quote(str(path))}" for part, path in fitted.files.items())
+    print("Score with: tfspk-score EMBEDDINGS TRIALS", *usage)
 
 
 main = command("backend", __doc__, add_flags, run)

@@ -14,23 +14,21 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tfspk.base.errors import UserError
 from tfspk.cli.command import command
 from tfspk.cli.flags import add_model_and_data, open_model
-from tfspk.cli.score import add_scoring_flags, scoring_arguments, show
+from tfspk.cli.score import add_file_flag, add_scoring_flags, scoring_arguments, show
+from tfspk.scoring.errors import invalid_argument
 
 
 def add_flags(parser: ArgumentParser) -> None:
     add_model_and_data(parser)
-    parser.add_argument(
-        "--trials", type=Path, metavar="FILE", help="default: pairs drawn from DATA's speakers"
-    )
+    add_file_flag(parser, "--trials", "a trial list (default: pairs drawn from DATA's speakers)")
     parser.add_argument(
         "--no-calibration", action="store_true", help="ignore what tfspk-calibrate has stored"
     )
     add_scoring_flags(parser)
     group = parser.add_argument_group(
-        "classifiers (--output writes a row a clip, as for taggers and anomaly detectors)"
+        "classifiers (--output writes a row for each clip, as for taggers and anomaly detectors)"
     )
     group.add_argument("--confusion", type=Path, metavar="PNG", help="draw the confusion matrix")
     group.add_argument(
@@ -46,10 +44,10 @@ def run(flags: Namespace) -> None:
     from tfspk.scoring.evaluation import Evaluation
 
     model, arguments = open_model(flags), scoring_arguments(flags)
-    if not (model.card.params.task.open_set or flags.trials):
-        for flag, given in {"--vad": flags.vad, "'--output -'": str(flags.output) == "-"}.items():
-            if given:
-                raise UserError(f"{flag} applies to trials, so with this model it needs --trials.")
+    has_trials = model.card.params.task.open_set or flags.trials
+    if not has_trials and (flags.vad or str(flags.output) == "-"):
+        flag = "--vad" if flags.vad else "'--output -'"
+        raise invalid_argument(f"{flag} applies to trials, so with this model it needs --trials.")
     if flags.no_calibration and not flags.calibration:
         arguments["calibration"] = False
     arguments |= {name: getattr(flags, name) for name in ("allow_commands", "views", "confusion")}

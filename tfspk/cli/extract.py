@@ -31,14 +31,13 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--voiceprints",
         action="store_true",
-        help="check each clip for speech, and store in the .npz all that a decision needs",
+        help="check each clip for speech, and store its voiceprint in the .npz for later decisions",
     )
 
 
 def run(flags: Namespace) -> None:
-    model = open_model(flags)
     embeddings = extract(
-        model,
+        open_model(flags),
         flags.data,
         flags.output,
         voiceprints=flags.voiceprints,

@@ -19,14 +19,14 @@ from tfspk.embedding.prediction import Prediction, extra_inputs
 def add_flags(parser: ArgumentParser) -> None:
     add_model(parser, embeds=False)
     add_files(parser)
-    parser.add_argument("--id", help="for an anomaly detector: what the clips should sound like")
+    parser.add_argument("--id", help="for an anomaly detector, the id that the clips claim to have")
     add_top_flag(parser, "labels")
     add_json_flag(parser)
 
 
 def run(flags: Namespace) -> None:
     model = open_model(flags)
-    extra_inputs(model.card, flags.id)
+    extra_inputs(model.card, flags.id)  # This refuses a wrong --id before any clip is read.
     clips = clips_in(model.card, flags)
 
     def answer(clip: Clip) -> Prediction:

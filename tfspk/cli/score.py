@@ -1,6 +1,6 @@
 """Score a trial list from embeddings, and measure the errors if it is labelled.
 
-Given RTTM files or folders instead, a system's and then the true ones, it gives DER and JER.
+Given RTTM files or folders instead, the hypothesis and then the reference, it gives DER and JER.
 
 examples:
   tfspk-score test.npz trials.txt --mean train.npz --report report.html
@@ -12,43 +12,40 @@ from __future__ import annotations
 
 import json
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _ActionsContainer
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfspk.base.errors import UserError
 from tfspk.base.terminal import printable
 from tfspk.cli.command import add_json_flag, command
+from tfspk.scoring.errors import invalid_argument
 
 if TYPE_CHECKING:
     from tfspk.scoring.evaluation import Evaluation
 
 
+def add_file_flag(parser: _ActionsContainer, flag: str, described: str) -> None:
+    parser.add_argument(flag, type=Path, metavar="FILE", help=described)
+
+
 def add_inputs(parser: ArgumentParser, trials: bool = True) -> None:
     parser.add_argument("embeddings", type=Path, metavar="EMBEDDINGS", help="an .npz, .ark or .scp")
     if trials:
-        parser.add_argument(
-            "trials",
-            type=Path,
-            metavar="TRIALS",
-            help="lines of '1 enrol test', 'enrol test target' or 'enrol test'",
-        )
+        described = "lines of '1 enrol test', 'enrol test target' or 'enrol test'"
+        parser.add_argument("trials", type=Path, metavar="TRIALS", help=described)
 
 
 def add_backend_flags(parser: ArgumentParser) -> None:
-    """With `add_clip_flags`, those of `BackendArguments`."""
+    """Adds the flags for `BackendArguments`, except the two that `add_clip_flags` adds."""
     group = parser.add_argument_group("back end")
     group.add_argument(
         "--backend", choices=["cosine", "plda"], help="default: plda with --plda, else cosine"
     )
-    for name, text in {
-        "--mean": "subtract this Kaldi vector, or the mean of these embeddings",
-        "--transform": "then apply this Kaldi matrix, such as an LDA",
-        "--plda": "a PLDA model from tfspk-backend or Kaldi",
-        "--cohort": "other speakers' embeddings, for adaptive S-norm",
-        "--enrol": "lines of 'speaker clip clip ...'; trials then name a speaker first",
-    }.items():
-        group.add_argument(name, type=Path, metavar="FILE", help=text)
+    add_file_flag(group, "--mean", "subtract this Kaldi vector, or the mean of these embeddings")
+    add_file_flag(group, "--transform", "then apply this Kaldi matrix, such as an LDA")
+    add_file_flag(group, "--plda", "a PLDA model from tfspk-backend or Kaldi")
+    add_file_flag(group, "--cohort", "other speakers' embeddings, for adaptive S-norm")
+    add_file_flag(group, "--enrol", "lines of 'speaker clip ...'; trials then name a speaker first")
     group.add_argument(
         "--enrol-by",
         choices=["embeddings", "scores"],
@@ -64,25 +61,20 @@ def add_backend_flags(parser: ArgumentParser) -> None:
 
 
 def add_clip_flags(parser: ArgumentParser) -> None:
-    """What a corpus knows of its clips, and a file of embeddings does not."""
-    for name, text in {
-        "--speakers": "lines of 'clip speaker' (default: inferred from the ids or the trials)",
-        "--durations": "lines of 'clip seconds'",
-    }.items():
-        parser.add_argument(name, type=Path, metavar="FILE", help=text)
+    """Adds flags for what a corpus knows of its clips, and a file of embeddings does not."""
+    add_file_flag(parser, "--speakers", "lines of 'clip speaker' (default: from the ids or trials)")
+    add_file_flag(parser, "--durations", "lines of 'clip seconds'")
 
 
 def add_scoring_flags(parser: ArgumentParser) -> None:
-    """The flags that `scoring_arguments` and `show` read, --json among them."""
+    """Adds the flags that `scoring_arguments` and `show` read."""
     add_backend_flags(parser)
     group = parser.add_argument_group("results")
-    for name, text in {
-        "--calibration": "turn scores into log-likelihood ratios; see tfspk-backend calibrate",
-        "--output": "write lines of 'enrol test score'; a .csv gets a table, - standard output",
-        "--report": "write an HTML page of curves, breakdowns and the worst trials",
-        "--metadata": "a table keyed by clip or speaker, for a breakdown in the report",
-    }.items():
-        group.add_argument(name, type=Path, metavar="FILE", help=text)
+    add_file_flag(group, "--calibration", "turn scores into log-likelihood ratios with this file")
+    described = "write lines of 'enrol test score'; a .csv gets a table, and - is standard output"
+    add_file_flag(group, "--output", described)
+    add_file_flag(group, "--report", "write an HTML page of curves, breakdowns and worst trials")
+    add_file_flag(group, "--metadata", "a table keyed by clip or speaker, to split the report by")
     group.add_argument("--by", metavar="COLUMN", help="which column of --metadata")
     group.add_argument(
         "--compare",
@@ -115,7 +107,8 @@ def scoring_arguments(flags: Namespace) -> dict[str, Any]:
     if str(flags.output) != "-":
         return arguments
     if flags.json:
-        raise UserError("--json and '--output -' both need standard output. Name a file.")
+        cause = "--json and '--output -' both need standard output."
+        raise invalid_argument(cause, "Name a file.")
     return arguments | {"output": None}
 
 
@@ -124,8 +117,9 @@ def show(evaluation: Evaluation, flags: Namespace) -> None:
 
     # Without metrics or a file to go to, the scores themselves are the result.
     has_result = flags.output or flags.json or evaluation.eer is not None
-    if prints_scores := str(flags.output) == "-" or not has_result:
-        # As bytes, so that a redirected list is UTF-8 whatever the locale.
+    prints_scores = str(flags.output) == "-" or not has_result
+    if prints_scores:
+        # They go out as bytes, so that a redirected list is UTF-8 whatever the locale.
         lines = score_lines(evaluation.trials, evaluation.scores)
         sys.stdout.buffer.writelines(printable(line).encode() for line in lines)
         sys.stdout.buffer.flush()
@@ -143,7 +137,7 @@ def add_flags(parser: ArgumentParser) -> None:
         "--collar",
         type=float,
         metavar="SECONDS",
-        help="left out on each side of a true turn's start and end (default: 0)",
+        help="how much to leave out on each side of a reference turn's start and end (default: 0)",
     )
 
 
@@ -152,13 +146,14 @@ def run(flags: Namespace) -> None:
     from tfspk.evaluation.score import score
 
     arguments, inputs = scoring_arguments(flags), (flags.embeddings, flags.trials)
-    if not any(each.is_dir() or ".rttm" in map(str.lower, each.suffixes) for each in inputs):
+    if not any(path.is_dir() or ".rttm" in map(str.lower, path.suffixes) for path in inputs):
         if flags.uem or flags.collar is not None:
-            raise UserError("--uem and --collar are for turns. Give .rttm files or folders.")
+            remedy = "Give .rttm files or folders."
+            raise invalid_argument("--uem and --collar are for turns.", remedy)
         show(score(*inputs, **arguments), flags)
         return
     if unused := [name for name, value in arguments.items() if value not in (None, [])]:
-        raise UserError(f"`{unused[0]}` is for trials, and these are turns. Drop it.")
+        raise invalid_argument(f"`{unused[0]}` is for trials, and these are turns.", "Drop it.")
     found = score_turns(*inputs, uem=flags.uem, collar=flags.collar or 0)
     print(json.dumps(found.summary()) if flags.json else found.describe())
 

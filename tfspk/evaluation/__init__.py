@@ -1,1 +1,1 @@
-"""A model and a corpus give figures, or a calibration."""
+"""The public functions that score trials, fit back ends and measure models."""

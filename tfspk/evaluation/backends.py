@@ -27,11 +27,12 @@ _FILES = {"mean": "mean.vec", "transform": "transform.mat", "plda": "plda"}
 
 @dataclass(frozen=True, eq=False)
 class FittedBackend:
-    """Attributes:
-    backend: For the argument `backend` of `score` and `evaluate`.
-    embeddings: How many it was fitted to.
-    speakers: Of how many speakers. None after adapting, which uses no labels.
-    files: What was written, by the name of the argument that takes it.
+    """A trained or adapted back end.
+
+    Attributes:
+        backend: What to give `score` or `evaluate` as their argument `backend`.
+        embeddings, speakers: How many it was fitted to. Adapting uses no speakers, and gives None.
+        files: The files that were written, by the name of the argument of `score` that takes them.
     """
 
     backend: Backend
@@ -54,7 +55,7 @@ def train_backend(
     Args:
         output: The folder for mean.vec, transform.mat and plda.
         speakers: Each clip's speaker. By default, the first folder of its id.
-        lda_size: The dimensions kept; by default as many as the data supports, up to 200.
+        lda_size: How many dimensions to keep. By default, as many as the data supports, up to 200.
             0 makes the transform an identity.
         text: Whether to write Kaldi's text form, not its binary one.
         overwrite: Whether to replace files of those names.
@@ -85,14 +86,11 @@ def adapt_backend(
 
     Args:
         output, text, overwrite: As in `train_backend`.
-        backend: What `train_backend` made; or give its files as `transform` and `plda`.
+        backend: The back end that `train_backend` made. Or give its files, `transform` and `plda`.
     """
     original = read_options({"backend": backend, "transform": transform, "plda": plda}).backend
-    parts = [
-        "mean",
-        *(part for part in ("transform", "plda") if getattr(original, part) is not None),
-    ]
-    _check_folder(output, parts, overwrite)
+    kept = [part for part in ("transform", "plda") if getattr(original, part) is not None]
+    _check_folder(output, ["mean", *kept], overwrite)
     vectors = opened(embeddings, read_embeddings).vectors
     adapted = adapted_backend(original, vectors, within_share, between_share)
     return FittedBackend(adapted, len(vectors), None, write_backend(output, adapted, text))
@@ -144,7 +142,7 @@ def _check_folder(folder: File | None, parts: Iterable[str], overwrite: bool) ->
 
 
 def write_backend(folder: File | None, backend: Backend, text: bool = False) -> dict[str, Path]:
-    """Writes all of the parts or none, as Kaldi names and stores them. Returns each one's path."""
+    """Writes all of the parts or none, under Kaldi's names and in its formats. Gives the paths."""
     if folder is None:
         return {}
     parts: dict[str, list[str | NDArray]] = {}

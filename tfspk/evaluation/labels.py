@@ -1,4 +1,4 @@
-"""How well a model knows its own labels: classes, tags, or the ids of an anomaly detector."""
+"""Measures a classifier, a tagger or an anomaly detector on a labelled corpus."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -16,19 +16,20 @@ from tfspk.base.system import require_full_install
 from tfspk.corpus import Corpus, is_anomalous
 from tfspk.embedding.extraction import run_on_corpus
 from tfspk.preparation.pairs import pair_up
+from tfspk.scoring.errors import invalid_argument, not_enough_data, wrong_model
 from tfspk.scoring.metrics import ErrorCurve, average_precision
 from tfspk.verification.model import LoadedModel
 
 log = logging.getLogger(__name__)
 
 _MOST_NAMED = 40  # With more classes than this, names and counts would not be legible.
-# Not the recipe's count, so that all models are measured on the same pairs of a corpus.
+# This is fixed, and not the recipe's, so that all taggers are measured on the same pairs.
 _PAIRS_PER_CLIP = 4
 
 
 @dataclass(frozen=True)
 class LabelFigures:
-    """Rates are fractions. `table` is a heading row, then a row for each clip."""
+    """A result whose rates are fractions. `table` has a heading, and a row for each clip."""
 
     table: Sequence[Sequence[Any]] = field(repr=False)
 
@@ -39,6 +40,8 @@ class LabelFigures:
 
 @dataclass(frozen=True)
 class ClassFigures(LabelFigures):
+    """A classifier's result. `per_class` is the accuracy on each class."""
+
     accuracy: float
     top5_accuracy: float
     clips: int
@@ -57,7 +60,7 @@ class ClassFigures(LabelFigures):
 
 @dataclass(frozen=True)
 class TagFigures(LabelFigures):
-    """`accuracy` counts the clips whose top 2 miss no true label, or are both true."""
+    """A tagger's result. A clip is right if its top 2 labels are true or hold all true ones."""
 
     accuracy: float
     top2_recall: float
@@ -76,7 +79,7 @@ class TagFigures(LabelFigures):
 
 @dataclass(frozen=True)
 class AnomalyFigures(LabelFigures):
-    """`auc` and `partial_auc`, up to `max_fpr` false alarms, are the means of those in `ids`."""
+    """A detector's AUC, and its partial AUC up to `max_fpr`, for each id and as their means."""
 
     auc: float
     partial_auc: float
@@ -87,19 +90,15 @@ class AnomalyFigures(LabelFigures):
     def describe(self) -> str:
         width = max(map(len, [*self.ids, "mean"]))
         lines = [f"{'':<{width}}  AUC    partial AUC (up to {100 * self.max_fpr:g}% false alarms)"]
-        lines += [
-            f"{name:<{width}}  {each['auc']:.3f}  {each['partial_auc']:.3f}"
-            for name, each in [*self.ids.items(), ("mean", self.summary())]
-        ]
+        for name, areas in [*self.ids.items(), ("mean", self.summary())]:
+            lines.append(f"{name:<{width}}  {areas['auc']:.3f}  {areas['partial_auc']:.3f}")
         if self.other_ids_as_anomalies:
             lines += ["No file is named anomaly_*, so the other ids' clips stood in as anomalies."]
         return "\n".join(lines)
 
 
-def measure_classes(
-    model: LoadedModel, corpus: Corpus, picture: Path | None = None
-) -> ClassFigures:
-    """`picture` is where to draw the confusion matrix."""
+def measure_classes(model: LoadedModel, corpus: Corpus, picture: Path | None) -> ClassFigures:
+    """Measures a classifier, and draws its confusion matrix to `picture` if that is given."""
     card = model.card
     _require_known_labels(corpus, card)
     card.require_fit(corpus)
@@ -115,12 +114,12 @@ def measure_classes(
         accuracy=float(hits[:, 0].mean()),
         top5_accuracy=float(hits[:, :5].any(axis=1).mean()),
         clips=len(rows),
-        per_class={names[each]: float(hits[truth == each, 0].mean()) for each in np.unique(truth)},
+        per_class={names[at]: float(hits[truth == at, 0].mean()) for at in np.unique(truth)},
     )
 
 
 def measure_tags(model: LoadedModel, corpus: Corpus) -> TagFigures:
-    """An ordinary corpus is first made into pairs of speakers."""
+    """Measures a tagger. A corpus with one label for each clip is first made into pairs."""
     card = model.card
     _require_known_labels(corpus, card)
     if corpus.tags is None:
@@ -130,15 +129,15 @@ def measure_tags(model: LoadedModel, corpus: Corpus) -> TagFigures:
     probabilities, truth = outputs["probabilities"], card.targets_of(corpus)[rows] > 0
     names = np.array(card.labels, object)
     table = [["clip", "labels", "first", "second", "first_probability", "second_probability"]]
-    for clip, own, scores in zip(corpus.ids[rows], truth, probabilities, strict=True):
+    for clip, is_true, scores in zip(corpus.ids[rows], truth, probabilities, strict=True):
         best = np.argsort(-scores)[:2]
-        table.append([clip, " + ".join(names[own]), *names[best], *scores[best].tolist()])
+        table.append([clip, " + ".join(names[is_true]), *names[best], *scores[best].tolist()])
     figures = tag_figures(probabilities, truth)
     return TagFigures(table, **figures, clips=len(rows), labels=len(names))
 
 
 def tag_figures(probabilities: NDArray, truth: NDArray[np.bool_]) -> dict[str, float]:
-    """Both are `[clips, labels]`. A label that no clip has is left out of the mean precision."""
+    """Measures `[clips, labels]` arrays. The mean precision leaves out labels that no clip has."""
     found = np.take_along_axis(truth, np.argsort(-probabilities, axis=1)[:, :2], axis=1).sum(axis=1)
     present = truth.any(axis=0)
     precisions = list(map(average_precision, probabilities.T[present], truth.T[present]))
@@ -150,21 +149,20 @@ def tag_figures(probabilities: NDArray, truth: NDArray[np.bool_]) -> dict[str, f
 
 
 def measure_anomalies(model: LoadedModel, corpus: Corpus, max_fpr: float) -> AnomalyFigures:
-    """Where no file is named as an anomaly, each id's anomalies are the other ids' clips."""
+    """Measures a detector. If no file is named as an anomaly, other ids' clips count as such."""
     card = model.card
     _require_known_labels(corpus, card)
     card.require_fit(corpus)
-    own = card.targets_of(corpus)
+    true_ids = card.targets_of(corpus)
     anomalous = np.fromiter(map(is_anomalous, corpus.ids), bool, len(corpus))
     stand_ins = not anomalous.any()
-    rounds = [(own, anomalous)]
+    rounds = [(true_ids, anomalous)]
     if stand_ins:
         if len(corpus.label_names) < 2:
-            raise UserError(
-                f"{corpus.name} has one id and no file named anomaly_*, so nothing in it is an "
-                "anomaly. For the scores alone, use tfspk-predict."
-            )
-        rounds = [(np.full_like(own, claimed), own != claimed) for claimed in np.unique(own)]
+            cause = f"{corpus.name} has one id and no file named anomaly_*, so it has no anomaly."
+            remedy = "For the scores alone, use tfspk-predict."
+            raise not_enough_data(cause, remedy, path=corpus.name)
+        rounds = [(np.full_like(true_ids, at), true_ids != at) for at in np.unique(true_ids)]
     scored = []
     for claims, truth in rounds:
         rows, outputs = run_on_corpus(model.embedder, corpus, {"id": claims})
@@ -174,7 +172,7 @@ def measure_anomalies(model: LoadedModel, corpus: Corpus, max_fpr: float) -> Ano
     by_id = auc_by_id(names, truth, scores, max_fpr)
     table = [["clip", "id", "anomaly", "score"]]
     table += map(list, zip(clips, names, truth.astype(int).tolist(), scores.tolist(), strict=True))
-    auc, partial = np.mean([list(each.values()) for each in by_id.values()], axis=0).tolist()
+    auc, partial = np.mean([list(areas.values()) for areas in by_id.values()], axis=0).tolist()
     return AnomalyFigures(table, auc, partial, max_fpr, stand_ins, by_id)
 
 
@@ -184,21 +182,19 @@ def auc_by_id(
     groups = {name: ids == name for name in sorted(set(ids))}
     one_sided = [name for name, rows in groups.items() if len(set(anomalous[rows])) < 2]
     if len(one_sided) == len(groups):
-        raise UserError(
+        raise not_enough_data(
             f"An AUC needs both normal clips and anomalies of one id, and {some_of(one_sided)} "
-            "have only one kind. Add the other, or use tfspk-predict for the scores alone."
+            "have only one kind.",
+            "Add the other, or use tfspk-predict for the scores alone.",
         )
     if one_sided:
         log.warning("No AUC for %s: it needs normal clips and anomalies.", some_of(one_sided))
-    curves = {
-        name: ErrorCurve.of(scores[rows], anomalous[rows])
-        for name, rows in groups.items()
-        if name not in one_sided
-    }
-    return {
-        name: {"auc": curve.area(), "partial_auc": curve.area(max_fpr)}
-        for name, curve in curves.items()
-    }
+    areas = {}
+    for name, rows in groups.items():
+        if name not in one_sided:
+            curve = ErrorCurve.of(scores[rows], anomalous[rows])
+            areas[name] = {"auc": curve.area(), "partial_auc": curve.area(max_fpr)}
+    return areas
 
 
 def check_picture(path: Path) -> None:
@@ -207,12 +203,11 @@ def check_picture(path: Path) -> None:
     from matplotlib.backend_bases import FigureCanvasBase
 
     if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise UserError(f"Cannot draw {path}. End the name in .png, .svg or .pdf.")
+        remedy = "End the name in .png, .svg or .pdf."
+        raise invalid_argument(f"Cannot draw {path}.", remedy, path=path)
 
 
-def _draw_confusions(
-    path: Path, truth: NDArray, predicted: NDArray, names: tuple[str, ...]
-) -> None:
+def _draw_confusions(path: Path, truth: NDArray, predicted: NDArray, names: Sequence[str]) -> None:
     from matplotlib.figure import Figure
     from sklearn.metrics import ConfusionMatrixDisplay
 
@@ -222,7 +217,7 @@ def _draw_confusions(
         truth,
         predicted,
         labels=range(len(names)),
-        display_labels=[name.replace("$", r"\$") for name in names],  # Not a formula.
+        display_labels=[name.replace("$", r"\$") for name in names],  # $ would start a formula.
         include_values=legible,
         xticks_rotation="vertical",
         cmap="Blues",
@@ -237,9 +232,8 @@ def _draw_confusions(
 def _require_known_labels(corpus: Corpus, card: Card) -> None:
     noun = card.params.task.label_noun
     if not corpus.labelled:
-        raise UserError(f"{corpus.name} has no labels. Put each of the {noun} in a sub-folder.")
+        remedy = f"Put each of the {noun} in a sub-folder."
+        raise UserError(f"{corpus.name} has no labels.", remedy, path=corpus.name)
     if unknown := sorted(set(corpus.label_names) - set(card.labels)):
-        raise UserError(
-            f"{corpus.name} has {noun} that the model was not trained on: {some_of(unknown)}. "
-            f"It knows {some_of(card.labels)}."
-        )
+        cause = f"{corpus.name} has {noun} that the model was not trained on: {some_of(unknown)}."
+        raise wrong_model(f"{cause} It knows {some_of(card.labels)}.", path=corpus.name)

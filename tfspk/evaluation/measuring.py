@@ -2,27 +2,34 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
 from typing_extensions import Unpack
 
 from tfspk.audio.playable import as_mp3
 from tfspk.audio.waveform import Audio
 from tfspk.base.arguments import File, check_keywords, name_of, opened
-from tfspk.base.errors import UnusableAudio, UserError
+from tfspk.base.errors import UnusableAudio
 from tfspk.base.files import check_outputs
 from tfspk.base.spreadsheets import write_csv
 from tfspk.config import tasks
 from tfspk.corpus import Corpus
+from tfspk.embedding.extraction import extract
 from tfspk.embedding.inputs import CorpusSource, open_inputs
 from tfspk.evaluation import labels
 from tfspk.evaluation.labels import AnomalyFigures, ClassFigures, TagFigures
-from tfspk.evaluation.score import ScoringArguments, write_results
-from tfspk.evaluation.verification import measure_trials
+from tfspk.evaluation.score import ScoringArguments, check_labels, read_options, write_results
+from tfspk.scoring.errors import invalid_argument
 from tfspk.scoring.evaluation import Evaluation
+from tfspk.scoring.evaluation import evaluate as evaluate_embeddings
 from tfspk.scoring.trials import Trials, read_trials
+from tfspk.verification.calibration.calibration import Calibration
+from tfspk.verification.corpus_trials import CorpusTrials
 from tfspk.verification.model import LoadedModel
+from tfspk.verification.voiceprint import try_voiceprints
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +55,8 @@ def evaluate(
 
     Args:
         data: A corpus, or (clip, speaker) pairs.
-        trials: By default, pairs are drawn from the speakers.
-        sample_rate: Of arrays among the pairs, in Hz, if it is not the model's.
+        trials: A trial list. By default, pairs are drawn from the speakers.
+        sample_rate: The rate of arrays among the pairs in Hz, if it is not the model's.
         allow_commands: Whether to run the shell commands in a Kaldi table's piped entries.
         views: How many choices and orders of segments a segment network averages: 1, 2, 5 or 10.
         confusion: Where to draw a classifier's confusion matrix.
@@ -62,22 +69,25 @@ def evaluate(
     task = model.card.params.task
     verifies = task.open_set or trials is not None
     if (confusion or views) and (verifies or not isinstance(task, tasks.Classify)):
-        raise UserError("`confusion` and `views` are for a classifier, measured without `trials`.")
-    if not verifies and (given := [name for name in _FOR_TRIALS if arguments.get(name)]):
-        raise UserError(f"`{given[0]}` applies to trials, so with this model it needs `trials`.")
-    if not verifies and (unused := [x for x in arguments if arguments.get(x) and x != "output"]):
-        log.warning("`%s` is not used: it applies to trials.", unused[0])
+        raise invalid_argument("`confusion` and `views` are for a classifier, without `trials`.")
+    given = [name for name, value in arguments.items() if value and name != "output"]
+    if given and not verifies:
+        if refused := [name for name in _FOR_TRIALS if name in given]:
+            cause = f"`{refused[0]}` applies to trials, so with this model it needs `trials`."
+            raise invalid_argument(cause)
+        log.warning("`%s` is not used: it applies to trials.", given[0])
     if views is not None:
         model.card.params.encoder.choose_views(views)
         if views > 1:
             model.stored.require_weights(f"`views={views}`")
-    if picture := Path(confusion).expanduser() if confusion else None:
+    picture = Path(confusion).expanduser() if confusion else None
+    if picture:
         labels.check_picture(picture)
     listed = opened(trials, read_trials)
     corpus = open_inputs(data, model.card, allow_commands, sample_rate)
 
     if verifies:
-        evaluation = measure_trials(model, corpus, listed, arguments)
+        evaluation = _measure_trials(model, corpus, listed, arguments)
         title = f"{model.stored.location} on {name_of(data, corpus.name)}"
         write_results(evaluation, arguments, title, sounds_of(corpus))
         return evaluation
@@ -93,15 +103,40 @@ def evaluate(
     return figures
 
 
+def _measure_trials(
+    model: LoadedModel, corpus: Corpus, listed: Trials | None, arguments: ScoringArguments
+) -> Evaluation:
+    """Scores trials with the model's own calibration, unless given another or a back end."""
+    options = read_options(arguments)
+    chosen = CorpusTrials.choose(corpus, model.card, listed, options.enrolment)
+    check_labels(arguments, chosen.trials)
+    if arguments.get("calibration") is None and model.calibration is not None:
+        if options.backend.mean is None and options.backend.fingerprint() is None:
+            options = replace(options, calibration=model.calibration)
+        else:
+            log.info("The model's calibration is for its own cosine, not for this back end.")
+    embeddings = extract(model.embedder, chosen.corpus)
+    seconds = dict(zip(embeddings.ids, embeddings.seconds.tolist(), strict=True))
+    kept, facts = chosen.among(seconds, options.facts)
+    if isinstance(options.calibration, Calibration) and (cohort := options.calibration.cohort):
+        # What `verify` would refuse as not speech gets an endless margin, and so is declined.
+        found, failures = try_voiceprints(model.embedder, chosen.corpus)
+        rows = range(len(chosen.corpus))
+        bearings = cohort.bearings([found[row].profile if row in found else None for row in rows])
+        bearings[list(failures), 0] = np.inf
+        facts = replace(facts, bearings=dict(zip(chosen.corpus.ids, bearings, strict=True)))
+    return evaluate_embeddings(
+        embeddings, kept, replace(options, facts=facts), chosen.embedded_name
+    )
+
+
 def sounds_of(corpus: Corpus) -> Callable[[str], bytes | None]:
-    """Gives the start of a clip as mp3, by its id, or None if there is nothing to play."""
+    """A function from a clip's id to its start as mp3, or None if there is nothing to play."""
 
     @cache
     def mp3_of(name: str) -> bytes | None:
-        if (
-            not isinstance(corpus.content, Audio)
-            or not (rows := (corpus.ids == name).nonzero()[0]).size
-        ):
+        rows = np.flatnonzero(corpus.ids == name)
+        if not rows.size or not isinstance(corpus.content, Audio):
             return None
         rate = corpus.content.sample_rate
         length = min(int(corpus.lengths[rows[0]]), _PLAYED_SECONDS * rate)

@@ -9,7 +9,6 @@ from typing import Any, Literal, TypedDict
 from typing_extensions import Unpack
 
 from tfspk.base.arguments import File, check_keywords, name_of, opened
-from tfspk.base.errors import UserError
 from tfspk.base.files import all_or_none, check_outputs
 from tfspk.base.system import require_full_install
 from tfspk.scoring.backend import Backend, mean_of, read_mean, read_plda, read_transform
@@ -21,6 +20,7 @@ from tfspk.scoring.clip_facts import (
     read_speakers,
 )
 from tfspk.scoring.embeddings import Embeddings, read_embeddings
+from tfspk.scoring.errors import invalid_argument
 from tfspk.scoring.evaluation import Evaluation, ScoringOptions, evaluate
 from tfspk.scoring.metrics import Costs
 from tfspk.scoring.score_files import write_scores
@@ -32,7 +32,7 @@ _FEWEST_RESAMPLES = 40  # Fewer have no 2.5th percentile.
 
 
 class BackendArguments(TypedDict, total=False):
-    """How embeddings become scores. `score` describes each."""
+    """The arguments of `score` that say how embeddings become scores."""
 
     backend: Literal["cosine", "plda"] | Backend | None
     mean: File | Embeddings | None
@@ -47,7 +47,7 @@ class BackendArguments(TypedDict, total=False):
 
 
 class ScoringArguments(BackendArguments, total=False):
-    """With what is measured and written. `score` describes each."""
+    """All the optional arguments of `score`, which describes them."""
 
     calibration: File | Calibration | Literal[False] | None
     p_target: float | None
@@ -70,16 +70,15 @@ def score(
         embeddings: An .npz, .ark or .scp file, or what `tfspk.extract` returned.
         trials: Lines of '1 enrol test', 'enrol test target' or 'enrol test'.
         backend: "cosine", "plda" (the default with `plda`), or `train_backend(...).backend`.
-        mean: Subtracted first: a Kaldi vector, or the mean of some embeddings.
+        mean: What to subtract first: a Kaldi vector, or the mean of some embeddings.
         transform: A Kaldi matrix to apply next, such as an LDA.
         plda: A PLDA model, to take the place of the cosine.
         cohort, cohort_top: Other speakers' embeddings for adaptive S-norm, and how many of the
             closest count (300).
         enrol: Each speaker's clips. Trials then name a speaker first.
-        enrol_by: Whether their "embeddings" are averaged (the default) or, as in a gallery,
-            their "scores".
+        enrol_by: Whether to average their "embeddings" (the default) or their "scores".
         speakers, durations: Each clip's speaker and seconds.
-        calibration: Turns scores into log-likelihood ratios.
+        calibration: A calibration or its file, which turns scores into log-likelihood ratios.
         p_target, c_miss, c_fa: The target prior (0.01) and the two costs (1) in the DCF.
         bootstrap: Resamples for the intervals, or 0 for none. By default, 100 to 1,000.
         compare: Other systems' score files, to measure on the same trials.
@@ -100,25 +99,26 @@ def score(
 
 def check_labels(arguments: ScoringArguments, trials: Trials) -> None:
     if trials.is_target is None and (arguments.get("report") or arguments.get("compare")):
-        raise UserError("`report` and `compare` need labelled trials, such as '1 enrol test'.")
+        raise invalid_argument("`report` and `compare` need labelled trials, like '1 enrol test'.")
 
 
 def read_options(arguments: Mapping[str, Any]) -> ScoringOptions:
-    """Checks some of `ScoringArguments`, and reads the files that they name."""
+    """Checks the `ScoringArguments` that are given, and reads the files that they name."""
     given = {name: value for name, value in arguments.items() if value is not None}
     if "by" in given and "metadata" not in given:
-        raise UserError("`by` names a column of `metadata`. Give that too.")
+        raise invalid_argument("`by` names a column of `metadata`.", "Give that too.")
     if "metadata" in given and "report" not in given:
-        raise UserError("`metadata` is shown in the report. Give `report` too.")
+        raise invalid_argument("`metadata` is shown in the report.", "Give `report` too.")
     if "enrol_by" in given and "enrol" not in given:
-        raise UserError("`enrol_by` is for speakers with several clips. List them in `enrol`.")
-    if (resamples := given.get("bootstrap")) and resamples < _FEWEST_RESAMPLES:
-        raise UserError(
-            f"`bootstrap` is {resamples}. Give at least {_FEWEST_RESAMPLES}, or 0 for none."
-        )
+        cause = "`enrol_by` is for speakers with several clips."
+        raise invalid_argument(cause, "List them in `enrol`.")
+    resamples, enrol_by = given.get("bootstrap"), given.get("enrol_by", "embeddings")
+    if resamples and resamples < _FEWEST_RESAMPLES:
+        remedy = f"Give at least {_FEWEST_RESAMPLES}, or 0 for none."
+        raise invalid_argument(f"`bootstrap` is {resamples}.", remedy)
     if "report" in given:
         require_full_install("A report", "matplotlib", "scipy")
-    check_enrol_by(enrol_by := given.get("enrol_by", "embeddings"))
+    check_enrol_by(enrol_by)
     compare, column = given.get("compare", ()), given.get("by")
     compare = [compare] if isinstance(compare, str | PathLike) else compare
     return ScoringOptions(
@@ -133,7 +133,7 @@ def read_options(arguments: Mapping[str, Any]) -> ScoringOptions:
         ),
         costs=Costs(**{name: given[name] for name in given.keys() & Costs.__annotations__}),
         resamples=resamples,
-        compare=tuple(Path(each).expanduser() for each in compare),
+        compare=tuple(Path(path).expanduser() for path in compare),
         enrol_by=enrol_by,
     )
 
@@ -142,14 +142,14 @@ def write_results(
     evaluation: Evaluation,
     arguments: ScoringArguments,
     title: str,
-    sounds: Callable[[str], bytes | None] | None = None,
+    audio: Callable[[str], bytes | None] | None = None,
 ) -> None:
-    """Writes the scores and the report, if asked to. The report plays the mp3 `sounds` of an id."""
+    """Writes the scores and the report, if asked to. `audio` gives the report a clip as mp3."""
     with all_or_none():
         if report := arguments.get("report"):
-            from tfspk.scoring.report import write_report  # Late: it needs matplotlib.
+            from tfspk.scoring.report import write_report  # Only a report needs matplotlib.
 
-            write_report(Path(report).expanduser(), evaluation, title, sounds)
+            write_report(Path(report).expanduser(), evaluation, title, audio)
         if output := arguments.get("output"):
             write_scores(Path(output).expanduser(), evaluation.trials, evaluation.scores)
 
@@ -157,11 +157,11 @@ def write_results(
 def _read_backend(given: Mapping[str, Any]) -> Backend:
     kind = given.get("backend")
     if not isinstance(kind, Backend) and kind not in (None, "cosine", "plda"):
-        raise UserError(f"`backend` is '{kind}'. Give 'cosine' or 'plda'.")
+        raise invalid_argument(f"`backend` is '{kind}'.", "Give 'cosine' or 'plda'.")
     if kind == "plda" and "plda" not in given:
-        raise UserError("`backend=plda` needs `plda`, a file that 'tfspk-backend train' makes.")
+        raise invalid_argument("`backend=plda` needs `plda`.", "'tfspk-backend train' makes one.")
     if kind == "cosine" and "plda" in given:
-        raise UserError("`backend=cosine` uses no `plda`. Leave out one of them.")
+        raise invalid_argument("`backend=cosine` uses no `plda`.", "Leave out one of them.")
     mean, cohort = given.get("mean"), opened(given.get("cohort"), read_embeddings)
     parts: dict[str, Any] = {
         "mean": mean_of(mean.vectors) if isinstance(mean, Embeddings) else opened(mean, read_mean),

@@ -1,1 +1,1 @@
-"""From embeddings to scores, error rates and decisions. Nothing here imports TensorFlow."""
+"""From embeddings and trial lists to scores and error rates."""

@@ -6,33 +6,31 @@ import numpy as np
 from numpy import linalg
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError
 from tfspk.scoring.backend import Backend, Plda, mean_of, project
+from tfspk.scoring.errors import invalid_argument, not_enough_data
 from tfspk.scoring.speakers import group_means
 
 _LARGEST_DEFAULT_LDA = 200
 _EM_ITERATIONS = 10
-# Of the largest eigenvalue: keeps LDA finite where embeddings never vary, as a dead unit does.
+# As a share of the largest eigenvalue. It keeps LDA finite where embeddings never vary.
 _COVARIANCE_FLOOR = 1e-6
 
 
 def fit_backend(vectors: NDArray, speakers: NDArray, lda_size: int | None = None) -> Backend:
-    """From `[count, size]` raw embeddings, and their speakers' `[count]` names or numbers."""
+    """Fits a mean, an LDA and PLDA to `[count, size]` raw embeddings and their speakers."""
     names, labels = np.unique(speakers, return_inverse=True)
-    size, repeats = vectors.shape[1], len(vectors) - len(names)
-    if len(names) < 3 or repeats < size:
-        raise UserError(
+    size = vectors.shape[1]
+    if len(names) < 3 or len(vectors) - len(names) < size:
+        raise not_enough_data(
             f"Found {len(vectors):,} embeddings of {len(names):,} speakers. LDA and PLDA in "
-            f"{size} dimensions need 3 speakers, and {size} clips beyond each speaker's first. "
-            "Add data, or score by cosine with `mean` alone."
+            f"{size} dimensions need 3 speakers, and {size} clips beyond each speaker's first.",
+            "Add data, or score by cosine with `mean` alone.",
         )
     most = min(size, len(names) - 1)
     lda_size = min(most, _LARGEST_DEFAULT_LDA) if lda_size is None else lda_size
     if not 0 <= lda_size <= most:
-        raise UserError(
-            f"`lda_size` is {lda_size}. With {len(names):,} speakers and {size} values an "
-            f"embedding, choose from 1 to {most}, or 0 for no LDA."
-        )
+        cause = f"`lda_size` is {lda_size}, for {len(names):,} speakers and {size} dimensions."
+        raise invalid_argument(cause, f"Choose from 1 to {most}, or 0 for no LDA.")
     mean = mean_of(vectors)
     transform = train_lda(vectors - mean, labels, lda_size) if lda_size else np.eye(size)
     return Backend(mean, transform, train_plda(_plda_input(vectors, mean, transform), labels))
@@ -41,22 +39,23 @@ def fit_backend(vectors: NDArray, speakers: NDArray, lda_size: int | None = None
 def adapted_backend(
     backend: Backend, vectors: NDArray, within_share: float, between_share: float
 ) -> Backend:
-    if not all(0 <= share < math.inf for share in (within_share, between_share)):
-        raise UserError(f"The shares are {within_share} and {between_share}. Give 0 or more.")
+    """Adapts the mean and PLDA to unlabelled embeddings, as Kaldi's `ivector-adapt-plda` does."""
+    if not (0 <= within_share < math.inf and 0 <= between_share < math.inf):
+        cause = f"The shares are {within_share} and {between_share}."
+        raise invalid_argument(cause, "Give 0 or more.")
     mean, plda = mean_of(vectors), backend.plda
     if plda is None:
         return Backend(mean, backend.transform)
     points = _plda_input(vectors, mean, backend.transform)
-    plda.check_size(points.shape[1])
-    if len(points) <= points.shape[1]:
-        raise UserError(
-            f"Adapting PLDA in {points.shape[1]} dimensions needs more embeddings than that, "
-            f"and there are {len(points)}. Add data, or leave out `plda` to adapt the mean alone."
-        )
-    back = linalg.inv(plda.transform)
-    within, between = back @ back.T, (back * plda.psi) @ back.T
-    # Measured around the old mean, so that a shift of the domain counts as variance too.
-    ratios, axes = _joint_axes(_scatter(points - plda.mean) / len(points), within + between)
+    count, size = points.shape
+    plda.check_size(size)
+    if count <= size:
+        cause = f"Adapting PLDA in {size} dimensions needs more embeddings than that, not {count}."
+        raise not_enough_data(cause, "Add data, or leave out `plda` to adapt the mean alone.")
+    inverse = linalg.inv(plda.transform)
+    within, between = inverse @ inverse.T, (inverse * plda.psi) @ inverse.T
+    # The scatter is taken around the old mean, so that a shift of the domain counts as variance.
+    ratios, axes = _generalised_eigh(_scatter(points - plda.mean) / count, within + between)
     directions = (within + between) @ axes
     excess = (directions * np.maximum(ratios - 1, 0)) @ directions.T
     within, between = within + within_share * excess, between + between_share * excess
@@ -74,7 +73,7 @@ def train_lda(centred: NDArray, labels: NDArray, size: int) -> NDArray[np.float6
 
 
 def train_plda(points: NDArray, labels: NDArray) -> Plda:
-    """Expectation-maximisation on `[count, size]` points with speaker numbers from 0."""
+    """Fits PLDA by expectation-maximisation to `[count, size]` points, with labels from 0."""
     means, counts = group_means(points, labels)
     scatter = _within_scatter(points, means, counts)
     mean = mean_of(means)
@@ -84,12 +83,12 @@ def train_plda(points: NDArray, labels: NDArray) -> Plda:
         plda = _diagonalised(mean, within, between)
         observed = (means - mean) @ plda.transform.T
         variance = plda.psi / (1 + counts[:, None] * plda.psi)
-        voices = counts[:, None] * variance * observed
-        back = linalg.inv(plda.transform)
-        speaker_part = _scatter(voices) + np.diag(variance.sum(axis=0))
-        session_part = _scatter(observed - voices, counts) + np.diag(counts @ variance)
-        between = back @ speaker_part @ back.T / len(means)
-        within = (scatter + back @ session_part @ back.T) / len(points)
+        posterior = counts[:, None] * variance * observed
+        inverse = linalg.inv(plda.transform)
+        speaker_part = _scatter(posterior) + np.diag(variance.sum(axis=0))
+        session_part = _scatter(observed - posterior, counts) + np.diag(counts @ variance)
+        between = inverse @ speaker_part @ inverse.T / len(means)
+        within = (scatter + inverse @ session_part @ inverse.T) / len(points)
     return _diagonalised(mean, within, between)
 
 
@@ -101,19 +100,17 @@ def _plda_input(vectors: NDArray, mean: NDArray, transform: NDArray | None) -> N
 
 def _diagonalised(mean: NDArray, within: NDArray, between: NDArray) -> Plda:
     try:
-        psi, axes = _joint_axes(between, within)
+        psi, axes = _generalised_eigh(between, within)
     except linalg.LinAlgError as error:
-        raise UserError(
-            "The embeddings do not vary in every direction, so PLDA has no solution. "
-            "Choose a smaller `lda_size`."
-        ) from error
+        cause = "The embeddings do not vary in every direction, so PLDA has no solution."
+        raise not_enough_data(cause, "Choose a smaller `lda_size`.") from error
     return Plda(mean, axes.T[::-1].copy(), np.maximum(psi[::-1], 0))
 
 
-def _joint_axes(spread: NDArray, unit: NDArray) -> tuple[NDArray, NDArray]:
-    """The rising variances of `spread` along the axes (columns) that make `unit` an identity."""
-    whiten = linalg.inv(linalg.cholesky(unit))
-    variances, rotation = linalg.eigh(whiten @ spread @ whiten.T)
+def _generalised_eigh(covariance: NDArray, reference: NDArray) -> tuple[NDArray, NDArray]:
+    """The rising variances of `covariance` along the axes (columns) that whiten `reference`."""
+    whiten = linalg.inv(linalg.cholesky(reference))
+    variances, rotation = linalg.eigh(whiten @ covariance @ whiten.T)
     return variances, whiten.T @ rotation
 
 
@@ -121,7 +118,7 @@ def _within_scatter(points: NDArray, means: NDArray, counts: NDArray) -> NDArray
     total = _scatter(points)
     within = total - _scatter(means, counts)
     if np.trace(within) <= 1e-10 * np.trace(total):
-        raise UserError("Each speaker's embeddings are all the same. Use different clips.")
+        raise not_enough_data("Each speaker's embeddings are all the same.", "Use different clips.")
     return within
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tfspk.scoring.backend import Backend
 from tfspk.scoring.clip_facts import ClipFacts
 from tfspk.scoring.embeddings import Embeddings
-from tfspk.scoring.ids import find_rows, id_array
+from tfspk.scoring.ids import id_array, look_up
 from tfspk.scoring.metrics import (
     FEWEST_SPEAKERS,
     Costs,
@@ -40,7 +40,8 @@ from tfspk.scoring.trials import Trials
 log = logging.getLogger(__name__)
 
 METRIC_TITLES = {"eer": "EER", "min_dcf": "minDCF", "act_dcf": "actual DCF", "cllr": "Cllr"}
-_SURELY_BROKEN = 2  # Times the promised rate, however wide the interval.
+INTERVALS_NOTE = "Brackets hold 95% intervals over speakers."
+_SURELY_BROKEN = 2  # So many times the promised rate breaks a promise, however wide the interval.
 
 
 class TrialCalibration(Protocol):
@@ -63,7 +64,7 @@ class ScoringOptions:
 
     Attributes:
         enrolment: The clips of each speaker named on the trials' first side.
-        resamples: For the intervals; 0 leaves them out, None chooses by the list's length.
+        resamples: How many the intervals use. 0 leaves them out; None chooses by the list's length.
         compare: Score files of other systems, to measure on the same trials.
         enrol_by: Whether an enrolled speaker's "embeddings" or "scores" are averaged.
     """
@@ -86,7 +87,7 @@ class System:
     scores: NDArray[np.float64]
     are_ratios: bool = False
     curve: ErrorCurve | None = None
-    metrics: Mapping[str, float] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)
     intervals: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     def figure(self, metric: str) -> str:
@@ -106,13 +107,10 @@ class Evaluation:
     """Scores for a trial list and, if it is labelled, their error rates.
 
     Attributes:
-        system: The embeddings' own result.
-        declined: `[trials]`, those that the calibration cannot judge, and so never accepts.
-        others: The systems of `options.compare`.
-        speaker_count: None where there are no metrics.
-        seconds: The duration of each of `trials.ids`, if known.
-        groups: The metadata value of each of `trials.ids`, if known.
-        speakers: The speaker of each of `trials.ids`, where there are metrics.
+        system, others: The results of the embeddings, and of the files in `options.compare`.
+        speaker_count: How many speakers the trials have. None where there are no metrics.
+        seconds, groups, speakers: The duration, metadata and speaker of each of `trials.ids`.
+        declined: `[trials]`, those that the calibration cannot decide, and so never accepts.
         within_sessions: The share of target trials that lie within one session, if known.
     """
 
@@ -129,12 +127,12 @@ class Evaluation:
 
     @property
     def scores(self) -> NDArray[np.float64]:
-        """`[trials]`, in the list's order: log-likelihood ratios, if calibrated."""
+        """The scores in the list's order. With a calibration they are log-likelihood ratios."""
         return self.system.scores
 
     @property
     def eer(self) -> float | None:
-        """A fraction. None without both target and impostor trials, as is `min_dcf`."""
+        """The EER as a fraction. Like `min_dcf`, it is None without both kinds of trial."""
         return self.system.metrics.get("eer")
 
     @property
@@ -165,23 +163,21 @@ class Evaluation:
         return summary
 
     def overview(self) -> str:
-        """One sentence on what was scored."""
-        summary = self.summary()
+        """Says in a line what was scored."""
         if not self.system.metrics:
             return f"Scored {len(self.trials):,} trials ({self.system.name})."
-        return (
-            f"{len(self.trials):,} trials, {summary['targets']:,} of them targets, from "
-            f"{self.speaker_count:,} speakers. Costs are for a target prior of "
-            f"{summary['p_target']:g}."
-            + (" Brackets hold 95% intervals over speakers." if self.system.intervals else "")
-        )
+        text = (
+            "{trials:,} trials, {targets:,} of them targets, from {speakers:,} speakers. "
+            "Costs are for a target prior of {p_target:g}."
+        ).format_map(self.summary())
+        return f"{text} {INTERVALS_NOTE}" if self.system.intervals else text
 
     def caveat(self) -> str | None:
-        """Why the EER may be too low, if there is one."""
+        """Says why the EER may be too low, if there is a reason."""
         return session_warning(self.within_sessions) if self.system.metrics else None
 
     def decision(self) -> str | None:
-        """A few lines on the calibrated threshold, if there is one."""
+        """Gives the error rates at the calibrated threshold, if there is one, in a few lines."""
         metrics, figure = self.system.metrics, self.system.figure
         if "threshold" not in metrics:
             return None
@@ -189,10 +185,10 @@ class Evaluation:
         lines = [
             f"At the calibrated threshold, {metrics['threshold']:.4g}: "
             f"{figure('false_accept_rate')} false accepts, for a promise of {100 * promised:g}%.",
-            f"{figure('miss_rate')} misses."
-            + f" {figure('declined_rate')} of all trials were declined."
-            * bool(self.declined.any()),
+            f"{figure('miss_rate')} misses.",
         ]
+        if self.declined.any():
+            lines[-1] += f" {figure('declined_rate')} of all trials were declined."
         if self.breaks_promise:
             lines.append("PROMISE BROKEN. Calibrate on more speakers, recorded as these were.")
         elif metrics["false_accept_rate"] > promised:
@@ -200,15 +196,15 @@ class Evaluation:
         return "\n".join(lines)
 
     def describe(self) -> str:
-        """The result for a terminal."""
+        """The whole result as text for a terminal."""
+        if not self.system.metrics:
+            return self.overview()
         lines = [self.overview()]
-        for system in (self.system, *self.others) if self.system.metrics else ():
+        for system in (self.system, *self.others):
             lines += ["", system.name]
-            lines += [
-                f"  {title:<14} {system.figure(metric)}"
-                for metric, title in METRIC_TITLES.items()
-                if metric in system.metrics
-            ]
+            for metric, title in METRIC_TITLES.items():
+                if metric in system.metrics:
+                    lines.append(f"  {title:<14} {system.figure(metric)}")
             lines.append(f"  {'EER threshold':<14} {system.metrics['eer_threshold']:.4g}")
             if system is self.system and (decision := self.decision()):
                 lines.append(indent(decision, "  "))
@@ -228,10 +224,18 @@ def evaluate(
     `where` names `embeddings` in messages.
     """
     options = options or ScoringOptions()
-    facts, clips = options.facts, TrialClips.of(trials, options.enrolment)
-    voices = clips.voices(embeddings, facts.seconds, options.enrol_by, where, facts.bearings)
+    facts, calibration, backend = options.facts, options.calibration, options.backend
+    clips = TrialClips.of(trials, options.enrolment)
+    rows = clips.voices(embeddings, facts.seconds, options.enrol_by, where, facts.bearings)
     others = [System(str(path), read_scores(path, trials)) for path in options.compare]
-    system, declined = _scored(voices, trials, options)
+    if calibration is None:
+        pairs, trial_of_pair = rows.pairs(trials)
+        scores = pooled(backend.scores(rows.vectors, rows.counts, pairs), trial_of_pair)
+        are_ratios = backend.plda is not None and backend.cohort is None
+        system, declined = System(backend.name, scores, are_ratios), np.zeros(len(trials), bool)
+    else:
+        name, scores, declined = calibration.trial_ratios(rows, trials, backend)
+        system = System(f"{name}, calibrated", scores, are_ratios=True)
     is_target = trials.is_target
     if is_target is None or is_target.all() or not is_target.any():
         if is_target is not None:
@@ -246,35 +250,18 @@ def evaluate(
     if resamples and count < FEWEST_SPEAKERS:
         log.info("Only the EER has an interval: others need at least %d speakers.", FEWEST_SPEAKERS)
     sides = speakers[trials.enrol], speakers[trials.test]
-    calibration = options.calibration
-    accepted = None if calibration is None else (system.scores >= calibration.threshold) & ~declined
+    accepted = None if calibration is None else (scores >= calibration.threshold) & ~declined
     system = _measured(system, is_target, sides, options.costs, resamples, accepted)
-    others = [_measured(each, is_target, sides, options.costs, resamples) for each in others]
+    others = [_measured(other, is_target, sides, options.costs, resamples) for other in others]
     if calibration is not None:
-        promise = {
-            "threshold": calibration.threshold,
-            "promised_false_accept_rate": calibration.false_accept_rate,
-            "declined_rate": float(declined.mean()),
-        }
-        system = replace(system, metrics={**system.metrics, **promise})
-    seconds = None if voices.seconds is None else np.bincount(voices.owners, voices.seconds)
+        system.metrics["threshold"] = calibration.threshold
+        system.metrics["promised_false_accept_rate"] = calibration.false_accept_rate
+        system.metrics["declined_rate"] = float(declined.mean())
+    seconds = None if rows.seconds is None else np.bincount(rows.owners, rows.seconds)
     within = share_within_sessions(trials, clips, facts.sessions)
     return Evaluation(
         trials, options, system, tuple(others), count, seconds, groups, names, declined, within
     )
-
-
-def _scored(
-    voices: SpeakerRows, trials: Trials, options: ScoringOptions
-) -> tuple[System, NDArray[np.bool_]]:
-    """With the trials that are declined."""
-    if options.calibration is not None:
-        name, ratios, declined = options.calibration.trial_ratios(voices, trials, options.backend)
-        return System(f"{name}, calibrated", ratios, True), declined
-    backend, (pairs, parts) = options.backend, voices.pairs(trials)
-    scores = pooled(backend.scores(voices.vectors, voices.counts, pairs), parts)
-    are_ratios = backend.plda is not None and backend.cohort is None
-    return System(backend.name, scores, are_ratios), np.zeros(len(trials), bool)
 
 
 def _measured(
@@ -285,6 +272,7 @@ def _measured(
     resamples: int,
     accepted: NDArray[np.bool_] | None = None,
 ) -> System:
+    """`system` with its curve, metrics and intervals. `confidence_intervals` describes the rest."""
     curve = ErrorCurve.of(system.scores, is_target)
     metrics = {
         "eer": curve.equal_error_rate(),
@@ -296,20 +284,17 @@ def _measured(
     if accepted is not None:
         metrics["false_accept_rate"] = float(accepted[~is_target].mean())
         metrics["miss_rate"] = float((~accepted[is_target]).mean())
-    intervals = (
-        confidence_intervals(
+    intervals = {}
+    if resamples:
+        intervals = confidence_intervals(
             system.scores, is_target, speakers, costs, system.are_ratios, resamples, accepted
         )
-        if resamples
-        else {}
-    )
     return replace(system, curve=curve, metrics=metrics, intervals=intervals)
 
 
 def _groups(clips: TrialClips, speakers: NDArray, groups: Mapping[str, str]) -> NDArray[np.object_]:
-    """Each trial id's value, from a table keyed by clip or else by speaker."""
+    """The metadata of each id of the trials, from a table keyed by clip or else by speaker."""
     if any(name in groups for name in clips.ids) or not any(name in groups for name in speakers):
-        return clips.first_values(groups, "`metadata`")
-    distinct = sorted(set(speakers))
-    rows = find_rows(distinct, groups, "the trials' speakers", "`metadata`")
-    return id_array(groups.values())[rows][numbered(speakers)]
+        return look_up(clips.ids, groups, "the trials", "`metadata`")[clips.firsts]
+    by_speaker = look_up(sorted(set(speakers)), groups, "the trials' speakers", "`metadata`")
+    return id_array(by_speaker)[numbered(speakers)]

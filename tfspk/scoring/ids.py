@@ -1,7 +1,7 @@
-"""Finding ids among other ids."""
+"""Finds ids among other ids, however their accents and path separators are spelled."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +14,9 @@ def id_array(names: Iterable[str]) -> NDArray[np.object_]:
 
 
 def find_rows(wanted: Iterable[str], ids: Iterable[str], what: str, where: str) -> NDArray[np.intp]:
-    """The row in `ids` of each of `wanted`, or a UserError about those that are missing.
+    """The row in `ids` of each of `wanted`.
 
-    Args:
-        what: Whose ids `wanted` are, as in "the trials".
-        where: What holds `ids`, such as a file's name.
+    If some are missing, the error says that `where`, such as a file, lacks ids that are in `what`.
     """
     names, present = list(wanted), list(ids)
     row_of = {name: row for row, name in enumerate(present)}
@@ -27,18 +25,23 @@ def find_rows(wanted: Iterable[str], ids: Iterable[str], what: str, where: str) 
         row_by_spelling: dict[str, int] = {}
         for name, row in row_of.items():
             plain = respelled(name)
-            row_by_spelling[plain] = -1 if plain in row_by_spelling else row
+            row_by_spelling[plain] = -1 if plain in row_by_spelling else row  # -1 is ambiguous.
         for position in np.flatnonzero(rows < 0):
             rows[position] = row_by_spelling.get(respelled(names[position]), -1)
     if missing := [names[position] for position in np.flatnonzero(rows < 0)]:
         examples = f"Ids there look like: {', '.join(present[:2])}." if present else "It is empty."
-        raise UserError(
-            f"{where} lacks {len(missing):,} of the {len(names):,} ids in {what}: "
-            f"{some_of(missing)}. {examples} Add the missing ones, or spell them the same way."
-        )
+        counts = f"{len(missing):,} of the {len(names):,} ids"
+        cause = f"{where} lacks {counts} in {what}: {some_of(missing)}. {examples}"
+        remedy = "Add the missing ones, or spell them the same way."
+        raise UserError(cause, remedy, code="not_found")
     return rows
 
 
+def look_up(wanted: Iterable[str], values: Mapping[str, object], what: str, where: str) -> NDArray:
+    """The value of each of `wanted`, as an array of objects. The rest is as in `find_rows`."""
+    return np.array(list(values.values()), dtype=object)[find_rows(wanted, values, what, where)]
+
+
 def respelled(name: str) -> str:
-    """macOS stores accents as separate characters, and Windows writes paths with backslashes."""
+    """One spelling for macOS, which decomposes accents, and Windows, which writes backslashes."""
     return unicodedata.normalize("NFC", name).replace("\\", "/")

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfspk.base.errors import UserError
+from tfspk.scoring.errors import invalid_argument, not_enough_data
 
-FEWEST_SPEAKERS = 5  # To resample.
-_DEVIATIONS = 1.96  # Each way, for 95%.
-_TAIL = 0.025
+FEWEST_SPEAKERS = 5  # Fewer cannot be resampled for a confidence interval.
+_TAIL, _DEVIATIONS = 0.025, 1.96  # Each end of a 95% interval, as a chance and as a normal deviate.
 _MOST_THRESHOLDS = 4000
 
 
@@ -27,9 +27,11 @@ class Costs:
 
     def __post_init__(self) -> None:
         if not 0 < self.p_target < 1:
-            raise UserError(f"The target prior is {self.p_target}. Give one between 0 and 1.")
+            cause = f"The target prior is {self.p_target}."
+            raise invalid_argument(cause, "Give one between 0 and 1.")
         if not (0 < self.c_miss < math.inf and 0 < self.c_fa < math.inf):
-            raise UserError(f"The costs are {self.c_miss} and {self.c_fa}. Give positive ones.")
+            cause = f"The costs are {self.c_miss} and {self.c_fa}."
+            raise invalid_argument(cause, "Give positive ones.")
 
     @property
     def bayes_threshold(self) -> float:
@@ -37,7 +39,7 @@ class Costs:
         return math.log(self.c_fa * (1 - self.p_target) / (self.c_miss * self.p_target))
 
     def normalised(self, miss: ArrayLike, false_accept: ArrayLike) -> NDArray[np.float64]:
-        """The cost of these rates over that of always giving the cheaper answer."""
+        """The cost of these rates, divided by that of always giving the cheaper answer."""
         per_miss, per_accept = self.c_miss * self.p_target, self.c_fa * (1 - self.p_target)
         cost = per_miss * np.asarray(miss) + per_accept * np.asarray(false_accept)
         return cost / min(per_miss, per_accept)
@@ -45,7 +47,7 @@ class Costs:
 
 @dataclass(frozen=True, eq=False)
 class ErrorCurve:
-    """Both error rates at each distinct score, rising, and last at infinity."""
+    """Both error rates at each threshold: the distinct scores in rising order, then infinity."""
 
     thresholds: NDArray[np.float64]
     miss: NDArray[np.float64]
@@ -61,13 +63,13 @@ class ErrorCurve:
 
     @classmethod
     def of_counts(cls, scores: NDArray, targets: NDArray, impostors: NDArray) -> "ErrorCurve":
-        """From rising distinct scores and how many trials of each kind have each."""
+        """The curve for rising distinct scores, given how many trials of each kind have them."""
         missed, rejected = (np.append(0, np.cumsum(counts)) for counts in (targets, impostors))
         accepted = rejected[-1] - rejected
         return cls(np.append(scores, np.inf), missed / missed[-1], accepted / rejected[-1])
 
     def equal_error_rate(self) -> float:
-        """Where the straight line between neighbouring points has equal rates."""
+        """The EER, interpolated along the straight line between two neighbouring points."""
         after = self._crossing()
         miss, accept = self.miss[after - 1 : after + 1], self.false_accept[after - 1 : after + 1]
         return float(np.interp(0, miss - accept, miss))
@@ -79,7 +81,7 @@ class ErrorCurve:
         return float(costs.normalised(self.miss, self.false_accept).min())
 
     def rates_at(self, threshold: float) -> tuple[float, float]:
-        """The miss and false-accept rates."""
+        """The miss rate and the false-accept rate at a threshold."""
         point = np.searchsorted(self.thresholds, threshold)
         return float(self.miss[point]), float(self.false_accept[point])
 
@@ -112,55 +114,41 @@ def equal_error_rate(scores: ArrayLike, is_target: ArrayLike) -> float:
     return ErrorCurve.of(scores, is_target).equal_error_rate()
 
 
-def min_dcf(
-    scores: ArrayLike,
-    is_target: ArrayLike,
-    p_target: float = 0.01,
-    c_miss: float = 1,
-    c_fa: float = 1,
-) -> float:
-    """The normalised detection cost at the best threshold: 0 is perfect, 1 is useless."""
-    return ErrorCurve.of(scores, is_target).min_dcf(Costs(p_target, c_miss, c_fa))
-
-
 def average_precision(scores: NDArray, is_target: NDArray[np.bool_]) -> float:
     """The share of targets among the accepted, averaged over a threshold at each target."""
-    everything, targets = np.sort(scores), np.sort(scores[is_target])
-    hits, accepted = (len(each) - np.searchsorted(each, targets) for each in (targets, everything))
+    targets = np.sort(scores[is_target])
+    hits = len(targets) - np.searchsorted(targets, targets)
+    accepted = len(scores) - np.searchsorted(np.sort(scores), targets)
     return float(np.mean(hits / accepted))
 
 
 def cllr(ratios: ArrayLike, is_target: ArrayLike) -> float:
     """The cost in bits of natural-log likelihood ratios: 0 is perfect, 1 says nothing."""
     values, labels = checked(ratios, is_target)
-    return float((surprise(values[labels]).mean() + surprise(-values[~labels]).mean()) / 2)
+    return float((_log_loss(values[labels]).mean() + _log_loss(-values[~labels]).mean()) / 2)
 
 
-def surprise(log_odds: NDArray) -> NDArray[np.float64]:
-    """Bits of surprise when something given these odds turns out true."""
+def _log_loss(log_odds: NDArray) -> NDArray[np.float64]:
+    """The loss in bits of giving these natural-log odds to the right answer."""
     return np.logaddexp(0, -log_odds) / math.log(2)
 
 
-def checked(
-    scores: ArrayLike, is_target: ArrayLike
-) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """Scores and labels as arrays, once it is clear that error rates exist for them."""
+def checked(scores: ArrayLike, is_target: ArrayLike) -> tuple[NDArray, NDArray[np.bool_]]:
+    """Returns scores and labels as arrays, and refuses those that have no error rates."""
     values, labels = np.asarray(scores, dtype=np.float64), np.asarray(is_target, dtype=bool)
     if values.ndim != 1 or values.shape != labels.shape:
         raise ValueError(f"Got scores of shape {values.shape} and labels of shape {labels.shape}.")
     if broken := np.count_nonzero(~np.isfinite(values)):
-        raise UserError(f"{broken:,} scores are NaN or infinite. Check the embeddings.")
+        raise UserError(f"{broken:,} scores are NaN or infinite.", "Check the embeddings.")
     targets = np.count_nonzero(labels)
     if targets in (0, len(labels)):
-        raise UserError(
-            f"There are {targets:,} target and {len(labels) - targets:,} impostor trials. "
-            "Error rates need some of each."
-        )
+        cause = f"There are {targets:,} target and {len(labels) - targets:,} impostor trials."
+        raise not_enough_data(f"{cause} Error rates need some of each.")
     return values, labels
 
 
 def default_resamples(trial_count: int) -> int:
-    """1,000, falling to 100 for the lists of millions where each one costs the most."""
+    """1,000 resamples, or down to 100 for long lists, where each takes longer."""
     return int(np.clip(100_000_000 // trial_count, 100, 1000))
 
 
@@ -173,7 +161,7 @@ def confidence_intervals(
     resamples: int,
     accepted: NDArray[np.bool_] | None = None,
 ) -> dict[str, tuple[float, float]]:
-    """The 95% percentile interval of each metric; the same for the same input.
+    """The 95% bootstrap interval of each metric. The same input gives the same intervals.
 
     Trials that share a speaker are not independent, so speakers are resampled, not trials. A draw
     weights a target trial by how often its speaker was drawn, and an impostor trial by the product
@@ -190,48 +178,49 @@ def confidence_intervals(
     speaker_count = int(max(side.max() for side in speakers)) + 1
     if speaker_count < FEWEST_SPEAKERS:
         return {"eer": _wilson_interval(equal_error_rate(scores, is_target), speaker_count)}
-    edges = _thresholds(scores[is_target], costs)
     wrong = np.zeros(len(scores), bool) if accepted is None else accepted != is_target
-    targets, impostors = (
-        _TrialsOfAKind(
-            scores[rows], sign, (speakers[0][rows], speakers[1][rows]), edges, wrong[rows]
-        )
-        for rows, sign in ((is_target, 1), (~is_target, -1))
-    )
+    edges = _thresholds(scores[is_target], costs)
+    targets = _BinnedTrials(is_target, scores, 1, speakers, wrong, edges)
+    impostors = _BinnedTrials(~is_target, scores, -1, speakers, wrong, edges)
     random = np.random.default_rng(0)
     samples: dict[str, list[float]] = {}
     for _ in range(resamples):
-        drawn = np.bincount(
-            random.integers(speaker_count, size=speaker_count), minlength=speaker_count
-        )
-        hits, target_bits, misses = targets.weigh(drawn)
-        others, impostor_bits, accepts = impostors.weigh(drawn)
-        if not (hits.any() and others.any()):
+        drawn = random.integers(speaker_count, size=speaker_count)
+        times_drawn = np.bincount(drawn, minlength=speaker_count)
+        target_counts, target_loss, misses = targets.weigh(times_drawn)
+        impostor_counts, impostor_loss, accepts = impostors.weigh(times_drawn)
+        target_total, impostor_total = target_counts.sum(), impostor_counts.sum()
+        if not (target_total and impostor_total):
             continue
-        curve = ErrorCurve.of_counts(edges, hits, others)
+        curve = ErrorCurve.of_counts(edges, target_counts, impostor_counts)
         figures = {"eer": curve.equal_error_rate(), "min_dcf": curve.min_dcf(costs)}
         if are_ratios:
             figures["act_dcf"] = curve.actual_dcf(costs)
-            figures["cllr"] = (target_bits / hits.sum() + impostor_bits / others.sum()) / 2
+            figures["cllr"] = (target_loss / target_total + impostor_loss / impostor_total) / 2
         if accepted is not None:
-            figures |= {
-                "false_accept_rate": accepts / others.sum(),
-                "miss_rate": misses / hits.sum(),
-            }
+            figures["false_accept_rate"] = accepts / impostor_total
+            figures["miss_rate"] = misses / target_total
         for name, value in figures.items():
             samples.setdefault(name, []).append(value)
     intervals = {
-        name: (float(np.quantile(values, 0.025)), float(np.quantile(values, 0.975)))
+        name: (float(np.quantile(values, _TAIL)), float(np.quantile(values, 1 - _TAIL)))
         for name, values in samples.items()
     }
-    if not any(intervals.get("eer", ())):  # Resampling finds no error where there was none.
+    if not any(intervals.get("eer", ())):
         intervals["eer"] = _wilson_interval(equal_error_rate(scores, is_target), speaker_count)
-    counts = int(is_target.sum()), int((~is_target).sum())
-    for name, rows in (("miss_rate", is_target), ("false_accept_rate", ~is_target)):
+    _allow_for_unseen_errors(intervals, wrong[is_target], wrong[~is_target], costs)
+    return intervals
+
+
+def _allow_for_unseen_errors(
+    intervals: dict[str, tuple[float, float]], misses: NDArray, accepts: NDArray, costs: Costs
+) -> None:
+    """Widens `intervals`. The arrays mark the errors among the target and the impostor trials."""
+    for name, errors in (("miss_rate", misses), ("false_accept_rate", accepts)):
         if name in intervals:
-            low, high = binomial_interval(int(wrong[rows].sum()), int(rows.sum()))
+            low, high = binomial_interval(int(errors.sum()), len(errors))
             intervals[name] = min(low, intervals[name][0]), max(high, intervals[name][1])
-    unseen_misses, unseen_accepts = (binomial_interval(0, count)[1] for count in counts)
+    unseen_misses, unseen_accepts = _highest_rate(0, len(misses)), _highest_rate(0, len(accepts))
     unseen_cost = float(costs.normalised([unseen_misses, 0], [0, unseen_accepts]).max())
     for name, most in (("min_dcf", 1), ("act_dcf", math.inf)):
         if name in intervals:
@@ -239,7 +228,6 @@ def confidence_intervals(
             if low == high:  # Such as 1, where every trial is rejected.
                 low *= 1 - max(unseen_misses, unseen_accepts)
             intervals[name] = low, min(most, max(high, unseen_cost))
-    return intervals
 
 
 def binomial_interval(errors: int, trials: int) -> tuple[float, float]:
@@ -258,9 +246,8 @@ def _highest_rate(errors: int, trials: int) -> float:
     low, high = errors / trials, 1.0
     while high - low > 1e-12:
         rate = (low + high) / 2
-        exactly = math.exp(
-            log_ways + errors * math.log(rate) + (trials - errors) * math.log1p(-rate)
-        )
+        log_chance = log_ways + errors * math.log(rate) + (trials - errors) * math.log1p(-rate)
+        exactly = math.exp(log_chance)
         fewer = exactly * np.cumprod(counts / (trials - counts + 1) * (1 - rate) / rate).sum()
         low, high = (rate, high) if exactly + fewer > _TAIL else (low, rate)
     return high
@@ -274,41 +261,41 @@ def interval_text(low: float, high: float, decimals: int = 2) -> str:
 
 
 def _wilson_interval(rate: float, speakers: int) -> tuple[float, float]:
-    """As if each speaker were a single trial."""
+    """Wilson's 95% interval for a rate, with each speaker counted as a single trial."""
     slack = _DEVIATIONS**2 / speakers
     middle, reach = rate + slack / 2, math.sqrt(slack * rate * (1 - rate) + slack**2 / 4)
     return max(0.0, (middle - reach) / (1 + slack)), min(1.0, (middle + reach) / (1 + slack))
 
 
 def _thresholds(target_scores: NDArray[np.float64], costs: Costs) -> NDArray[np.float64]:
-    """The error curve turns only at target scores; of a long list, evenly spaced ranks will do."""
-    turns = np.sort(target_scores)[:: -(-len(target_scores) // _MOST_THRESHOLDS)]
+    """The error curve turns only at target scores, and for a long list a sample will do."""
+    turns = np.sort(target_scores)[:: math.ceil(len(target_scores) / _MOST_THRESHOLDS)]
     fixed = [-np.inf, costs.bayes_threshold]
     return np.unique(np.concatenate([turns, np.nextafter(turns, np.inf), fixed]))
 
 
-class _TrialsOfAKind:
-    """The target (`sign` 1) or impostor (-1) trials, each placed between two thresholds."""
+class _BinnedTrials:
+    """The target (`sign` 1) or impostor (-1) trials, binned so that resampling needs no sort."""
 
     def __init__(
         self,
+        rows: NDArray[np.bool_],
         scores: NDArray,
         sign: int,
         speakers: tuple[NDArray, NDArray],
+        wrong: NDArray[np.bool_],
         edges: NDArray,
-        wrong: NDArray,
     ) -> None:
-        (enrol, test), self._wrong = speakers, np.flatnonzero(wrong)
-        self._bins = np.searchsorted(edges, scores, side="right") - 1
+        self._bins = np.searchsorted(edges, scores[rows], side="right") - 1
         self._bin_count = len(edges)
-        self._bits = surprise(sign * scores)
-        self._enrol = enrol.astype(np.intp)
-        # -1 finds the 1 that `weigh` appends: one speaker on both sides is counted once.
-        self._test = np.where(test == enrol, -1, test).astype(np.intp)
+        self._losses, self._wrong = _log_loss(sign * scores[rows]), np.flatnonzero(wrong[rows])
+        self._enrol, self._test = (side[rows].astype(np.intp) for side in speakers)
+        # -1 finds the 1 that `weigh` appends, so that one speaker on both sides is counted once.
+        self._test[self._test == self._enrol] = -1
 
-    def weigh(self, drawn: NDArray) -> tuple[NDArray, float, float]:
-        """The weight in each bin, and the weighted sums of surprise and of wrong decisions."""
-        times = np.append(drawn, 1.0)
+    def weigh(self, times_drawn: NDArray) -> tuple[NDArray, float, float]:
+        """For one draw of speakers: the trials in each bin, their total loss, and their errors."""
+        times = np.append(times_drawn, 1.0)
         weights = times[self._enrol] * times[self._test]
-        bits = float(np.einsum("i,i->", weights, self._bits))
-        return np.bincount(self._bins, weights, self._bin_count), bits, weights[self._wrong].sum()
+        loss = float(np.einsum("i,i->", weights, self._losses))
+        return np.bincount(self._bins, weights, self._bin_count), loss, weights[self._wrong].sum()

@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError
 from tfspk.base.files import replacing
 from tfspk.base.spreadsheets import as_plain_text
 from tfspk.base.tables import Table, quoted
+from tfspk.scoring.errors import malformed
 from tfspk.scoring.ids import id_array, respelled
 from tfspk.scoring.trials import Trials, open_pairs
 
-_FORM = "Write 'enrol test score'."
 _LINES_IN_A_CHUNK = 65_536
 
 
@@ -43,53 +42,55 @@ def write_scores(path: Path, trials: Trials, scores: NDArray) -> None:
 def read_scores(path: Path, trials: Trials) -> NDArray[np.float64]:
     """`[trials]` scores from a file that lists at least those trials, in any order."""
     position = {respelled(name): at for at, name in enumerate(trials.ids)}
-    position |= {name.strip(): at for at, name in enumerate(trials.ids)}  # As a CSV's cells are.
+    position |= {name.strip(): at for at, name in enumerate(trials.ids)}  # A CSV strips its cells.
     position |= {name: at for at, name in enumerate(trials.ids)}
-    table, columns = open_pairs(path, "score", _FORM)
-    # The pair -1 matches nothing, and keeps the search below within the array.
-    found = [(np.array([-1]), np.zeros(1), np.zeros(1, np.int64))]
-    if len(columns) != 3 and (first := next(table.rows(), None)):
-        raise table.malformed(*first)
-    for lines, (words, *sides) in table.columns(columns[2:], columns[:2]):
+    table, columns = open_pairs(path, "score", "Write 'enrol test score'.")
+    # Each block of lines gives its pairs as numbers, its scores and its line numbers. The first
+    # holds only the pair -1, which matches nothing and keeps the search below within the array.
+    blocks = [(np.array([-1]), np.zeros(1), np.zeros(1, np.int64))]
+    if len(columns) != 3 and (first_row := next(table.rows(), None)):
+        raise table.malformed(*first_row)
+    for lines, (cells, *sides) in table.columns(columns[2:], columns[:2]):
         for name in {*sides[0], *sides[1]}.difference(position):
             position[name] = position.get(respelled(name), -1)
         enrol, test = (np.array([position[name] for name in side], int) for side in sides)
-        values, known = _scores(table, lines, words), (enrol >= 0) & (test >= 0)
-        pairs = enrol * len(trials.ids) + test
-        found.append((pairs[known], values[known], np.array(lines, np.int64)[known]))
-    listed, scores, numbers = map(np.concatenate, zip(*found, strict=True))
+        pairs, known = enrol * len(trials.ids) + test, (enrol >= 0) & (test >= 0)
+        values = _parse_scores(table, lines, cells)
+        blocks.append((pairs[known], values[known], np.array(lines, np.int64)[known]))
+    listed, scores, line_numbers = map(np.concatenate, zip(*blocks, strict=True))
     order = np.argsort(listed, kind="stable")
     listed, scores = listed[order], scores[order]
-    if (clash := (np.diff(listed) == 0) & (np.diff(scores) != 0)).any():
-        at = clash.argmax()
-        pair = " ".join(trials.ids[list(divmod(listed[at], len(trials.ids)))])
-        raise UserError(
-            f"{path}, lines {numbers[order[at]]} and {numbers[order[at + 1]]}: '{pair}' has two "
-            "different scores. Keep one of them."
-        )
+    clashes = np.flatnonzero((np.diff(listed) == 0) & (np.diff(scores) != 0))
+    if clashes.size:
+        first, second = line_numbers[order[clashes[0] : clashes[0] + 2]]
+        pair = " ".join(trials.ids[list(divmod(listed[clashes[0]], len(trials.ids)))])
+        cause = f"{path}, lines {first} and {second}: '{pair}' has two different scores."
+        raise malformed(path, cause, "Keep one of them.")
     wanted = trials.enrol.astype(np.int64) * len(trials.ids) + trials.test
     rows = np.searchsorted(listed, wanted, side="right") - 1
-    if (missing := listed[rows] != wanted).any():
-        pair = " ".join(trials.ids[list(divmod(wanted[missing.argmax()], len(trials.ids)))])
-        raise UserError(
-            f"{path} has no score for {missing.sum():,} of the {len(trials):,} trials, such as "
-            f"'{pair}'. Score that system on the same trial list."
-        )
+    missing = np.flatnonzero(listed[rows] != wanted)
+    if missing.size:
+        pair = " ".join(trials.ids[[trials.enrol[missing[0]], trials.test[missing[0]]]])
+        count = f"{missing.size:,} of the {len(trials):,} trials"
+        cause = f"{path} has no score for {count}, such as '{pair}'."
+        raise malformed(path, cause, "Score that system on the same trial list.")
     return scores[rows]
 
 
-def _scores(table: Table, lines: Sequence[int], words: list[str]) -> NDArray[np.float64]:
-    with suppress(ValueError):
-        if np.isfinite(values := np.array(list(map(float, words)))).all():
+def _parse_scores(table: Table, lines: Sequence[int], cells: list[str]) -> NDArray[np.float64]:
+    with suppress(ValueError):  # Most files hold plain numbers, which are much quicker to read.
+        values = np.array(list(map(float, cells)))
+        if np.isfinite(values).all():
             return values
-    values = np.zeros(len(words))
-    for at, (line, word) in enumerate(zip(lines, words, strict=True)):
+    values = np.zeros(len(cells))
+    for row, (line, cell) in enumerate(zip(lines, cells, strict=True)):
         try:
-            values[at] = table.number(word)
+            values[row] = table.number(cell)
+            if not np.isfinite(values[row]):
+                raise ValueError("Score it again")
         except ValueError as error:
-            raise UserError(f"{table.place(line)}: the score is {word!r}. {error}.") from error
-        if not np.isfinite(values[at]):
-            raise UserError(f"{table.place(line)}: the score is {word!r}. Score it again.")
+            cause = f"{table.place(line)}: the score is {cell!r}."
+            raise malformed(table.path, cause, f"{error}.") from error
     return values
 
 

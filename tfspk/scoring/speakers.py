@@ -3,44 +3,35 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar, get_args
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, did_you_mean, some_of
 from tfspk.scoring.embeddings import Embeddings
-from tfspk.scoring.ids import find_rows, id_array
+from tfspk.scoring.errors import invalid_argument
+from tfspk.scoring.ids import find_rows, id_array, look_up
 from tfspk.scoring.trials import Trials
 
 log = logging.getLogger(__name__)
 
 Enrolment = Mapping[str, Sequence[str]]
 EnrolBy = Literal["embeddings", "scores"]
-Averaged = TypeVar("Averaged")
-
 ENROL_BY: tuple[str, ...] = get_args(EnrolBy)
 
-_MANY_WITHIN_SESSIONS = 0.2
+_MANY_WITHIN_SESSIONS = 0.2  # From this share of the target trials on, the EER gets a warning.
 
 
 @dataclass(frozen=True, eq=False)
 class SpeakerRows:
-    """Enrolled speakers as the rows to score. A speaker's score is the mean over their rows.
+    """The embeddings to score for some speakers. A speaker's score is the mean over their rows."""
 
-    Attributes:
-        vectors: `[rows, size]` raw embeddings.
-        counts: `[rows]`, how many clips each is the average of.
-        seconds: `[rows]`, those clips' total duration, if known.
-        owners: `[rows]`, speaker numbers that use every number from 0 up.
-        bearings: `[rows, ...]`, how each was recorded, as a calibration's cohort sees it.
-    """
-
-    vectors: NDArray
-    counts: NDArray[np.intp]
-    seconds: NDArray | None
-    owners: NDArray[np.intp]
-    bearings: NDArray | None = None
+    vectors: NDArray  # [rows, size] raw embeddings.
+    counts: NDArray[np.intp]  # How many clips each row is the average of.
+    seconds: NDArray | None  # The total duration of each row's clips, if it is known.
+    owners: NDArray[np.intp]  # Each row's speaker. Every number from 0 up is used.
+    bearings: NDArray | None = None  # How each row was recorded, as a calibration's cohort sees it.
 
     @classmethod
     def enrol(
@@ -51,11 +42,11 @@ class SpeakerRows:
         enrol_by: EnrolBy,
         bearings: NDArray | None = None,
     ) -> "SpeakerRows":
-        """From a row for each clip.
+        """Enrols speakers, from arguments that have a row for each clip.
 
         By "embeddings", a speaker is the mean of their raw embeddings, as with Kaldi's
         `ivector-mean`. That stretches impostors' scores too, so a threshold that was fitted on
-        pairs of clips lets more of them in. By "scores", each clip stays a row, and it holds.
+        pairs of clips lets more of them in. By "scores", each clip stays a row of its own.
         """
         check_enrol_by(enrol_by)
         if enrol_by == "scores" or np.array_equal(owners, np.arange(len(owners))):
@@ -66,41 +57,36 @@ class SpeakerRows:
         return cls(means.astype(vectors.dtype), counts, totals, np.arange(len(counts)), bearings)
 
     def pairs(self, trials: Trials) -> tuple[Trials, NDArray[np.intp]]:
-        """The trials between rows, and the number of the trial that each is part of.
+        """Expands the trials into pairs of rows, and gives the trial that each pair belongs to.
 
-        The owners are `trials.ids`, in order, and a test side has one row.
+        The speakers are `trials.ids`, in order, and a test side has one row.
         """
         if len(self.owners) == len(trials.ids):
             return trials, np.arange(len(trials))
-        first_rows = np.searchsorted(self.owners, np.arange(len(trials.ids)))
-        parts = np.repeat(np.arange(len(trials)), np.bincount(self.owners)[trials.enrol])
-        enrol = first_rows[trials.enrol][parts] + np.arange(len(parts))
-        enrol -= np.searchsorted(parts, parts)
-        sides = (each.astype(np.int32) for each in (enrol, first_rows[trials.test][parts]))
-        return Trials(trials.ids[self.owners], next(sides), next(sides)), parts
+        first_row = np.searchsorted(self.owners, np.arange(len(trials.ids))).astype(np.int32)
+        trial = np.repeat(np.arange(len(trials)), np.bincount(self.owners)[trials.enrol])
+        rank_in_trial = (np.arange(len(trial)) - np.searchsorted(trial, trial)).astype(np.int32)
+        enrol, test = first_row[trials.enrol][trial] + rank_in_trial, first_row[trials.test][trial]
+        return Trials(trials.ids[self.owners], enrol, test), trial
 
 
 def check_enrol_by(enrol_by: str) -> None:
     if enrol_by not in ENROL_BY:
-        raise UserError(f"`enrol_by` is '{enrol_by}'. {did_you_mean(str(enrol_by), ENROL_BY)}")
+        remedy = did_you_mean(str(enrol_by), ENROL_BY)
+        raise invalid_argument(f"`enrol_by` is '{enrol_by}'.", remedy)
 
 
 def pooled(values: NDArray, groups: NDArray[np.intp]) -> NDArray[np.float64]:
-    """`[groups]`, the mean of each one's `[rows]` values. Groups use every number from 0 up."""
+    """The mean of the values in each group. `groups` uses every number from 0 up."""
     return np.bincount(groups, values) / np.bincount(groups)
 
 
 @dataclass(frozen=True, eq=False)
 class TrialClips:
-    """Every clip that a trial list needs, grouped in the order of the list's ids.
-
-    Attributes:
-        ids: `[clips]`.
-        counts: `[trial ids]`, how many consecutive clips belong to each.
-    """
+    """Every clip that a trial list needs, grouped in the order of the list's ids."""
 
     ids: NDArray[np.object_]
-    counts: NDArray[np.intp]
+    counts: NDArray[np.intp]  # How many consecutive clips belong to each id of the list.
 
     @classmethod
     def of(cls, trials: Trials, enrolment: Enrolment | None = None) -> "TrialClips":
@@ -113,11 +99,16 @@ class TrialClips:
             groups[position] = list(listed[row])
         if both := [trials.ids[at] for at in tested if groups[at] != [trials.ids[at]]]:
             raise UserError(
-                f"The trials use {some_of(both)} both as an enrolled speaker and as a test clip. "
-                "Put speakers first and clips second, under different names."
+                f"The trials use {some_of(both)} both as an enrolled speaker and as a test clip.",
+                "Put speakers first and clips second, under different names.",
             )
         clips = id_array(name for group in groups for name in group)
         return cls(clips, np.array([len(group) for group in groups]))
+
+    @property
+    def firsts(self) -> NDArray[np.intp]:
+        """For each id of the list, where its first clip is in `ids`."""
+        return np.cumsum(self.counts) - self.counts
 
     def rows_in(self, ids: Sequence[str] | NDArray, where: str) -> NDArray[np.intp]:
         """The row in `ids` of each clip. `where` names `ids` if some are missing."""
@@ -131,29 +122,15 @@ class TrialClips:
         where: str,
         bearings: Mapping[str, NDArray] | None = None,
     ) -> SpeakerRows:
-        """The rows to score, owned by the list's ids. `where` names `embeddings` in messages."""
-        return SpeakerRows.enrol(
-            embeddings.vectors[self.rows_in(embeddings.ids, where)],
-            None if seconds is None else self._look_up(seconds, "`durations`").astype(np.float64),
-            np.repeat(np.arange(len(self.counts)), self.counts),
-            enrol_by,
-            None
-            if bearings is None
-            else np.array(list(bearings.values()))[self.rows_in(list(bearings), where)],
-        )
-
-    def first_values(self, values: Mapping[str, str], where: str) -> NDArray[np.object_]:
-        """`[trial ids]`: what `values` says of each one's first clip."""
-        return self._look_up(values, where)[self._starts()]
-
-    def first_ids(self) -> NDArray[np.object_]:
-        return self.ids[self._starts()]
-
-    def _starts(self) -> NDArray[np.intp]:
-        return np.cumsum(self.counts) - self.counts
-
-    def _look_up(self, values: Mapping[str, Averaged], where: str) -> NDArray[np.object_]:
-        return np.array(list(values.values()), dtype=object)[self.rows_in(list(values), where)]
+        """The rows to score for the list's ids. `where` names `embeddings` in messages."""
+        vectors = embeddings.vectors[self.rows_in(embeddings.ids, where)]
+        durations = clip_bearings = None
+        if seconds is not None:
+            durations = look_up(self.ids, seconds, "the trials", "`durations`").astype(np.float64)
+        if bearings is not None:
+            clip_bearings = np.array(list(bearings.values()))[self.rows_in(list(bearings), where)]
+        owners = np.repeat(np.arange(len(self.counts)), self.counts)
+        return SpeakerRows.enrol(vectors, durations, owners, enrol_by, clip_bearings)
 
 
 def group_means(vectors: NDArray, labels: NDArray) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
@@ -163,19 +140,14 @@ def group_means(vectors: NDArray, labels: NDArray) -> tuple[NDArray[np.float64],
     return sums / counts[:, None], counts
 
 
-def speakers_of(
-    ids: NDArray[np.object_], speakers: Mapping[str, str] | None
-) -> NDArray[np.object_]:
+def speakers_of(ids: NDArray, speakers: Mapping[str, str] | None) -> NDArray[np.object_]:
     """Each clip's speaker: from `speakers`, or else the first folder of its id."""
     if speakers is not None:
-        rows = find_rows(ids, speakers, "the embeddings", "`speakers`")
-        return id_array(speakers.values())[rows]
-    folders = _first_folders(ids)
-    if folders is None:
-        raise UserError(
-            f"Ids such as '{next(name for name in ids if not _first_folder(name))}' do not begin "
-            "with a speaker's folder. Give `speakers`, a file with lines of 'clip speaker'."
-        )
+        return id_array(look_up(ids, speakers, "the embeddings", "`speakers`"))
+    folders = id_array(map(_first_folder, ids))
+    if not all(folders):
+        cause = f"Ids such as '{ids[folders == ''][0]}' do not begin with a speaker's folder."
+        raise UserError(cause, "Give `speakers`, a file with lines of 'clip speaker'.")
     return folders
 
 
@@ -188,36 +160,36 @@ def trial_speakers(
     else ids linked by target trials are one speaker.
     """
     if speakers is not None:
-        names = clips.first_values(speakers, "`speakers`")
+        names = look_up(clips.ids, speakers, "the trials", "`speakers`")[clips.firsts]
         if wrong := _contradictions(trials, names):
             log.warning("The labels of %s trials disagree with the clips' speakers.", f"{wrong:,}")
         return names
-    folders = _first_folders(clips.first_ids())
+    folders = id_array(map(_first_folder, clips.ids[clips.firsts]))
     # A few wrong labels must not hide the speakers: they would link several into one below.
-    if folders is not None and _contradictions(trials, folders) <= len(trials) // 100:
+    if all(folders) and _contradictions(trials, folders) <= len(trials) // 100:
         return folders
     links = np.array([trials.enrol[trials.is_target], trials.test[trials.is_target]])
-    return trials.ids[_lowest_linked(links, len(trials.ids))]
+    return trials.ids[_connected_components(links, len(trials.ids))]
 
 
 def share_within_sessions(
     trials: Trials, clips: TrialClips, sessions: Mapping[str, object] | None
 ) -> float | None:
-    """How many of the target trials compare a session with itself. None if too few are known.
+    """The share of target trials whose two clips are of one session. None if too few are known.
 
     Without `sessions`, they are read from ids of the form speaker/session/file.
     """
     assert trials.is_target is not None
     if sessions is None:
         sessions = {name: name.rpartition("/")[0] for name in clips.ids if name.count("/") > 1}
-    names = np.array([str(sessions.get(name, "")) for name in clips.first_ids()], object)
-    enrol, test = (names[side[trials.is_target]] for side in (trials.enrol, trials.test))
+    names = id_array(str(sessions.get(name, "")) for name in clips.ids[clips.firsts])
+    enrol, test = names[trials.enrol[trials.is_target]], names[trials.test[trials.is_target]]
     is_known = (enrol != "") & (test != "")
     return float(np.mean(is_known & (enrol == test))) if is_known.mean() > 0.5 else None
 
 
 def session_warning(share: float | None) -> str | None:
-    """For an EER, given `share_within_sessions`."""
+    """The warning that an EER needs, if any, given its trials' `share_within_sessions`."""
     if share is None:
         return (
             "The clips' sessions are unknown. If a speaker's clips were recorded at one sitting, "
@@ -238,8 +210,8 @@ def numbered(names: NDArray[np.object_]) -> NDArray[np.int32]:
     return np.array([number_of[name] for name in names], dtype=np.int32)
 
 
-def _lowest_linked(links: NDArray, count: int) -> NDArray[np.intp]:
-    """`[count]`, the lowest number that a chain of the `[2, links]` pairs leads to from each."""
+def _connected_components(links: NDArray, count: int) -> NDArray[np.intp]:
+    """For each of `count` nodes, the lowest node that the edges `[2, links]` connect it to."""
     lowest = np.arange(count)
     while links.size:
         np.minimum.at(lowest, links.max(axis=0), links.min(axis=0))
@@ -253,11 +225,6 @@ def _lowest_linked(links: NDArray, count: int) -> NDArray[np.intp]:
 def _contradictions(trials: Trials, names: NDArray[np.object_]) -> int:
     numbers = numbered(names)
     return int(np.sum((numbers[trials.enrol] == numbers[trials.test]) != trials.is_target))
-
-
-def _first_folders(ids: NDArray[np.object_]) -> NDArray[np.object_] | None:
-    folders = id_array(map(_first_folder, ids))
-    return folders if all(folders) else None
 
 
 def _first_folder(name: str) -> str:
