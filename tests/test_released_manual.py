@@ -146,6 +146,7 @@ def test_the_members_of_a_gallery(files, pair):
     assert gallery.remove("Ada") == 2
 
 
+@pytest.mark.slow
 def test_training_on_pairs(tmp_path, monkeypatch, voices, capsys):
     monkeypatch.chdir(tmp_path)
     recipe = TINY | {"train": TINY["train"] | {"max_epochs": 1, "steps_per_epoch": 1}}
