@@ -1,7 +1,7 @@
 """Measure clustering, and the audit on planted faults; or both on many made-up embeddings.
 
-    benchmark_curation.py MODEL DATA [--part test] [--seeds 1]
-    benchmark_curation.py --embeddings 1000000
+    python benchmarks/curation.py MODEL DATA [--part test] [--seeds 1]
+    python benchmarks/curation.py --embeddings 1000000
 
 DATA holds speech/dev, speech/test and sounds. Each fault is planted in 5% of the clips or speakers.
 """
@@ -23,18 +23,18 @@ from measuring import megabytes
 
 import tfspk
 from tfspk.audio import read_audio
-from tfspk.clustering.linkage import SimilarityScale
+from tfspk.clustering.similarity import SimilarityScale
 from tfspk.curation.audit import find_faults
 from tfspk.curation.clustering import agreement
-from tfspk.curation.speakers import EmbeddedClips, link
+from tfspk.curation.speakers import EmbeddedClips, cluster_clips
 from tfspk.preparation.demo import demo_corpus
 
 SHARE = 0.05
 ENCODINGS = [
-    lambda x: coded(x, "mp3", "libmp3lame", 32_000),
-    lambda x: coded(0.5 * x, "adts", "aac", 24_000),
-    lambda x: coded(x, "ogg", "libopus", 16_000),
-    lambda x: stored(x, 8000, "ULAW"),
+    lambda samples: coded(samples, "mp3", "libmp3lame", 32_000),
+    lambda samples: coded(0.5 * samples, "adts", "aac", 24_000),
+    lambda samples: coded(samples, "ogg", "libopus", 16_000),
+    lambda samples: stored(samples, 8000, "ULAW"),
 ]
 
 
@@ -56,16 +56,16 @@ def plant(data: Path, part: str, folder: Path, random: np.random.Generator) -> P
     truth = {path: path.parts[-3] for path in sorted(speech.rglob("*.ogg"))}
     planted, speakers = Planted(dict(truth), truth), sorted(set(truth.values()))
     labels, faults = planted.labels, planted.faults
-    few, some = math.ceil(SHARE * len(speakers)), round(SHARE * len(truth))
+    few, faulty = math.ceil(SHARE * len(speakers)), round(SHARE * len(truth))
     split, merged, hosts, shared, plain = np.split(
         random.permutation(speakers), few * np.arange(1, 5)
     )
 
     def one_session_of(speaker: str) -> list[Path]:
-        """The smallest, or half of the only one."""
+        """The clips of the speaker's smallest session, or half of them if there is only one."""
         clips = planted.clips_of(speaker)
-        session, size = Counter(each.parent for each in clips).most_common()[-1]
-        return [each for each in clips if each.parent == session][:: 1 + (size == len(clips))]
+        session, size = Counter(clip.parent for clip in clips).most_common()[-1]
+        return [clip for clip in clips if clip.parent == session][:: 1 + (size == len(clips))]
 
     for speaker in split:
         faults.setdefault("same_person", []).append(set(planted.clips_of(speaker)))
@@ -83,17 +83,17 @@ def plant(data: Path, part: str, folder: Path, random: np.random.Generator) -> P
             del labels[path]
         faults.setdefault("shared_with_test", []).append(set(planted.clips_of(speaker)))
     free = [path for path, label in labels.items() if label in plain]
-    free = [free[each] for each in random.permutation(len(free))]
-    for path in free[:some]:
-        labels[path] = random.choice([each for each in plain if each != truth[path]])
-    faults["wrong_labels"] = [{path} for path in free[:some]]
-    for number, path in enumerate(free[some : 2 * some]):
+    free = [free[index] for index in random.permutation(len(free))]
+    for path in free[:faulty]:
+        labels[path] = random.choice([name for name in plain if name != truth[path]])
+    faults["wrong_labels"] = [{path} for path in free[:faulty]]
+    for number, path in enumerate(free[faulty : 2 * faulty]):
         copy, samples = folder / f"copy-{number}.flac", read_audio(path, RATE)
         soundfile.write(copy, np.clip(ENCODINGS[number % len(ENCODINGS)](samples), -1, 1), RATE)
         labels[copy] = truth[copy] = labels[path]
         faults.setdefault("duplicates", []).append({path, copy})
     sounds = sorted((data / "sounds" / ("train" if part == "dev" else "test")).rglob("*.ogg"))
-    noises = [sounds[each] for each in random.permutation(len(sounds))[:some]]
+    noises = [sounds[index] for index in random.permutation(len(sounds))[:faulty]]
     labels |= {path: random.choice(plain) for path in noises}
     faults["no_speech"] = [{path} for path in noises]
     return planted
@@ -121,7 +121,9 @@ def audit_planted(model: tfspk.Model, data: Path, part: str, seed: int) -> Count
     touched = {path for faults in planted.faults.values() for fault in faults for path in fault}
     rest = [name for name, path in path_of.items() if path not in touched]
     counts["others"] = len(rest)
-    counts["flagged"] = sum(found.cleaned.get(x) != planted.labels[path_of[x]] for x in rest)
+    counts["flagged"] = sum(
+        found.cleaned.get(clip) != planted.labels[path_of[clip]] for clip in rest
+    )
     return counts
 
 
@@ -136,17 +138,17 @@ def at_scale(count: int, size: int = 192, clips_each: int = 170) -> None:
     blank = demo_corpus(RATE, 0, 1, 1, 1).select(np.zeros(count, np.intp))
     ids, names = np.arange(count).astype(str).astype(object), tuple(map(str, range(people)))
     corpus = replace(blank, ids=ids, labels=labels.astype(np.int32), label_names=names)
-    scale, seconds = SimilarityScale.between(0.63, 0.0, 8), random.uniform(4, 12, count)
-    heard = EmbeddedClips(scale, np.arange(count), scale.points(vectors, seconds), seconds, {})
+    scale, seconds = SimilarityScale.from_cosines(0.63, 0.0, 8), random.uniform(4, 12, count)
+    clips = EmbeddedClips(scale, np.arange(count), scale.points(vectors, seconds), seconds, {})
     started = time.perf_counter()
-    found = find_faults(corpus, heard, lambda *_: 0.0)
+    found = find_faults(corpus, clips, lambda *_: 0.0)
     taken, wrong = time.perf_counter() - started, np.flatnonzero(labels != true)
-    named = np.isin(wrong, [int(each.clip) for each in found.wrong_labels]).sum()
+    named = np.isin(wrong, [int(row.clip) for row in found.wrong_labels]).sum()
     print(
         f"Audit: {taken:.0f} s, {megabytes(peak=True):,.0f} MB, {named:,} of {len(wrong):,} found"
     )
     started = time.perf_counter()
-    ari = agreement(true, link(scale, heard.points, heard.weights))["ari"]
+    ari = agreement(true, cluster_clips(clips.singletons))["ari"]
     taken = time.perf_counter() - started
     print(f"Clustering: {taken:.0f} s, {megabytes(peak=True):,.0f} MB, Rand index {ari:.3f}")
 
@@ -170,7 +172,7 @@ def main() -> None:
     print(tfspk.cluster(model, data / "speech" / flags.part).describe(), flush=True)
     runs = (audit_planted(model, data, flags.part, seed) for seed in range(flags.seeds))
     counts = sum(runs, Counter[str]())
-    for kind in (each.removesuffix(" planted") for each in counts if each.endswith(" planted")):
+    for kind in (key.removesuffix(" planted") for key in counts if key.endswith(" planted")):
         print(f"{kind}: {counts[f'{kind} found']} found of {counts[f'{kind} planted']}")
     print(f"Wrong labels given the right name: {counts['named rightly']}")
     print(f"Other clips renamed or left out: {counts['flagged']} of {counts['others']}")

@@ -2,8 +2,8 @@
 
     python benchmarks/diarization.py MODEL DATA [--senko PYTHON] [--hours]
 
-The count is unknown, there is no collar, and overlap is scored. With `--senko`, a Python that has
-senko 0.2.2, it is scored, and the two are timed in turn on the 10-minute meeting, each warm.
+The count is unknown, there is no collar, and overlap is scored. `--senko` names a Python that has
+senko 0.2.2. Senko is then scored, and both are timed in turn on the 10-minute meeting, each warm.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import statistics
 import sys
 import tempfile
 import time
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -49,17 +50,19 @@ print(json.dumps(results, default=float))
 def accuracy(model: tfspk.Model, data: Path, folder: Path, count: int) -> None:
     for name in ("ami", "ami-rebuilt"):
         meetings = data / "conversations" / name
-        turns = {each.recording: each.turns for each in tfspk.diarize(model, meetings)}
+        turns = {found.recording: found.turns for found in tfspk.diarize(model, meetings)}
         print(name, tfspk.score_turns(turns, meetings, uem=meetings).describe(), flush=True)
     write_conversations(data, "test", folder, count)
-    found, true = tfspk.diarize(model, folder), read_rttm(folder)
+    results, true = tfspk.diarize(model, folder), read_rttm(folder)
+    people = {name: len({turn.speaker for turn in turns}) for name, turns in true.items()}
     for channel in ("", *CHANNELS):
-        own = [each for each in found if channel in each.recording]
-        errors = [len(x.speakers) - len({y.speaker for y in true[x.recording]}) for x in own]
-        sides = ({x.recording: x.turns for x in own}, {x.recording: true[x.recording] for x in own})
+        own = [found for found in results if channel in found.recording]
+        errors = [abs(len(found.speakers) - people[found.recording]) for found in own]
+        turns = {found.recording: found.turns for found in own}
+        der = tfspk.score_turns(turns, {name: true[name] for name in turns}).der
         print(
-            f"spliced {channel}: DER {tfspk.score_turns(*sides).der:.1%}; of {len(own)} counts, "
-            f"{errors.count(0)} are right and {sum(abs(each) <= 1 for each in errors)} within one"
+            f"spliced {channel}: DER {der:.1%}; of {len(own)} counts, {errors.count(0)} are right "
+            f"and {errors.count(0) + errors.count(1)} within one"
         )
 
 
@@ -68,16 +71,17 @@ def by_senko(python: Path, paths: list[Path]) -> list[dict[str, Any]]:
 
 
 def senko_accuracy(python: Path, data: Path, folder: Path) -> None:
-    """Of both of its results. It reads only WAV."""
+    """Scores Senko's raw and merged results. It reads only WAV, so the meetings are converted."""
     for name in ("ami", "ami-rebuilt"):
         meetings, paths = data / "conversations" / name, []
         for source in sorted(meetings.glob("*.flac")):
             paths.append(folder / f"{source.stem}.wav")
             soundfile.write(paths[-1], *soundfile.read(source, dtype="int16"))
         results = dict(zip(paths, by_senko(python, paths), strict=True))
+        fields = itemgetter("start", "end", "speaker")
         for kind in ("raw", "merged"):
             turns = {
-                path.stem: [tfspk.Turn(x["start"], x["end"], x["speaker"]) for x in found[kind]]
+                path.stem: [tfspk.Turn(*fields(turn)) for turn in found[kind]]
                 for path, found in results.items()
             }
             der = tfspk.score_turns(turns, meetings, uem=meetings).der
@@ -100,7 +104,7 @@ def speed(model: tfspk.Model, meeting: Path, senko: Path, folder: Path) -> None:
 
 
 def long_recordings(model: str, meeting: Path, folder: Path) -> None:
-    """The meeting over and over, through the command."""
+    """Times the command on the meeting, repeated to fill 18 minutes and 3 hours."""
     samples, rate = soundfile.read(meeting, dtype="int16")
     for minutes in (18, 180):
         with soundfile.SoundFile(path := folder / "long.flac", "w", rate, 1) as file:
@@ -118,7 +122,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("data", type=Path)
-    parser.add_argument("--count", type=int, default=78, help="of spliced conversations")
+    parser.add_argument("--count", type=int, default=78, help="how many conversations to splice")
     parser.add_argument(
         "--senko", type=Path, metavar="PYTHON", help="only measure Senko, and time the two"
     )

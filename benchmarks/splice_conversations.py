@@ -38,13 +38,13 @@ def script(voices: dict[str, list[Path]], people: int, rng: np.random.Generator)
     extra = rng.multinomial(rng.choice([2, 8, 24]), rng.dirichlet(np.ones(people)))
     turns = []
     for name, more in zip(names, extra, strict=True):
-        clips = [voices[name][each] for each in rng.permutation(len(voices[name]))][: 2 + more]
+        clips = [voices[name][index] for index in rng.permutation(len(voices[name]))][: 2 + more]
         lines = [(name, clip, n >= 2 and rng.random() < 0.3) for n, clip in enumerate(clips)]
         while lines:
             count = rng.choice([1, 1, 2, 3])
             turns.append(lines[:count])
             lines = lines[count:]
-    return [line for each in rng.permutation(len(turns)) for line in turns[each]]
+    return [line for index in rng.permutation(len(turns)) for line in turns[index]]
 
 
 def splice(lines: list[tuple], overlaps: bool, rng: np.random.Generator) -> tuple[np.ndarray, list]:
@@ -89,7 +89,7 @@ def transmit(
 
 def write_conversations(data: Path, part: str, out: Path, count: int, seed: int = 0) -> None:
     speakers = sorted((data / "speech" / part).iterdir())
-    voices = {each.name: sorted(each.rglob("*.ogg")) for each in speakers}
+    voices = {folder.name: sorted(folder.rglob("*.ogg")) for folder in speakers}
     voices = {name: clips for name, clips in voices.items() if len(clips) >= 7}
     rooms = sorted((data / "rooms").glob("*.flac"))
     out.mkdir(parents=True, exist_ok=True)

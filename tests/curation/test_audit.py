@@ -35,12 +35,12 @@ def test_each_planted_fault_is_named_and_mended(model, people, written, tmp_path
     before = {path: path.read_bytes() for path in data.rglob("*.*")}
     found = tfspk.audit(model, data, tmp_path / "audit", test=held)
 
-    assert [each[:3] for each in found.wrong_labels] == [("p1/stray.wav", "p1", "p0")]
-    assert [each[:2] for each in found.same_person] == [("alias", "p2")]
-    assert [each[:3] for each in found.two_people] == [("p3", "p3#2", 4)]
-    assert [set(each[:2]) for each in found.duplicates] == [{"p4/copy.mp3", "p4/1.wav"}]
-    assert [each.clip for each in found.no_speech] == ["p5/hiss.wav"]
-    assert [each[:2] for each in found.shared_with_test] == [("p6", "t")]
+    assert [row[:3] for row in found.wrong_labels] == [("p1/stray.wav", "p1", "p0")]
+    assert [row[:2] for row in found.same_person] == [("alias", "p2")]
+    assert [row[:3] for row in found.two_people] == [("p3", "p3#2", 4)]
+    assert [set(row[:2]) for row in found.duplicates] == [{"p4/copy.mp3", "p4/1.wav"}]
+    assert [row.clip for row in found.no_speech] == ["p5/hiss.wav"]
+    assert [row[:2] for row in found.shared_with_test] == [("p6", "t")]
     cleaned = rows_of(tmp_path / "audit/cleaned.csv")
     assert list(cleaned[0]) == ["path", "speaker"]
     names, counts = np.unique([row["speaker"] for row in cleaned], return_counts=True)

@@ -11,9 +11,10 @@ from tests.commands import refusal, result
 from tests.spectral import RATE
 from tests.training.harness import train
 from tfspk import UserError
-from tfspk.clustering.linkage import SimilarityScale
-from tfspk.curation import speakers as voice_finding
+from tfspk.clustering.linkage import Clusters
+from tfspk.clustering.similarity import SimilarityScale
 from tfspk.curation.clustering import agreement
+from tfspk.curation.speakers import cluster_clips
 
 
 def pile(people):
@@ -84,12 +85,13 @@ def test_what_cannot_be_done_is_refused_before_the_work(model, people, written, 
 
 @pytest.mark.parametrize("count", [None, 40])
 def test_a_pile_too_large_for_one_table_is_merged_in_blocks(monkeypatch, count):
-    monkeypatch.setattr(voice_finding, "_AT_ONCE", 100)
+    monkeypatch.setattr("tfspk.curation.speakers.BLOCK_SIZE", 100)
     random = np.random.default_rng(0)
     true, seconds = np.arange(800) % 40, np.full(800, 5.0)
     vectors = 1.5 * random.normal(size=(40, 128))[true] + random.normal(size=(800, 128))
-    scale = SimilarityScale.between(0.69, 0.0, 5)
-    found = voice_finding.link(scale, scale.points(vectors, seconds), seconds, count=count)
+    scale = SimilarityScale.from_cosines(0.69, 0.0, 5)
+    clips = Clusters.singletons(scale, scale.points(vectors, seconds), seconds)
+    found = cluster_clips(clips, count=count)
     assert len(set(zip(true, found, strict=True))) == len(set(found)) == 40
 
 

@@ -12,9 +12,12 @@ from tests.diarization.talk import PLAIN, conversation, errors
 from tests.examples import STORED
 from tests.spectral import RATE
 from tfspk import UserError
-from tfspk.clustering import linkage
+from tfspk.clustering.linkage import Clusters, linkage
+from tfspk.clustering.similarity import SimilarityScale
 from tfspk.diarization import diarize, segmentation, tracking
-from tfspk.diarization.segmentation import FRAME, SCENE_FRAMES, Window
+from tfspk.diarization.conversation import open_conversation
+from tfspk.diarization.segmentation import FRAME, WINDOW_FRAMES, SpeechSegmenter, Window
+from tfspk.diarization.tracking import ClusteringTracker
 
 
 @pytest.mark.parametrize("order", [[0] * 5, [0, 1, 0, 1, 1, 0], [2, 0, 1, 2, 1, 0, 0, 2, 1]])
@@ -24,7 +27,7 @@ def test_speakers_are_counted_and_followed(model, people, order):
     assert found.speakers == [f"speaker{n + 1}" for n in range(len(set(order)))]
     assert errors(found, turns)["der"] < 0.1
     first = model.embed(people[order[0]][0])
-    assert np.argmin([np.linalg.norm(each - first) for each in found.centroids.values()]) == 0
+    assert np.linalg.norm(list(found.centroids.values()) - first, axis=1).argmin() == 0
 
 
 @pytest.mark.parametrize(
@@ -53,22 +56,33 @@ def test_overlap_follows_the_segmentation(model, people, monkeypatch):
     samples, turns = conversation(people, [0, 1, 0, 1, 0, 1, 0, 1], gap=-0.6)
 
     class Oracle:
-        def scenes(self, samples, plans):
+        separates_speakers = True
+
+        def windows(self, samples, plans):
             for number, (start, core) in enumerate(plans):
-                times, voices = (
-                    (start + np.arange(SCENE_FRAMES)) * FRAME,
-                    np.zeros((SCENE_FRAMES, 3)),
-                )
-                for begin, end, who in turns:  # A voice's number holds only within its scene.
-                    voices[(begin <= times) & (times < end), (int(who) + number) % 3] = 1
-                yield Window(start, voices, voices.sum(axis=1, keepdims=True) >= [1, 2], core)
+                times = (start + np.arange(WINDOW_FRAMES)) * FRAME
+                activity = np.zeros((WINDOW_FRAMES, 3))
+                for begin, end, who in turns:  # A local speaker's number holds only in its window.
+                    activity[(begin <= times) & (times < end), (int(who) + number) % 3] = 1
+                yield Window(start, core, activity, activity.sum(axis=1, keepdims=True) >= [1, 2])
 
     monkeypatch.setattr(diarize, "open_segmenter", lambda source: Oracle())
     found = model.diarize(samples[: round(turns[-1].end * RATE)])
     assert found.detects_overlap
     assert errors(found, turns)["der"] < 0.02
-    starts, ends = np.transpose([each[:2] for each in found.exclusive_turns])
+    starts, ends = np.transpose([turn[:2] for turn in found.exclusive_turns])
     assert (starts[1:] >= ends[:-1]).all()
+
+
+def test_another_tracker_decides_the_speakers(model, people):
+    class EverySegmentIsSomebodyNew:
+        def assign_speakers(self, embedded, embedder):
+            return np.arange(len(embedded.segments))
+
+    opened = open_conversation(conversation(people, [0] * 3)[0], RATE, by_channel=False)
+    tracker = EverySegmentIsSomebodyNew()
+    found, speakers = diarize.find_turns(opened, model.embedder, SpeechSegmenter(), tracker)
+    assert len(found.speakers) == len(speakers["speaker1"].embedded.segments) >= 3
 
 
 def test_a_call_is_split_by_channel_despite_its_echo(model, people):
@@ -85,9 +99,9 @@ def test_a_call_is_split_by_channel_despite_its_echo(model, people):
 
 def test_the_next_meeting_knows_who_was_enrolled(model, people, tmp_path):
     names = {"gallery": tmp_path / "people.db", "threshold": 0.8, **PLAIN}
-    monday, _ = conversation([each[:3] for each in people], [0, 1, 0, 1, 0, 1])
+    monday, _ = conversation([clips[:3] for clips in people], [0, 1, 0, 1, 0, 1])
     assert model.diarize(monday, enroll={"speaker2": "Bo"}, **names).speakers == ["speaker1", "Bo"]
-    tuesday, _ = conversation([each[3:] for each in people], [1, 2, 1, 2, 1, 2])
+    tuesday, _ = conversation([clips[3:] for clips in people], [1, 2, 1, 2, 1, 2])
     assert model.diarize(tuesday, **names).speakers == ["Bo", "speaker2"]
     assert model.diarize(tuesday, **names | {"threshold": -1}).speakers == ["Bo", "speaker2"]
     with pytest.raises(UserError, match="Names need a threshold"):
@@ -95,27 +109,26 @@ def test_the_next_meeting_knows_who_was_enrolled(model, people, tmp_path):
 
 
 def planted(sizes, noise):
-    """Pieces of 2 s whose likeness is 1 within a speaker and 0 between, plus noise."""
+    """Segments of 2 s whose similarity is 1 within a speaker and 0 between, plus noise."""
     truth = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
     vectors = np.eye(64)[truth] + np.random.default_rng(1).normal(0, noise, (len(truth), 64))
-    return linkage.Clusters(
-        vectors, vectors, np.full(len(truth), 2.0), np.zeros((len(truth), 2))
-    ), truth
+    points, seconds = np.column_stack([vectors, np.ones(len(truth))]), np.full(len(truth), 2.0)
+    return Clusters.singletons(SimilarityScale(0, 0), points, seconds), truth
 
 
 def test_ten_seconds_in_an_hour_are_not_lost():
-    pieces, truth = planted([900, 600, 295, 5], 0.1)
-    labels = tracking.cluster(pieces, 1, None)
+    segments, truth = planted([900, 600, 295, 5], 0.1)
+    labels = ClusteringTracker().cluster(segments)
     assert len(set(zip(labels, truth, strict=True))) == len(set(labels)) == 4
 
 
-def test_without_its_allowances_the_merging_is_scipys_average_linkage(monkeypatch):
-    monkeypatch.setattr(tracking, "_BENEFIT_OF_DOUBT", 0)
-    monkeypatch.setattr(tracking, "_PRIOR", 1e15)
-    pieces, _ = planted([20, 15, 10], 0.3)
-    distances = (100 - pieces.left @ pieces.right.T)[np.triu_indices(45, 1)]
+def test_without_its_bonus_and_cohesion_the_merging_is_scipys_average_linkage(monkeypatch):
+    monkeypatch.setattr(tracking, "_linkage", linkage)
+    segments, _ = planted([20, 15, 10], 0.3)
+    vectors = segments.centroids[:, :-1]
+    distances = (100 - vectors @ vectors.T)[np.triu_indices(45, 1)]
     theirs = hierarchy.fcluster(hierarchy.linkage(distances, "average"), 7, "maxclust")
-    assert len(set(zip(tracking.cluster(pieces, 7, 7), theirs, strict=True))) == 7
+    assert len(set(zip(ClusteringTracker(7, 7).cluster(segments), theirs, strict=True))) == 7
 
 
 def test_the_command_writes_each_format_and_says_what_it_lacks(people, tmp_path, capsys, caplog):
@@ -137,8 +150,8 @@ def test_the_command_writes_each_format_and_says_what_it_lacks(people, tmp_path,
         *formats,
     )
     assert "overlapping speech is not detected" in caplog.text
-    assert {each.name for each in (tmp_path / "out").iterdir()} == {
-        f"{x}.{y}" for x in "ab" for y in kinds
+    assert {file.name for file in (tmp_path / "out").iterdir()} == {
+        f"{name}.{kind}" for name in "ab" for kind in kinds
     }
     written = json.loads((tmp_path / "out/a.json").read_text())
     assert (list(written["speakers"]), written["detects_overlap"]) == (
@@ -181,7 +194,7 @@ def test_without_a_network_it_works_and_says_what_to_fetch(model, people, hub, c
 
 
 def test_no_request_is_made_for_a_model_that_is_declined_or_cached(hub, monkeypatch, tmp_path):
-    assert segmentation.open_segmenter(False) is None
+    assert isinstance(segmentation.open_segmenter(False), SpeechSegmenter)
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: str(tmp_path))
-    monkeypatch.setattr(segmentation, "Segmenter", lambda path: path)
+    monkeypatch.setattr(segmentation, "PyannoteSegmenter", lambda path: path)
     assert (segmentation.open_segmenter(None), hub) == (tmp_path, [])

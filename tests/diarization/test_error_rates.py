@@ -39,7 +39,7 @@ def test_rates_equal_those_of_pyannote_metrics(collar, regions, tmp_path):
     ours = tfspk.score_turns(found, true, uem=uem, collar=collar).summary()
 
     der, jer = DiarizationErrorRate(collar=2 * collar), JaccardErrorRate()
-    scored = Timeline([Segment(*each) for each in regions])
+    scored = Timeline([Segment(*region) for region in regions])
     for name in true:
         for key, metric in {"der": der, "jer": jer}.items():
             theirs = metric(annotation(true[name]), annotation(found[name]), uem=scored)
@@ -87,6 +87,14 @@ def test_a_file_from_windows_scores_the_same(files, encoding, capsys):
 def test_a_doubtful_line_is_refused(files, line, message, capsys):
     files[0].write_text(line)
     assert message in refusal(capsys, "score", *files)
+
+
+def test_a_malformed_file_is_an_error_with_a_code_and_a_path(files):
+    files[0].write_text(LINE.format("a", 0, -1, "Ada"))
+    with pytest.raises(tfspk.UserError) as refused:
+        tfspk.score_turns(*files)
+    assert (refused.value.code, refused.value.path) == ("malformed_file", str(files[0]))
+    assert refused.value.message.startswith("The file, line 1: found")
 
 
 def test_a_recording_that_the_system_left_out_is_all_missed(files, capsys, caplog):

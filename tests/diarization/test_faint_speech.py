@@ -1,30 +1,35 @@
-"""Speech that the segmentation model hears clearly is kept, and other sounds are not."""
+"""Speech that the segmentation model finds clearly is kept, and other sounds are not."""
 
 import numpy as np
 import pytest
 import soundfile
 
 from tfspk.audio import read_audio
-from tfspk.diarization import diarize, segments
-from tfspk.diarization.segmentation import HOP, HUB_FILE, HUB_ID, RATE, REVISION, Window
+from tfspk.diarization import diarize
+from tfspk.diarization.segmentation import HOP, HUB_FILE, HUB_ID, RATE, REVISION, PyannoteSegmenter
 
 
 @pytest.mark.parametrize(
-    ("heard", "detected", "speakers"),
+    ("by_network", "detected", "speakers"),
     [
         (0.95, [0.5] * 50, 1),
         (0.6, [0.5] * 50, 0),
         (0.95, [0.85] * 4 + [0.02] * 46, 0),  # As for a bark.
     ],
 )
-def test_an_unsure_detector_has_no_veto(model, people, monkeypatch, heard, detected, speakers):
-    class Segmenter:
-        def scenes(self, samples, plans):
-            crowd = np.tile([heard, 0], (len(samples) // HOP, 1))
-            yield Window(0, crowd[:, :1], crowd, plans[0][1])
+def test_an_unsure_detector_has_no_veto(model, people, monkeypatch, by_network, detected, speakers):
+    class SteadyNetwork(PyannoteSegmenter):
+        def __init__(self):
+            pass
 
-    monkeypatch.setattr(diarize, "open_segmenter", lambda source: Segmenter())
-    monkeypatch.setattr(segments, "speech_probabilities", lambda track: np.array(detected))
+        def _classes(self, batch):
+            frame = [1 - by_network, by_network, 0, 0, 0, 0, 0]
+            return np.tile(frame, (len(batch), batch.shape[1] // HOP, 1))
+
+    monkeypatch.setattr(diarize, "open_segmenter", lambda source: SteadyNetwork())
+    monkeypatch.setattr(
+        "tfspk.diarization.segmentation.speech_probabilities", lambda track: np.array(detected)
+    )
     assert len(model.diarize(people[0][0][: model.sample_rate]).speakers) == speakers
 
 
@@ -50,11 +55,12 @@ def test_a_lone_muffled_word_is_a_turn(model, real_data, segmentation):
 
 @pytest.mark.slow
 def test_barks_and_engines_are_nobody(model, real_data, segmentation):
-    """The segmentation model alone hears a voice in many of these."""
+    """The segmentation model alone finds a speaker in many of these."""
     paths = [
         path
         for kind in ("dog_bark", "chainsaw")
         for path in sorted((real_data / "sounds/train" / kind).iterdir())[:20]
     ]
-    results = [model.diarize(read_audio(x, RATE), RATE, segmentation=segmentation) for x in paths]
+    sounds = [read_audio(path, RATE) for path in paths]
+    results = [model.diarize(sound, RATE, segmentation=segmentation) for sound in sounds]
     assert sum(bool(found.speakers) for found in results) <= 2

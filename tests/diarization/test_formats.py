@@ -12,10 +12,11 @@ import pytest
 
 from tfspk import Diarization, Turn, UserError
 from tfspk.audio.playable import as_mp3
+from tfspk.diarization.alignment import attributed
 from tfspk.diarization.formats.rttm import read_rttm, rttm_text
 from tfspk.diarization.formats.subtitles import srt_text, vtt_text
 from tfspk.diarization.formats.timeline import timeline_page
-from tfspk.diarization.formats.transcript import attributed, read_transcript
+from tfspk.diarization.formats.transcript import read_transcript
 from tfspk.diarization.turns import Cue
 
 MARKUP = "<b>A & --> {\\an8}</b>"
@@ -26,7 +27,7 @@ FOUND = Diarization(
     12,
     TURNS,
     TURNS,
-    {x.speaker: np.ones(2) for x in TURNS},
+    {turn.speaker: np.ones(2) for turn in TURNS},
     True,
     attributed(SAID, TURNS),
 )
@@ -38,16 +39,16 @@ def read(folder, text, encoding="utf-8"):
 
 
 def test_a_cue_goes_to_whoever_speaks_most_of_it_or_else_nearest():
-    assert [each.speaker for each in FOUND.transcript] == ["Ada B", "Ada_B", MARKUP]
+    assert [cue.speaker for cue in FOUND.transcript] == ["Ada B", "Ada_B", MARKUP]
     assert attributed(SAID, [])[0].speaker is None
 
 
 def test_a_line_is_cut_where_the_speaker_changes(tmp_path):
     words = [(" So", 3, 3.4), (" then?", 3.4, 4.1), (" Yes.", 4.2, 5)]
     line = {"start": 3, "end": 5, "text": " So then? Yes."}
-    line["words"] = [dict(zip(("word", "start", "end"), each, strict=True)) for each in words]
+    line["words"] = [dict(zip(("word", "start", "end"), word, strict=True)) for word in words]
     lines = attributed(read(tmp_path, json.dumps({"segments": [line]})), TURNS)
-    assert [each[:4] for each in lines] == [
+    assert [line[:4] for line in lines] == [
         (3, 4.1, "So then?", "Ada B"),
         (4.2, 5, "Yes.", "Ada_B"),
     ]
@@ -81,15 +82,17 @@ def test_every_form_of_a_transcript_reads_the_same(text, encoding, tmp_path):
     ],
 )
 def test_a_transcript_without_usable_times_is_refused(text, message, tmp_path):
-    with pytest.raises(UserError, match=message):
+    with pytest.raises(UserError, match=message) as refused:
         read(tmp_path, text)
+    assert refused.value.code == "malformed_file"
+    assert refused.value.remedy and str(tmp_path) not in refused.value.message
 
 
 def test_rttm_keeps_names_with_spaces_apart(tmp_path):
     (path := tmp_path / "a.rttm").write_text(rttm_text(FOUND))
     turns = read_rttm(path)["my_call"]
-    assert [each[:2] for each in turns] == [each[:2] for each in TURNS]
-    assert len({each.speaker for each in turns}) == 3
+    assert [turn[:2] for turn in turns] == [turn[:2] for turn in TURNS]
+    assert len({turn.speaker for turn in turns}) == 3
 
 
 def test_names_and_words_stay_text_in_subtitles(tmp_path):
@@ -136,13 +139,12 @@ def test_what_whisper_writes_gets_the_true_speakers(real_data):
     turns = [Turn(0, change, "first"), Turn(change, 60, "second")]
     for suffix in ("json", "srt", "vtt"):
         lines = attributed(read_transcript(folder / f"two.{suffix}"), turns)
-        assert " ".join(each.text for each in lines).split() == content["text"].split()
+        assert " ".join(line.text for line in lines).split() == content["text"].split()
         assert (lines[0].speaker, lines[-1].speaker) == ("first", "second")
-    words = [
-        x for line in attributed(read_transcript(folder / "two.json"), turns) for x in line.words
-    ]
+    lines = attributed(read_transcript(folder / "two.json"), turns)
+    words = [word for line in lines for word in line.words]
     assert len(words) > 10
-    assert all((x.speaker == "first") == (x.start + x.end < 2 * change) for x in words)
+    assert all((word.speaker == "first") == (word.start + word.end < 2 * change) for word in words)
 
 
 @pytest.mark.parametrize("write", [srt_text, vtt_text, rttm_text, lambda x: timeline_page(x, b"")])

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from tfspk import Turn, UserError
-from tfspk.diarization.formats.transcript import attributed, closed, read_transcript
+from tfspk.diarization.alignment import attributed, closed
+from tfspk.diarization.formats.transcript import read_transcript
 from tfspk.diarization.turns import Cue
 
 TURNS = [Turn(0, 2, "A"), Turn(2, 9, "B")]
@@ -29,7 +30,8 @@ def lines(tmp_path):
         (path := tmp_path / "t").write_bytes(
             content if isinstance(content, bytes) else content.encode()
         )
-        return [line[:4] for line in attributed(closed(read_transcript(path), 9), turns)]
+        cues = [closed(cue, 9) for cue in read_transcript(path)]
+        return [line[:4] for line in attributed(cues, turns)]
 
     return read
 

@@ -4,8 +4,8 @@ It writes a table for each fault, report.html to listen to the suspects, and cle
 on. The corpus is not changed.
 
 examples:
-  tfspk-audit campplus speech/ --output audit/
-  tfspk-audit campplus speech/ --test held-out/ --output audit/
+  tfspk-audit campplus-zh-en speech/ --output audit/
+  tfspk-audit campplus-zh-en speech/ --test held-out/ --output audit/
 """
 
 import json
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 def add_flags(parser: ArgumentParser) -> None:
     add_model_and_data(parser)
     parser.add_argument("--output", required=True, type=Path, metavar="DIR", help="a folder")
-    parser.add_argument("--test", metavar="DATA", help="a test set, whose speakers are left out")
+    parser.add_argument("--test", metavar="DATA", help="a test set, whose speakers to leave out")
     parser.add_argument(
         "--overwrite", action="store_true", help="replace files of the same names in --output"
     )

@@ -1,8 +1,8 @@
-"""Group a pile of clips, each of one person, into speakers, and write a manifest to train on.
+"""Group clips, each of one person, into speakers, and write a manifest to train on.
 
 examples:
-  tfspk-cluster campplus clips/ --output speakers.csv
-  tfspk-cluster campplus clips/ --speakers 12 --output speakers.csv
+  tfspk-cluster campplus-zh-en clips/ --output speakers.csv
+  tfspk-cluster campplus-zh-en clips/ --speakers 12 --output speakers.csv
 """
 
 import json
@@ -20,14 +20,12 @@ log = logging.getLogger(__name__)
 def add_flags(parser: ArgumentParser) -> None:
     add_model_and_data(parser)
     parser.add_argument("--output", required=True, metavar="MANIFEST", help="a .csv file")
-    parser.add_argument("--speakers", type=int, metavar="N", help="how many people, if known")
+    parser.add_argument("--speakers", type=int, metavar="N", help="the number of people, if known")
     parser.add_argument(
-        "--min-clips", type=int, default=1, metavar="N", help="leave out speakers who have fewer"
+        "--min-clips", type=int, default=1, metavar="N", help="leave out speakers with fewer clips"
     )
     parser.add_argument(
-        "--overwrite",
-        action="store_true",
-        help="replace an --output that is no clustering",
+        "--overwrite", action="store_true", help="replace --output even if it is not a clustering"
     )
     add_json_flag(parser)
 

@@ -1,10 +1,10 @@
 """Find who spoke when in a meeting, a call or a broadcast.
 
 examples:
-  tfspk-diarize campplus meeting.mp4 --output meeting.html
-  tfspk-diarize campplus calls/ --speakers 2 --output turns/ --format rttm --format json
-  tfspk-diarize campplus meeting.mp4 --gallery people.db --enroll speaker2=Ada --seen meeting.html
-  tfspk-diarize campplus meeting.wav --gallery people.db --transcript whisper.json --output m.srt
+  tfspk-diarize campplus-zh-en meeting.mp4 --output meeting.html
+  tfspk-diarize campplus-zh-en calls/ --speakers 2 --output turns/ --format rttm --format json
+  tfspk-diarize campplus-zh-en call.mp4 --gallery people.db --enroll speaker2=Ada --seen call.html
+  tfspk-diarize campplus-zh-en call.wav --gallery people.db --transcript call.json --output call.srt
 """
 
 import sys
@@ -17,7 +17,7 @@ from tfspk.cli.command import command
 from tfspk.cli.flags import add_model, add_threshold_flag, open_model
 from tfspk.diarization.diarize import DiarizingArguments
 from tfspk.diarization.formats.rttm import rttm_text
-from tfspk.diarization.outputs import FORMATS, OutputFiles, diarize_into
+from tfspk.diarization.outputs import FORMATS, OutputFiles
 from tfspk.diarization.turns import Diarization
 
 
@@ -60,7 +60,7 @@ def add_flags(parser: ArgumentParser) -> None:
         default=None,
         help="use speech detection alone, with no overlap and no download",
     )
-    parser.add_argument("--gallery", type=Path, metavar="FILE", help="name the people it knows")
+    parser.add_argument("--gallery", type=Path, metavar="FILE", help="name the people in it")
     add_threshold_flag(parser)
     parser.add_argument(
         "--enroll",
@@ -75,13 +75,13 @@ def add_flags(parser: ArgumentParser) -> None:
         type=Path,
         metavar="FILE",
         help="the .json, .rttm or .html result whose labels --enroll uses "
-        "(default: those that were shown for this recording)",
+        "(default: the earlier results for this recording)",
     )
     parser.add_argument(
-        "--force", action="store_true", help="enrol a speaker who looks like the wrong person"
+        "--force", action="store_true", help="enrol a speaker who sounds like the wrong person"
     )
     parser.add_argument(
-        "--transcript", type=Path, metavar="FILE", help="Whisper's JSON, SRT or VTT, to attribute"
+        "--transcript", type=Path, metavar="FILE", help="JSON, SRT or VTT to add speakers to"
     )
 
 
@@ -96,9 +96,11 @@ def run(flags: Namespace) -> None:
     arguments: Any = {name: getattr(flags, name) for name in DiarizingArguments.__annotations__}
     arguments["enroll"] = dict(flags.enroll)
     if len(arguments["enroll"]) < len(flags.enroll):
-        raise UserError("--enroll gives one speaker two names. Keep one.")
+        raise UserError(
+            "--enroll gives one speaker two names.", "Keep one.", code="invalid_argument"
+        )
     outputs = OutputFiles(flags.audio, flags.output, flags.format, flags.overwrite)
-    diarize_into(outputs, open_model(flags), arguments, None if flags.output else _print_rttm)
+    outputs.diarize(open_model(flags), arguments, None if flags.output else _print_rttm)
 
 
 def _print_rttm(found: Diarization) -> None:

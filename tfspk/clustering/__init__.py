@@ -1,1 +1,1 @@
-"""Merging embeddings into speakers, for diarization, clustering and the audit."""
+"""Clustering of speaker embeddings, which diarization and curation share."""

@@ -1,178 +1,149 @@
-"""Merging clips into voices, for diarization, clustering and the audit.
+"""Agglomerative clustering by average linkage, and a driver for inputs too large for one table."""
 
-A cosine means nothing by itself: it depends on the model, the channel and the clips' lengths. So it
-is first put on a scale that is measured in the audio at hand, where one voice is 1 and two are 0.
-"""
-
-from __future__ import annotations
-
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.audio import convert
-from tfspk.audio.waveform import Audio, Waveform
-from tfspk.base.errors import UnusableAudio
-from tfspk.embedding.embedder import Embedder
-from tfspk.scoring.backend import unit_length
+from tfspk.clustering.similarity import SimilarityScale
 
-_SPEEDS = (0.82, 1.2)
-_FURTHER = 0.3  # Another speed keeps some of a voice, so other people lie this much further off.
+BLOCK_SIZE = 1500  # The most clusters to link at once. The cost grows with its square.
+
+Indices = NDArray[np.intp]
 
 
-@dataclass(frozen=True)
-class SimilarityScale:
-    """`floor` is two people's cosine. In a clip of `noise` seconds, half of the rest is noise."""
+class Merge(NamedTuple):
+    """One step of the linkage, in which the cluster `absorbed` becomes part of `kept`."""
 
-    floor: float
-    noise: float
-
-    @classmethod
-    def between(cls, same: float, floor: float, seconds: float) -> SimilarityScale:
-        """From the cosines of one voice and of two, in clips of these seconds."""
-        floor = min(floor, 0.999)
-        return cls(floor, seconds * (1 / np.clip((same - floor) / (1 - floor), 0.05, 0.95) - 1))
-
-    @classmethod
-    def probe(cls, clips: Sequence[NDArray], rate: int, embedder: Embedder) -> SimilarityScale:
-        """Compares each clip's two halves, and then with one of them at another speed."""
-        parts = []
-        for first, second in (np.array_split(clip, 2) for clip in clips):
-            parts += [first, second, *(convert(second, round(rate * x), rate) for x in _SPEEDS)]
-        kept, found = embed_samples(parts, rate, embedder)
-        vectors = np.full((len(parts), found.shape[1]), np.nan)
-        vectors[kept] = unit_length(found)
-        by_clip = vectors.reshape(len(clips), 2 + len(_SPEEDS), -1)
-        cosines = np.einsum("ni,nki->nk", by_clip[:, 0], by_clip[:, 1:])
-        if not (usable := ~np.isnan(cosines).any(axis=1)).any():
-            return cls.between(0.0, 0.0, 1.0)  # Nothing is long enough to tell voices apart by.
-        same, other = cosines[usable, 0].mean(), cosines[usable, 1:].mean()
-        seconds = np.mean([len(each) for each in parts[:: 2 + len(_SPEEDS)]]) / rate
-        return cls.between(same, other - _FURTHER * (same - other), float(seconds))
-
-    def points(self, vectors: NDArray, seconds: NDArray) -> NDArray[np.float32]:
-        """`[clips, size + 1]`. One of them times another's `mirrored` is the two clips' likeness.
-
-        It takes off what all voices share, and makes up for the noise of a short clip.
-        """
-        gains = np.sqrt((1 + self.noise / seconds) / (1 - self.floor))
-        lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-        points = np.empty((len(vectors), vectors.shape[1] + 1), np.float32)
-        factors = (gains / np.maximum(lengths, 1e-30)).astype(np.float32)
-        np.multiply(vectors, factors[:, None], points[:, :-1])
-        points[:, -1] = gains
-        return points
-
-    def mirrored(self, points: NDArray) -> NDArray:
-        return points * np.append(np.ones(points.shape[1] - 1), -self.floor).astype(points.dtype)
-
-    def groups(self, points: NDArray, seconds: NDArray) -> Clusters:
-        """One for each point, weighted by `seconds`."""
-        points = points.astype(np.float64)
-        return Clusters(points, self.mirrored(points), seconds, np.zeros((len(points), 2)))
+    kept: int
+    absorbed: int
+    score: float
 
 
 @dataclass(frozen=True)
 class Clusters:
-    """Clusters of pieces. A row of `left` times one of `right` is two groups' mean likeness.
+    """Clusters of points on one `scale`, a row for each.
 
     Attributes:
-        within: `[groups, 2]`, the weighted sum of likenesses inside each, and of their weights.
+        centroids: `[clusters, size + 1]`, the mean of the members, weighted by their seconds.
+        seconds: `[clusters]`, the members' total.
+        pair_sums: `[clusters, 2]`. Each pair of members weighs the product of their seconds. The
+            columns are the sums, over all pairs, of weight times similarity and of weight alone.
     """
 
-    left: NDArray
-    right: NDArray
+    scale: SimilarityScale
+    centroids: NDArray
     seconds: NDArray
-    within: NDArray
+    pair_sums: NDArray
+
+    @classmethod
+    def singletons(cls, scale: SimilarityScale, points: NDArray, seconds: NDArray) -> "Clusters":
+        return cls(scale, points, seconds, np.zeros((len(points), 2)))
 
     def __len__(self) -> int:
         return len(self.seconds)
 
-    def __getitem__(self, rows: NDArray) -> Clusters:
-        return Clusters(*(each[rows] for each in vars(self).values()))
+    def __getitem__(self, rows: NDArray) -> "Clusters":
+        return Clusters(self.scale, self.centroids[rows], self.seconds[rows], self.pair_sums[rows])
 
-    def joined(self, labels: NDArray[np.intp]) -> Clusters:
-        """Labels use every number from 0 up."""
+    def joined(self, labels: Indices) -> "Clusters":
+        """Joins the clusters that share a label. The labels must use every number from 0 up."""
+        centroids = centroids_of(self.centroids, self.seconds, labels)
+        joined = Clusters.singletons(self.scale, centroids, np.bincount(labels, self.seconds))
+        pair_sums = joined._half_square()  # Less those of its parts, it leaves the new pairs.
+        np.add.at(pair_sums, labels, self.pair_sums - self._half_square())
+        return replace(joined, pair_sums=pair_sums)
 
-        def total(values: NDArray) -> NDArray:
-            sums = np.zeros((labels.max() + 1, *values.shape[1:]))
-            np.add.at(sums, labels, values)
-            return sums
-
-        weights, seconds = self.seconds[:, None], total(self.seconds)
-        left, right = total(weights * self.left), total(weights * self.right)
-        whole = np.column_stack([(left * right).sum(axis=1), seconds**2])
-        own = weights**2 * np.column_stack(
-            [(self.left * self.right).sum(axis=1), np.ones(len(self))]
-        )
-        within = total(self.within) + (whole - total(own)) / 2
-        return Clusters(left / seconds[:, None], right / seconds[:, None], seconds, within)
+    def _half_square(self) -> NDArray:
+        """As `pair_sums`, but each member is also paired with itself, at half the weight."""
+        similarity = self.scale.paired(self.centroids, self.centroids)
+        return self.seconds[:, None] ** 2 / 2 * np.column_stack([similarity, np.ones(len(self))])
 
 
-def merges(
-    groups: Clusters, benefit: float = 0.0, prior: float = 1e30
-) -> list[tuple[int, int, float]]:
-    """Average linkage down to one group: which stays, which joins it, and how alike they were.
+def linkage(clusters: Clusters, bonus: float = 0.0, prior: float = 1e30) -> list[Merge]:
+    """The merges that lead down to one cluster. Each joins the pair with the highest score,
+
+        similarity / sqrt(cohesion_a * cohesion_b) + bonus * sqrt(1 / seconds_a + 1 / seconds_b)
+
+    With the default arguments that is just the similarity, so this is plain average linkage.
 
     Args:
-        benefit: Of the doubt. Less speech is less evidence for another speaker.
-        prior: Seconds squared. Clusters with more are compared by how consistent each is, since
-            people vary more in some recordings.
+        bonus: Favours merging short clusters, whose similarity is less certain.
+        prior: A cluster's cohesion is the mean similarity of its own members, which is lower in
+            recordings where people vary more. The mean includes a 1 of this weight, in seconds
+            squared, so that the cohesion of a short cluster stays near 1.
     """
-    likeness, seconds, within = (
-        groups.left @ groups.right.T,
-        groups.seconds.copy(),
-        groups.within.copy(),
-    )
-    np.fill_diagonal(likeness, -np.inf)
+    centroids = clusters.centroids.astype(np.float64)
+    similarity = clusters.scale.similarities(centroids, centroids)
+    np.fill_diagonal(similarity, -np.inf)
+    seconds, sums = clusters.seconds.copy(), clusters.pair_sums.copy()
 
-    def merits(row: int) -> NDArray:
-        steady = np.clip((within[:, 0] + prior) / (within[:, 1] + prior), 0.3, 1.5)
-        doubt = np.sqrt(1 / seconds + 1 / seconds[row])
-        return likeness[row] / np.sqrt(steady * steady[row]) + benefit * doubt
+    def scores_of(row: int) -> NDArray:
+        cohesion = np.clip((sums[:, 0] + prior) / (sums[:, 1] + prior), 0.3, 1.5)
+        uncertainty = np.sqrt(1 / seconds + 1 / seconds[row])
+        return similarity[row] / np.sqrt(cohesion * cohesion[row]) + bonus * uncertainty
 
-    best = np.array([merits(row).max() for row in range(len(groups))])
-    steps: list[tuple[int, int, float]] = []
-    while len(steps) < len(groups) - 1:
+    best = np.array([scores_of(row).max() for row in range(len(clusters))])
+    merges: list[Merge] = []
+    while len(merges) < len(clusters) - 1:
         kept = int(best.argmax())
-        found = merits(kept)
-        gone = int(found.argmax())
-        if found[gone] < best[kept] - 1e-9:  # Its partner has changed since.
-            best[kept] = found[gone]
+        scores = scores_of(kept)
+        absorbed = int(scores.argmax())
+        if scores[absorbed] < best[kept] - 1e-9:  # Its best partner has since merged with another.
+            best[kept] = scores[absorbed]
             continue
-        steps.append((kept, gone, float(found[gone])))
-        pair = [kept, gone]
-        within[kept] += within[gone] + seconds[pair].prod() * np.array([likeness[kept, gone], 1])
-        likeness[kept] = likeness[:, kept] = np.average(likeness[pair], 0, seconds[pair])
-        likeness[gone] = likeness[:, gone] = best[gone] = -np.inf
-        seconds[kept] += seconds[gone]
-        best[kept] = merits(kept).max()
-    return steps
+        merges.append(Merge(kept, absorbed, float(scores[absorbed])))
+        pair = [kept, absorbed]
+        new_pairs = seconds[pair].prod() * np.array([similarity[kept, absorbed], 1])
+        sums[kept] += sums[absorbed] + new_pairs
+        similarity[kept] = similarity[:, kept] = np.average(similarity[pair], 0, seconds[pair])
+        similarity[absorbed] = similarity[:, absorbed] = best[absorbed] = -np.inf
+        seconds[kept] += seconds[absorbed]
+        best[kept] = scores_of(kept).max()
+    return merges
 
 
-def labels_after(steps: list[tuple[int, int, float]], count: int) -> NDArray[np.intp]:
-    """For each of `count` groups, the one that it has become part of."""
+def merge_in_blocks(
+    clusters: Clusters,
+    split: Callable[[Clusters], list[Indices]],
+    choose: Callable[[Clusters, list[Indices], list[list[Merge]]], Iterable[int]],
+    link: Callable[[Clusters], list[Merge]] = linkage,
+) -> tuple[Clusters, Indices]:
+    """Merges in rounds. Returns the clusters that are left, and which one each given row is in.
+
+    In each round, `split` divides the rows into blocks, or returns none to end the work. Each block
+    is linked alone. `choose` then sees all blocks' merges, and says how many to make in each.
+    """
+    cluster_of = np.arange(len(clusters))
+    while blocks := split(clusters):
+        merges = [link(clusters[rows]) for rows in blocks]
+        labels = np.empty(len(clusters), np.intp)
+        for rows, own, count in zip(blocks, merges, choose(clusters, blocks, merges), strict=True):
+            labels[rows] = rows[labels_after(own[:count], len(rows))]
+        labels = np.unique(labels, return_inverse=True)[1]
+        clusters, cluster_of = clusters.joined(labels), labels[cluster_of]
+    return clusters, cluster_of
+
+
+def labels_after(merges: Sequence[Merge], count: int) -> Indices:
+    """For each of `count` clusters, the one that these merges have made it part of."""
     labels = np.arange(count)
-    for kept, gone, _ in reversed(steps):
-        labels[gone] = labels[kept]
+    for merge in reversed(merges):
+        labels[merge.absorbed] = labels[merge.kept]
     return labels
 
 
-def embed_samples(
-    clips: Sequence[NDArray], rate: int, embedder: Embedder
-) -> tuple[list[int], NDArray[np.float32]]:
-    """Which of the clips, at `rate` Hz, are long and loud enough to embed, and their embeddings."""
-    chunking = replace(embedder.chunking, chunk_size=10**6, min_chunk_size=1, normalize=False)
-    whole, content = replace(embedder, chunking=chunking), Audio(embedder.card.sample_rate)
-    trimmed = {}
-    for place, clip in enumerate(clips):
-        with suppress(UnusableAudio):
-            samples = convert(clip, rate, content.sample_rate)
-            trimmed[place] = whole.trimmed(Waveform.of(samples, content))
-    results = zip(trimmed, whole.embed(list(trimmed.values())), strict=True)
-    found = {place: vector for place, vector in results if not isinstance(vector, UnusableAudio)}
-    vectors = np.array(list(found.values()), np.float32)
-    return list(found), vectors.reshape(len(found), embedder.embedding_size)
+def centroids_of(points: NDArray, weights: NDArray, labels: NDArray) -> NDArray:
+    """The weighted mean of the points of each label that occurs, in the labels' order."""
+    groups = rows_by_label(labels)
+    centroids = np.empty((len(groups), points.shape[1]), points.dtype)
+    for centroid, rows in zip(centroids, groups, strict=True):
+        centroid[:] = weights[rows] @ points[rows] / weights[rows].sum()
+    return centroids
+
+
+def rows_by_label(labels: NDArray[np.integer]) -> list[Indices]:
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)

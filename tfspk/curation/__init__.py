@@ -1,1 +1,1 @@
-"""Finding the speakers of a pile of clips, and the faults of a labelled corpus."""
+"""Clustering unlabelled clips into speakers, and auditing a labelled corpus."""

@@ -1,4 +1,4 @@
-"""`tfspk.audit`: what is wrong with a labelled corpus, and the corpus without it."""
+"""`tfspk.audit`: finds the faults of a labelled corpus, and lists the corpus without them."""
 
 import logging
 from collections.abc import Callable
@@ -10,25 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
+from tfspk.clustering.linkage import centroids_of, rows_by_label
 from tfspk.corpus import Corpus
 from tfspk.curation import findings
-from tfspk.curation.copies import sound_comparer
-from tfspk.curation.faults import Attribution, Voices, likenesses, possible_copies
+from tfspk.curation.copies import spectrogram_correlator
+from tfspk.curation.faults import Attribution, LabelClusters, possible_copies, similarity_tables
 from tfspk.curation.findings import Audit, check_folder, write_audit
-from tfspk.curation.speakers import (
-    EmbeddedClips,
-    hear,
-    link,
-    mean_points,
-    rows_of,
-    warn_of_unusable,
-)
+from tfspk.curation.speakers import EmbeddedClips, cluster_clips, embed_clips, warn_of_unusable
 from tfspk.embedding.inputs import CorpusSource, open_inputs
 from tfspk.verification.model import LoadedModel
 
 log = logging.getLogger(__name__)
 
-_IS_A_COPY = 0.75  # The correlation of two spectrograms.
+_COPY_CORRELATION = 0.75  # Two spectrograms that correlate this well are of one recording.
 # Each clip is compared with every speaker, and with its own speaker's other clips. Up to this many
 # of either, that costs less than embedding it.
 _MOST_COMPARED = 100_000
@@ -49,163 +43,154 @@ def audit(
     Args:
         output: A folder for the tables, `report.html` and `cleaned.csv`.
         test: Another corpus, whose speakers must not be in `data`.
-        overwrite: Whether to replace files of those names.
+        overwrite: Whether to replace those files, if the folder has them already.
     """
     folder = None if output is None else Path(output).expanduser()
     if folder is not None:
         check_folder(folder, data, test, overwrite)
     corpus = open_inputs(data, model.card, allow_commands, sample_rate)
     corpus.require_speakers(2)
-    _require_within_limits(corpus)
-    others = None if test is None else open_inputs(test, model.card, allow_commands, sample_rate)
-    if seen := set(corpus.label_names) & set(model.card.labels):
+    sizes = np.bincount(corpus.labels)
+    if max(len(sizes), sizes.max()) > _MOST_COMPARED:
+        cause = (
+            f"{corpus.name} has {len(sizes):,} speakers, with up to {sizes.max():,} clips each. "
+            f"An audit takes up to {_MOST_COMPARED:,} of either."
+        )
+        raise UserError(cause, "Audit it in parts.", path=corpus.name, code="limit_exceeded")
+    test_set = None if test is None else open_inputs(test, model.card, allow_commands, sample_rate)
+    if trained_on := set(corpus.label_names) & set(model.card.labels):
         log.warning(
             "The model was trained on %d speakers of these names, and may have learned their wrong "
-            "labels by heart. Prefer another, such as campplus.",
-            len(seen),
+            "labels by heart. Prefer another, such as campplus-zh-en.",
+            len(trained_on),
         )
-    heard = hear(model.embedder, corpus)
-    found = find_faults(corpus, heard, sound_comparer(corpus))
-    if others is not None:
-        theirs = hear(model.embedder, others, heard.scale)
-        warn_of_unusable(others, theirs.unusable)
-        found = _without_shared(found, corpus, heard, others, theirs)
+    clips = embed_clips(model.embedder, corpus)
+    found = find_faults(corpus, clips, spectrogram_correlator(corpus))
+    if test_set is not None:
+        test_clips = embed_clips(model.embedder, test_set, clips.scale)
+        warn_of_unusable(test_set, test_clips.unusable)
+        found = _without_test_speakers(found, corpus, clips, test_set, test_clips)
     if folder is not None:
-        write_audit(folder, found, corpus, others)
+        write_audit(folder, found, corpus, test_set)
     return found
 
 
-def _require_within_limits(corpus: Corpus) -> None:
-    clips = np.bincount(corpus.labels)
-    if max(len(clips), clips.max()) > _MOST_COMPARED:
-        raise UserError(
-            f"{corpus.name} has {len(clips):,} speakers, with up to {clips.max():,} clips each. "
-            f"An audit takes up to {_MOST_COMPARED:,} of either. Audit it in parts."
-        )
-
-
 def find_faults(
-    corpus: Corpus, heard: EmbeddedClips, compare: Callable[[int, int], float]
+    corpus: Corpus, clips: EmbeddedClips, correlate: Callable[[int, int], float]
 ) -> Audit:
-    """`compare` says how alike two of the corpus's rows sound."""
-    ids, labels = corpus.ids[heard.rows], corpus.labels[heard.rows]
-    voices = Voices.of(heard, labels)
-    clips = Attribution.of(heard, voices)
-    given, names = np.array(corpus.label_names, object), _names_of(voices, corpus.label_names)
-    speakers = np.where(clips.person < 0, None, names[clips.person])  # type: ignore[call-overload]
-    wrong = [
-        findings.WrongLabel(
-            ids[x], given[labels[x]], speakers[x], _two(clips.own[x]), _two(clips.other[x])
-        )
-        for x in np.flatnonzero(clips.is_wrong)
-    ]
-    example = np.empty(len(names), object)
-    typical = np.lexsort([clips.own, ~clips.is_wrong])
-    example[voices.of_clips[typical]] = ids[typical]
-    is_alias = voices.is_main & (voices.person != np.arange(len(names)))
-    aliases = [
-        findings.SamePerson(
-            given[voices.labels[x]], names[to], _two(voices.likeness[x]), example[x], example[to]
-        )
-        for x, to in zip(np.flatnonzero(is_alias), voices.person[is_alias], strict=True)
-    ]
-    mains = {voices.labels[x]: x for x in np.flatnonzero(voices.is_main)}
+    """`correlate` takes two rows of the corpus, and gives the correlation of their spectrograms."""
+    ids, labels = corpus.ids[clips.rows], corpus.labels[clips.rows]
+    clusters = LabelClusters.of(clips, labels)
+    found, given = Attribution.of(clips, clusters), np.array(corpus.label_names, object)
+    names = _cluster_names(clusters, corpus.label_names)
+    speakers = names[found.person]
+    speakers[found.person < 0] = None
+    wrong = []
+    for clip in np.flatnonzero(found.is_wrong):
+        scores = _rounded(found.own[clip]), _rounded(found.other[clip])
+        wrong.append(findings.WrongLabel(ids[clip], given[labels[clip]], speakers[clip], *scores))
+
+    # A cluster's example is its most typical clip, which is the last to be assigned here.
+    example, order = np.empty(len(names), object), np.lexsort([found.own, ~found.is_wrong])
+    example[clusters.of_clips[order]] = ids[order]
+    aliases = []
+    for alias in np.flatnonzero(clusters.is_main & ~clusters.is_person):
+        pair, score = [alias, clusters.person[alias]], _rounded(clusters.similarity[alias])
+        aliases.append(findings.SamePerson(names[alias], names[pair[1]], score, *example[pair]))
+    main_of = {clusters.labels[main]: main for main in np.flatnonzero(clusters.is_main)}
     mixed = []
-    for second in np.flatnonzero(voices.is_someone & ~voices.is_main):
-        first = mains[label := voices.labels[second]]
-        likeness = voices.centres[first] @ heard.scale.mirrored(voices.centres[[second]])[0]
-        counts = int(voices.sizes[second]), _two(likeness)
-        mixed.append(
-            findings.TwoPeople(
-                given[label], names[second], *counts, example[first], example[second]
-            )
-        )
-    copies = _copies(heard, clips, compare)
-    kept = clips.person >= 0
-    kept[list(copies)] = False
+    for second in np.flatnonzero(clusters.is_person & ~clusters.is_main):
+        main = main_of[clusters.labels[second]]
+        score = clips.scale.paired(clusters.centroids[[main]], clusters.centroids[[second]])[0]
+        cells = int(clusters.sizes[second]), _rounded(score), example[main], example[second]
+        mixed.append(findings.TwoPeople(names[main], names[second], *cells))
+
+    duplicates, is_kept = [], found.person >= 0
+    for copy, original, correlation in _copies(clips, found, correlate):
+        duplicates.append(findings.Duplicate(ids[copy], ids[original], _rounded(correlation)))
+        is_kept[copy] = False
     return Audit(
         clips=len(corpus),
-        same=voices.same,
+        same=clusters.threshold,
         unchecked=int(np.sum(np.bincount(labels) == 1)),
-        wrong_labels=sorted(wrong, key=lambda each: each.own_likeness - each.other_likeness),
-        same_person=sorted(aliases, key=lambda each: -each.likeness),
-        two_people=sorted(mixed, key=lambda each: each.likeness),
-        duplicates=sorted(
-            (findings.Duplicate(ids[x], ids[to], _two(how)) for x, (to, how) in copies.items()),
-            key=lambda each: -each.correlation,
-        ),
+        wrong_labels=sorted(wrong, key=lambda row: row.own_likeness - row.other_likeness),
+        same_person=sorted(aliases, key=lambda row: -row.likeness),
+        two_people=sorted(mixed, key=lambda row: row.likeness),
+        duplicates=sorted(duplicates, key=lambda row: -row.correlation),
         no_speech=[
             findings.WithoutSpeech(corpus.ids[row], given[corpus.labels[row]], reason)
-            for row, reason in heard.unusable.items()
+            for row, reason in clips.unusable.items()
         ],
         shared_with_test=None,
-        cleaned=dict(zip(ids[kept], speakers[kept], strict=True)),
+        cleaned=dict(zip(ids[is_kept], speakers[is_kept], strict=True)),
     )
 
 
-def _names_of(voices: Voices, given: tuple[str, ...]) -> NDArray[np.object_]:
-    """A label's second person is `name#2`."""
-    names, taken = np.array(given, object)[voices.labels], set(given)
-    for voice in np.flatnonzero(voices.is_someone & ~voices.is_main):
+def _cluster_names(clusters: LabelClusters, given: tuple[str, ...]) -> NDArray[np.object_]:
+    """Each cluster has its label's name, but a second person under a label is `name#2`."""
+    names, taken = np.array(given, object)[clusters.labels], set(given)
+    for cluster in np.flatnonzero(clusters.is_person & ~clusters.is_main):
         number = 2
-        while (name := f"{names[voice]}#{number}") in taken:
+        while f"{names[cluster]}#{number}" in taken:
             number += 1
-        names[voice] = name
-        taken.add(name)
+        names[cluster] += f"#{number}"
+        taken.add(names[cluster])
     return names
 
 
 def _copies(
-    heard: EmbeddedClips, clips: Attribution, compare: Callable[[int, int], float]
-) -> dict[int, tuple[int, float]]:
-    """For each copy, the clip that stays: one that is labelled rightly, and most like its voice."""
-    kept_for: dict[int, tuple[int, float]] = {}
+    clips: EmbeddedClips, found: Attribution, correlate: Callable[[int, int], float]
+) -> list[tuple[int, int, float]]:
+    """Each copy, the clip that stays in its place, and their correlation.
+
+    Of two copies, a rightly labelled one stays, or else the one more typical of its speaker.
+    """
+    replaced_by: dict[int, tuple[int, float]] = {}
 
     def original(clip: int) -> int:
-        while clip in kept_for:
-            clip = kept_for[clip][0]
+        while clip in replaced_by:
+            clip = replaced_by[clip][0]
         return clip
 
-    for pair in possible_copies(heard, clips.home):
-        ends = sorted(set(map(original, pair)), key=lambda x: (clips.is_wrong[x], -clips.own[x], x))
-        if len(ends) > 1 and (found := compare(*heard.rows[list(pair)].tolist())) >= _IS_A_COPY:
-            kept_for[ends[1]] = ends[0], found
-    return {copy: (original(copy), found) for copy, (_, found) in kept_for.items()}
+    for first, second in possible_copies(clips, found.best_guess):
+        pair = {original(first), original(second)}
+        if len(pair) > 1:
+            kept, copy = sorted(pair, key=lambda row: (found.is_wrong[row], -found.own[row], row))
+            correlation = correlate(int(clips.rows[first]), int(clips.rows[second]))
+            if correlation >= _COPY_CORRELATION:
+                replaced_by[copy] = kept, correlation
+    return [(copy, original(copy), correlation) for copy, (_, correlation) in replaced_by.items()]
 
 
-def _without_shared(
-    found: Audit, corpus: Corpus, heard: EmbeddedClips, test: Corpus, theirs: EmbeddedClips
+def _without_test_speakers(
+    found: Audit, corpus: Corpus, clips: EmbeddedClips, test: Corpus, test_clips: EmbeddedClips
 ) -> Audit:
-    """Each test speaker's every voice counts, since the test set may be mislabelled too."""
-    ids, their_ids = corpus.ids[heard.rows], test.ids[theirs.rows]
+    """Every person under a test label counts, since the test set may be mislabelled too."""
     if test.labelled:
-        voices = Voices.of(theirs, test.labels[theirs.rows])
-        is_counted = voices.is_main | voices.is_someone
-        their_voices, names = voices.of_clips, np.array(test.label_names, object)[voices.labels]
+        clusters = LabelClusters.of(test_clips, test.labels[test_clips.rows])
+        test_labels, is_counted = clusters.of_clips, clusters.is_main | clusters.is_person
+        test_names = np.array(test.label_names, object)[clusters.labels]
     else:
-        their_voices = link(theirs.scale, theirs.points, theirs.weights)
-        names = np.full(their_voices.max() + 1, "", object)
-        is_counted = np.ones(len(names), bool)
-    own = np.unique([found.cleaned.get(name, "") for name in ids], return_inverse=True)
-    examples = [
-        [x[rows[0]] for rows in rows_of(y)] for x, y in [(ids, own[1]), (their_ids, their_voices)]
-    ]
-    shared, centres = [], mean_points(heard.points, heard.weights, own[1])
-    their_centres = mean_points(theirs.points, theirs.weights, their_voices)
-    for rows, table in likenesses(heard.scale, centres, their_centres):
+        test_labels = cluster_clips(test_clips.singletons)
+        test_names = np.full(test_labels.max() + 1, "", object)
+        is_counted = np.ones(len(test_names), bool)
+    ids, test_ids = corpus.ids[clips.rows], test.ids[test_clips.rows]
+    # The clips that are left out already go under the name "".
+    names, labels = np.unique([found.cleaned.get(clip, "") for clip in ids], return_inverse=True)
+    members, test_members = rows_by_label(labels), rows_by_label(test_labels)
+    shared, centroids = [], centroids_of(clips.points, clips.weights, labels)
+    test_centroids = centroids_of(test_clips.points, test_clips.weights, test_labels)
+    for rows, table in similarity_tables(clips.scale, centroids, test_centroids):
         table[:, ~is_counted] = -1
-        for row, to, likeness in zip(rows, table.argmax(axis=1), table.max(axis=1), strict=True):
-            if likeness >= found.same and (speaker := str(own[0][row])):
-                clips = examples[0][row], examples[1][to]
-                shared.append(findings.SharedSpeaker(speaker, names[to], _two(likeness), *clips))
-    gone = {each.speaker for each in shared}
-    return replace(
-        found,
-        shared_with_test=sorted(shared, key=lambda each: -each.likeness),
-        cleaned={name: speaker for name, speaker in found.cleaned.items() if speaker not in gone},
-    )
+        for row, match, score in zip(rows, table.argmax(axis=1), table.max(axis=1), strict=True):
+            if score >= found.same and names[row]:
+                cells = _rounded(score), ids[members[row][0]], test_ids[test_members[match][0]]
+                shared.append(findings.SharedSpeaker(str(names[row]), test_names[match], *cells))
+    gone = {row.speaker for row in shared}
+    cleaned = {clip: speaker for clip, speaker in found.cleaned.items() if speaker not in gone}
+    shared.sort(key=lambda row: -row.likeness)
+    return replace(found, shared_with_test=shared, cleaned=cleaned)
 
 
-def _two(value: float) -> float:
-    """To two decimals."""
+def _rounded(value: float) -> float:
     return round(float(value), 2)

@@ -1,8 +1,8 @@
-"""`tfspk.cluster`: a pile of clips becomes speakers."""
+"""`tfspk.cluster`: groups unlabelled clips into speakers."""
 
 import csv
-import logging
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -15,20 +15,20 @@ from tfspk.base.errors import UserError, counted
 from tfspk.base.files import check_outputs, refuse_existing
 from tfspk.corpus import Corpus
 from tfspk.corpus.manifests.writing import COLUMNS, require_listable, write_manifest
-from tfspk.curation.speakers import hear, link, warn_of_unusable
+from tfspk.curation.speakers import cluster_clips, embed_clips, warn_of_unusable
 from tfspk.embedding.inputs import CorpusSource, open_inputs
 from tfspk.verification.model import LoadedModel
 
-log = logging.getLogger(__name__)
+_LABEL = re.compile(r"speaker\d+")
 
 
 @dataclass(frozen=True, eq=False)
 class Clustering:
-    """`speakers[i]` speaks in the clip `ids[i]`. They are numbered by their clips, most first.
+    """`speakers[i]` speaks in the clip `ids[i]`. The one with the most clips is "speaker1".
 
     Attributes:
-        left_out: By id, why a clip has no speaker.
-        agreement: With the data's own labels, if it has any: `purity`, `nmi` and `ari`.
+        left_out: The id of each clip that has no speaker, and the reason.
+        agreement: `purity`, `nmi` and `ari` against the data's own labels, if it has any.
     """
 
     ids: NDArray[np.object_]
@@ -63,67 +63,61 @@ def cluster(
     sample_rate: int | None = None,
     allow_commands: bool = False,
 ) -> Clustering:
-    """Groups clips, each of one person, by their voices, as `tfspk-cluster` does.
+    """Groups clips, each of one person, by speaker, as `tfspk-cluster` does.
 
     Args:
         data: Any corpus. Its own labels, if it has any, are only compared with the result.
         output: A CSV manifest to write, which `train` takes as it is.
         speakers: How many people there are, if that is known.
-        min_clips: Leave out the speakers who have fewer.
+        min_clips: Leave out the speakers who have fewer clips than this.
         overwrite: Whether to replace an `output` that holds anything but an earlier clustering.
     """
     for name, value in {"speakers": speakers, "min_clips": min_clips}.items():
         if value is not None and value < 1:
-            raise UserError(f"`{name}` is {value}. Give 1 or more.")
+            raise UserError(f"`{name}` is {value}.", "Give 1 or more.", code="invalid_argument")
     check_outputs({"model": model.stored.path, "data": data, "output": output}, "output")
-    if output is not None and not _is_a_clustering(path := Path(output).expanduser()):
+    path = None if output is None else Path(output).expanduser()
+    if path is not None and not _is_a_clustering(path):
         refuse_existing([path], overwrite)
     corpus = open_inputs(data, model.card, allow_commands, sample_rate)
-    if output is not None:
-        require_listable(corpus, Path(output).expanduser())
+    if path is not None:
+        require_listable(corpus, path)
     _require_clips_for(speakers, len(corpus), corpus)
-    heard = hear(model.embedder, corpus)
-    warn_of_unusable(corpus, heard.unusable)
-    _require_clips_for(speakers, len(heard.rows), corpus)
-    labels = link(heard.scale, heard.points, heard.weights, count=speakers)
+    clips = embed_clips(model.embedder, corpus)
+    warn_of_unusable(corpus, clips.unusable)
+    _require_clips_for(speakers, len(clips.rows), corpus)
+    labels = cluster_clips(clips.singletons, count=speakers)
     kept = np.bincount(labels)[labels] >= min_clips
     if not kept.any():
-        raise UserError(f"Nobody in {corpus.name} has {min_clips} clips. Lower `min_clips`.")
-    digits = len(str(labels[kept].max() + 1))
+        cause = f"Nobody in {corpus.name} has {min_clips} clips."
+        raise UserError(cause, "Lower `min_clips`.", path=corpus.name, code="not_enough_data")
+    digits, rows = len(str(labels[kept].max() + 1)), clips.rows[kept]
     names = np.array([f"speaker{label + 1:0{digits}}" for label in labels[kept].tolist()], object)
-    rows, left_out = heard.rows[kept], {corpus.ids[row]: x for row, x in heard.unusable.items()}
-    left_out |= dict.fromkeys(corpus.ids[heard.rows[~kept]], "its speaker has too few clips")
-    if output is not None:
-        write_manifest(Path(output).expanduser(), corpus, rows, names)
+    left_out = {corpus.ids[row]: reason for row, reason in clips.unusable.items()}
+    left_out |= dict.fromkeys(corpus.ids[clips.rows[~kept]], "its speaker has too few clips")
+    if path is not None:
+        write_manifest(path, corpus, rows, names)
     is_labelled = len(corpus.label_names) > 1
     found = agreement(corpus.labels[rows], labels[kept]) if is_labelled else {}
     return Clustering(corpus.ids[rows], names, left_out, found)
 
 
 def _is_a_clustering(path: Path) -> bool:
-    """Whether the file is empty, or as `cluster` writes it: nobody has put a name in it since."""
+    """Whether the file is empty, or is a manifest from `cluster` with no speaker renamed."""
     if not path.is_file():
         return False
-    with path.open(encoding="utf-8", errors="replace", newline="") as file:
-        try:
-            rows = csv.reader(file)
-            heading = next(rows, COLUMNS)
-            return (
-                heading[:2] == COLUMNS[:2]
-                and set(heading) <= set(COLUMNS)
-                and all(
-                    len(row) == len(heading) and re.fullmatch(r"speaker\d+", row[1]) for row in rows
-                )
-            )
-        except csv.Error:
-            return False
+    with path.open(encoding="utf-8", errors="replace", newline="") as file, suppress(csv.Error):
+        rows = csv.reader(file)
+        heading = next(rows, COLUMNS)
+        if heading[:2] == COLUMNS[:2] and set(heading) <= set(COLUMNS):
+            return all(len(row) == len(heading) and _LABEL.fullmatch(row[1]) for row in rows)
+    return False
 
 
 def _require_clips_for(speakers: int | None, clips: int, corpus: Corpus) -> None:
     if speakers is not None and speakers > clips:
-        raise UserError(
-            f"`speakers` is {speakers:,}, but {corpus.name} has {clips:,} usable clips."
-        )
+        cause = f"`speakers` is {speakers:,}, but {corpus.name} has {clips:,} usable clips."
+        raise UserError(cause, path=corpus.name, code="not_enough_data")
 
 
 def agreement(true: NDArray[np.integer], found: NDArray[np.integer]) -> dict[str, float]:
@@ -131,13 +125,14 @@ def agreement(true: NDArray[np.integer], found: NDArray[np.integer]) -> dict[str
     cells, both = np.unique(np.column_stack([found, true]), axis=0, return_counts=True)
     largest = np.zeros(found.max() + 1)
     np.maximum.at(largest, cells[:, 0], both)
-    counts = [np.unique(each, return_counts=True)[1] for each in (true, found)] + [both]
-    one, other, joint = (-(x / len(true)) @ np.log(x / len(true)) for x in counts)
-    first, second, shared = (float(x @ (x - 1.0)) for x in counts)
-    chance = first * second / max(1, len(true) * (len(true) - 1))
-    room = (first + second) / 2 - chance
+    counts = [np.unique(labels, return_counts=True)[1] for labels in (true, found)] + [both]
+    shares = [count / len(true) for count in counts]
+    true_entropy, found_entropy, joint_entropy = (-share @ np.log(share) for share in shares)
+    true_pairs, found_pairs, shared_pairs = (float(count @ (count - 1.0)) for count in counts)
+    by_chance = true_pairs * found_pairs / max(1, len(true) * (len(true) - 1))
+    entropies, at_best = true_entropy + found_entropy, (true_pairs + found_pairs) / 2
     return {
         "purity": float(largest.sum() / len(true)),
-        "nmi": float(2 - 2 * joint / (one + other)) if one + other else 1.0,
-        "ari": (shared - chance) / room if room else 1.0,
+        "nmi": float(2 - 2 * joint_entropy / entropies) if entropies else 1.0,
+        "ari": (shared_pairs - by_chance) / (at_best - by_chance) if at_best != by_chance else 1.0,
     }

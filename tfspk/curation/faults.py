@@ -1,4 +1,4 @@
-"""Compares who speaks in a corpus with what its labels say, from the embeddings alone."""
+"""Works out from the embeddings who speaks in each clip, to compare that with the labels."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,143 +6,149 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.clustering.linkage import SimilarityScale
-from tfspk.curation.speakers import EmbeddedClips, link, mean_points, rows_of
+from tfspk.clustering.linkage import Indices, centroids_of, rows_by_label
+from tfspk.clustering.similarity import SimilarityScale
+from tfspk.curation.speakers import EmbeddedClips, cluster_clips
 
-# Likenesses. Between `_APART` and `Voices.same`, the labels get the benefit of the doubt.
-_APART, _SAME = 0.4, (0.55, 0.8)
-_SPREADS = 4  # Median deviations above the usual likeness to the nearest other speaker.
-_CLEARLY_NEARER = 0.15
-_COPY_LIKENESS, _COPIES_TRIED, _COPY_SLACK_SECONDS = 0.2, 2, 0.2  # A narrow band changes a voice.
-_PRODUCTS_AT_ONCE = 2**24
+# One label's clips are split below the first similarity, and two labels' are joined above a
+# threshold in the range. In between, the labels are believed.
+_SPLIT_BELOW, _THRESHOLD_RANGE = 0.4, (0.55, 0.8)
+_DEVIATIONS = 4
+_MARGIN = 0.15  # How much more similar to another person a clip must be, to be theirs.
+_COPY_SIMILARITY = 0.2  # It is low, because a narrow band changes the embedding of a copy.
+_COPIES_TRIED, _COPY_SLACK_SECONDS = 2, 0.2
+_TABLE_CELLS = 2**24
 
 
 @dataclass(frozen=True, eq=False)
-class Voices:
-    """The distinct voices under each label, which are numbered by their clips, most first.
+class LabelClusters:
+    """The clusters that each label's clips fall into. Number 0 has the most clips of all.
 
     Attributes:
-        of_clips: `[clips]`, each one's voice.
-        centres: `[voices, size + 1]` mean points, whose `labels`, `sizes` and `weights` follow.
-        is_main: Whether it is the largest voice of its label.
-        person: The largest voice, of any label, that is the same person. It may be itself.
-        likeness: To the larger voice that it was found to be.
-        same: The likeness from which two voices are one person. Some crowds lie closer together.
+        of_clips: Each clip's cluster. The other arrays have a row for each cluster.
+        sizes, weights: The number of its clips, and their total weight.
+        is_main: Whether it is the largest cluster of its label.
+        person: The largest cluster, of any label, that is the same person. That may be itself.
+        similarity: Its similarity to the nearest larger cluster of another label.
+        threshold: The similarity from which two clusters are one person. It lies `_DEVIATIONS`
+            median deviations above the median similarity of a label to its nearest other label.
     """
 
-    of_clips: NDArray[np.intp]
-    centres: NDArray[np.float32]
-    labels: NDArray[np.intp]
-    sizes: NDArray[np.intp]
+    of_clips: Indices
+    centroids: NDArray[np.float32]
+    labels: Indices
+    sizes: Indices
     weights: NDArray[np.float64]
     is_main: NDArray[np.bool_]
-    person: NDArray[np.intp]
-    likeness: NDArray[np.float32]
-    same: float
+    person: Indices
+    similarity: NDArray[np.float32]
+    threshold: float
 
     @classmethod
-    def of(cls, heard: EmbeddedClips, labels: NDArray[np.integer]) -> "Voices":
-        scale, weights, of_clips = heard.scale, heard.weights, np.empty(len(labels), np.intp)
+    def of(cls, clips: EmbeddedClips, clip_labels: NDArray[np.integer]) -> "LabelClusters":
+        singletons, of_clips = clips.singletons, np.empty(len(clip_labels), np.intp)
         owners: list[int] = []
-        for rows in rows_of(labels):
-            own = link(scale, heard.points[rows], weights[rows], _APART)
+        for rows in rows_by_label(clip_labels):
+            own = cluster_clips(singletons[rows], _SPLIT_BELOW)
             of_clips[rows] = len(owners) + own
-            owners += [labels[rows[0]]] * (own.max() + 1)
+            owners += [clip_labels[rows[0]]] * (own.max() + 1)
         is_main = np.diff(owners, prepend=-1) != 0
         order = np.lexsort([~is_main, -np.bincount(of_clips)])
         of_clips, labels = np.argsort(order)[of_clips], np.array(owners, np.intp)[order]
-        centres, is_main = mean_points(heard.points, weights, of_clips), is_main[order]
-        larger, (likeness, nearest) = np.arange(len(centres)), np.zeros((2, len(centres)), "f4")
-        for rows, table in likenesses(scale, centres, centres):
+        centroids, is_main = centroids_of(clips.points, clips.weights, of_clips), is_main[order]
+
+        numbers, nearest_larger = np.arange(len(order)), np.empty(len(order), np.intp)
+        similarity, to_other_label = np.zeros((2, len(order)), np.float32)
+        for rows, table in similarity_tables(clips.scale, centroids, centroids):
             table[labels == labels[rows, None]] = -1
-            nearest[rows] = table[:, is_main].max(axis=1)  # A stray is someone's own voice.
-            table[np.arange(len(centres)) >= rows[:, None]] = -1
-            larger[rows], likeness[rows] = table.argmax(axis=1), table.max(axis=1)
-        usual = np.median(nearest := nearest[is_main])
-        spread = np.median(np.abs(nearest - usual))
-        same = float(np.clip(usual + _SPREADS * spread, *_SAME))
-        person = np.where(likeness >= same, larger, np.arange(len(centres)))
+            # Only main clusters count, since a small one may be this person's mislabelled clips.
+            to_other_label[rows] = table[:, is_main].max(axis=1)
+            table[numbers >= rows[:, None]] = -1
+            nearest_larger[rows], similarity[rows] = table.argmax(axis=1), table.max(axis=1)
+        median = np.median(to_other_label[is_main])
+        deviation = np.median(np.abs(to_other_label[is_main] - median))
+        threshold = float(np.clip(median + _DEVIATIONS * deviation, *_THRESHOLD_RANGE))
+        person = np.where(similarity >= threshold, nearest_larger, numbers)
         while (person[person] != person).any():
             person = person[person]
-        sizes, totals = np.bincount(of_clips), np.bincount(of_clips, weights).astype(np.float64)
-        return cls(of_clips, centres, labels, sizes, totals, is_main, person, likeness, same)
+        sizes, weights = np.bincount(of_clips), np.bincount(of_clips, clips.weights).astype(float)
+        return cls(
+            of_clips, centroids, labels, sizes, weights, is_main, person, similarity, threshold
+        )
 
     @property
-    def is_someone(self) -> NDArray[np.bool_]:
-        """One odd clip does not make a person."""
+    def is_person(self) -> NDArray[np.bool_]:
+        """Whether each cluster stands for a person of its own. A single odd clip does not."""
         return (self.person == np.arange(len(self.person))) & (self.is_main | (self.sizes > 1))
 
 
 @dataclass(frozen=True, eq=False)
 class Attribution:
-    """`[clips]` columns: who speaks, as a voice or -1, and whether the label says otherwise.
+    """Who speaks in each clip. Every array has a row for each clip.
 
     Attributes:
-        home: The same, but with the label's own person for -1.
-        own: The likeness to the other clips of the label's main voice, or of its own second one.
-        other: The likeness to the nearest other person.
+        person: The cluster that stands for its speaker, or -1 if it is like nobody.
+        best_guess: The same, but with the person of its label in place of -1.
+        is_wrong: Whether it does not belong under its label.
+        own: Its similarity to the rest of its label's main cluster, or of its own cluster if that
+            is a second person under the label.
+        other: Its similarity to the nearest other person.
     """
 
-    person: NDArray[np.intp]
-    home: NDArray[np.intp]
+    person: Indices
+    best_guess: Indices
     is_wrong: NDArray[np.bool_]
     own: NDArray[np.float32]
     other: NDArray[np.float32]
 
     @classmethod
-    def of(cls, heard: EmbeddedClips, voices: Voices) -> "Attribution":
-        scale, weights, is_someone = heard.scale, heard.weights, voices.is_someone
-        main_of = np.zeros(voices.labels.max() + 1, np.intp)
-        main_of[voices.labels[voices.is_main]] = np.flatnonzero(voices.is_main)
-        is_stray = ~(voices.is_main | is_someone)[voices.of_clips]
-        home = np.where(is_stray, main_of[voices.labels[voices.of_clips]], voices.of_clips)
-        people, nearest = np.flatnonzero(is_someone), np.empty(len(home), np.intp)
-        own, other = np.empty((2, len(home)), np.float32)
-        for rows, table in likenesses(scale, heard.points, voices.centres[people]):
-            table[people == voices.person[home[rows], None]] = -1
+    def of(cls, clips: EmbeddedClips, clusters: LabelClusters) -> "Attribution":
+        main_of = np.zeros(clusters.labels.max() + 1, np.intp)
+        main_of[clusters.labels[clusters.is_main]] = np.flatnonzero(clusters.is_main)
+        is_outlier = ~(clusters.is_main | clusters.is_person)[clusters.of_clips]
+        claimed = np.where(
+            is_outlier, main_of[clusters.labels[clusters.of_clips]], clusters.of_clips
+        )
+        weights = np.where(is_outlier, 0, clips.weights)  # Within the claimed cluster.
+        people, nearest = np.flatnonzero(clusters.is_person), np.empty(len(claimed), np.intp)
+        own, other = np.empty((2, len(claimed)), np.float32)
+        for rows, table in similarity_tables(clips.scale, clips.points, clusters.centroids[people]):
+            table[people == clusters.person[claimed[rows], None]] = -1
             nearest[rows], other[rows] = people[table.argmax(axis=1)], table.max(axis=1)
-            mirrored, total = scale.mirrored(heard.points[rows]), voices.weights[home[rows]]
-            itself = weights[rows] * ~is_stray[rows]
-            rest = (
-                voices.centres[home[rows]] * total[:, None] - heard.points[rows] * itself[:, None]
-            )
-            alone = total - itself < 1e-6
-            own[rows] = np.where(alone, 1, (mirrored * rest).sum(axis=1) / (total - itself + alone))
-        is_anothers = (other >= np.where(is_stray, _APART, voices.same)) & (
-            other > own + _CLEARLY_NEARER
-        )
-        home = np.where(is_anothers, nearest, voices.person[home])
-        return cls(
-            np.where(is_stray & ~is_anothers, -1, home), home, is_stray | is_anothers, own, other
-        )
+            # Each clip is taken out of its cluster's centroid before it is compared with it.
+            points, total = clips.points[rows], clusters.weights[claimed[rows]]
+            rest = clusters.centroids[claimed[rows]] * total[:, None] - points * weights[rows, None]
+            left = total - weights[rows]
+            own[rows] = np.where(left < 1e-6, 1, clips.scale.paired(points, rest) / left.clip(1e-6))
+        needed = np.where(is_outlier, _SPLIT_BELOW, clusters.threshold)
+        is_anothers = (other >= needed) & (other > own + _MARGIN)
+        best_guess = np.where(is_anothers, nearest, clusters.person[claimed])
+        person = np.where(is_outlier & ~is_anothers, -1, best_guess)
+        return cls(person, best_guess, is_outlier | is_anothers, own, other)
 
 
-def possible_copies(heard: EmbeddedClips, person: NDArray[np.intp]) -> Iterator[tuple[int, int]]:
-    """Pairs of one person's clips that are about as long, and nearest to each other."""
-    for rows in rows_of(person):
-        rows = rows[np.argsort(heard.seconds[rows], kind="stable")]
-        points, seconds = heard.points[rows], heard.seconds[rows]
+def possible_copies(clips: EmbeddedClips, person: Indices) -> Iterator[tuple[int, int]]:
+    """Pairs of one person's clips that are about equally long, and are nearest neighbours."""
+    for rows in rows_by_label(person):
+        rows = rows[np.argsort(clips.seconds[rows], kind="stable")]
+        points, seconds = clips.points[rows], clips.seconds[rows]
         pairs: set[tuple[int, int]] = set()
-        for some, table in likenesses(heard.scale, points, points):
-            table[np.abs(seconds - seconds[some, None]) > _COPY_SLACK_SECONDS] = -1
-            table[np.arange(len(some)), some] = -1
+        for batch, table in similarity_tables(clips.scale, points, points):
+            table[np.abs(seconds - seconds[batch, None]) > _COPY_SLACK_SECONDS] = -1
+            table[np.arange(len(batch)), batch] = -1
             for _ in range(_COPIES_TRIED):
-                best = np.arange(len(some)), table.argmax(axis=1)
-                found = np.sort(
-                    rows[np.column_stack([some, best[1]])[table[best] >= _COPY_LIKENESS]]
-                )
-                pairs.update(map(tuple, found.tolist()))
-                table[best] = -1
+                nearest = table.argmax(axis=1)
+                found = np.column_stack([batch, nearest])[table.max(axis=1) >= _COPY_SIMILARITY]
+                pairs.update(map(tuple, np.sort(rows[found]).tolist()))
+                table[np.arange(len(batch)), nearest] = -1
         yield from sorted(pairs)
 
 
-def likenesses(
+def similarity_tables(
     scale: SimilarityScale, points: NDArray, others: NDArray
-) -> Iterator[tuple[NDArray[np.intp], NDArray[np.float32]]]:
-    """Some rows of `points` at a time, with their `[rows, others]` table."""
-    mirrored, size = scale.mirrored(others).T, min(20_000, _PRODUCTS_AT_ONCE // len(others) + 1)
+) -> Iterator[tuple[Indices, NDArray[np.float32]]]:
+    """Yields the rows of `points` in batches, each with its similarities `[batch, others]`."""
+    size = min(20_000, _TABLE_CELLS // len(others) + 1)
     for first in range(0, len(points), size):
-        yield (
-            np.arange(first, min(first + size, len(points))),
-            points[first : first + size] @ mirrored,
-        )
+        rows = np.arange(first, min(first + size, len(points)))
+        yield rows, scale.similarities(points[rows], others)

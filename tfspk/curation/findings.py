@@ -20,7 +20,7 @@ from tfspk.evaluation.measuring import sounds_of
 log = logging.getLogger(__name__)
 
 CLEANED, REPORT = "cleaned.csv", "report.html"
-_MOST_PLAYED = 50  # Rows of each table.
+_MOST_PLAYED = 50  # The report shows this many rows of each table.
 _STYLE = """
 body { max-width: 72rem } .text { min-width: 4.2rem }
 audio { display: block; height: 2rem; width: 15rem; min-width: 8rem; max-width: 100% }
@@ -28,7 +28,7 @@ audio { display: block; height: 2rem; width: 15rem; min-width: 8rem; max-width: 
 
 
 class WrongLabel(NamedTuple):
-    """Clips unlike their speaker's others. They get the likely name, or are left out."""
+    """These clips are unlike their speaker's others. Each gets the likely name, or is left out."""
 
     clip: str
     speaker: str
@@ -38,7 +38,7 @@ class WrongLabel(NamedTuple):
 
 
 class SamePerson(NamedTuple):
-    """Two names for one person. Their clips get the second."""
+    """These are two names for one person. All of their clips get the second name."""
 
     speaker: str
     same_as: str
@@ -48,7 +48,7 @@ class SamePerson(NamedTuple):
 
 
 class TwoPeople(NamedTuple):
-    """Two people under one name, or one recorded very differently. The second gets a new name."""
+    """These names cover two people, or one recorded in two ways. The second gets a new name."""
 
     speaker: str
     new_speaker: str
@@ -59,7 +59,7 @@ class TwoPeople(NamedTuple):
 
 
 class Duplicate(NamedTuple):
-    """Copies of one recording. The first is left out."""
+    """These clips are copies of one recording. The first of each pair is left out."""
 
     clip: str
     other_clip: str
@@ -67,7 +67,7 @@ class Duplicate(NamedTuple):
 
 
 class WithoutSpeech(NamedTuple):
-    """Clips with too little speech to tell a voice by. They are left out."""
+    """These clips have too little speech to recognise a speaker. They are left out."""
 
     clip: str
     speaker: str
@@ -75,7 +75,7 @@ class WithoutSpeech(NamedTuple):
 
 
 class SharedSpeaker(NamedTuple):
-    """People who are in the test set too. They are left out."""
+    """These people are in the test set too. They are left out."""
 
     speaker: str
     test_speaker: str
@@ -84,6 +84,7 @@ class SharedSpeaker(NamedTuple):
     test_clip: str
 
 
+# Each table's name, title and type of row. The report prints the docstring of that type.
 _TABLES: dict[str, tuple[str, Any]] = {
     "wrong_labels": ("Wrong labels", WrongLabel),
     "same_person": ("One person under two names", SamePerson),
@@ -96,11 +97,13 @@ _TABLES: dict[str, tuple[str, Any]] = {
 
 @dataclass(frozen=True, eq=False)
 class Audit:
-    """A list for each fault, the surest first. A likeness is near 1 for one voice, and 0 for two.
+    """A list for each kind of fault, the surest finding first.
+
+    A `likeness` in a finding is a similarity that is near 1 for one speaker, and near 0 for two.
 
     Attributes:
-        same: The likeness from which two voices were taken for one person.
-        unchecked: Speakers with one clip, whose label nothing can confirm.
+        same: The similarity from which two clusters were taken for one person.
+        unchecked: How many speakers have only one clip, so that nothing confirms their label.
         shared_with_test: None if no test set was given.
         cleaned: The speaker of each clip that stays, by id.
     """
@@ -137,16 +140,18 @@ class Audit:
 
 
 def check_folder(folder: Path, data: object, test: object, overwrite: bool) -> None:
-    """Refuses, before the work, a folder where the audit's files would harm others."""
+    """Refuses, before the work, a folder where the audit's files would replace or join inputs."""
     if folder.exists() and not folder.is_dir():
-        raise UserError(f"{folder} is a file. Give `output` a folder.")
+        remedy = "Give `output` a folder."
+        raise UserError(f"{folder} is a file.", remedy, path=folder, code="cannot_write")
     tables = [f"{name}.csv" for name in _TABLES if test is not None or name != "shared_with_test"]
     files = [folder / name for name in (CLEANED, REPORT, *tables)]
     written = {file.resolve() for file in files}
     for given in (corpus for corpus in (data, test) if isinstance(corpus, str | PathLike)):
         path = Path(given).expanduser().resolve()
         if path in written or folder.resolve().is_relative_to(path):
-            raise UserError(f"Writing in {folder} would change {given}. Give another `output`.")
+            cause = f"Writing in {folder} would change {given}."
+            raise UserError(cause, "Give another `output`.", path=folder, code="would_overwrite")
     check_outputs({"output": files}, "output")
     refuse_existing(files, overwrite)
 
@@ -172,33 +177,34 @@ def write_audit(folder: Path, audit: Audit, corpus: Corpus, test: Corpus | None)
 
 
 def _body(audit: Audit, corpus: Corpus, test: Corpus | None) -> Iterator[Markup]:
-    sounds = {"clip": (own := sounds_of(corpus)), "other_clip": own}
-    sounds |= {} if test is None else {"test_clip": sounds_of(test)}
-    suspects = {each.clip for each in audit.wrong_labels}
-    example_of = {speaker: x for x, speaker in audit.cleaned.items() if x not in suspects}
+    sounds = dict.fromkeys(["clip", "other_clip"], sounds_of(corpus))  # By column.
+    if test is not None:
+        sounds["test_clip"] = sounds_of(test)
+    suspects = {row.clip for row in audit.wrong_labels}
+    example_of = {speaker: clip for clip, speaker in audit.cleaned.items() if clip not in suspects}
 
     def with_player(text: str, clip: str | None, column: str = "clip") -> Markup:
         mp3 = None if clip is None else sounds[column](clip)
         return joined(text, player(mp3) if mp3 else "")
 
-    def cell(column: str, value: Any, kind: type) -> str:
+    def cell(row: Any, column: str) -> str:
+        value = getattr(row, column)
         if column in sounds:
             return with_player(value, value, column)
-        if kind is WrongLabel and column.endswith("speaker"):
+        if isinstance(row, WrongLabel) and column.endswith("speaker"):
             return with_player(value or "(nobody here)", example_of.get(value))
         return f"{value:.2f}" if isinstance(value, float) else str(value)
 
-    yield tag("p", f"{audit.overview()} A likeness is near 1 for one voice, and near 0 for two.")
+    yield tag("p", f"{audit.overview()} A likeness is near 1 for one speaker, and near 0 for two.")
     for name, rows in audit.tables().items():
         title, kind = _TABLES[name]
         yield tag("h2", f"{title}: {len(rows):,}")
-        more = f" These are the first {_MOST_PLAYED} of {name}.csv." * (len(rows) > _MOST_PLAYED)
-        if rows:
-            types = kind.__annotations__
-            columns = sorted(kind._fields, key=lambda each: types[each] in (int, float))
-            lines = [
-                [cell(x, getattr(row, x), kind) for x in columns] for row in rows[:_MOST_PLAYED]
-            ]
-            heading = [each.replace("_", " ").capitalize() for each in columns]
-            yield tag("p", f"{kind.__doc__}{more}")
-            yield table(heading, lines, sum(types[each] not in (int, float) for each in columns))
+        if not rows:
+            continue
+        more = f" These are the first {_MOST_PLAYED} of {name}.csv."
+        yield tag("p", kind.__doc__ + (more if len(rows) > _MOST_PLAYED else ""))
+        numbers = [field for field in kind._fields if kind.__annotations__[field] in (int, float)]
+        columns = [field for field in kind._fields if field not in numbers] + numbers
+        lines = [[cell(row, column) for column in columns] for row in rows[:_MOST_PLAYED]]
+        heading = [column.replace("_", " ").capitalize() for column in columns]
+        yield table(heading, lines, len(columns) - len(numbers))

@@ -1,8 +1,6 @@
-"""A corpus's clips as points on the scale of `runtime.linkage`, and the voices among them."""
+"""Embeds the clips of a corpus, and clusters them into speakers."""
 
-import itertools
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +9,15 @@ from numpy.typing import NDArray
 from tfspk.audio.silence import without_silence
 from tfspk.audio.waveform import Audio
 from tfspk.base.errors import UserError, counted, some_of
-from tfspk.clustering.linkage import SimilarityScale, labels_after, merges
+from tfspk.clustering.linkage import (
+    BLOCK_SIZE,
+    Clusters,
+    Indices,
+    Merge,
+    labels_after,
+    merge_in_blocks,
+)
+from tfspk.clustering.similarity import SimilarityScale
 from tfspk.corpus import Corpus
 from tfspk.embedding.embedder import Embedder
 from tfspk.embedding.extraction import embed_corpus
@@ -20,44 +26,50 @@ from tfspk.verification.voiceprint import checked
 
 log = logging.getLogger(__name__)
 
-_CUTS = np.arange(10, 16) / 20  # From most other voices up to most sessions of the same one.
-_FAR = 1.2  # Less a likeness, it is a distance.
-_PROBES, _PROBED_SECONDS = 32, 6
-_ENOUGH_SECONDS = 10  # A longer clip is no better evidence: it is still one session.
-_AT_ONCE, _BLOCKS_TRIED = 1500, 4
+# Most pairs of speakers are less similar than these, and most sessions of one speaker more so.
+_THRESHOLDS = np.arange(10, 16) / 20
+_MAX_DISTANCE = 1.2  # For the silhouette, a distance is this minus the similarity.
+_SILHOUETTE_BLOCKS = 4
+_SCALE_CLIPS, _SCALE_SECONDS = 32, 6  # How much audio the scale is measured on.
+_MOST_WEIGHT = 10  # In seconds. A longer clip is no better evidence, since it is still one session.
 _MOST_ROUNDS, _LEAST_PROGRESS = 40, 0.001
 
 
 @dataclass(frozen=True, eq=False)
 class EmbeddedClips:
-    """A point and its seconds for each of the usable `rows`, and by row why the others are not."""
+    """A point and a length for each usable row of a corpus, and by row why the others are not."""
 
     scale: SimilarityScale
-    rows: NDArray[np.intp]
+    rows: Indices
     points: NDArray[np.float32]
     seconds: NDArray[np.float64]
     unusable: dict[int, str]
 
     @property
     def weights(self) -> NDArray[np.float64]:
-        return np.minimum(self.seconds, _ENOUGH_SECONDS)
+        return np.minimum(self.seconds, _MOST_WEIGHT)
+
+    @property
+    def singletons(self) -> Clusters:
+        return Clusters.singletons(self.scale, self.points, self.weights)
 
 
-def hear(embedder: Embedder, corpus: Corpus, scale: SimilarityScale | None = None) -> EmbeddedClips:
+def embed_clips(
+    embedder: Embedder, corpus: Corpus, scale: SimilarityScale | None = None
+) -> EmbeddedClips:
+    """Checks and embeds every clip. By default, the scale is measured on these clips."""
     embedded, failures = embed_corpus(
         embedder, corpus, lambda clip: checked(embedder, clip).waveform
     )
-    unusable = {row: f"{error.reason}: {error.detail}" for row, error in failures.items()}
-    if len(unusable) == len(corpus):
+    if len(failures) == len(corpus):
         cause = f"No clip of {corpus.name} holds enough speech."
         raise UserError(cause, "Give other data.", path=corpus.name, code="no_speech")
+    unusable = {row: f"{error.reason}: {error.detail}" for row, error in sorted(failures.items())}
     rows, vectors, seconds = np.flatnonzero(embedded.seconds), embedded.vectors, embedded.seconds
-    if failures:
+    if failures:  # Otherwise a copy of all the embeddings is spared.
         vectors, seconds = vectors[rows], seconds[rows]
-    scale = scale or _scale_of(embedder, corpus.select(rows), vectors)
-    return EmbeddedClips(
-        scale, rows, scale.points(vectors, seconds), seconds, dict(sorted(unusable.items()))
-    )
+    scale = scale or _measure_scale(embedder, corpus.select(rows), vectors)
+    return EmbeddedClips(scale, rows, scale.points(vectors, seconds), seconds, unusable)
 
 
 def warn_of_unusable(corpus: Corpus, unusable: dict[int, str]) -> None:
@@ -67,109 +79,101 @@ def warn_of_unusable(corpus: Corpus, unusable: dict[int, str]) -> None:
         log.warning("Left out %s of %s: %s.", clips, corpus.name, some_of(listed))
 
 
-def find_voices(embedder: Embedder, corpus: Corpus, vectors: NDArray) -> NDArray[np.intp]:
-    """Each row's voice, for a corpus that has been embedded already."""
+def find_voices(embedder: Embedder, corpus: Corpus, vectors: NDArray) -> Indices:
+    """Each row's speaker, numbered from 0, for a corpus whose embeddings are at hand."""
     hop = 1 if isinstance(corpus.content, Audio) else embedder.card.params.frontend.hop_samples
     seconds = corpus.lengths * hop / embedder.card.sample_rate
-    scale = _scale_of(embedder, corpus, vectors)
-    return link(scale, scale.points(vectors, seconds), np.minimum(seconds, _ENOUGH_SECONDS))
+    scale, weights = _measure_scale(embedder, corpus, vectors), np.minimum(seconds, _MOST_WEIGHT)
+    return cluster_clips(Clusters.singletons(scale, scale.points(vectors, seconds), weights))
 
 
-def _scale_of(embedder: Embedder, corpus: Corpus, vectors: NDArray) -> SimilarityScale:
-    rows = np.unique(np.linspace(0, len(corpus) - 1, _PROBES).astype(np.intp))
-    if isinstance(content := corpus.content, Audio):
-        tracks = (without_silence(corpus.waveform(row)) for row in rows.tolist())
-        clips = [track.read(0, _PROBED_SECONDS * content.sample_rate) for track in tracks]
-        return SimilarityScale.probe(clips, content.sample_rate, embedder)
-    # Features cannot be sped up, so most pairs are taken to be two people, and neighbours one.
-    unit = unit_length(vectors[:: len(vectors) // _AT_ONCE + 1])
+def _measure_scale(embedder: Embedder, corpus: Corpus, vectors: NDArray) -> SimilarityScale:
+    if isinstance(corpus.content, Audio):
+        rate = corpus.content.sample_rate
+        rows = np.unique(np.linspace(0, len(corpus) - 1, _SCALE_CLIPS).astype(np.intp)).tolist()
+        sounds = (without_silence(corpus.waveform(row)) for row in rows)
+        clips = [sound.read(0, _SCALE_SECONDS * rate) for sound in sounds]
+        return SimilarityScale.measure(clips, rate, embedder)
+    # Stored features cannot be played at another speed. So the median pair of clips is taken to be
+    # two speakers, and a clip and its nearest neighbour to be one.
+    unit = unit_length(vectors[:: len(vectors) // BLOCK_SIZE + 1])
     cosines = np.sort(unit @ unit.T)
+    same, different = float(np.median(cosines[:, -min(2, len(unit))])), float(np.median(cosines))
     hop = embedder.card.params.frontend.hop_samples / embedder.card.sample_rate
-    same = float(np.median(cosines[:, -min(2, len(unit))]))
-    return SimilarityScale.between(
-        same, float(np.median(cosines)), float(np.median(corpus.lengths)) * hop
-    )
+    return SimilarityScale.from_cosines(same, different, float(np.median(corpus.lengths)) * hop)
 
 
-def link(
-    scale: SimilarityScale,
-    points: NDArray,
-    weights: NDArray,
-    alike: float | None = None,
-    count: int | None = None,
-) -> NDArray[np.intp]:
-    """Each point's voice, numbered by size from 0.
+def cluster_clips(
+    clips: Clusters, threshold: float | None = None, count: int | None = None
+) -> Indices:
+    """Each clip's speaker. The speaker with the most clips is number 0.
 
-    There are `count`, or else as many as are not `alike`, which by default suits the pile. A large
-    one is merged in blocks of neighbours, which are cut afresh in each round.
+    Merging stops at `count` speakers, or else where no two clusters reach the `threshold` of
+    similarity. By default, the threshold is chosen to suit the clips.
     """
-    voice_of, random, is_forced = np.arange(len(points)), np.random.default_rng(0), False
-    for round_number in itertools.count():
-        blocks = list(_neighbourhoods(points, random))
-        steps = [merges(scale.groups(points[rows], weights[rows])) for rows in blocks]
-        merits = np.array([step[2] for own in steps for step in own])
-        if alike is None:
-            alike = _best_cut(scale, [points[rows] for rows in blocks[:_BLOCKS_TRIED]], steps)
-        wanted, spare = int(np.sum(merits >= alike)), len(points) - (count or 1)
-        if count is not None and (is_forced or len(blocks) == 1):
-            wanted = spare if len(blocks) == 1 else len(points) // 4
-        best = np.argsort(-merits, kind="stable")[: min(wanted, spare)]
-        owners = np.repeat(np.arange(len(blocks)), [len(each) for each in steps])
-        labels, taken = np.empty(len(points), np.intp), np.bincount(owners[best], None, len(blocks))
-        for rows, own, number in zip(blocks, steps, taken, strict=True):
-            labels[rows] = rows[labels_after(own[:number], len(rows))]
-        labels = np.unique(labels, return_inverse=True)[1]
-        voice_of, is_stuck = labels[voice_of], len(best) < _LEAST_PROGRESS * len(points)
-        is_forced |= is_stuck or round_number >= _MOST_ROUNDS
-        if len(blocks) == 1 or labels.max() + 1 == count or (is_forced and count is None):
-            break
-        points, weights = mean_points(points, weights, labels), np.bincount(labels, weights)
-    return np.argsort(np.argsort(-np.bincount(voice_of), kind="stable"))[voice_of]
+    rounds = _Rounds(threshold, count)
+    labels = merge_in_blocks(clips, rounds.split, rounds.choose)[1]
+    return np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels]
 
 
-def _best_cut(
-    scale: SimilarityScale, blocks: list[NDArray], steps: list[list[tuple[int, int, float]]]
-) -> float:
-    """The likeness that gives the best silhouette. People of one accent lie closer together."""
-    totals = np.zeros(len(_CUTS))
-    for points, own in zip(blocks, steps, strict=False):
-        distances = np.maximum(_FAR - points @ scale.mirrored(points).T, 0)
+class _Rounds:
+    """Steers `merge_in_blocks` over clips in no order, so each round finds new neighbours."""
+
+    def __init__(self, threshold: float | None, count: int | None) -> None:
+        self._threshold, self._count, self._random = threshold, count, np.random.default_rng(0)
+        self._done, self._is_stalled, self._is_finished = 0, False, False
+
+    def split(self, clusters: Clusters) -> list[Indices]:
+        """Halves the rows again and again, along a direction in which they spread widely."""
+        blocks, waiting = [], [] if self._is_finished else [np.arange(len(clusters))]
+        while waiting:
+            rows = waiting.pop()
+            if len(rows) <= BLOCK_SIZE:
+                blocks.append(rows)
+                continue
+            sample = clusters.centroids[self._random.choice(rows, BLOCK_SIZE), :-1]
+            sample -= sample.mean(axis=0)
+            direction = sample.T @ (sample @ sample[0])  # One step of power iteration.
+            parts = np.array_split(rows, len(rows) // 50_000 + 1)  # This limits the memory.
+            places = np.concatenate([clusters.centroids[part, :-1] @ direction for part in parts])
+            waiting += np.array_split(rows[np.argsort(places, kind="stable")], 2)
+        return blocks
+
+    def choose(
+        self, clusters: Clusters, blocks: list[Indices], merges: list[list[Merge]]
+    ) -> Indices:
+        """Makes the merges with the highest scores, whichever blocks they are in."""
+        scores = np.array([merge.score for own in merges for merge in own])
+        if self._threshold is None:
+            tried = [clusters[rows] for rows in blocks[:_SILHOUETTE_BLOCKS]]
+            self._threshold = _best_threshold(tried, merges)
+        wanted, is_last = int(np.sum(scores >= self._threshold)), len(blocks) == 1
+        if self._count is not None and (is_last or self._is_stalled):  # Go below the threshold.
+            wanted = len(clusters) if is_last else len(clusters) // 4
+        best = np.argsort(-scores, kind="stable")[: min(wanted, len(clusters) - (self._count or 1))]
+        if len(best) < _LEAST_PROGRESS * len(clusters) or self._done >= _MOST_ROUNDS:
+            self._is_stalled = True
+        left, self._done = len(clusters) - len(best), self._done + 1
+        self._is_finished = is_last or (left == self._count if self._count else self._is_stalled)
+        block_of = np.repeat(np.arange(len(blocks)), [len(own) for own in merges])
+        return np.bincount(block_of[best], minlength=len(blocks))
+
+
+def _best_threshold(blocks: list[Clusters], merges: list[list[Merge]]) -> float:
+    """The one with the best silhouette. No fixed one would do: one accent makes people similar."""
+    silhouettes = np.zeros(len(_THRESHOLDS))
+    for block, own in zip(blocks, merges, strict=False):
+        similarities = block.scale.similarities(block.centroids, block.centroids)
+        distances = np.maximum(_MAX_DISTANCE - similarities, 0)
         np.fill_diagonal(distances, 0)
-        for at, cut in enumerate(_CUTS):
-            firsts = labels_after([step for step in own if step[2] >= cut], len(points))
-            members = firsts[:, None] == np.unique(firsts)
-            sums, sizes = distances @ members.astype(np.float32), members.sum(axis=0)
-            others = (members @ sizes) - 1
-            inside = np.where(others, sums[members] / np.maximum(others, 1), _FAR - _CUTS[-1])
-            outside = np.where(members, _FAR, sums / sizes).min(axis=1)
-            totals[at] += np.sum((outside - inside) / np.maximum(outside, inside).clip(1e-6))
-    return float(np.median(_CUTS[totals == totals.max()]))
-
-
-def mean_points(points: NDArray, weights: NDArray, labels: NDArray) -> NDArray[np.float32]:
-    """For each label that occurs, in order, its weighted mean."""
-    groups = rows_of(labels)
-    means = np.empty((len(groups), points.shape[1]), np.float32)
-    for mean, rows in zip(means, groups, strict=True):
-        mean[:] = weights[rows] @ points[rows] / weights[rows].sum()
-    return means
-
-
-def rows_of(labels: NDArray[np.integer]) -> list[NDArray[np.intp]]:
-    order = np.argsort(labels, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
-
-
-def _neighbourhoods(points: NDArray, random: np.random.Generator) -> Iterator[NDArray[np.intp]]:
-    """Halves the rows again and again, along a direction in which they spread widely."""
-    waiting = [np.arange(len(points))]
-    while waiting:
-        if len(rows := waiting.pop()) <= _AT_ONCE:
-            yield rows
-            continue
-        sample = points[random.choice(rows, _AT_ONCE), :-1]
-        sample -= sample.mean(axis=0)
-        direction = sample.T @ (sample @ sample[0])
-        parts = np.array_split(rows, len(rows) // 50_000 + 1)
-        places = np.concatenate([points[part, :-1] @ direction for part in parts])
-        waiting += np.array_split(rows[np.argsort(places, kind="stable")], 2)
+        for index, threshold in enumerate(_THRESHOLDS):
+            labels = labels_after([merge for merge in own if merge.score >= threshold], len(block))
+            is_member = labels[:, None] == np.unique(labels)  # `[clips, clusters]`
+            sums, sizes = distances @ is_member.astype(np.float32), is_member.sum(axis=0)
+            peers = (is_member @ sizes) - 1
+            if_alone = _MAX_DISTANCE - _THRESHOLDS[-1]
+            inside = np.where(peers, sums[is_member] / np.maximum(peers, 1), if_alone)
+            outside = np.where(is_member, _MAX_DISTANCE, sums / sizes).min(axis=1)
+            larger = np.maximum(outside, inside).clip(1e-6)
+            silhouettes[index] += np.sum((outside - inside) / larger)
+    return float(np.median(_THRESHOLDS[silhouettes == silhouettes.max()]))

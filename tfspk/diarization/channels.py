@@ -1,4 +1,4 @@
-"""Takes each channel of a call for one person, if the channels do hold different people."""
+"""Splits a call into a track for each channel, after checking that they hold different people."""
 
 from itertools import permutations
 
@@ -11,17 +11,17 @@ from tfspk.audio.waveform import Audio, Waveform
 from tfspk.base.errors import UserError
 from tfspk.diarization.segmentation import HOP, RATE
 
-_CROSSTALK = -12  # In dB. A side that is this far below the other is its echo.
-_ECHO_MARGIN = 4  # In dB. Where the echo is louder, a side must exceed it by this much.
-_LEVEL_FRAMES = 15
-
-_BLOCK, _BLOCKS_AT_ONCE = RATE // 10, 300
-_SILENCE, _LOUD = -90, 20  # In dB: of full scale, and below a channel's peaks.
-_APART, _EQUAL = 8, 3  # In dB. Lossy coding moves the level of a loud block by far less.
+# All levels are in dB.
+_CROSSTALK = -12  # A channel that is this far below another carries only its echo.
+_ECHO_MARGIN = 4  # In a call with a louder echo, a channel must exceed the echo by this much.
+_SILENCE = -90
+_LOUD = 20  # A block is loud if it is less than this far below its channel's peaks.
+_APART, _EQUAL = 8, 3  # Two levels differ, or are equal. Lossy coding moves a loud one by far less.
+_BLOCK, _BLOCKS_AT_ONCE, _LEVEL_FRAMES = RATE // 10, 300, 15
 
 
 def split_channels(whole: Waveform) -> list[Waveform]:
-    """A mono track for each channel. Refuses channels on which everybody would talk throughout."""
+    """A mono track for each channel. Refuses channels that are copies or mixes of each other."""
     assert isinstance(whole.content, Audio)
     if whole.content.channels == 1:
         return [whole]
@@ -34,7 +34,8 @@ def split_channels(whole: Waveform) -> list[Waveform]:
             cause = f"Channel {second + 1} of {whole.name} also holds all of channel {first + 1}"
         else:
             continue
-        raise UserError(f"{cause}, so they are not one person each. Drop `by_channel`.")
+        cause += ", so they are not one person each."
+        raise UserError(cause, "Drop `by_channel`.", path=whole.name, code="invalid_argument")
     return [
         _without_echo(whole, channel, np.array([_echo_limit(own, other) for other in levels]))
         for channel, own in enumerate(levels)
@@ -42,7 +43,7 @@ def split_channels(whole: Waveform) -> list[Waveform]:
 
 
 def _levels(whole: Waveform) -> NDArray[np.float32]:
-    """`[channels, blocks]` in dB. Levels outlast lossy coding, inversion and a small delay."""
+    """`[channels, blocks]` in dB. Unlike samples, levels survive coding, inversion and delay."""
     powers = []
     for start in range(0, len(whole), _BLOCK * _BLOCKS_AT_ONCE):
         samples = whole.read(start, _BLOCK * _BLOCKS_AT_ONCE)
@@ -52,19 +53,19 @@ def _levels(whole: Waveform) -> NDArray[np.float32]:
 
 
 def _is_same_sound(first: NDArray, second: NDArray) -> bool:
-    """One is the other at some gain. In a call, even with echo, each is at times the louder."""
+    """Whether one is the other at some gain. In a true call, each is at times the louder."""
     low, high = np.percentile((first - second)[_is_loud(first) | _is_loud(second)], [25, 75])
     return not _stands_out(first, second + low) and not _stands_out(second + high, first)
 
 
 def _is_mixed_into(part: NDArray, mix: NDArray) -> bool:
-    """As where a screen recorder writes the whole mix beside the microphone's own track."""
+    """Whether `mix` holds all of `part`, as a screen recorder's mix holds its microphone."""
     gain = np.percentile((mix - part)[_is_loud(part)], 10)
     return abs(gain) < _EQUAL and not _stands_out(part, mix)
 
 
 def _stands_out(own: NDArray, other: NDArray) -> bool:
-    """Whether `own` is far louder than `other` for a short word, or longer in a long recording."""
+    """Whether `own` is far louder than `other` for a word's length, or more in a long call."""
     nearby = sliding_window_view(np.pad(other, 1, "edge"), 3).max(axis=1)
     loud = _is_loud(own)
     return np.sum(loud & (own > nearby + _APART)) >= 2 + loud.sum() // 1000

@@ -1,7 +1,7 @@
-"""Opens a recording for diarizing, and tells it from others by its content."""
+"""Opens a recording for diarizing, and identifies it by a hash of its content."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
@@ -12,7 +12,7 @@ from tfspk.audio.waveform import Audio, Clip, Waveform, content_of, open_clip, s
 from tfspk.base.errors import UserError
 from tfspk.diarization.segmentation import RATE
 
-_BLOCK = 1 << 20  # Bytes or samples.
+_BLOCK = 1 << 20  # How many bytes or samples are hashed at a time.
 
 
 @dataclass(frozen=True)
@@ -36,23 +36,24 @@ class Conversation:
 
     @property
     def source(self) -> str:
-        """Equal only for the same part of the same content."""
+        """A key that is equal only for the same part of the same content."""
         return self.digest + self.part
 
 
-def open_recording(clip: Clip, sample_rate: int, by_channel: bool) -> Conversation:
-    """All audio tracks are heard: mixed, or with `by_channel` as a channel each."""
+def open_conversation(clip: Clip, sample_rate: int, by_channel: bool) -> Conversation:
+    """All audio tracks are read. They are mixed, or with `by_channel` each becomes a channel."""
     if not isinstance(clip, str | PathLike | Waveform):
         clip = content_of(clip, "The clip")  # A stream can be read only once.
     waveform = open_clip(clip, RATE, sample_rate, mono=not by_channel, all_tracks=True)
     if by_channel and waveform.content == Audio(RATE):
         cause = f"{waveform.name} has one channel, so it cannot be split `by_channel`."
-        raise UserError(cause, path=waveform.name)
+        raise UserError(cause, path=waveform.name, code="invalid_argument")
     name = recording_name(waveform.name).encode(errors="backslashreplace").decode()
-    if not isinstance(clip, str | PathLike):
-        return Conversation(waveform, name, _digest(_blocks_of(clip, waveform)), "")
-    file, part = file_and_part(clip)
-    return Conversation(waveform, name, _digest(_blocks_of(file, waveform)), part)
+    content, part = file_and_part(clip) if isinstance(clip, str | PathLike) else (clip, "")
+    digest = hashlib.sha256()
+    for block in _blocks_of(content, waveform):
+        digest.update(block)
+    return Conversation(waveform, name, digest.hexdigest(), part)
 
 
 def file_and_part(path: str | PathLike[str]) -> tuple[Path, str]:
@@ -79,10 +80,3 @@ def _blocks_of(content: object, waveform: Waveform) -> Iterator[bytes]:
     else:
         for start in range(0, len(waveform), _BLOCK):
             yield waveform.read(start, _BLOCK).tobytes()
-
-
-def _digest(blocks: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for block in blocks:
-        digest.update(block)
-    return digest.hexdigest()

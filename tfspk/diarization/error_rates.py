@@ -4,28 +4,28 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.base.arguments import File
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.system import require_full_install
-from tfspk.diarization.formats.rttm import read_reference, read_rttm, read_uem
+from tfspk.diarization.formats.rttm import Regions, read_reference, read_rttm, read_uem
 from tfspk.diarization.turns import Turn
 
 log = logging.getLogger(__name__)
 
-_MOST_PAIRS = 4_000_000  # Of a true and a found speaker: pairing them needs a table of all.
+_MOST_PAIRS = 4_000_000  # Matching the true speakers to those found needs a table of all pairs.
 
 Spans = Sequence[tuple[float, float]]
-Turns = str | PathLike[str] | Mapping[str, Sequence[Turn]]
+Turns = File | Mapping[str, Sequence[Turn]]
 
 
 class Errors(NamedTuple):
-    """Seconds, counted once for each speaker; then the sum of the speakers' Jaccard errors."""
+    """Four times in seconds, the true speakers' summed Jaccard errors, and their number."""
 
     speech: float
     missed: float
@@ -35,7 +35,7 @@ class Errors(NamedTuple):
     speakers: int
 
     def rates(self) -> dict[str, float | None]:
-        """Fractions. None where the reference has no speech."""
+        """The rates as fractions, or None where the reference has no speech."""
         parts = {"missed": self.missed, "false_alarm": self.false_alarm, "confusion": self.confused}
         parts = {"der": sum(parts.values())} | parts
         rates = {name: part / self.speech if self.speech else None for name, part in parts.items()}
@@ -79,7 +79,7 @@ class TurnEvaluation:
 
 
 def score_turns(
-    system: Turns, reference: Turns, *, uem: str | PathLike[str] | None = None, collar: float = 0
+    system: Turns, reference: Turns, *, uem: File | None = None, collar: float = 0
 ) -> TurnEvaluation:
     """Measures turns against the true ones, as `tfspk-score` does with RTTM files.
 
@@ -90,63 +90,58 @@ def score_turns(
         collar: Seconds that are left out on each side of a true turn's start and end.
     """
     if not 0 <= collar < math.inf:
-        raise UserError(f"`collar` is {collar}. Give 0 or more seconds.")
+        raise UserError(
+            f"`collar` is {collar}.", "Give 0 or more seconds.", code="invalid_argument"
+        )
     require_full_install("Scoring turns", "scipy")
     found = system if isinstance(system, Mapping) else read_rttm(Path(system).expanduser())
-    true, unscored = (
-        (reference, {})
-        if isinstance(reference, Mapping)
-        else read_reference(Path(reference).expanduser())
-    )
+    if isinstance(reference, Mapping):
+        true, unscored = reference, Regions()
+    else:
+        true, unscored = read_reference(Path(reference).expanduser())
     known = {*true, *found}
     regions = None if uem is None else read_uem(Path(uem).expanduser(), known)
     for title, named in {"The system's turns": found, "The regions in `uem`": regions}.items():
         if named and true and named.keys().isdisjoint(true):
             raise UserError(
                 f"{title} are of {some_of(list(named))} and the reference's turns of "
-                f"{some_of(list(true))}. Give each recording one name."
+                f"{some_of(list(true))}.",
+                "Give each recording one name.",
             )
     names = sorted(known & (regions or true).keys())
     if left_out := sorted(known - {*names}):
         lacking = "The reference" if regions is None else "`uem`"
         log.warning("%s lacks %s, so those turns are not scored.", lacking, some_of(left_out))
-    if unheard := [name for name in names if name not in found]:
-        log.warning("The system has no turns for %s: all of it is missed.", some_of(unheard))
+    if missed := [name for name in names if name not in found]:
+        log.warning("The system has no turns for %s: all of it is missed.", some_of(missed))
+    errors = {}
     for name in names:
-        ours, theirs = (
-            len({turn.speaker for turn in side.get(name, ())}) for side in (found, true)
-        )
+        sides = found.get(name, ()), true.get(name, ())
+        ours, theirs = (len({turn.speaker for turn in side}) for side in sides)
         if ours * theirs > _MOST_PAIRS:
             raise UserError(
                 f"{name} has {ours:,} speakers in the system's turns and {theirs:,} in the "
-                f"reference, and the limit is {_MOST_PAIRS:,} pairs of them. Check that the eighth "
-                "field names the speaker, not the turn."
+                f"reference, and the limit is {_MOST_PAIRS:,} pairs of them.",
+                "Check that the eighth field names the speaker, not the turn.",
+                code="limit_exceeded",
             )
-    errors = {}
-    for name in names:
-        turns, scored = (
-            (found.get(name, ()), true.get(name, ())),
-            regions[name] if regions else None,
-        )
-        errors[name] = errors_of(*turns, scored, collar, unscored.get(name, ()))
+        scored = regions[name] if regions else ()
+        errors[name] = _errors_of(*sides, scored, unscored.get(name, ()), collar)
     if not any(recording.speech for recording in errors.values()):
-        raise UserError("The reference has no speech to score. Check it, `uem` and `collar`.")
+        cause = "The reference has no speech to score."
+        raise UserError(cause, "Check it, `uem` and `collar`.", code="not_enough_data")
     return TurnEvaluation(errors, collar)
 
 
-def errors_of(
-    system: Sequence[Turn],
-    reference: Sequence[Turn],
-    regions: Spans | None,
-    collar: float = 0,
-    unscored: Spans = (),
+def _errors_of(
+    system: Sequence[Turn], reference: Sequence[Turn], regions: Spans, ignore: Spans, collar: float
 ) -> Errors:
-    """For one recording. Time is cut into stretches at every boundary, so nothing is rounded."""
+    """One recording's errors. Time is cut at every boundary, so that nothing is rounded."""
     reference = [turn for turn in reference if turn.end > turn.start]
     collars = [(time - collar, time + collar) for turn in reference for time in turn[:2]]
-    spans = [*(turn[:2] for turn in (*system, *reference)), *collars, *(regions or ()), *unscored]
+    spans = [*(turn[:2] for turn in (*system, *reference)), *collars, *regions, *ignore]
     edges = np.unique([0.0, *(time for span in spans for time in span)])
-    seconds = np.diff(edges) * ~_covered(unscored, edges)
+    seconds = np.diff(edges) * ~_covered(ignore, edges)
     if regions:
         seconds *= _covered(regions, edges)
     found, true = _Speech(system, edges), _Speech(reference, edges)
@@ -157,12 +152,12 @@ def errors_of(
     speakers = int(np.count_nonzero(own))
 
     seconds = seconds * ~_covered(collars, edges)
-    talking, heard = _depth(true.spans, len(edges)), _depth(found.spans, len(edges))
-    both = np.minimum(talking, heard) @ seconds
+    talking, detected = _depth(true.spans, len(edges)), _depth(found.spans, len(edges))
+    both = np.minimum(talking, detected) @ seconds
     return Errors(
         speech=float(talking @ seconds),
-        missed=float(np.maximum(talking - heard, 0) @ seconds),
-        false_alarm=float(np.maximum(heard - talking, 0) @ seconds),
+        missed=float(np.maximum(talking - detected, 0) @ seconds),
+        false_alarm=float(np.maximum(detected - talking, 0) @ seconds),
         confused=max(0.0, round(float(both - _paired(true, found, seconds)[0].sum()), 7)),
         jaccard=float(speakers - jaccard.sum()),
         speakers=speakers,
@@ -170,15 +165,16 @@ def errors_of(
 
 
 class _Speech:
-    """One side's turns as `spans` `[turns, 2]` of edge numbers, and their `speakers`' numbers.
+    """The turns of the system or the reference: `spans` `[turns, 2]` are indices of edges.
 
     A speaker's turns that overlap are merged, so that no second counts twice.
     """
 
     def __init__(self, turns: Sequence[Turn], edges: NDArray) -> None:
         numbers = {name: n for n, name in enumerate(sorted({turn.speaker for turn in turns}))}
+        spoken = [(numbers[speaker], start, end) for start, end, speaker in turns if end > start]
         merged: list[list[float]] = []
-        for speaker, start, end in sorted((numbers[who], a, b) for a, b, who in turns if b > a):
+        for speaker, start, end in sorted(spoken):
             if merged and merged[-1][0] == speaker and start <= merged[-1][2]:
                 merged[-1][2] = max(merged[-1][2], end)
             else:
@@ -194,8 +190,8 @@ class _Speech:
 
 
 def _paired(true: _Speech, found: _Speech, seconds: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """Speakers one to one, for the most time in common: that time, and each side's numbers."""
-    from scipy.optimize import linear_sum_assignment  # Late: a server's install lacks it.
+    """Matches speakers one to one. Returns each pair's seconds in common, and their numbers."""
+    from scipy.optimize import linear_sum_assignment  # The install for servers lacks SciPy.
 
     if true.count > found.count:  # The loop is over the side with fewer speakers.
         common, columns, rows = _paired(found, true, seconds)

@@ -1,20 +1,21 @@
-"""Gives a recording's speakers the names of a gallery, and enrols them in it."""
+"""Gives a recording's speakers the names that a gallery knows, and enrols speakers in it."""
 
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.audio.waveform import Waveform
+from tfspk.base.arguments import File, opened
 from tfspk.base.errors import UserError
 from tfspk.base.files import check_writable
+from tfspk.base.terminal import clock
 from tfspk.diarization.earlier_results import Solos
 from tfspk.diarization.segmentation import FRAME, RATE
-from tfspk.diarization.segments import EmbeddedSegments, samples_of
+from tfspk.diarization.segments import EmbeddedSegments, Speakers, SpeakerSegments
 from tfspk.scoring.backend import unit_length
 from tfspk.verification.gallery import Gallery
 from tfspk.verification.gallery_file import GalleryFile, checked_name
@@ -25,170 +26,136 @@ from tfspk.verification.voiceprint import Voiceprint
 
 log = logging.getLogger(__name__)
 
+GallerySource = Gallery | File | None
+
 _EXCERPT_FRAMES = round(8 / FRAME)
-_INSIDE = 0.8  # The share of a piece that must lie in a speaker's turns for it to be theirs.
-_SAME_SPEAKER = 2 / 3  # The share of a label's speech that makes it the person who is enrolled.
+_INSIDE = 0.8  # The share of a segment that must lie in a speaker's turns for it to be theirs.
+_SAME_SPEAKER = 2 / 3  # A label gets an enrolled person's name if more of its speech is theirs.
 
 
-class SpeakerSegments(NamedTuple):
-    """A speaker's track, all that was heard in it, and which of those pieces are their `own`."""
+@dataclass(frozen=True)
+class Naming:
+    """`to_enrol` and every `Solos` are by the labels that the user saw, maybe in an earlier run."""
 
-    track: Waveform
-    heard: EmbeddedSegments
-    own: NDArray[np.bool_]
+    gallery: Gallery
+    threshold: float | None
+    can_identify: bool
+    to_enrol: Mapping[str, str]
 
-    @property
-    def centroid(self) -> NDArray[np.float32]:
-        vectors, weights = self.heard.vectors[self.own], self.heard.weights[self.own]
-        return np.average(vectors, axis=0, weights=weights).astype(np.float32)
+    def names_of(self, speakers: Speakers, solos: Solos) -> dict[str, str]:
+        """Names by label. Each is given once: to whoever is being enrolled, or the best match."""
+        names = {}
+        for seen_label, solo in solos.items():
+            if label := _label_now(speakers, solo):
+                names[label] = checked_name(self.to_enrol[seen_label])
+        if self.can_identify and self.gallery.speakers():
+            others = {label: own for label, own in speakers.items() if label not in names}
+            for _, label, name in sorted(self._matches(others, top=len(speakers)), reverse=True):
+                if label not in names and name not in names.values():
+                    names[label] = name
+        taken = [label for label in speakers if label in names.values()]  # A name like "speaker2".
+        return {label: f"{label} (unknown)" for label in taken} | names
 
-    @property
-    def seconds(self) -> float:
-        return float(self.heard.weights[self.own].sum())
+    def voiceprints_to_enrol(self, speakers: Speakers, solos: Solos) -> dict[str, Voiceprint]:
+        """Makes each from the track that has the most speech within that person's turns."""
+        tracks, chosen = dict.fromkeys(own.embedded for own in speakers.values()), {}
+        for label, solo in solos.items():
+            if found := [SpeakerSegments(track, _within(track, solo)) for track in tracks]:
+                chosen[label] = max(found, key=lambda own: own.embedded.weights[own.is_own].sum())
+        voiceprints = self._voiceprints(chosen)
+        if missing := [label for label in solos if label not in voiceprints]:
+            cause = f"{missing[0]} says too little alone to be enrolled."
+            raise UserError(cause, code="not_enough_data")
+        return voiceprints
 
-    def within(self, solo: NDArray[np.bool_]) -> "SpeakerSegments":
-        """The track's pieces that lie in these frames, whoever they were given to."""
-        shares = np.array([solo[piece.frames].mean() for piece in self.heard.pieces])
-        return self._replace(own=shares >= _INSIDE)
+    def enrol(self, voiceprints: Mapping[str, Voiceprint], solos: Solos, force: bool) -> None:
+        """Enrols everybody or nobody. A finding on a suspect speaker has the label as its clip."""
+        clips = {name: [voiceprints[label]] for label, name in self.to_enrol.items()}
+        try:
+            self.gallery.enroll_all(clips, force=force)
+        except SuspectClips as suspect:
+            labels = {checked_name(name): label for label, name in self.to_enrol.items()}
+            found = [replace(fault, clip=labels[str(fault.speaker)]) for fault in suspect.findings]
+            raise SuspectClips(found) from None
+        for label, name in self.to_enrol.items():
+            start, path = clock(solos[label].argmax() * FRAME), self.gallery.path
+            log.info("Enrolled %s, first heard at %s, as %s in %s.", label, start, name, path)
+
+    def _matches(self, speakers: Speakers, top: int) -> list[tuple[float, str, str]]:
+        """(strength, label, name) for each accepted pair of a speaker and an enrolled person."""
+        voiceprints, matches = self._voiceprints(speakers), []
+        for label in speakers:
+            if label not in voiceprints:
+                log.info("%s says too little to be named.", label)
+                continue
+            found = self.gallery.identify(voiceprints[label], top=top, threshold=self.threshold)
+            if found.reason:
+                log.info("%s stays anonymous. %s", label, found.reason)
+            for name, verdict in found.candidates.items():
+                if verdict.accepted:
+                    matches.append((verdict.strength, label, name))
+        return matches
+
+    def _voiceprints(self, speakers: Speakers) -> dict[str, Voiceprint]:
+        """A voiceprint of the most typical segments of each speaker who says enough.
+
+        They are joined into one clip, since a centroid would score above what thresholds expect.
+        """
+        chosen = []
+        for label, (embedded, is_own) in speakers.items():
+            rows = np.flatnonzero(is_own)
+            unit, weights = unit_length(embedded.embeddings[rows]), embedded.weights[rows]
+            length = 0
+            for row in rows[np.argsort(-(unit @ (weights @ unit)) * weights**0.25)]:
+                if length < _EXCERPT_FRAMES:
+                    chosen.append((embedded.segments[row].frames, label))
+                    length += len(embedded.segments[row].frames)
+        parts: dict[str, list[NDArray[np.float32]]] = {}
+        chosen.sort(key=lambda pair: pair[0][0])  # They are read in order: some files cannot seek.
+        for frames, label in chosen:
+            parts.setdefault(label, []).append(speakers[label].embedded.samples_of(frames))
+        voiceprints = {}
+        for label, samples in parts.items():
+            with suppress(UserError):
+                voiceprints[label] = self.gallery.voiceprint(np.concatenate(samples), RATE)
+        return voiceprints
 
 
-def check_naming(
-    model: LoadedModel, gallery: Gallery | None, threshold: float | None, enroll: Mapping[str, str]
-) -> None:
+def open_naming(
+    model: LoadedModel, source: GallerySource, threshold: float | None, enroll: Mapping[str, str]
+) -> Naming | None:
+    """Checks the arguments that concern names. Returns None if there is no gallery."""
+    invalid = partial(UserError, code="invalid_argument")
+    gallery = opened(source, partial(Gallery, model))
     if gallery is None:
         if enroll or threshold is not None:
-            raise UserError("`enroll` and `threshold` are for names. Give `gallery` too.")
-        return
+            raise invalid("`enroll` and `threshold` are for names.", "Give `gallery` too.")
+        return None
     check_threshold(threshold, model.calibration is not None)
-    names = [checked_name(name) for name in enroll.values()]
-    if len(set(names)) < len(names):
-        raise UserError("`enroll` gives two speakers one name. Enrol just one of them.")
+    if len({checked_name(name) for name in enroll.values()}) < len(enroll):
+        raise invalid("`enroll` gives two speakers one name.", "Enrol just one of them.")
+    can_identify = threshold is not None or model.calibration is not None
     if enroll:
         check_writable(gallery.path)
-        return
-    GalleryFile(gallery.path).require_somebody()
-    if model.calibration is None and threshold is None:
-        raise UserError(
-            "Names need a threshold, and the model is not calibrated. Run tfspk-calibrate on "
-            "it, or give `threshold` a cosine."
-        )
+    else:
+        GalleryFile(gallery.path).require_somebody()
+        if not can_identify:
+            cause = "Names need a threshold, and the model is not calibrated."
+            remedy = "Run tfspk-calibrate on it, or give `threshold` a cosine."
+            raise UserError(cause, remedy, code="not_calibrated")
+    return Naming(gallery, threshold, can_identify, enroll)
 
 
-def voiceprints_to_enrol(
-    model: LoadedModel, gallery: Gallery, speakers: Mapping[str, SpeakerSegments], solos: Solos
-) -> dict[str, Voiceprint]:
-    """By the label that was seen, which need not be a label of `speakers`."""
-    tracks = {id(pieces.track): pieces for pieces in speakers.values()}.values()
-    chosen = {}
-    for label, solo in solos.items():
-        if candidates := [pieces.within(solo) for pieces in tracks]:
-            chosen[label] = max(candidates, key=lambda pieces: pieces.seconds)
-    voiceprints = _voiceprints(model, gallery, chosen)
-    for label in solos:
-        if label not in voiceprints:
-            raise UserError(f"{label} says too little alone to be enrolled.")
-    return voiceprints
+def _label_now(speakers: Speakers, solo: NDArray[np.bool_]) -> str | None:
+    """The label, in this run, of the person who talks alone in the frames of `solo`."""
+    shared = {}
+    for label, (embedded, is_own) in speakers.items():
+        seconds = embedded.weights[is_own & _within(embedded, solo)].sum()
+        if seconds > _SAME_SPEAKER * embedded.weights[is_own & embedded.is_alone].sum():
+            shared[label] = seconds
+    return max(shared, key=shared.__getitem__, default=None)
 
 
-def enrol(
-    gallery: Gallery, names: Mapping[str, str], voiceprints: Mapping[str, Voiceprint], force: bool
-) -> None:
-    """All or nobody. Both mappings are by label, and so are the findings on suspect speakers."""
-    try:
-        gallery.enroll_all({names[label]: [voiceprints[label]] for label in names}, force=force)
-    except SuspectClips as suspect:
-        labels, findings = {checked_name(name): label for label, name in names.items()}, []
-        for finding in suspect.findings:
-            label = labels[str(finding.speaker)]
-            findings.append(replace(finding, clip=label))
-        raise SuspectClips(findings) from None
-
-
-def enrolled_labels(speakers: Mapping[str, SpeakerSegments], solos: Solos) -> dict[str, str]:
-    """For labels of this run, the label that the same person had in the result that was seen."""
-    labels = {}
-    for seen, solo in solos.items():
-        shared = {}
-        for label, pieces in speakers.items():
-            seconds = pieces.heard.weights[pieces.own & pieces.within(solo).own].sum()
-            alone = [piece.alone for piece in pieces.heard.pieces]
-            if seconds > _SAME_SPEAKER * pieces.heard.weights[pieces.own & alone].sum():
-                shared[label] = seconds
-        if shared:
-            labels[max(shared, key=shared.__getitem__)] = seen
-    return labels
-
-
-def name_speakers(
-    model: LoadedModel,
-    gallery: Gallery,
-    speakers: Mapping[str, SpeakerSegments],
-    threshold: float | None,
-    known: Mapping[str, str],
-) -> dict[str, str]:
-    """Names by label, one to one and the surest first, beginning with those that are `known`.
-
-    A centroid would score higher than the threshold expects, so each speaker is judged by an
-    excerpt, like any other clip.
-    """
-    names, matches = dict(known), []
-    can_decide = threshold is not None or model.calibration is not None
-    if can_decide and gallery.speakers():
-        others = {label: pieces for label, pieces in speakers.items() if label not in known}
-        matches = _matches(model, gallery, others, threshold, top=len(speakers))
-    for _, label, name in sorted(matches, reverse=True):
-        if label not in names and name not in names.values():
-            names[label] = name
-    # Somebody may be enrolled as "speaker2".
-    return {label: f"{label} (unknown)" for label in speakers if label in names.values()} | names
-
-
-def _matches(
-    model: LoadedModel,
-    gallery: Gallery,
-    speakers: Mapping[str, SpeakerSegments],
-    threshold: float | None,
-    top: int,
-) -> list[tuple[float, str, str]]:
-    """(strength, label, name) for each accepted pair of a speaker and an enrolled person."""
-    voiceprints, matches = _voiceprints(model, gallery, speakers), []
-    for label in speakers:
-        if label not in voiceprints:
-            log.info("%s says too little to be named.", label)
-            continue
-        found = gallery.identify(voiceprints[label], top=top, threshold=threshold)
-        if found.reason:
-            log.info("%s stays anonymous. %s", label, found.reason)
-        for name, verdict in found.candidates.items():
-            if verdict.accepted:
-                matches.append((verdict.strength, label, name))
-    return matches
-
-
-def _voiceprints(
-    model: LoadedModel, gallery: Gallery, speakers: Mapping[str, SpeakerSegments]
-) -> dict[str, Voiceprint]:
-    """Of those who say enough, made as the gallery's own were."""
-    voiceprints = {}
-    for label, excerpt in _excerpts(speakers).items():
-        with suppress(UserError):
-            voiceprints[label] = gallery.voiceprint(excerpt, RATE)
-    return voiceprints
-
-
-def _excerpts(speakers: Mapping[str, SpeakerSegments]) -> dict[str, NDArray[np.float32]]:
-    """Each speaker's most typical pieces. They are read in order, since some files cannot seek."""
-    chosen = []
-    for label, (track, heard, own) in speakers.items():
-        if not len(rows := np.flatnonzero(own)):
-            continue
-        unit, weights = unit_length(heard.vectors[rows]), heard.weights[rows]
-        rows = rows[np.argsort(-(unit @ (weights @ unit)) * weights**0.25)]
-        before = np.cumsum([0, *(len(heard.pieces[row].frames) for row in rows[:-1])])
-        chosen += [
-            (heard.pieces[row].frames, label, track) for row in rows[before < _EXCERPT_FRAMES]
-        ]
-    parts: dict[str, list[NDArray[np.float32]]] = {}
-    for frames, label, track in sorted(chosen, key=lambda piece: piece[0][0]):
-        parts.setdefault(label, []).append(samples_of(track, frames))
-    return {label: np.concatenate(samples) for label, samples in parts.items()}
+def _within(embedded: EmbeddedSegments, solo: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Which segments lie in the frames of `solo`, whichever speaker they were given to."""
+    return np.array([solo[segment.frames].mean() for segment in embedded.segments]) >= _INSIDE

@@ -1,18 +1,23 @@
-"""Who speaks in each stretch of ten seconds, before anyone is known across the recording."""
+"""Segmenters, which find who talks when within each window of ten seconds.
 
-from __future__ import annotations
+A window's speakers are local: their numbers mean nothing in another window.
+"""
 
 import logging
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.silence import spans_of
+from tfspk.audio.speech import FRAME_SECONDS, speech_probabilities, speech_spans
+from tfspk.audio.waveform import Audio, Waveform
+from tfspk.base.arguments import File
 from tfspk.base.errors import UserError
 from tfspk.embedding.runtimes import cause_of, onnx_session
 
@@ -21,92 +26,149 @@ log = logging.getLogger(__name__)
 # pyannote's segmentation-3.0 (Plaquet and Bredin, 2023; MIT), which needs no account in this form.
 HUB_ID, HUB_FILE = "onnx-community/pyannote-segmentation-3.0", "onnx/model.onnx"
 REVISION = "733a93b6473d019a773298e08cefa686894b1854"
+_DOWNLOAD = f"{HUB_FILE} from https://huggingface.co/{HUB_ID}"
 
-RATE, HOP = 16_000, 270  # The network's, in Hz and samples.
-FRAME = HOP / RATE  # Seconds. All of diarization counts in these frames.
-SCENE_FRAMES = 589
+RATE, HOP = 16_000, 270  # The network's sample rate, and the samples in each of its frames.
+FRAME = HOP / RATE  # In seconds. All of diarization counts in these frames.
+WINDOW_FRAMES = 589
 _MARGIN = 361  # A frame looks this many samples beyond either of its ends.
-# Which of a scene's three voices each of the network's classes stands for.
+# For each of the network's classes, which of the three local speakers are talking.
 _CLASSES = np.array(
     [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [1, 0, 1], [0, 1, 1]], np.float32
 )
+# Probabilities of speech: from the network, and from the speech detector. They were tuned on
+# single words and on other sounds.
+_CLEAR, _PLAUSIBLE = 0.8, 0.25
+_WORD_FRAMES = round(0.25 / FRAME)
 
-Segmentation = str | PathLike[str] | Literal[False] | None
+Segmentation = File | Literal[False] | None
+
+
+class WindowPlan(NamedTuple):
+    """A window's first frame, and the frames that are nearer to its middle than to any other's."""
+
+    start: int
+    core: range
 
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """A stretch from frame `start`. Its voices' numbers mean nothing in another scene.
+    """What a segmenter found where a `WindowPlan` said.
 
     Attributes:
-        voices: `[frames, voices]`, the probability that each is speaking.
-        crowd: `[frames, 2]`, the probability that at least one speaks, and that two do.
-        core: The frames of the recording that no other scene sees better.
+        activity: `[frames, local speakers]`, the probability that each one is talking.
+        at_least: `[frames, 2]`, the probability that at least one person talks, and at least two.
     """
 
     start: int
-    voices: NDArray[np.float32]
-    crowd: NDArray[np.float32]
     core: range
-
-    @classmethod
-    def of_speech(cls, start: int, speaking: NDArray[np.bool_], core: range) -> Window:
-        """All that speech detection can tell: one voice, which may be several people in turn."""
-        crowd = np.column_stack([speaking, np.zeros(len(speaking))]).astype(np.float32)
-        return cls(start, crowd[:, :1], crowd, core)
-
-    @property
-    def frames(self) -> slice:
-        return slice(self.start, self.start + len(self.voices))
+    activity: NDArray[np.float32]
+    at_least: NDArray[np.float32]
 
 
-class Segmenter:
+class Segmenter(Protocol):
+    separates_speakers: bool  # If not, a window's one local speaker may be several people in turn.
+
+    def windows(self, samples: NDArray, plans: list[WindowPlan]) -> Iterable[Window]:
+        """One for each plan. `samples` are at `RATE` Hz, and begin where the first plan does."""
+
+
+class SpeechSegmenter:
+    """Uses the speech detector alone, so it finds neither overlap nor changes of speaker."""
+
+    separates_speakers = False
+
+    def windows(self, samples: NDArray, plans: list[WindowPlan]) -> list[Window]:
+        return _detect_speech(samples, plans)[0]
+
+
+class PyannoteSegmenter:
+    """Its network also finds speakers in barks and engines, so the speech detector must agree."""
+
+    separates_speakers = True
+
     def __init__(self, path: Path) -> None:
         content = path.read_bytes()
         try:
             self._session = onnx_session(content)
             self._input = self._session.get_inputs()[0].name
-            if (shape := self._classes(np.zeros((1, 100 * HOP), np.float32)).shape) != (1, 100, 7):
+            shape = self._classes(np.zeros((1, 100 * HOP), np.float32)).shape
+            if shape != (1, 100, len(_CLASSES)):
                 raise ValueError(f"it gives the shape {shape}")
         except Exception as error:  # The runtime's errors have no narrower base in common.
-            raise UserError(
-                f"{path} is not the segmentation model ({cause_of(error)}). Give {HUB_FILE} "
-                f"from https://huggingface.co/{HUB_ID}."
-            ) from error
+            cause = f"{path} is not the segmentation model ({cause_of(error)})."
+            raise UserError(cause, f"Give {_DOWNLOAD}.", path=path, code="wrong_model") from error
 
-    def scenes(self, samples: NDArray, plans: list[tuple[int, range]]) -> Iterator[Window]:
-        """`samples` are at `RATE`, and run from the first plan's start to the last one's end."""
-        frames = min(SCENE_FRAMES, len(samples) // HOP)
-        batch = np.stack([samples[(x - plans[0][0]) * HOP :][: frames * HOP] for x, _ in plans])
-        for (start, core), classes in zip(plans, self._classes(batch), strict=True):
-            crowd = np.column_stack([classes[:, 1:].sum(axis=1), classes[:, 4:].sum(axis=1)])
-            yield Window(start, classes @ _CLASSES, crowd, core)
+    def windows(self, samples: NDArray, plans: list[WindowPlan]) -> Iterator[Window]:
+        detected, speech = _detect_speech(samples, plans)
+        if speech.max() < _PLAUSIBLE:
+            yield from detected
+            return
+        frames, offsets = len(samples) // HOP, [plan.start - plans[0].start for plan in plans]
+        speech = np.interp(
+            np.arange(frames) * FRAME, np.arange(len(speech)) * FRAME_SECONDS, speech
+        )
+        length = min(WINDOW_FRAMES, frames) * HOP
+        batch = np.stack([samples[offset * HOP :][:length] for offset in offsets])
+        for fallback, offset, classes in zip(detected, offsets, self._classes(batch), strict=True):
+            at_least = np.column_stack([classes[:, 1:].sum(axis=1), classes[:, 4:].sum(axis=1)])
+            if fallback.activity.any() or _has_a_word(at_least[:, 0], speech[offset:]):
+                yield Window(fallback.start, fallback.core, classes @ _CLASSES, at_least)
+            else:
+                yield fallback
 
     def _classes(self, batch: NDArray[np.float32]) -> NDArray[np.float32]:
+        """The probabilities `[windows, frames, classes]`, from `[windows, samples]`."""
         padded = np.pad(batch, ((0, 0), (_MARGIN, _MARGIN)), "reflect")[:, np.newaxis]
         return np.exp(self._session.run(None, {self._input: padded})[0])
 
 
-def open_segmenter(source: Segmentation) -> Segmenter | None:
-    """From a file or its folder, or by default from the hub. None, said aloud, if there is none."""
+def _detect_speech(samples: NDArray, plans: list[WindowPlan]) -> tuple[list[Window], NDArray]:
+    """The speech detector's windows, and its probability of speech every `FRAME_SECONDS`."""
+    track, at_least = Waveform.of(samples, Audio(RATE)), np.zeros((len(samples) // HOP, 2), "f4")
+    speech, windows = speech_probabilities(track), []
+    for start, stop in speech_spans(track, chances=speech) // HOP:
+        at_least[start:stop, 0] = 1
+    for start, core in plans:
+        own = at_least[start - plans[0].start :][:WINDOW_FRAMES]
+        windows.append(Window(start, core, own[:, :1], own))
+    return windows, speech
+
+
+def _has_a_word(by_network: NDArray, by_detector: NDArray) -> bool:
+    """Whether the network is sure of a word that the detector finds plausible.
+
+    Barks and sneezes raise the detector's probability only for a moment, so it is averaged.
+    """
+    return any(
+        np.sum(by_network[start:stop] > _CLEAR) >= _WORD_FRAMES
+        and by_detector[start:stop].mean() >= _PLAUSIBLE
+        for start, stop in spans_of(by_network > 0.5)
+    )
+
+
+def open_segmenter(source: Segmentation) -> Segmenter:
+    """Loads the model from a file, its folder or the hub. Without it, uses speech detection."""
     if source is False:
         log.info("With no segmentation model, overlapping speech is not detected.")
-        return None
+        return SpeechSegmenter()
     if source is not None:
-        if not (path := Path(source).expanduser()).exists():
-            raise UserError(f"There is no file {path}. Give `segmentation` the model's ONNX file.")
-        inside = [each for each in (path / HUB_FILE, path / "model.onnx") if each.is_file()]
-        return Segmenter(inside[0] if inside else path)
+        path = Path(source).expanduser()
+        if not path.exists():
+            remedy = "Give `segmentation` the model's ONNX file."
+            raise UserError(f"There is no file {path}.", remedy, path=path, code="not_found")
+        inside = [file for file in (path / HUB_FILE, path / "model.onnx") if file.is_file()]
+        return PyannoteSegmenter(inside[0] if inside else path)
     try:
         return _published()
     except Exception as error:  # The client's errors change with the HTTP library that it uses.
         log.warning(
             "Cannot fetch the segmentation model (%s), so turns come from speech detection alone "
-            "and overlap is not detected. Download %s from https://huggingface.co/%s, and give "
-            "that file as `segmentation`.",
-            *(cause_of(error)[:80], HUB_FILE, HUB_ID),
+            "and overlap is not detected. Download %s, and give that file as `segmentation`.",
+            cause_of(error)[:80],
+            _DOWNLOAD,
         )
-        return None
+        return SpeechSegmenter()
 
 
 @cache
@@ -122,12 +184,12 @@ def _published() -> Segmenter:
             HUB_ID,
         )
         path = hf_hub_download(HUB_ID, HUB_FILE, revision=REVISION, token=False)
-    return Segmenter(Path(path))
+    return PyannoteSegmenter(Path(path))
 
 
-def plan_scenes(frames: int) -> list[tuple[int, range]]:
-    """Each scene's first frame and its core. Scenes overlap by about half."""
-    spare = max(0, frames - SCENE_FRAMES)
-    starts = np.linspace(0, spare, 1 + -(-spare // (SCENE_FRAMES // 2))).round().astype(int)
-    edges = [0, *((starts[:-1] + starts[1:] + SCENE_FRAMES) // 2).tolist(), frames]
-    return [(int(start), range(*edges[n : n + 2])) for n, start in enumerate(starts)]
+def plan_windows(frames: int) -> list[WindowPlan]:
+    """Spreads windows evenly over a recording, so that neighbours overlap by at least half."""
+    last = max(0, frames - WINDOW_FRAMES)
+    starts = np.linspace(0, last, 1 + math.ceil(last / (WINDOW_FRAMES // 2))).round().astype(int)
+    edges = [0, *((starts[:-1] + starts[1:] + WINDOW_FRAMES) // 2).tolist(), frames]
+    return [WindowPlan(int(start), range(edges[n], edges[n + 1])) for n, start in enumerate(starts)]

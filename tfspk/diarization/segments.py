@@ -1,151 +1,133 @@
-"""Cuts each voice of a recording into pieces of a few seconds, and embeds every piece once."""
-
-from __future__ import annotations
+"""Cuts the speech of each local speaker into segments of a few seconds, and embeds each once."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.audio.silence import spans_of
-from tfspk.audio.speech import FRAME_SECONDS, speech_probabilities, speech_spans
-from tfspk.audio.waveform import Audio, Waveform
-from tfspk.clustering.linkage import embed_samples
+from tfspk.audio.waveform import Waveform
+from tfspk.clustering.similarity import embed_samples
 from tfspk.diarization.segmentation import (
     FRAME,
     HOP,
     RATE,
-    SCENE_FRAMES,
+    WINDOW_FRAMES,
     Segmenter,
     Window,
-    plan_scenes,
+    plan_windows,
 )
 from tfspk.embedding.embedder import Embedder
 
+# Lengths of segments, in frames. `_ENOUGH` makes a reliable embedding.
 _SHORTEST, _ENOUGH, _LONGEST = (round(seconds / FRAME) for seconds in (0.3, 1.5, 3.2))
-_LONGEST_UNSEGMENTED = round(2.2 / FRAME)  # Nothing else would notice a change of speaker.
-_SCENES_AT_ONCE = 12
-# Probabilities of speech, from the segmentation model and from the detector. They were chosen on
-# lone words and on other sounds.
-_CLEAR, _PLAUSIBLE = 0.8, 0.25
-_WORD = round(0.25 / FRAME)
+_LONGEST_UNSEPARATED = round(2.2 / FRAME)  # Shorter, since a change of speaker may lie anywhere.
+_WINDOWS_AT_ONCE = 12  # About a minute.
 
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """Frames of the recording in which one `voice` of a `scene` speaks.
+    """A few seconds in which one local speaker of a window talks.
 
     Attributes:
-        frames: Those that the piece stands for.
-        heard: Those that are embedded. A short piece borrows more of the same voice.
-        alone: False if all of it is overlapped by another voice.
+        frames: The frames of the recording that the segment stands for.
+        embedded_frames: The same, plus nearby frames of that speaker if the segment is short.
+        is_alone: False if the speaker is found only in overlap with another.
     """
 
-    scene: Window
-    voice: int
+    window: Window
+    local_speaker: int
     frames: NDArray[np.intp]
-    heard: NDArray[np.intp]
-    alone: bool
+    embedded_frames: NDArray[np.intp]
+    is_alone: bool
 
 
 @dataclass(frozen=True, eq=False)
 class EmbeddedSegments:
-    """A recording's scenes and pieces, with a raw embedding for each piece."""
+    """A mono track's windows and segments, with the raw embeddings `[segments, size]`."""
 
-    scenes: list[Window]
-    pieces: list[Segment]
-    vectors: NDArray[np.float32]
+    track: Waveform
+    windows: list[Window]
+    segments: list[Segment]
+    embeddings: NDArray[np.float32]
+
+    @cached_property
+    def is_alone(self) -> NDArray[np.bool_]:
+        return np.array([segment.is_alone for segment in self.segments], bool)
 
     @cached_property
     def weights(self) -> NDArray[np.float64]:
-        """Each piece's seconds. One that is all overlap says less about its speaker."""
-        return FRAME * np.array([len(x.frames) * (1 if x.alone else 0.2) for x in self.pieces])
+        """Each segment's seconds. Overlap counts for a fifth, since it says less of its speaker."""
+        lengths = np.array([len(segment.frames) for segment in self.segments])
+        return FRAME * (lengths * np.where(self.is_alone, 1, 0.2))
+
+    def samples_of(self, frames: NDArray[np.intp]) -> NDArray[np.float32]:
+        span = self.track.read(int(frames[0]) * HOP, int(frames[-1] - frames[0] + 1) * HOP)
+        return span.reshape(-1, HOP)[frames - frames[0]].ravel()
 
 
-def listen(
-    track: Waveform, embedder: Embedder, segmenter: Segmenter | None, done: Callable[[float], None]
+class SpeakerSegments(NamedTuple):
+    """All segments of a speaker's track, and a mask of those that are the speaker's own."""
+
+    embedded: EmbeddedSegments
+    is_own: NDArray[np.bool_]
+
+    @property
+    def centroid(self) -> NDArray[np.float32]:
+        vectors, weights = self.embedded.embeddings[self.is_own], self.embedded.weights[self.is_own]
+        return np.average(vectors, axis=0, weights=weights).astype(np.float32)
+
+
+Speakers = dict[str, SpeakerSegments]  # By label.
+
+
+def embed_segments(
+    track: Waveform, segmenter: Segmenter, embedder: Embedder, on_progress: Callable[[float], None]
 ) -> EmbeddedSegments:
-    """Reads a minute of the track at a time, and tells `done` how many seconds it has reached."""
-    plans = plan_scenes(len(track) // HOP) if len(track) >= _SHORTEST * HOP else []
-    scenes, pieces = list[Window](), list[Segment]()
-    vectors = [np.zeros((0, embedder.embedding_size), np.float32)]
-    for first in range(0, len(plans), _SCENES_AT_ONCE):
-        some = plans[first : first + _SCENES_AT_ONCE]
-        start, stop = some[0][0], some[-1][0] + SCENE_FRAMES
-        samples = track.read(start * HOP, (stop - start) * HOP)
-        seen = list(_scenes(samples, some, segmenter))
-        cut = [each for scene in seen for each in _pieces_of(scene, segmenter is not None)]
+    """Reads the track a minute at a time, and tells `on_progress` the seconds it has reached."""
+    plans = plan_windows(len(track) // HOP) if len(track) >= _SHORTEST * HOP else []
+    windows, segments, embeddings = [], [], [np.zeros((0, embedder.embedding_size), np.float32)]
+    for first in range(0, len(plans), _WINDOWS_AT_ONCE):
+        batch = plans[first : first + _WINDOWS_AT_ONCE]
+        start, stop = batch[0].start, batch[-1].start + WINDOW_FRAMES
+        samples, candidates = track.read(start * HOP, (stop - start) * HOP), list[Segment]()
+        for window in segmenter.windows(samples, batch):
+            windows.append(window)
+            candidates += _segments_of(window, segmenter.separates_speakers)
         framed = samples[: len(samples) // HOP * HOP].reshape(-1, HOP)
-        kept, found = embed_samples(
-            [framed[each.heard - start].ravel() for each in cut], RATE, embedder
-        )
-        scenes, pieces = [*scenes, *seen], [*pieces, *(cut[each] for each in kept)]
-        vectors.append(found)
-        done(stop * FRAME)
-    return EmbeddedSegments(scenes, pieces, np.concatenate(vectors))
+        clips = [framed[segment.embedded_frames - start].ravel() for segment in candidates]
+        usable, vectors = embed_samples(clips, RATE, embedder)
+        segments += [candidates[index] for index in usable]
+        embeddings.append(vectors)
+        on_progress(stop * FRAME)
+    return EmbeddedSegments(track, windows, segments, np.concatenate(embeddings))
 
 
-def samples_of(track: Waveform, frames: NDArray[np.intp]) -> NDArray[np.float32]:
-    span = track.read(int(frames[0]) * HOP, int(frames[-1] - frames[0] + 1) * HOP)
-    return span.reshape(-1, HOP)[frames - frames[0]].ravel()
-
-
-def _scenes(
-    samples: NDArray[np.float32], plans: list[tuple[int, range]], segmenter: Segmenter | None
-) -> Iterator[Window]:
-    """The segmentation model hears voices in barks and engines, so the detector must agree."""
-    track, first = Waveform.of(samples, Audio(RATE)), plans[0][0]
-    chances, speaking = speech_probabilities(track), np.zeros(len(samples) // HOP, bool)
-    for start, stop in speech_spans(track, chances=chances) // HOP:
-        speaking[start:stop] = True
-    plain = [Window.of_speech(x, speaking[x - first :][:SCENE_FRAMES], core) for x, core in plans]
-    if segmenter is None or chances.max() < _PLAUSIBLE:
-        yield from plain
-        return
-    times = np.arange(len(speaking)) * FRAME
-    by_frame = np.interp(times, np.arange(len(chances)) * FRAME_SECONDS, chances)
-    for scene, detected in zip(segmenter.scenes(samples, plans), plain, strict=True):
-        is_speech = detected.voices.any() or _is_clear(scene, by_frame[scene.start - first :])
-        yield scene if is_speech else detected
-
-
-def _is_clear(scene: Window, chances: NDArray[np.floating]) -> bool:
-    """Whether the model is sure of a word that the detector, by its `chances`, finds plausible.
-
-    Barks and sneezes raise the detector's probability only for a moment, so it is averaged.
-    """
-    voiced = scene.crowd[:, 0]
-    return any(
-        np.sum(voiced[start:stop] > _CLEAR) >= _WORD and chances[start:stop].mean() >= _PLAUSIBLE
-        for start, stop in spans_of(voiced > 0.5)
-    )
-
-
-def _pieces_of(scene: Window, is_segmented: bool) -> Iterator[Segment]:
-    speaking = scene.voices > 0.5
-    for voice, active in enumerate(speaking.T):
-        frames = scene.start + np.flatnonzero(active & (speaking.sum(axis=1) == 1))
-        if not (alone := len(frames) >= _SHORTEST):
-            frames = scene.start + np.flatnonzero(active)
-        # Without the segmentation model, anyone may be speaking after a pause.
-        pauses = np.flatnonzero((np.diff(frames) > _SHORTEST) & (not is_segmented)) + 1
-        for run in np.split(frames, pauses):
-            own = run[(run >= scene.core.start) & (run < scene.core.stop)]
-            if len(run) < _SHORTEST or len(own) < _SHORTEST // 2:
+def _segments_of(window: Window, is_separated: bool) -> Iterator[Segment]:
+    speaking = window.activity > 0.5
+    for local_speaker, is_active in enumerate(speaking.T):
+        alone = is_active & (speaking.sum(axis=1) == 1)
+        is_alone = bool(alone.sum() >= _SHORTEST)
+        frames = window.start + np.flatnonzero(alone if is_alone else is_active)
+        # Where speakers are not separated, somebody else may be talking after any pause.
+        pauses = np.flatnonzero(np.diff(frames) > _SHORTEST) + 1
+        for run in [frames] if is_separated else np.split(frames, pauses):
+            in_core = run[(run >= window.core.start) & (run < window.core.stop)]
+            if len(run) < _SHORTEST or len(in_core) < _SHORTEST // 2:
                 continue
-            for part in _split(own, _LONGEST if is_segmented else _LONGEST_UNSEGMENTED):
+            for part in _split(in_core, _LONGEST if is_separated else _LONGEST_UNSEPARATED):
                 nearest = np.argsort(np.abs(run - np.median(part)), kind="stable")[:_ENOUGH]
-                heard = part if len(part) >= _ENOUGH else np.union1d(part, run[nearest])
-                yield Segment(scene, voice, part, heard, alone)
+                extended = part if len(part) >= _ENOUGH else np.union1d(part, run[nearest])
+                yield Segment(window, local_speaker, part, extended, is_alone)
 
 
 def _split(frames: NDArray[np.intp], longest: int) -> list[NDArray[np.intp]]:
-    """At a pause if there is one, since that is where an unnoticed change of speaker would be."""
+    """Cuts near the middle, and at a pause if possible, where the speaker may have changed."""
     if len(frames) <= longest:
         return [frames]
     places = np.arange(len(frames) // 4, len(frames) * 3 // 4)
-    merit = frames[places] - frames[places - 1] - np.abs(places / len(frames) - 0.5)
-    cut = places[np.argmax(merit)]
+    pauses, off_centre = frames[places] - frames[places - 1], np.abs(places / len(frames) - 0.5)
+    cut = places[np.argmax(pauses - off_centre)]
     return _split(frames[:cut], longest) + _split(frames[cut:], longest)

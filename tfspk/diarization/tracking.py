@@ -1,88 +1,126 @@
-"""Merges a recording's pieces into speakers, and so counts them.
+"""Trackers, which give each segment of a recording its speaker, and so count the speakers.
 
-The constants apply to the scale of `runtime.linkage`, and were chosen on spliced conversations.
+The constants apply to the similarities of `SimilarityScale`, and were tuned on spliced speech.
 """
 
-import numpy as np
-from numpy.typing import NDArray
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
 
-from tfspk.audio.waveform import Waveform
-from tfspk.clustering.linkage import Clusters, SimilarityScale, labels_after, merges
+import numpy as np
+
+from tfspk.base.errors import UserError
+from tfspk.clustering.linkage import (
+    BLOCK_SIZE,
+    Clusters,
+    Indices,
+    labels_after,
+    linkage,
+    merge_in_blocks,
+)
+from tfspk.clustering.similarity import SimilarityScale
 from tfspk.diarization.segmentation import FRAME, RATE
-from tfspk.diarization.segments import EmbeddedSegments, samples_of
+from tfspk.diarization.segments import EmbeddedSegments
 from tfspk.embedding.embedder import Embedder
 
-_PROBES = 8
-_ALIKE, _BENEFIT_OF_DOUBT, _PRIOR = 0.72, 0.38, 20.0
-_LEAST_SECONDS = ((0, 1000), (0.8, 5))  # By all speech: longer recordings hold more odd sounds.
-_AT_ONCE, _LEFT_OF_A_BLOCK = 1500, 50
+COUNTS = ("speakers", "min_speakers", "max_speakers")
+
+_THRESHOLD = 0.72  # Merging stops at the first score below this, unless the count says otherwise.
+_linkage = partial(linkage, bonus=0.38, prior=20.0)
+# A speaker needs 0.8 s, rising to 5 s among 1000 s of speech, since odd sounds add up over time.
+_ALL_SECONDS, _LEAST_SECONDS = (0, 1000), (0.8, 5)
+_LEFT_OF_A_BLOCK = 50  # A long recording's blocks are first merged down to this many clusters.
+_SCALE_SEGMENTS = 8  # The scale is measured on at least this many of the longest segments.
 
 
-def label_pieces(
-    heard: EmbeddedSegments, track: Waveform, embedder: Embedder, least: int, most: int | None
-) -> NDArray[np.intp]:
-    """Each piece's speaker, numbered from 0. There are `least` only if there are pieces enough."""
-    if len(heard.pieces) < 2 or most == 1:
-        return np.zeros(len(heard.pieces), np.intp)
-    scale = _scale_of(heard, track, embedder)
-    seconds = FRAME * np.array([len(each.heard) for each in heard.pieces])
-    pieces = scale.groups(scale.points(heard.vectors, seconds), heard.weights)
-    alone = np.array([each.alone for each in heard.pieces])
-    rows = np.flatnonzero(alone | (alone.sum() < least))
-    labels = np.full(len(pieces), -1)
-    labels[rows] = cluster(pieces[rows], least, most)
-
-    speakers = pieces[labels >= 0].joined(labels[labels >= 0])
-    for row in np.flatnonzero(labels < 0).tolist():
-        likeness, piece = speakers.right @ pieces.left[row], heard.pieces[row]
-        for at in range(max(0, row - 8), min(row + 9, len(labels))):
-            other = heard.pieces[at]  # Nobody overlaps themselves.
-            if other.scene is piece.scene and other.voice != piece.voice and labels[at] >= 0:
-                likeness[labels[at]] -= not piece.alone
-        labels[row] = np.argmax(likeness)
-    return labels
+class Tracker(Protocol):
+    def assign_speakers(self, embedded: EmbeddedSegments, embedder: Embedder) -> Indices:
+        """Each segment's speaker, numbered from 0. `embedder` is the one that embedded them."""
 
 
-def cluster(pieces: Clusters, least: int, most: int | None) -> NDArray[np.intp]:
-    """Each piece's speaker, or -1 in a group too small to be one. The time is linear."""
-    groups, group_of = pieces, np.arange(len(pieces))
-    while len(groups) > max(_AT_ONCE, 2 * least):
-        blocks = np.array_split(np.arange(len(groups)), -(-len(groups) // max(_AT_ONCE, 2 * least)))
-        firsts = []
-        for rows in blocks:
-            steps = merges(groups[rows], _BENEFIT_OF_DOUBT, _PRIOR)[
-                : len(rows) - max(_LEFT_OF_A_BLOCK, least // len(blocks) + 1)
-            ]
-            firsts.append(rows[labels_after(steps, len(rows))])
-        labels = np.unique(np.concatenate(firsts), return_inverse=True)[1]
-        groups, group_of = groups.joined(labels), labels[group_of]
+@dataclass(frozen=True)
+class ClusteringTracker:
+    """Clusters a whole recording into `least` to `most` speakers, if it has segments enough."""
 
-    steps, seconds = merges(groups, _BENEFIT_OF_DOUBT, _PRIOR), groups.seconds.copy()
-    enough = np.interp(seconds.sum(), *_LEAST_SECONDS)
-    counts = [int(np.sum(seconds >= enough))]
-    for kept, gone, _ in steps:
-        before = np.sum(seconds[[kept, gone]] >= enough)
-        seconds[kept] += seconds[gone]
-        counts.append(counts[-1] - before + (seconds[kept] >= enough))
-    natural = next((at for at, step in enumerate(steps) if step[2] < _ALIKE), len(steps))
-    wanted = int(np.clip(counts[natural], least, most or len(groups) + least))
-    fitting = np.flatnonzero(np.equal(counts, wanted))
-    stop = (
-        fitting[np.abs(fitting - natural).argmin()]
-        if len(fitting)
-        else max(0, len(groups) - wanted)
-    )
+    least: int = 1
+    most: int | None = None
 
-    firsts_of = labels_after(steps[:stop], len(groups))
-    largest = np.argsort(-np.bincount(firsts_of, groups.seconds, len(groups)), kind="stable")
-    numbers = np.full(len(groups), -1)
-    numbers[largest[:wanted]] = np.arange(min(wanted, len(groups)))
-    return numbers[firsts_of[group_of]]
+    def assign_speakers(self, embedded: EmbeddedSegments, embedder: Embedder) -> Indices:
+        segments, is_alone = embedded.segments, embedded.is_alone
+        if len(segments) < 2 or self.most == 1:
+            return np.zeros(len(segments), np.intp)
+        scale = _measure_scale(embedded, embedder)
+        seconds = FRAME * np.array([len(segment.embedded_frames) for segment in segments])
+        points = scale.points(embedded.embeddings, seconds).astype(np.float64)
+        singletons = Clusters.singletons(scale, points, embedded.weights)
+        is_clustered = is_alone | (is_alone.sum() < self.least)
+        labels = np.full(len(segments), -1)
+        labels[is_clustered] = self.cluster(singletons[is_clustered])
+
+        # Overlapped segments, and those of very small clusters, go to the nearest speaker.
+        centroids = singletons[labels >= 0].joined(labels[labels >= 0]).centroids
+        for row in np.flatnonzero(labels < 0).tolist():
+            similarity, segment = scale.similarities(points[row], centroids), segments[row]
+            for near in range(max(0, row - 8), min(row + 9, len(segments))):
+                other = segments[near]
+                is_rival = other.local_speaker != segment.local_speaker and labels[near] >= 0
+                if is_rival and other.window is segment.window and not segment.is_alone:
+                    similarity[labels[near]] -= 1  # Nobody overlaps with themselves.
+            labels[row] = np.argmax(similarity)
+        return labels
+
+    def cluster(self, segments: Clusters) -> Indices:
+        """Each segment's speaker, or -1 in a cluster too small to be one. It takes linear time."""
+        clusters, cluster_of = merge_in_blocks(segments, self._split, self._choose, _linkage)
+        merges, seconds = _linkage(clusters), clusters.seconds.copy()
+        enough = np.interp(seconds.sum(), _ALL_SECONDS, _LEAST_SECONDS)
+        counts = [int(np.sum(seconds >= enough))]  # The number of speakers after each merge.
+        for kept, absorbed, _ in merges:
+            before = np.sum(seconds[[kept, absorbed]] >= enough)
+            seconds[kept] += seconds[absorbed]
+            counts.append(counts[-1] - before + (seconds[kept] >= enough))
+        stop = next((n for n, merge in enumerate(merges) if merge.score < _THRESHOLD), len(merges))
+        count = int(np.clip(counts[stop], self.least, self.most))
+        stops = np.flatnonzero(np.equal(counts, count))
+        stop = stops[np.abs(stops - stop).argmin()] if len(stops) else max(0, len(clusters) - count)
+
+        labels = labels_after(merges[:stop], len(clusters))
+        sizes = np.bincount(labels, clusters.seconds, minlength=len(clusters))
+        ranks = np.argsort(np.argsort(-sizes, kind="stable"))
+        return np.where(ranks < count, ranks, -1)[labels[cluster_of]]
+
+    def _split(self, clusters: Clusters) -> list[Indices]:
+        """Blocks of consecutive clusters, or none once they are few enough to link together."""
+        blocks = math.ceil(len(clusters) / max(BLOCK_SIZE, 2 * self.least))
+        return np.array_split(np.arange(len(clusters)), blocks) if blocks > 1 else []
+
+    def _choose(self, clusters: Clusters, blocks: list[Indices], merges: object) -> list[int]:
+        left = max(_LEFT_OF_A_BLOCK, self.least // len(blocks) + 1)
+        return [len(rows) - left for rows in blocks]
 
 
-def _scale_of(heard: EmbeddedSegments, track: Waveform, embedder: Embedder) -> SimilarityScale:
-    longest = np.argsort([-len(each.frames) * each.alone for each in heard.pieces], kind="stable")
-    chosen = [heard.pieces[row] for row in sorted(longest[: max(_PROBES, len(longest) // 60)])]
-    return SimilarityScale.probe(
-        [samples_of(track, piece.heard) for piece in chosen], RATE, embedder
-    )
+def choose_tracker(arguments: Mapping[str, Any]) -> ClusteringTracker:
+    """The tracker for `by_channel` and the `COUNTS` among the arguments of `Model.diarize`."""
+    invalid = partial(UserError, code="invalid_argument")
+    counts = {name: arguments[name] for name in COUNTS if arguments.get(name) is not None}
+    for name, count in counts.items():
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise invalid(f"`{name}` is {count!r}.", "Give a whole number from 1.")
+        if arguments.get("by_channel"):
+            raise invalid("`by_channel` takes each channel for one person.", f"Drop `{name}`.")
+    least = max(counts.get("speakers", 1), counts.get("min_speakers", 1))
+    most = min((counts[name] for name in counts if name != "min_speakers"), default=None)
+    if most is not None and least > most:
+        listed = " and ".join(f"`{name}={count}`" for name, count in counts.items())
+        raise invalid(f"{listed} contradict each other.", "Change or drop one.")
+    return ClusteringTracker(least, 1 if arguments.get("by_channel") else most)
+
+
+def _measure_scale(embedded: EmbeddedSegments, embedder: Embedder) -> SimilarityScale:
+    lengths = [len(segment.frames) if segment.is_alone else 0 for segment in embedded.segments]
+    longest = np.argsort(np.negative(lengths), kind="stable")
+    rows = sorted(longest[: max(_SCALE_SEGMENTS, len(lengths) // 60)])
+    clips = [embedded.samples_of(embedded.segments[row].embedded_frames) for row in rows]
+    return SimilarityScale.measure(clips, RATE, embedder)

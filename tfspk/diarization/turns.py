@@ -1,4 +1,4 @@
-"""What diarization finds."""
+"""The result of a diarization: turns, and a transcript with speakers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 
 class Turn(NamedTuple):
-    """`start` and `end` are seconds into the recording."""
+    """A stretch of one speaker's speech. `start` and `end` are seconds into the recording."""
 
     start: float
     end: float
@@ -17,7 +17,7 @@ class Turn(NamedTuple):
 
 
 class Cue(NamedTuple):
-    """A word or a line of a transcript. `speaker` is None if nobody was heard at all."""
+    """A word or a line of a transcript. `speaker` is None if the recording has no turns."""
 
     start: float
     end: float
@@ -31,14 +31,14 @@ class Diarization:
     """Who spoke when in one recording.
 
     Attributes:
-        recording: Its file's name without the extension.
-        seconds: Its length.
-        turns: In order of their starts. Those of two speakers may overlap.
-        exclusive_turns: The same with one speaker at a time, which suits subtitles.
+        recording: The name of its file, without the extension.
+        seconds: The length of the recording.
+        turns: They are in order of their starts. The turns of two speakers may overlap.
+        exclusive_turns: The same turns with one speaker at a time, which suits subtitles.
         centroids: Each speaker's mean raw embedding `[size]`, in order of first speaking. Speakers
             are "speaker1" and so on, unless a gallery has named them.
         detects_overlap: False if the segmentation model was not used.
-        transcript: The given one, cut wherever the speaker changes.
+        transcript: The transcript that was given, with its lines cut wherever the speaker changes.
         source: A hash of the recording, by which a result that is given as `seen` is checked.
     """
 
@@ -64,7 +64,7 @@ class Diarization:
 
     def renamed(self, names: Mapping[str, str]) -> "Diarization":
         def turns(old: list[Turn]) -> list[Turn]:
-            return [each._replace(speaker=names.get(each.speaker, each.speaker)) for each in old]
+            return [Turn(start, end, names.get(speaker, speaker)) for start, end, speaker in old]
 
         return replace(
             self,
@@ -74,7 +74,7 @@ class Diarization:
         )
 
     def summary(self) -> dict[str, Any]:
-        """Ready for JSON. The centroids are left out, since they are personal data."""
+        """The result as JSON data. The centroids are left out, since they are personal data."""
         talking = self.talking_seconds
         return {
             "recording": self.recording,
@@ -82,8 +82,8 @@ class Diarization:
             "seconds": self.seconds,
             "detects_overlap": self.detects_overlap,
             "speakers": {name: {"seconds": round(talking[name], 3)} for name in talking},
-            "turns": [each._asdict() for each in self.turns],
-            "exclusive_turns": [each._asdict() for each in self.exclusive_turns],
+            "turns": [turn._asdict() for turn in self.turns],
+            "exclusive_turns": [turn._asdict() for turn in self.exclusive_turns],
         } | ({"transcript": list(map(_plain, self.transcript))} if self.transcript else {})
 
 

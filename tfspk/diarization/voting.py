@@ -1,4 +1,4 @@
-"""From labelled pieces to turns: each scene votes on who speaks in each of its frames."""
+"""From segments with speakers to turns: the windows that cover a frame vote on who speaks in it."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,85 +7,86 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.audio.silence import spans_of
+from tfspk.clustering.linkage import Indices
 from tfspk.diarization.segmentation import FRAME, Window
-from tfspk.diarization.segments import EmbeddedSegments, Segment
+from tfspk.diarization.segments import EmbeddedSegments
+from tfspk.diarization.turns import Turn
 
-# A turn in frames, with its speaker's number.
-SpeakerSpan = tuple[int, int, int]
+# By window and local speaker, the frames of each segment and its speaker in the recording.
+_Assigned = dict[Window, dict[int, list[tuple[Indices, int]]]]
 
 _SHORTEST_PAUSE, _SHORTEST_TURN = round(0.5 / FRAME), round(0.1 / FRAME)
 _LEAST_VOTE = 0.1
 _NOBODY = -1
 
 
-def spans_from(heard: EmbeddedSegments, labels: NDArray[np.intp]) -> list[SpeakerSpan]:
-    """In order of their starts."""
-    if not heard.pieces:
+def vote_on_turns(embedded: EmbeddedSegments, speakers: Indices) -> list[tuple[float, float, int]]:
+    """From each segment's speaker, the turns in order: (start, end, speaker), in seconds."""
+    if not embedded.segments:
         return []
-    owned: dict[Window, list[tuple[Segment, int]]] = defaultdict(list)
-    for piece, label in zip(heard.pieces, labels, strict=True):
-        owned[piece.scene].append((piece, label))
-    found = [
-        _vote(scene.core, heard.scenes[max(0, at - 2) : at + 3], owned, labels.max() + 1)
-        for at, scene in enumerate(heard.scenes)
+    windows, count = embedded.windows, speakers.max() + 1
+    assigned: _Assigned = {window: defaultdict(list) for window in windows}
+    for segment, speaker in zip(embedded.segments, speakers, strict=True):
+        assigned[segment.window][segment.local_speaker].append((segment.frames, speaker))
+    by_window = [
+        _vote(window.core, windows[max(0, index - 2) : index + 3], assigned, count)
+        for index, window in enumerate(windows)
     ]
-    crowd, chosen = (np.concatenate(each) for each in zip(*found, strict=True))
-    # Speech too brief for a piece of its own goes to whoever speaks nearest, and is not speaking.
+    is_speech, chosen = map(np.concatenate, zip(*by_window, strict=True))
+    # Speech too brief for a segment goes to whoever talks nearest to it, and is not talking then.
     for place in range(2):
-        unknown = np.flatnonzero(crowd[:, place] & (chosen[:, place] == _NOBODY))
-        distances = np.full(len(unknown), np.inf)
-        for label, known in enumerate(
-            [np.flatnonzero(chosen[:, 0] == x) for x in range(labels.max() + 1)]
-        ):
-            if len(known):
-                away = np.abs(known[_nearest(known, unknown)] - unknown)
-                closer = (away < distances) & (chosen[unknown, 1 - place] != label)
-                chosen[unknown[closer], place], distances[closer] = label, away[closer]
-    spans = []
-    for label in range(labels.max() + 1):
-        active = (chosen == label).any(axis=1)
-        for start, stop in spans_of(~active):
-            active[start:stop] = 0 < start < stop < min(len(active), start + _SHORTEST_PAUSE)
-        spans += [(a, b, label) for a, b in spans_of(active).tolist() if b - a >= _SHORTEST_TURN]
-    return sorted(spans)
+        unknown = np.flatnonzero(is_speech[:, place] & (chosen[:, place] == _NOBODY))
+        distances, leaders = np.full(len(unknown), np.inf), chosen[:, 0].copy()
+        for speaker in np.unique(leaders[leaders != _NOBODY]):
+            known = np.flatnonzero(leaders == speaker)
+            away = np.abs(known[_nearest(known, unknown)] - unknown)
+            closer = (away < distances) & (chosen[unknown, 1 - place] != speaker)
+            chosen[unknown[closer], place], distances[closer] = speaker, away[closer]
+    turns = []
+    for speaker in range(count):
+        is_active = (chosen == speaker).any(axis=1)
+        for start, stop in spans_of(~is_active):  # Short pauses within a turn are bridged.
+            is_active[start:stop] = 0 < start < stop < min(len(is_active), start + _SHORTEST_PAUSE)
+        for start, stop in spans_of(is_active).tolist():
+            if stop - start >= _SHORTEST_TURN:
+                turns.append((round(start * FRAME, 3), round(stop * FRAME, 3), speaker))
+    return sorted(turns)
 
 
-def one_at_a_time(spans: Sequence[SpeakerSpan]) -> list[SpeakerSpan]:
-    """Whoever began first keeps the floor."""
-    kept: list[SpeakerSpan] = []
-    for start, stop, label in spans:
-        start = max(start, kept[-1][1]) if kept else start
-        if stop > start:
-            kept.append((start, stop, label))
+def one_at_a_time(turns: Sequence[Turn]) -> list[Turn]:
+    """Removes the overlap from sorted turns. Whoever began first keeps it."""
+    kept: list[Turn] = []
+    for start, end, speaker in turns:
+        start = max(start, kept[-1].end) if kept else start
+        if end > start:
+            kept.append(Turn(start, end, speaker))
     return kept
 
 
 def _vote(
-    core: range,
-    scenes: Sequence[Window],
-    owned: dict[Window, list[tuple[Segment, int]]],
-    speakers: int,
-) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
-    """For each frame of `core`: whether one and two speak, and the first and second speaker."""
-    votes, crowd = np.zeros((len(core), speakers + 1)), np.zeros((len(core), 2))
-    weights = np.zeros((len(core), 1))
-    for scene in scenes:
-        frames = np.arange(max(core.start, scene.start), min(core.stop, scene.frames.stop))
-        rows, inside = frames - core.start, frames - scene.start
-        trust = np.hamming(len(scene.voices))[inside, np.newaxis]  # A scene sees its middle best.
-        crowd[rows] += trust * scene.crowd[inside]
-        weights[rows] += trust
-        for voice in {piece.voice for piece, _ in owned[scene]}:
-            own = [(piece.frames, label) for piece, label in owned[scene] if piece.voice == voice]
-            marks = np.concatenate([np.full(len(each), label) for each, label in own])
-            nearest = _nearest(np.concatenate([each for each, _ in own]), frames)
-            votes[rows, marks[nearest]] += trust[:, 0] * scene.voices[inside, voice]
-    speaking = crowd / weights > 0.5
+    core: range, windows: Sequence[Window], assigned: _Assigned, count: int
+) -> tuple[NDArray[np.bool_], Indices]:
+    """Two arrays `[core frames, 2]`: whether a first and a second person talk, and who they are."""
+    votes, at_least = np.zeros((len(core), count + 1)), np.zeros((len(core), 2))
+    total = np.zeros((len(core), 1))
+    for window in windows:
+        stop = min(core.stop, window.start + len(window.activity))
+        frames = np.arange(max(core.start, window.start), stop)
+        rows, inside = frames - core.start, frames - window.start
+        weights = np.hamming(len(window.activity))[inside, np.newaxis]  # Its middle is the surest.
+        at_least[rows] += weights * window.at_least[inside]
+        total[rows] += weights
+        for local_speaker, own in assigned[window].items():
+            # A local speaker votes, in each frame, for the speaker of their nearest segment.
+            owners = np.concatenate([np.full(len(part), speaker) for part, speaker in own])
+            nearest = _nearest(np.concatenate([part for part, _ in own]), frames)
+            votes[rows, owners[nearest]] += weights[:, 0] * window.activity[inside, local_speaker]
+    is_speech = at_least / total > 0.5
     chosen = np.argsort(-votes, axis=1, kind="stable")[:, :2]
-    is_sure = speaking & (np.take_along_axis(votes, chosen, 1) / weights > _LEAST_VOTE)
-    return speaking, np.where(is_sure, chosen, _NOBODY)
+    is_sure = is_speech & (np.take_along_axis(votes, chosen, 1) / total > _LEAST_VOTE)
+    return is_speech, np.where(is_sure, chosen, _NOBODY)
 
 
-def _nearest(rising: NDArray[np.intp], frames: NDArray[np.intp]) -> NDArray[np.intp]:
-    """For each of `frames`, the place of the closest in `rising`."""
-    return np.searchsorted((rising[:-1] + rising[1:]) / 2, frames)
+def _nearest(known: Indices, frames: Indices) -> Indices:
+    """For each of `frames`, the index of the closest frame in `known`, which is sorted."""
+    return np.searchsorted((known[:-1] + known[1:]) / 2, frames)

@@ -12,7 +12,7 @@ from tfspk.diarization.formats.words import with_words
 from tfspk.diarization.turns import Cue
 
 _CLOCK = r"(?:\d{1,3}:)?\d{1,2}:\d{1,2}(?:[.,]\d{1,3})?"
-# In brackets, with the text after them, they are what Whisper prints as it works.
+# Whisper prints the two times in brackets as it works, with the text on the same line.
 _TIMING = re.compile(rf"\[?({_CLOCK})[ \t]*-->[ \t]*({_CLOCK})(?:\](.*)|\s.*)?", re.ASCII)
 TIMING_START = re.compile(r"^[ \t]*\[?-?\d+:[-\d:.,]+[ \t]*--?>", re.MULTILINE)
 _TEAMS_CLOCK = re.compile(r"--> *\d:(?:\d:\d|\d\d:\d\.|.{,80}\n<v )")
@@ -21,7 +21,7 @@ _STYLING = re.compile(
     r"</?(?:[biucv]|font|lang|ruby|rt)(?:[.\s][^<>]*)?>|<[\d:.]+>|^\[SPEAKER_\d+\]:",
     re.IGNORECASE,
 )
-_PLACEMENT = re.compile(r"\{\\[^{}\n]*\}")  # SRT's, such as {\an8}.
+_PLACEMENT = re.compile(r"\{\\[^{}\n]*\}")  # SRT's position tags, such as {\an8}.
 _HIGHLIGHT = re.compile(r"<(u|font)\b[^<>]*>([^<>]+)</\1>")
 _FLASH_SECONDS = 0.02
 
@@ -39,13 +39,12 @@ def read_captions(text: str, name: str) -> list[Cue]:
     is_vtt = text.lstrip().startswith("WEBVTT")
     captions = list(_captions(text if is_vtt else _PLACEMENT.sub("", text), name, is_vtt))
     if not captions and text.strip() and not is_vtt:
-        raise UserError(
-            f"{name} has no times. Give Whisper's JSON, SRT or VTT, not its plain text."
-        )
-    if "<v " not in text:  # Each voice's cues may come in an order of their own.
+        remedy = "Give Whisper's JSON, SRT or VTT, not its plain text."
+        raise UserError(f"{name} has no times.", remedy)
+    if "<v " not in text:  # With speaker tags, as from Teams, the cues may come in any order.
         _refuse_restarts(captions, name)
     if _is_rolling(captions):
-        captions = list(_unrolled(captions))
+        captions = list(_without_repeats(captions))
     cues = []
     for _, same in groupby(captions, lambda caption: _plain(*caption.rows).replace(" ", "")):
         cues += _cues_of(list(same))
@@ -61,22 +60,20 @@ def _captions(text: str, name: str, is_vtt: bool) -> Iterator[_Caption]:
         start, end = (_seconds(found[n], is_teams) for n in (1, 2)) if found else (0, 0)
         if not found or end < start:
             cause = "It ends before it starts" if found else "These are not two times"
-            raise UserError(
-                f"{name}, line {at + 1}: found {lines[at][:80]!r}. {cause}. Write the start and "
-                "then the end, as in '00:01:02,500 --> 00:01:04,000'."
-            )
+            remedy = "Write the start and then the end, as in '00:01:02,500 --> 00:01:04,000'."
+            raise UserError(f"{name}, line {at + 1}: found {lines[at][:80]!r}. {cause}.", remedy)
         rows = lines[at + 1 : following]
         if following < len(lines) and rows:  # The next cue's number or name may come last.
             is_name = is_vtt and "" in rows
             rows = rows[:-1] if is_name or rows[-1].isdecimal() else rows
         said = list(dropwhile(lambda row: not row, rows))
-        is_late = len(said) < len(rows)
+        starts_blank = len(said) < len(rows)
         if is_vtt:  # A blank line ends the cue, and notes may follow.
-            is_note = is_late and said and re.match(r"(NOTE|STYLE|REGION)\b", said[0])
+            is_note = starts_blank and said and re.match(r"(NOTE|STYLE|REGION)\b", said[0])
             said = [] if is_note else list(takewhile(bool, said))
         said = [found[3]] if found[3] is not None else list(filter(None, said))
         if _plain(*said):
-            yield _Caption(start, end, ["", *said] if is_late else said, at + 1)
+            yield _Caption(start, end, ["", *said] if starts_blank else said, at + 1)
 
 
 def _seconds(clock: str, is_teams: bool = False) -> float:
@@ -109,7 +106,7 @@ def _repeats(before: _Caption, now: _Caption) -> bool:
     return _plain(now.rows[0]) == _plain(before.rows[-1]) and not _WORD_TIME.search(now.rows[0])
 
 
-def _unrolled(captions: list[_Caption]) -> Iterator[_Caption]:
+def _without_repeats(captions: list[_Caption]) -> Iterator[_Caption]:
     yield from captions[:1]
     for before, now in pairwise(captions):
         rows = now.rows[1:] if _repeats(before, now) else now.rows
@@ -118,7 +115,7 @@ def _unrolled(captions: list[_Caption]) -> Iterator[_Caption]:
 
 
 def _cues_of(captions: list[_Caption]) -> list[Cue]:
-    """Of captions with one text. Whisper can show a line once for each word that it highlights."""
+    """Joins captions of one text. Whisper can repeat a line for each word that it highlights."""
     marks = [_HIGHLIGHT.search(" ".join(caption.rows)) for caption in captions]
     if len({mark and mark.start() for mark in marks}) == 1:
         return [_with_word_times(caption) for caption in captions]

@@ -1,11 +1,12 @@
-"""NIST's RTTM files of turns, and UEM files of the regions to score."""
+"""Reads and writes NIST's RTTM files of turns, and reads UEM files of the regions to score."""
 
 import logging
-import math
 import re
 import unicodedata
 from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.text import lines_of, read_text
@@ -24,6 +25,29 @@ _MOST_BYTES, _MOST_SECONDS = 2**28, 10**10
 Regions = dict[str, list[tuple[float, float]]]
 
 
+class _RttmRow(NamedTuple):
+    """A line of an RTTM or UEM file. `place` is its file and line number, for messages."""
+
+    file: Path
+    place: str
+    fields: list[str]
+
+    def error(self, cause: str, remedy: str) -> UserError:
+        return UserError(cause, remedy, path=self.file, code="malformed_file")
+
+    def malformed(self, wanted: str) -> UserError:
+        found = " ".join(self.fields)[:120]
+        return self.error(f"{self.place}: found {found!r}.", f"Write {wanted}.")
+
+    def times(self, first: int) -> list[float]:
+        """The seconds in this field and the next. NIST marks an estimate with a star."""
+        with suppress(ValueError):
+            times = [float(field.rstrip("*")) for field in self.fields[first : first + 2]]
+            if all(0 <= time <= _MOST_SECONDS for time in times):
+                return times
+        raise self.malformed("times in seconds from 0, with a decimal point")
+
+
 def read_rttm(path: Path) -> dict[str, list[Turn]]:
     """Each recording's turns, from a file or from every .rttm file under a folder."""
     return read_reference(path)[0]
@@ -35,25 +59,29 @@ def read_reference(path: Path) -> tuple[dict[str, list[Turn]], Regions]:
     unscored: Regions = {}
     sources: dict[str, Path] = {}
     channels: dict[str, set[str]] = {}
-    confidences: dict[tuple[str, str], dict[str, str]] = {}
+    confidences: dict[tuple[str, str], dict[str, _RttmRow]] = {}
     noises = []
-    for file, place, fields in _rows(path, ".rttm"):
-        kind = fields[0].upper()
+    for row in _rows(path, ".rttm"):
+        kind, fields = row.fields[0].upper(), row.fields
         if kind == "NOSCORE":
             if len(fields) < 5:
-                raise _malformed(place, fields, "'NOSCORE file 1 onset duration'")
-            start, length = _seconds(place, fields[3:5])
+                raise row.malformed("'NOSCORE file 1 onset duration'")
+            start, length = row.times(3)
             unscored.setdefault(fields[1], []).append((start, start + length))
         elif kind == "NON-LEX":
-            noises.append(place)
+            noises.append(row.place)
         elif kind not in _OTHER_TYPES:
-            turn, name = _turn(place, fields), fields[1]
-            if sources.setdefault(name, file) != file:
-                raise UserError(f"{sources[name]} and {place} both have turns of {name}. Keep one.")
-            recordings.setdefault(name, []).append(turn)
+            is_whole = 8 <= len(fields) <= 10 and all(map(_CONFIDENCE.fullmatch, fields[8:]))
+            if kind != "SPEAKER" or not is_whole or fields[7] == "<NA>":
+                raise row.malformed(f"'{_RTTM}', with no space in a name")
+            (start, length), name, speaker = row.times(3), fields[1], fields[7]
+            if sources.setdefault(name, row.file) != row.file:
+                cause = f"{sources[name]} and {row.place} both have turns of {name}."
+                raise row.error(cause, "Keep one.")
+            recordings.setdefault(name, []).append(Turn(start, start + length, speaker))
             channels.setdefault(name, set()).add(fields[2])
             if len(fields) > 8 and fields[8][0].isdecimal():
-                confidences.setdefault((name, turn.speaker), {}).setdefault(fields[8], place)
+                confidences.setdefault((name, speaker), {}).setdefault(fields[8], row)
     _refuse_numbered_names(confidences)
     if noises:
         log.warning("Unlike md-eval, tfspk scores NON-LEX regions: %s.", some_of(noises, 1))
@@ -62,24 +90,25 @@ def read_reference(path: Path) -> tuple[dict[str, list[Turn]], Regions]:
     return recordings, unscored
 
 
-def read_uem(path: Path, recordings: Container[str] = ()) -> Regions:
+def read_uem(path: Path, recordings: Container[str]) -> Regions:
     """Each recording's regions in seconds, from a file or a folder.
 
     As in md-eval, 'audio/call.sph' stands for 'call', unless `recordings` has the longer name.
     """
     regions: Regions = {}
-    for _, place, fields in _rows(path, ".uem"):
-        if len(fields) != 4:
-            raise _malformed(place, fields, "'file 1 onset offset'")
-        start, end = _seconds(place, fields[2:])
+    for row in _rows(path, ".uem"):
+        if len(row.fields) != 4:
+            raise row.malformed("'file 1 onset offset'")
+        start, end = row.times(2)
         if end < start:
-            raise _malformed(place, fields, "an offset after the onset, not a duration")
-        file = re.split(r"[/\\]", fields[0])[-1]
-        names = [fields[0], file, file.rpartition(".")[0], re.sub(r"\.[^.]*", "", file, count=1)]
-        name = next((name for name in names if name in recordings), fields[0])
+            raise row.malformed("an offset after the onset, not a duration")
+        given, file = row.fields[0], re.split(r"[/\\]", row.fields[0])[-1]
+        names = [given, file, file.rpartition(".")[0], re.sub(r"\.[^.]*", "", file, count=1)]
+        name = next((name for name in names if name in recordings), given)
         regions.setdefault(name, []).append((start, end))
     if not regions:
-        raise UserError(f"{path} lists no region to score. Add some, or drop `uem` to score all.")
+        cause, remedy = f"{path} lists no region to score.", "Add some, or drop `uem` to score all."
+        raise UserError(cause, remedy, path=path, code="not_enough_data")
     return regions
 
 
@@ -92,7 +121,7 @@ def rttm_text(found: Diarization) -> str:
 
 
 def as_fields(names: Iterable[str]) -> dict[str, str]:
-    """A field cannot hold a space, and two names must not become one."""
+    """Each name as an RTTM field, which cannot hold a space. Different names stay different."""
     fields: dict[str, str] = {}
     taken = {"<NA>"}
     for name in names:
@@ -104,57 +133,33 @@ def as_fields(names: Iterable[str]) -> dict[str, str]:
     return fields
 
 
-def files_in(path: Path, suffix: str) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    found = [file for file in sorted(path.rglob("[!.]*")) if file.suffix.lower() == suffix]
-    if not found:
-        raise UserError(f"{path} holds no {suffix} file. Check the path.")
-    return found
-
-
-def _rows(path: Path, suffix: str) -> Iterator[tuple[Path, str, list[str]]]:
-    for file in files_in(path, suffix):
+def _rows(path: Path, suffix: str) -> Iterator[_RttmRow]:
+    files = [path]
+    if path.is_dir():
+        files = [file for file in sorted(path.rglob("[!.]*")) if file.suffix.lower() == suffix]
+    if not files:
+        cause = f"{path} holds no {suffix} file."
+        raise UserError(cause, "Check the path.", path=path, code="not_found")
+    for file in files:
         for number, line in lines_of(read_text(file, _MOST_BYTES)):
             if not line.startswith((";", "#")):
                 fields = unicodedata.normalize("NFC", re.split(r"\s;[;\s]", line)[0]).split()
-                yield file, f"{file}, line {number}", fields
+                yield _RttmRow(file, f"{file}, line {number}", fields)
 
 
-def _turn(place: str, fields: list[str]) -> Turn:
-    is_whole = 8 <= len(fields) <= 10 and all(map(_CONFIDENCE.fullmatch, fields[8:]))
-    if fields[0].upper() != "SPEAKER" or not is_whole or fields[7] == "<NA>":
-        raise _malformed(place, fields, f"'{_RTTM}', with no space in a name")
-    start, length = _seconds(place, fields[3:5])
-    return Turn(start, start + length, fields[7])
-
-
-def _refuse_numbered_names(confidences: dict[tuple[str, str], dict[str, str]]) -> None:
+def _refuse_numbered_names(confidences: dict[tuple[str, str], dict[str, _RttmRow]]) -> None:
     """'Speaker 1' and 'Speaker 2' would pass for one name with two confidences.
 
-    `confidences` has, by recording and name, each number after that name and where it first is.
+    `confidences` has, by recording and name, each number that follows that name, and its first row.
     """
     if not all(number.isdecimal() for numbers in confidences.values() for number in numbers):
         return
     for (_, name), numbers in confidences.items():
         if len(numbers) > 1:
             first, second, *_ = numbers
-            raise UserError(
-                f"{numbers[second]}: '{name} {first}' and '{name} {second}' would be read as one "
-                f"speaker. Write '{name}_{second}', with no space in a name, or give a confidence "
-                "a decimal point."
+            raise numbers[second].error(
+                f"{numbers[second].place}: '{name} {first}' and '{name} {second}' would be read as "
+                "one speaker.",
+                f"Write '{name}_{second}', with no space in a name, or give a confidence a decimal "
+                "point.",
             )
-
-
-def _seconds(place: str, fields: list[str]) -> list[float]:
-    try:
-        times = [float(field.rstrip("*")) for field in fields]  # NIST stars an estimate.
-    except ValueError:
-        times = [math.nan]
-    if not all(0 <= time <= _MOST_SECONDS for time in times):
-        raise _malformed(place, fields, "times in seconds from 0, with a decimal point")
-    return times
-
-
-def _malformed(place: str, fields: list[str], wanted: str) -> UserError:
-    return UserError(f"{place}: found {' '.join(fields)[:120]!r}. Write {wanted}.")

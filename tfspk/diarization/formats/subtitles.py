@@ -1,4 +1,4 @@
-"""A diarization as SRT or WebVTT: the transcript's lines, or else just who is speaking."""
+"""Writes a diarization as SRT or WebVTT: the transcript's lines, or else just who is speaking."""
 
 import html
 import re
@@ -10,7 +10,7 @@ _WORD_JOINER = "\u2060"
 
 
 def srt_text(found: Diarization) -> str:
-    """SRT has no escapes, so an invisible joiner breaks up whatever a player would obey."""
+    """SRT has no escapes, so an invisible joiner breaks up what a player would take for a tag."""
     return "".join(
         f"{number}\n{_timing(cue, ',')}\n"
         + re.sub(r"[<{\\]|-(?=->)", rf"\g<0>{_WORD_JOINER}", _line(cue))
@@ -28,7 +28,8 @@ def vtt_text(found: Diarization) -> str:
 
 
 def cues_of(found: Diarization) -> list[Cue]:
-    return found.transcript or [Cue(*turn[:2], "", turn.speaker) for turn in found.exclusive_turns]
+    turns = found.exclusive_turns
+    return found.transcript or [Cue(start, end, "", speaker) for start, end, speaker in turns]
 
 
 def _line(cue: Cue) -> str:

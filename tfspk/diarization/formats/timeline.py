@@ -1,13 +1,14 @@
 """A diarization as one HTML page: a player, a lane for each speaker, and the talking times."""
 
-from collections import Counter, defaultdict
+from collections import Counter
+from html.parser import HTMLParser
 
 from tfspk.base.markup import Markup, colour, colour_key, joined, page, player, table, tag
 from tfspk.base.terminal import clock, printable
 from tfspk.diarization.formats.subtitles import cues_of
-from tfspk.diarization.turns import Diarization
+from tfspk.diarization.turns import Diarization, Turn
 
-_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600)  # Seconds.
+_TICK_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600)
 _STYLE = """
 .top { position: sticky; top: 0; background: #fff; padding: .5rem 0; z-index: 1 }
 audio { width: 100% }
@@ -81,9 +82,6 @@ def _lanes(found: Diarization) -> Markup:
     def percent(seconds: float) -> str:
         return f"{100 * seconds / found.seconds:.3f}%"
 
-    spans = defaultdict(list)
-    for start, end, speaker in found.turns:
-        spans[speaker].append((start, end))
     cells = []
     for number, name in enumerate(found.speakers):
         bars = [
@@ -94,13 +92,40 @@ def _lanes(found: Diarization) -> Markup:
                 title=f"{name}, {clock(start)} to {clock(end)}",
                 data_start=str(start),
             )
-            for start, end in spans[name]
+            for start, end, speaker in found.turns
+            if speaker == name
         ]
         cells += [tag("div", name, class_="name", title=name), tag("div", *bars, class_="lane")]
-    step = next((step for step in _STEPS if found.seconds <= 6 * step), _STEPS[-1])
+    step = next((step for step in _TICK_SECONDS if found.seconds <= 6 * step), _TICK_SECONDS[-1])
     ticks = [
         tag("span", clock(time), style=f"left: {percent(time)}")
         for time in range(0, int(0.9 * found.seconds) + 1, step)
     ]
     cells += [tag("div"), tag("div", *ticks, class_="lane axis")]
     return tag("div", *cells, class_="lanes", data_seconds=str(found.seconds))
+
+
+class TimelineReader(HTMLParser):
+    """Reads a recording's name, turns and seconds back from a page that `timeline_page` made."""
+
+    def read(self, page: str) -> tuple[str, list[Turn], float]:
+        self._name, self._speaker, self._seconds, self._turns = "", "", 0.0, list[Turn]()
+        self.feed(page)
+        if not self._seconds:
+            raise ValueError("The page has no lanes.")
+        return self._name, self._turns, self._seconds
+
+    def handle_data(self, data: str) -> None:
+        if self.lasttag == "title":
+            self._name = self._name or data
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        attributes = {key: value or "" for key, value in attrs}
+        if attributes.get("class") == "lanes":
+            self._seconds = float(attributes["data-seconds"])
+        elif attributes.get("class") == "name":
+            self._speaker = attributes["title"]
+        elif tag == "span" and "data-start" in attributes:
+            start = float(attributes["data-start"])
+            percent = float(attributes["style"].split("width:")[1].split("%")[0])
+            self._turns.append(Turn(start, start + self._seconds * percent / 100, self._speaker))

@@ -18,10 +18,10 @@ from tfspk.diarization.formats.words import are_words, lines_from, with_words
 from tfspk.diarization.turns import Cue
 
 TABLE_HEADING = re.compile(r"\s*start([\t,])end\1(speaker\1)?text[ \t]*\n")
-MOST_HOURS = 1000
+_MOST_HOURS = 1000
 _LISTS = ("segments", "chunks", "transcription", "words")
 _SPECIAL_TOKEN = re.compile(r"\[_\w+\]|<\|.*\|>")
-_WINDOW_SECONDS = 30  # What Whisper hears at a time.
+_WINDOW_SECONDS = 30  # Whisper transcribes this much at a time.
 
 
 def read_json(text: str, name: str) -> list[Cue]:
@@ -32,7 +32,8 @@ def read_json(text: str, name: str) -> list[Cue]:
     if not keys:
         raise UserError(
             f"{name} is not Whisper's JSON with times: it has no list of 'segments', 'chunks', "
-            "'transcription' or 'words'. Transcribe with timestamps, or give SRT or VTT."
+            "'transcription' or 'words'.",
+            "Transcribe with timestamps, or give SRT or VTT.",
         )
     key = next((key for key in keys if content[key]), keys[0])
     lines = _lines(content[key], name, key)
@@ -41,21 +42,19 @@ def read_json(text: str, name: str) -> list[Cue]:
         return lines_from(lines, _text(said, f"{name}, 'text'") if isinstance(said, str) else "")
     if "words" in keys and lines and not any(line.words for line in lines):
         whole = Cue(lines[0].start, lines[-1].end, "")
-        return _shared_out(lines, _words(content["words"], whole, name))
+        return _with_their_words(lines, _words(content["words"], whole, name))
     return lines
 
 
 def read_table(text: str, name: str) -> list[Cue]:
-    """OpenAI's TSV or whisper.cpp's CSV, whose times are milliseconds."""
+    """Reads OpenAI's TSV or whisper.cpp's CSV, whose times are milliseconds."""
     heading, lines = TABLE_HEADING.match(text), []
     assert heading
     for number, row in list(lines_of(text))[1:]:
         cells = row.split(heading[1], 3 if heading[2] else 2)
         if len(cells) < 2 or not all(re.fullmatch(r"\d{1,9}", cell) for cell in cells[:2]):
-            raise UserError(
-                f"{name}, line {number}: found {row[:80]!r}. Write the start and the end in "
-                "milliseconds, and then the text."
-            )
+            remedy = "Write the start and the end in milliseconds, and then the text."
+            raise UserError(f"{name}, line {number}: found {row[:80]!r}.", remedy)
         start, end = int(cells[0]) / 1000, int(cells[1]) / 1000
         said = cells[-1] if len(cells) > 2 else ""
         if heading[1] == ",":
@@ -65,18 +64,18 @@ def read_table(text: str, name: str) -> list[Cue]:
 
 
 def starts_again(previous: Cue, cue: Cue) -> bool:
-    """Whether the times go back to the beginning, as when each window is timed from its own."""
+    """Whether the times go back to the beginning, as when each window is timed from zero."""
     reached = previous.start if previous.end == math.inf else previous.end
-    return cue.start <= previous.start and cue.start < min(
-        _WINDOW_SECONDS, reached / 2, reached - 2
-    )
+    is_early = cue.start < min(_WINDOW_SECONDS, reached / 2, reached - 2)
+    return is_early and cue.start <= previous.start
 
 
 def restart_error(place: str, previous: Cue, cue: Cue) -> UserError:
     return UserError(
         f"{place}: the times start again, at {cue.start:g} s after {previous.end:g} s, so they do "
-        "not count from the recording's start. Add each part's offset to its times, or transcribe "
-        "again (in Transformers, with chunk_length_s=30)."
+        "not count from the recording's start.",
+        "Add each part's offset to its times, or transcribe again (in Transformers, with "
+        "chunk_length_s=30).",
     )
 
 
@@ -90,18 +89,20 @@ def _parsed(text: str, name: str) -> Any:
         before, after = text[: error.pos].rstrip(), text[error.pos :].lstrip()
         at = error.pos
         if after.startswith(("#", "//", "/*", ";")):
-            cause = "JSON allows no comments. Remove it"
+            cause, remedy = "JSON allows no comments", "Remove it."
         elif not after or error.msg.startswith("Unterminated"):
-            cause = "the file ends in the middle of its JSON. Copy or transcribe it again"
+            cause = "the file ends in the middle of its JSON"
+            remedy = "Copy or transcribe it again."
         elif re.match(r",\s*[]}]", after) or (before.endswith(",") and after[0] in "]}"):
             at = at if after[0] == "," else len(before) - 1
-            cause = "JSON allows no trailing comma before a closing bracket. Remove it"
+            cause, remedy = "JSON allows no trailing comma before a closing bracket", "Remove it."
         elif error.msg == "Extra data":
-            cause = "more follows the end of the JSON. Keep one transcript in a file"
+            cause, remedy = "more follows the end of the JSON", "Keep one transcript in a file."
         else:
-            cause = f"{after[:20]!r} is not valid JSON here. Check the quotes, commas and brackets"
+            cause = f"{after[:20]!r} is not valid JSON here"
+            remedy = "Check the quotes, commas and brackets."
         line, column = text.count("\n", 0, at) + 1, at - text.rfind("\n", 0, at)
-        raise UserError(f"{name}, line {line}, column {column}: {cause}.") from error
+        raise UserError(f"{name}, line {line}, column {column}: {cause}.", remedy) from error
 
 
 def _lines(entries: list[Any], name: str, key: str) -> list[Cue]:
@@ -113,7 +114,8 @@ def _lines(entries: list[Any], name: str, key: str) -> list[Cue]:
         if not text.strip():
             continue
         if start is None:
-            raise UserError(f"{place}: the start time is null, NaN or missing. Give it in seconds.")
+            cause = f"{place}: the start time is null, NaN or missing."
+            raise UserError(cause, "Give it in seconds.")
         line = Cue(start, math.inf if end is None else max(start, end), text)
         if lines and lines[-1].end == math.inf:
             lines[-1] = lines[-1]._replace(end=max(lines[-1].start, start))
@@ -130,7 +132,7 @@ def _words_in(entry: dict[str, Any], line: Cue, place: str) -> list[Cue]:
     if not isinstance(entry.get("tokens"), list):
         return []
     tokens = _words([token for token in entry["tokens"] if isinstance(token, dict)], line, place)
-    # When whisper.cpp skips silence, it puts the lines back on the recording's clock, but not them.
+    # When whisper.cpp skips silence, it corrects the times of the lines, but not of their tokens.
     is_inside = all(line.start - 1 <= token.start <= line.end + 1 for token in tokens)
     return tokens if is_inside and any(token.end > token.start for token in tokens) else []
 
@@ -154,9 +156,9 @@ def _words(entries: list[Any], line: Cue, place: str) -> list[Cue]:
     return words
 
 
-def _shared_out(lines: list[Cue], words: list[Cue]) -> list[Cue]:
+def _with_their_words(lines: list[Cue], words: list[Cue]) -> list[Cue]:
     """Gives each word to the line that its middle is in, or nearest to."""
-    borders = [(one.end + other.start) / 2 for one, other in pairwise(lines)]
+    borders = [(line.end + following.start) / 2 for line, following in pairwise(lines)]
     shares: list[list[Cue]] = [[] for _ in lines]
     for word in words:
         shares[bisect_right(borders, (word.start + word.end) / 2)].append(word)
@@ -168,12 +170,13 @@ def _fields(entry: Any, place: str) -> tuple[float | None, float | None, str]:
     if isinstance(entry, list) and len(entry) == 4:  # faster-whisper's words as named tuples.
         entry = dict(zip(("start", "end", "word"), entry, strict=False))
     if not isinstance(entry, dict):
-        raise UserError(f"{place}: found {_shown(entry)}. Give an object with times and a text.")
+        raise UserError(f"{place}: found {_shown(entry)}.", "Give an object with times and a text.")
     times, per_second = entry.get("timestamp") or [entry.get("start"), entry.get("end")], 1
     if isinstance(offsets := entry.get("offsets"), dict):
         times, per_second = [offsets.get("from"), offsets.get("to")], 1000
     if not isinstance(times, list) or len(times) != 2:
-        raise UserError(f"{place}: 'timestamp' is {_shown(times)}. Give [start, end] in seconds.")
+        cause = f"{place}: 'timestamp' is {_shown(times)}."
+        raise UserError(cause, "Give [start, end] in seconds.")
     start = _seconds(times[0], per_second, f"{place}: the start time")
     end = _seconds(times[1], per_second, f"{place}: the end time")
     return start, end, _text(entry.get("word", entry.get("text")), place)
@@ -184,21 +187,18 @@ def _seconds(value: Any, per_second: int, subject: str) -> float | None:
         value = float(value)
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return None
-    if not isinstance(value, float) or not 0 <= value / per_second <= 3600 * MOST_HOURS:
-        raise UserError(
-            f"{subject} is {_shown(value)}. Give a number from 0 up to {MOST_HOURS:,} hours."
-        )
+    if not isinstance(value, float) or not 0 <= value / per_second <= 3600 * _MOST_HOURS:
+        remedy = f"Give a number from 0 up to {_MOST_HOURS:,} hours."
+        raise UserError(f"{subject} is {_shown(value)}.", remedy)
     return value / per_second
 
 
 def _text(value: Any, place: str) -> str:
     if not isinstance(value, str):
-        raise UserError(f"{place}: the text is {_shown(value)}. Give a string as 'text'.")
+        raise UserError(f"{place}: the text is {_shown(value)}.", "Give a string as 'text'.")
     if half := re.search(r"[\ud800-\udfff]", value):
-        raise UserError(
-            f"{place}: the text holds {_shown(half[0])}, which is half of a character (a lone "
-            "surrogate). Remove it."
-        )
+        found = f"{_shown(half[0])}, which is half of a character (a lone surrogate)"
+        raise UserError(f"{place}: the text holds {found}.", "Remove it.")
     return re.sub(r"[\t\r\n]", " ", value)
 
 

@@ -1,12 +1,13 @@
-"""Timed words: how they are spelled in their line, and how loose ones make lines.
+"""Matches timed words to the text of their line, and groups words that have no line into lines.
 
-Tools list words without their punctuation or spaces, or in pieces. So a line's text says what is
+Tools list words without their punctuation or spaces, or as tokens. So a line's text says what is
 written, and its words say only when. Here each word's text begins with any space before it.
 """
 
 import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
+from itertools import pairwise
 from statistics import median
 
 from tfspk.diarization.turns import Cue
@@ -37,11 +38,11 @@ def with_words(line: Cue, words: Sequence[Cue]) -> Cue:
         elif letter > last and cut is not None:
             found.append(word)
             cuts.append(cut)
-        else:  # A further piece of the same word.
+        else:  # A further token of the same word.
             found[-1] = found[-1]._replace(end=max(found[-1].end, word.end))
         last = letter
-    spans = zip(found, cuts, [*cuts[1:], len(text)], strict=False)
-    return line._replace(words=tuple(word._replace(text=text[a:b]) for word, a, b in spans))
+    texts = (text[start:end] for start, end in pairwise([*cuts, len(text)]))
+    return line._replace(words=tuple(word._replace(text=next(texts)) for word in found))
 
 
 def are_words(cues: Sequence[Cue]) -> bool:
@@ -83,7 +84,7 @@ def _is_complete(line: list[Cue], following: Cue) -> bool:
 def _joined(words: Sequence[Cue]) -> str:
     if any(word.text != word.text.strip() for word in words):
         return "".join(word.text for word in words)
-    return "".join(w.text if _UNSPACED.match(w.text) else f" {w.text}" for w in words)
+    return "".join(word.text if _UNSPACED.match(word.text) else f" {word.text}" for word in words)
 
 
 def _first_letters(text: str, words: Sequence[Cue]) -> list[int | None]:
@@ -94,8 +95,11 @@ def _first_letters(text: str, words: Sequence[Cue]) -> list[int | None]:
     if spoken != written:
         if max(len(spoken), len(written)) > _MOST_LETTERS_COMPARED:
             return []
-        for _, a, b, c, d in SequenceMatcher(None, spoken, written, autojunk=False).get_opcodes():
-            matches[a:b] = [c + n * (d - c) // (b - a) if d > c else None for n in range(b - a)]
+        matcher = SequenceMatcher(None, spoken, written, autojunk=False)
+        for _, start, end, to_start, to_end in matcher.get_opcodes():
+            size, to_size = end - start, to_end - to_start
+            for n in range(size):  # Letters that differ are spread evenly over their counterparts.
+                matches[start + n] = to_start + n * to_size // size if to_size else None
     firsts, at = [], 0
     for spelling in spellings:
         firsts.append(next((n for n in matches[at : at + len(spelling)] if n is not None), None))
@@ -108,7 +112,7 @@ def _letters(text: str) -> list[str]:
 
 
 def _cut_before(text: str, start: int, end: int) -> int | None:
-    """Where to part the spaces and punctuation between two letters. None inside a word."""
+    """Where to cut the spaces and punctuation between two letters. None inside a word."""
     between = text[start:end]
     if " " in between:
         return start + len(between[: between.rindex(" ")].rstrip(_OPENING + " "))
