@@ -53,7 +53,7 @@ def call(tmp_path):
 
 
 def commands(call, *lines):
-    """The status, standard output and standard error of each."""
+    """The status, standard output and standard error of each command."""
     hidden = [] if BUILT else ABSENT
     return json.loads(call("python", "-c", COMMANDS, json.dumps(lines), *hidden))
 

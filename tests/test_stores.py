@@ -69,13 +69,13 @@ def test_from_preparing_to_verifying_with_nothing_on_the_disk(
     assert "calibration.json" in remote.list_files(f"{folder}/export/1/assets.extra")
     assert 0 <= result(capsys, "evaluate", f"{folder}/export/1", f"{data}/valid")["eer"] < 1
     clip = next(voices.rglob("*.wav"))
-    embeddings = [tfspk.load(each).embed(clip) for each in (folder, f"{folder}/export")]
+    embeddings = [tfspk.load(model).embed(clip) for model in (folder, f"{folder}/export")]
     np.testing.assert_allclose(*embeddings, atol=1e-5)
 
     run_folder.open_run(folder).move_aside()
     assert not remote.list_files(folder)
     assert read(f"{folder}.old-1/history.jsonl").count("\n") == 2
-    assert [each.name for each in tmp_path.iterdir()] == ["tiny.json"]
+    assert [path.name for path in tmp_path.iterdir()] == ["tiny.json"]
 
 
 def test_a_live_lease_refuses_and_a_dead_one_lapses(monkeypatch, store):
@@ -155,7 +155,7 @@ def test_what_is_not_there_is_named_by_its_url(capsys, store):
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("tensorflow_io")), reason="the extra is there")
 @pytest.mark.parametrize("scheme", ["s3", "hdfs", "az"])
-def test_without_the_extra_theinstall_command_is_given(capsys, scheme):
+def test_without_the_extra_the_install_command_is_given(capsys, scheme):
     message = refusal(capsys, "train", "--params=lstm", "--run", f"{scheme}://127.0.0.1/run")
     assert "pip install" in message
     assert "[io]" in message

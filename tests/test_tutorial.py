@@ -67,7 +67,8 @@ def test_unlabelled_clips_end_in_a_calibrated_student(tiny_run, tmp_path, monkey
     shutil.copytree(tiny_run, "campplus")  # A path wins over a name.
     speakers = sorted(write_voices(Path("held-out"), voices=24, sessions=1, clips=4).iterdir())
     Path("clips").mkdir()
-    for number, clip in enumerate(x for each in speakers[12:] for x in each.rglob("*.wav")):
+    clips = [clip for speaker in speakers[12:] for clip in speaker.rglob("*.wav")]
+    for number, clip in enumerate(clips):
         clip.rename(f"clips/{number}.wav")
     for name, clip in zip("ab", speakers[0].rglob("*.wav"), strict=False):
         shutil.copy(clip, f"{name}.wav")

@@ -41,7 +41,7 @@ def numbered(lengths, labels, weights=None):
 def tones(hertz, seconds=1.5):
     """A speaker for each pitch."""
     time = np.arange(round(16000 * seconds)) / 16000
-    return corpus_of([0.1 * np.sin(2 * np.pi * each * time) for each in hertz], range(len(hertz)))
+    return corpus_of([0.1 * np.sin(2 * np.pi * pitch * time) for pitch in hertz], range(len(hertz)))
 
 
 def params_of(frames=10, batch_size=8, **sections):

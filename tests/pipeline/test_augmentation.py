@@ -23,7 +23,7 @@ def decibels(first, second):
 
 
 def before_and_after(corpus, **augment):
-    return [batches_of(corpus, 1, frames=100, augment=each)[0] for each in ({}, augment)]
+    return [batches_of(corpus, 1, frames=100, augment=options)[0] for options in ({}, augment)]
 
 
 @pytest.mark.parametrize("speed", [0.5, 0.85, 0.9, 1.03, 1.1, 2.0])
@@ -60,13 +60,13 @@ def test_the_users_noise_is_used_over_the_range_of_snrs_and_only_sometimes(tmp_p
     soundfile.write(tmp_path / "hum.wav", np.sin(np.arange(4800) * 2 * np.pi / 16), 48000)
     corpus, options = tones(PITCHES), {"batch_size": 200, "frames": 30}
     clean, noisy = (
-        batches_of(corpus, 1, augment=each, **options)[0]["inputs"]
-        for each in ({}, {"noise": str(tmp_path), "noise_snr": [0, 10]})
+        batches_of(corpus, 1, augment=augment, **options)[0]["inputs"]
+        for augment in ({}, {"noise": str(tmp_path), "noise_snr": [0, 10]})
     )
     changed = (clean != noisy).any(axis=1)
     assert changed.mean() == pytest.approx(0.3, abs=0.1)
     added = (noisy - clean)[changed]
-    assert [pitch_of(each) for each in added] == pytest.approx([3000] * len(added), abs=5)
+    assert [pitch_of(sound) for sound in added] == pytest.approx([3000] * len(added), abs=5)
     snrs = decibels(clean[changed], added)
     assert -0.01 < snrs.min() < 1 < 9 < snrs.max() < 10.01
 

@@ -77,7 +77,7 @@ def test_a_batch_depends_on_the_seed_and_the_step_alone_and_workers_share_it_out
     before, expected = list(batches.dataset().take(6).as_numpy_iterator())[4:]
     halves = [next(batches.dataset(5, Portion(n, 2)).as_numpy_iterator()) for n in (0, 1)]
     for name, values in expected.items():
-        np.testing.assert_array_equal(np.concatenate([each[name] for each in halves]), values)
+        np.testing.assert_array_equal(np.concatenate([half[name] for half in halves]), values)
     (reseeded,) = batches_of(corpus, 1, first_step=5, augment=EVERYTHING, seed=1)
     for other in (before, reseeded):
         assert not np.array_equal(other["inputs"], expected["inputs"])

@@ -29,7 +29,7 @@ def test_training_needs_a_data_worker_and_outlives_one(start, tmp_path, prepared
     assert history_of(run) == []
 
     worker = ("data-service", "worker", "--dispatcher", address, "--host", "127.0.0.1")
-    first, second = (each.wait_for(warning) for each in [start(*worker), start(*worker)])
+    first, second = (process.wait_for(warning) for process in [start(*worker), start(*worker)])
     trainer.wait_for("epoch 2 ")
     first.kill()
     trainer.wait_for(f"epoch {len(history_of(run)) + 5} ")

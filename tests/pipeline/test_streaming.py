@@ -92,7 +92,7 @@ def test_a_shard_that_goes_bad_is_named(tmp_path, harm):
     shard.unlink()
     if harm == "flipped":
         shard.write_bytes(content[:999] + b"?" + content[1000:])
-    with pytest.raises(UserError, match=r"1\.tfrecord"), batches.own_errors():
+    with pytest.raises(UserError, match=r"1\.tfrecord"), batches.unwrapping_errors():
         list(batches.dataset().take(5))
 
 

@@ -98,5 +98,5 @@ def training_terms(task, inputs, labels, lengths=None):
         terms, _ = task.losses(task.prepare(batch), Progress(tf.zeros([]), tf.zeros([])))
         total = sum(terms.values())
     trained = [weight.value for weight in task.weights.values() if weight.trainable]
-    gradients = [tf.convert_to_tensor(each).numpy() for each in tape.gradient(total, trained)]
+    gradients = [tf.convert_to_tensor(value).numpy() for value in tape.gradient(total, trained)]
     return {name: float(term) for name, term in terms.items()}, gradients

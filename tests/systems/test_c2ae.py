@@ -15,7 +15,7 @@ from tfspk.cli import evaluate
 from tfspk.config import load_params
 from tfspk.embedding.inputs import open_for
 from tfspk.evaluation.labels import auc_by_id
-from tfspk.training.data import fit_to_learn_from
+from tfspk.training.task_data import task_data
 
 MELS, FRAMES, WINDOW, HOP = 6, 12, 3, 2
 MACHINES = ("00", "02", "04")
@@ -115,7 +115,7 @@ def test_dcase_folders_give_an_export_of_waveform_and_id(fan, tmp_path, capsys):
 
 def test_anomalies_are_never_trained_on(fan):
     params = load_params("c2ae")
-    kept = fit_to_learn_from(open_for(params, fan / "test"), params)
+    kept = task_data(params).usable(open_for(params, fan / "test"))
     assert len(kept) == 12 and all(name.startswith("normal_") for name in kept.ids)
 
 
@@ -125,7 +125,7 @@ class Reference:
     def __init__(self, labels="abc", **objective):
         overrides = TINY | {f"objective.{key}": value for key, value in objective.items()}
         self.task = journeys.shaken_task("c2ae", overrides, labels, MELS)
-        self.weights = {name: each.numpy() for name, each in self.task.weights.items()}
+        self.weights = {name: weight.numpy() for name, weight in self.task.weights.items()}
         self.clips = np.random.default_rng(0).normal(3, 2, (4, FRAMES, MELS)).astype(np.float32)
         over_clip = {"axis": (1, 2), "keepdims": True}
         standard = (self.clips - self.clips.mean(**over_clip)) / self.clips.std(**over_clip)
@@ -215,7 +215,7 @@ def test_a_batch_of_one_id_gives_no_nan(silent):
     net = Reference(classifier_weight=1)
     clips = np.full_like(net.clips, -100) if silent else net.clips
     terms, gradients = journeys.training_terms(net.task, clips, np.zeros(4, np.int32))
-    assert all(np.isfinite(each).all() for each in [*terms.values(), *gradients])
+    assert all(np.isfinite(values).all() for values in [*terms.values(), *gradients])
 
 
 def test_each_id_has_an_auc_of_its_own():

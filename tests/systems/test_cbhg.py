@@ -45,7 +45,7 @@ def test_resume_and_replicas_change_nothing(run, voices, tmp_path):
 def test_the_export_gives_the_grus_output_and_the_logits(serve):
     outputs = serve(waveform=np.zeros((2, 4000), np.float32))  # Silence has no variance.
     assert outputs["embedding"].shape == (2, TINY["encoder.units"])
-    assert all(np.isfinite(each).all() for each in outputs.values())
+    assert all(np.isfinite(values).all() for values in outputs.values())
     np.testing.assert_allclose(outputs["probabilities"], softmax(outputs["logits"], 1), atol=1e-6)
 
 

@@ -97,7 +97,7 @@ def test_evaluation_agrees_with_the_export(trained, serve, files, tmp_path, caps
     assert summary["per_class"] == dict.fromkeys(SCENES, 1.0)
     assert (summary["accuracy"], summary["top5_accuracy"], summary["clips"]) == (1, 1, 12)
     expected = serve(features=in_a_row(stored_clips(SEGMENTS, 1)))["probabilities"]
-    assert [row["predicted"] for row in rows] == [SCENES[each] for each in expected.argmax(1)]
+    assert [row["predicted"] for row in rows] == [SCENES[label] for label in expected.argmax(1)]
     assert [float(row["probability"]) for row in rows] == pytest.approx(expected.max(1), abs=1e-5)
 
 
@@ -110,13 +110,13 @@ def test_views_average_the_export_on_rearranged_segments(
         clips, name = stored_clips(2 * SEGMENTS, 2), "seq16_diff_test.npz"
         orders = [[0, 2, 4, 6], [1, 3, 5, 7], [0, 1, 2, 3], [4, 5, 6, 7], [2, 3, 4, 5]]
     orders += [order[::-1] for order in orders]
-    each = np.array([serve(features=in_a_row(clips[:, x]))["probabilities"] for x in orders])
+    by_view = np.array([serve(features=in_a_row(clips[:, x]))["probabilities"] for x in orders])
     table, picture = tmp_path / "clips.csv", tmp_path / "confusion.png"
     outputs = ["--output", table, "--confusion", picture]
     printed = run(capsys, "evaluate", trained / model, files / name, "--views", views, *outputs)
     found = np.loadtxt(table, delimiter=",", skiprows=1, usecols=3)
-    np.testing.assert_allclose(found, each.mean(axis=0).max(axis=1), atol=1e-6)
-    assert np.abs(found - each[0].max(axis=1)).max() > 1e-5, "one view would pass too"
+    np.testing.assert_allclose(found, by_view.mean(axis=0).max(axis=1), atol=1e-6)
+    assert np.abs(found - by_view[0].max(axis=1)).max() > 1e-5, "one view would pass too"
     assert "Top-1  100.00%" in printed.out and imread(picture).std() > 0
 
 

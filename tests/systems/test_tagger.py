@@ -102,9 +102,9 @@ def test_loss_and_probabilities_use_the_real_frames_alone(output):
     for clip, length, own in zip(inputs, lengths, labels, strict=True):
         frames = task.model.encoder(tf.constant(clip[np.newaxis, :length])).frames[0].numpy()
         scored = {"frames": frames, "last": frames[-1:], "mean": frames.mean(0, keepdims=True)}
-        each = expit(scored[output] @ vectors + biases)
-        losses.append(log_loss(np.tile(own, len(each)), each.ravel()))
-        probabilities.append(each.mean(axis=0))
+        by_frame = expit(scored[output] @ vectors + biases)
+        losses.append(log_loss(np.tile(own, len(by_frame)), by_frame.ravel()))
+        probabilities.append(by_frame.mean(axis=0))
     terms, _ = journeys.training_terms(task, inputs, labels, lengths)
     assert terms == pytest.approx({"objective": np.mean(losses)}, rel=1e-5)
     nodes = task.model(tf.constant(inputs), tf.constant(lengths))

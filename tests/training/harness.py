@@ -17,7 +17,7 @@ from tfspk.training.initial_model import open_initial_model
 from tfspk.training.step import StepSettings, assemble
 
 # Everything random or stateful that a resumed run has to pick up again.
-RESTLESS = {
+RANDOMISED = {
     "embedding.dropout": 0.3,
     "frontend.dither": 1.0,
     "augment.noise_probability": 0.5,
@@ -38,19 +38,19 @@ def assembled(data, overrides=(), replicas=1, init_from=None):
     return step
 
 
-def take_steps(parts, count, rate=0.01, loss_scale=1.0):
+def take_steps(train_step, count, rate=0.01, loss_scale=1.0):
     """The figures of each step."""
-    results = [parts(StepSettings(step, 1.0, rate, 0.9, loss_scale)) for step in range(count)]
-    assert all(each.applied for each in results)
-    return [each.figures for each in results]
+    results = [train_step(StepSettings(step, 1.0, rate, 0.9, loss_scale)) for step in range(count)]
+    assert all(result.applied for result in results)
+    return [result.figures for result in results]
 
 
-def losses_of(parts, count, **options):
-    return [each["loss"] for each in take_steps(parts, count, **options)]
+def losses_of(train_step, count, **options):
+    return [figures["loss"] for figures in take_steps(train_step, count, **options)]
 
 
-def weights_of(parts):
-    return {name: weight.numpy() for name, weight in parts.task.weights.items()}
+def weights_of(train_step):
+    return {name: weight.numpy() for name, weight in train_step.task.weights.items()}
 
 
 def newest_tensors(run):
@@ -83,7 +83,7 @@ def events_of(run, name):
 
 def curve(run, name, tag):
     events = events_of(run, name).Tensors(tag)
-    return [(each.step, float(tf.make_ndarray(each.tensor_proto))) for each in events]
+    return [(event.step, float(tf.make_ndarray(event.tensor_proto))) for event in events]
 
 
 def flags_for(run, data, overrides=()):

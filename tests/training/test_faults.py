@@ -20,7 +20,7 @@ ENDLESS = {"train.max_epochs": 10_000}
 
 
 def test_a_run_killed_at_random_moments_equals_an_unbroken_one():
-    script = Path(__file__).parents[2] / "tools" / "kill_and_resume.py"
+    script = Path(__file__).parents[2] / "benchmarks" / "kill_and_resume.py"
     done = subprocess.run([sys.executable, script, "--kills", "4"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     found = json.loads(done.stdout)
@@ -54,7 +54,7 @@ def test_a_disk_that_takes_no_more_leaves_the_run_whole(start, tmp_path, voices)
     assert not list(folder.rglob("*_temp*"))
 
     further = wide | {"train.max_epochs": len(history_of(folder)) + 2}
-    resumed, unbroken = (train(each, voices, further).path for each in (folder, tmp_path / "other"))
+    resumed, unbroken = (train(path, voices, further).path for path in (folder, tmp_path / "other"))
     assert_identical(newest_tensors(resumed), newest_tensors(unbroken))
 
 

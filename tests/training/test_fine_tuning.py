@@ -39,11 +39,11 @@ def test_other_speakers_get_a_new_head_from_an_export_and_frozen_weights_stay(
     strangers, tiny_export, trained, caplog
 ):
     caplog.set_level(logging.INFO, "tfspk")
-    parts = assembled(strangers, {"init.freeze": ["encoder/layer1"]}, init_from=tiny_export)
+    train_step = assembled(strangers, {"init.freeze": ["encoder/layer1"]}, init_from=tiny_export)
     assert "new, for other speakers: objective" in caplog.text
     assert "frozen: encoder/layer1" in caplog.text
-    take_steps(parts, 2)
-    for name, value in weights_of(parts).items():
+    take_steps(train_step, 2)
+    for name, value in weights_of(train_step).items():
         if not name.startswith("objective/"):
             assert np.array_equal(value, trained[name]) == name.startswith("encoder/layer1"), name
 
@@ -51,7 +51,7 @@ def test_other_speakers_get_a_new_head_from_an_export_and_frozen_weights_stay(
 def test_frozen_normalisation_uses_its_stored_statistics(voices, tiny_run):
     model = assembled(voices, {"init.freeze": ["encoder"]}, init_from=tiny_run).task.model
     features = np.random.default_rng(0).normal(size=(2, 30, 16)).astype(np.float32)
-    training, inference = (model.embed(features, training=each).vectors for each in (True, False))
+    training, inference = (model.embed(features, training=mode).vectors for mode in (True, False))
     assert_identical(training, inference)
 
 

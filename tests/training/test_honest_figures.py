@@ -38,7 +38,7 @@ def test_unknown_sessions_are_said_to_be_so(tiny_run, voices, tmp_path, capsys):
 
 @pytest.mark.parametrize("speakers", [3, 12])
 def test_no_errors_among_few_speakers_is_not_an_interval_of_nothing(speakers):
-    sides = tuple(each.ravel() for each in np.indices((speakers, speakers)))
+    sides = tuple(side.ravel() for side in np.indices((speakers, speakers)))
     is_target = sides[0] == sides[1]
     found = confidence_intervals(is_target * 1.0, is_target, sides, Costs(), False, 50)["eer"]
     assert found == pytest.approx(binomtest(0, speakers).proportion_ci(0.95, "wilson"), abs=1e-4)

@@ -22,7 +22,7 @@ from tfspk.training.validation import Validation
 
 
 @pytest.fixture(scope="module")
-def judged(tmp_path_factory, voices):
+def dictated_run(tmp_path_factory, voices):
     """Four epochs whose validation losses are dictated: worse, better, better, worse."""
     losses, original = iter([5.0, 6.0, 4.0, 3.0, 3.5]), Validation.__call__
 
@@ -33,33 +33,39 @@ def judged(tmp_path_factory, voices):
     options = {"schedule.type": "accept_reject", "train.max_epochs": 4, "train.keep_checkpoints": 9}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Validation, "__call__", dictated)
-        run = tmp_path_factory.mktemp("judged") / "run"
+        run = tmp_path_factory.mktemp("dictated_run") / "run"
         return train(run, voices, options | {"train.checkpoint_steps": 7})
 
 
-def test_a_rejected_epoch_restores_weights_and_optimizer_but_not_the_step(judged):
-    assert [(line["step"], line["accepted"], line["learning_rate"]) for line in judged.history] == [
+def test_a_rejected_epoch_restores_weights_and_optimizer_but_not_the_step(dictated_run):
+    assert [
+        (line["step"], line["accepted"], line["learning_rate"]) for line in dictated_run.history
+    ] == [
         (4, False, 0.01),
         (8, True, 0.005),
         (12, True, 0.005),
         (16, False, 0.005),
     ]
     for rejected, accepted in [(4, 0), (16, 12)]:
-        assert_identical(tensors_at(judged.path, rejected), tensors_at(judged.path, accepted))
-    assert tensors_at(judged.path, 16)["optimizer/iteration"] == 8
+        assert_identical(
+            tensors_at(dictated_run.path, rejected), tensors_at(dictated_run.path, accepted)
+        )
+    assert tensors_at(dictated_run.path, 16)["optimizer/iteration"] == 8
 
 
-def test_checkpoints_are_kept_by_epoch_and_by_step_with_the_best_apart(judged):
-    folder = judged.path / "checkpoints"
+def test_checkpoints_are_kept_by_epoch_and_by_step_with_the_best_apart(dictated_run):
+    folder = dictated_run.path / "checkpoints"
     assert [step for step, _ in checkpoints_in(folder, "recent")] == [16, 14, 12, 8, 7, 4, 0]
-    assert [step for step, _ in checkpoints_in(folder, "best")] == [judged.best["step"]] == [12]
+    assert (
+        [step for step, _ in checkpoints_in(folder, "best")] == [dictated_run.best["step"]] == [12]
+    )
     with pytest.raises(UserError, match="steps kept: 0, 4, 7"):
         read_checkpoint(folder, 5)
 
 
-def test_averaging_takes_the_mean_of_the_last_checkpoints(judged):
-    average, _ = read_checkpoint(judged.path / "checkpoints", "average:2")
-    last, before = tensors_at(judged.path, 16), tensors_at(judged.path, 14)
+def test_averaging_takes_the_mean_of_the_last_checkpoints(dictated_run):
+    average, _ = read_checkpoint(dictated_run.path / "checkpoints", "average:2")
+    last, before = tensors_at(dictated_run.path, 16), tensors_at(dictated_run.path, 14)
     for name, value in average.items():
         expected = (last[f"weights/{name}"] + before[f"weights/{name}"]) / 2
         np.testing.assert_allclose(value, expected, atol=1e-6)
@@ -110,7 +116,7 @@ def test_steps_that_are_not_finite_are_skipped_and_counted(tmp_path, voices, mon
     poison(monkeypatch, range(0, 10**6, 24))
     history = train(tmp_path, voices).history
     assert 0 < sum(line["skipped_steps"] for line in history) < 8
-    assert all(np.isfinite(each).all() for each in newest_tensors(tmp_path).values())
+    assert all(np.isfinite(values).all() for values in newest_tensors(tmp_path).values())
 
 
 def test_many_in_a_row_stop_the_run_with_advice(tmp_path, voices, monkeypatch):

@@ -22,15 +22,15 @@ def by_singular_values(matrix):
 def test_kernels_follow_the_published_rule_and_the_rest_follows_adamw(shape):
     random, rate, decay = np.random.default_rng(0), 0.1, 0.5
     shapes = {"encoder/kernel": shape, "encoder/bias": (5,), "objective/class_vectors": (5, 6)}
-    start = {name: random.normal(size=each).astype("f4") for name, each in shapes.items()}
-    gradients = [[random.normal(size=each).astype("f4") for each in shapes.values()] for _ in "123"]
+    start = {name: random.normal(size=size).astype("f4") for name, size in shapes.items()}
+    gradients = [[random.normal(size=size).astype("f4") for size in shapes.values()] for _ in "123"]
 
     def trained(kind):
         variables = {name: keras.Variable(value) for name, value in start.items()}
         optimizer = build_optimizer(Optimizer(kind, rate, weight_decay=decay), variables)
         for step in gradients:
             optimizer.apply(list(map(tf.constant, step)), list(variables.values()))
-        return {name: each.numpy() for name, each in variables.items()}
+        return {name: variable.numpy() for name, variable in variables.items()}
 
     kernel, momentum = start["encoder/kernel"].astype("f8"), 0
     for gradient, *_ in gradients:
@@ -46,8 +46,8 @@ def test_kernels_follow_the_published_rule_and_the_rest_follows_adamw(shape):
 def test_two_replicas_move_the_kernels_as_one_does(voices):
     options = {"optimizer.type": "muon", "train.synchronize_norm": True}
     one, two = (assembled(voices, options, replicas) for replicas in (1, 2))
-    for parts in (one, two):
-        take_steps(parts, 2)
+    for train_step in (one, two):
+        take_steps(train_step, 2)
     expected, found = weights_of(one), weights_of(two)
     kernels = [name for name in expected if name.startswith("encoder/") and "kernel" in name]
     assert len(kernels) == 2

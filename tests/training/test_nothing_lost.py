@@ -13,10 +13,9 @@ from tests.tiny import TINY
 from tests.training.harness import train
 from tfspk.base.spreadsheets import write_csv
 from tfspk.training.calibrated import CalibratedWeights
-from tfspk.training.initial_model import open_initial_model
-from tfspk.training.job import resolve_params
-from tfspk.training.origin import record_origin
+from tfspk.training.initial_model import open_initial_model, record_origin
 from tfspk.training.run_folder import RunFolder
+from tfspk.training.train import resolve_params
 from tfspk.verification.calibration.calibration import Calibration
 
 STORED_CALIBRATION = Path(__file__).parents[1] / "stored/1/run/calibration.json"
@@ -62,8 +61,8 @@ def test_training_on_keeps_the_calibrated_checkpoint(run, voices, caplog):
     train(run, voices, more | {"schedule.type": "cosine"})
     assert not (run / f"checkpoints/ckpt-{step}.index").exists()
     assert f"`checkpoint={step}`" in caplog.text
-    for shelf in ("best", "accepted"):  # Later epochs replace these too.
-        shutil.rmtree(run / "checkpoints" / shelf)
+    for kind in ("best", "accepted"):  # Later epochs replace these too.
+        shutil.rmtree(run / "checkpoints" / kind)
     kept = tfspk.load(run, checkpoint=step)
     assert kept.fingerprint == fingerprint
     assert kept.calibration is not None

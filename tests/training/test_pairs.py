@@ -22,5 +22,5 @@ def test_the_arrays_of_both_sides_are_at_the_rate_given():
     params, random = load_params(TINY), np.random.default_rng(0)
     rate = params.frontend.sample_rate
     pairs = [(random.normal(0, 0.1, 4 * rate), f"s{number % 3}") for number in range(9)]
-    opened = open_data(params, DataSources(held=pairs, valid=pairs, clip_rate=2 * rate))
-    assert set(opened.train.lengths) == set(opened.known.lengths) == {2 * rate}
+    opened = open_data(params, DataSources.of(pairs, valid=pairs, sample_rate=2 * rate))
+    assert set(opened.train.lengths) == set(opened.loss_clips.lengths) == {2 * rate}

@@ -12,7 +12,7 @@ def test_a_profile_holds_five_warm_steps_and_changes_no_weight(tmp_path, voices,
     run = tmp_path / "run"
     assert train_command.main([*flags_for(run, voices), "--profile"]) == 0
     (file,) = profiles_in(run)
-    plane = next(each for each in XSpace.FromString(file.read_bytes()).planes if each.lines)
+    plane = next(plane for plane in XSpace.FromString(file.read_bytes()).planes if plane.lines)
     events = [event for line in plane.lines for event in line.events]
     steps = [
         stat.int64_value or stat.uint64_value
@@ -21,7 +21,7 @@ def test_a_profile_holds_five_warm_steps_and_changes_no_weight(tmp_path, voices,
         if plane.stat_metadata[stat.metadata_id].name == "step_num"
     ]
     assert sorted(steps) == [3, 4, 5, 6, 7]
-    assert any("MatMul" in each.name for each in plane.event_metadata.values())
+    assert any("MatMul" in event.name for event in plane.event_metadata.values())
     assert_identical(newest_tensors(run), newest_tensors(tiny_run))
     assert not profiles_in(tiny_run)
 

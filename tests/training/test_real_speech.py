@@ -32,7 +32,7 @@ def speech(tmp_path_factory, real_data):
     """Twelve of the speakers that have 20 clips."""
     folder = tmp_path_factory.mktemp("speech") / "audio"
     speakers = sorted((real_data / "speech" / "train").iterdir())
-    for speaker in [each for each in speakers if len(list(each.rglob("*.ogg"))) == 20][-12:]:
+    for speaker in [path for path in speakers if len(list(path.rglob("*.ogg"))) == 20][-12:]:
         shutil.copytree(speaker, folder / speaker.name, copy_function=shutil.copyfile)
     return folder
 

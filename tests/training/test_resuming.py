@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 
 import tfspk
-from tests.commands import run as command
 from tests.tiny import write_voices
 from tests.training.harness import (
-    RESTLESS,
+    RANDOMISED,
     assert_identical,
     curve,
     flags_for,
@@ -22,14 +21,13 @@ from tests.training.harness import (
 from tfspk import UserError
 from tfspk.artifacts.stored import StoredModel
 from tfspk.cli import train as train_command
-from tfspk.config import load_params, to_dict
 from tfspk.restoring.weights import checkpoints_in, read_weights
 from tfspk.training.step import TrainStep
 
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory, voices):
-    return train(tmp_path_factory.mktemp("unbroken") / "run", voices, RESTLESS).path
+    return train(tmp_path_factory.mktemp("unbroken") / "run", voices, RANDOMISED).path
 
 
 @pytest.fixture
@@ -52,7 +50,7 @@ def signal_during(monkeypatch, step, number):
 def test_a_run_stopped_twice_in_mid_epoch_equals_an_unbroken_one(
     tmp_path, voices, unbroken, monkeypatch
 ):
-    flags = flags_for(run := tmp_path / "run", voices, RESTLESS)
+    flags = flags_for(run := tmp_path / "run", voices, RANDOMISED)
     for step, number in [(1, signal.SIGINT), (4, signal.SIGTERM)]:
         signal_during(monkeypatch, step, number)
         assert train_command.main(flags) == 128 + number
@@ -68,7 +66,7 @@ def test_a_damaged_newest_checkpoint_falls_back_with_a_warning(tmp_path, voices,
     run = shutil.copytree(unbroken, tmp_path / "run")
     for path in run.rglob("ckpt-8.data*"):
         path.write_bytes(bytes(path.stat().st_size))
-    train(run, voices, RESTLESS)
+    train(run, voices, RANDOMISED)
     assert "ckpt-8 cannot be read" in caplog.text
     assert_identical(newest_tensors(run), newest_tensors(unbroken))
     assert history_of(run) == history_of(unbroken)
@@ -141,20 +139,3 @@ def test_a_released_run_keeps_its_value_of_a_key_that_the_recipe_has_gained(tmp_
     assert StoredModel.open("run").card.params.frontend.sample_scale == 32768
     with pytest.raises(UserError, match=r"another frontend\.sample_scale"):
         tfspk.train(recipe, "prepared", run="run", overrides=["frontend.sample_scale=1"])
-
-
-@pytest.mark.parametrize("recipe", ["fast", "adapt"])
-def test_a_run_begun_with_an_earlier_recipe_goes_on_with_it(run, tiny_run, recipe, capsys):
-    start = tfspk.load(tiny_run).card.params
-    released = Path(__file__).parents[2] / "params" / "editions" / f"{recipe}.1.json"
-    begun = to_dict(load_params(json.loads(released.read_text()), start=start))
-    del begun["edition"]
-    (run / "params.json").write_text(json.dumps({"format_version": 1, **begun}))
-    words = "train", "--params", recipe, "--data", run, "--run", run, "--dry-run"
-    resumed = json.loads(command(capsys, *words).out)
-    assert resumed == json.loads(json.dumps(begun)) | {"edition": 1}
-    assert resumed == json.loads(
-        json.dumps(to_dict(load_params(recipe, ["edition=1"], start=start)))
-    )
-    assert not resumed["features"]["drop_silence"]
-    assert load_params(recipe, start=start).features.drop_silence

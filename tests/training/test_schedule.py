@@ -58,7 +58,7 @@ def test_patience_halves_at_intervals_and_its_early_stop_fires():
 def test_patience_starts_again_after_an_improvement_and_stops_at_the_floor():
     rule = schedule(type="patience", patience=2, repeat_every=1, min_learning_rate=0.3)
     found = verdicts(rule, [11, 9, 11, 11, 11])
-    assert [each[1:] for each in found] == [(1, 0), (1, 0), (1, 0), (0.5, 0), (0.3, 1)]
+    assert [verdict[1:] for verdict in found] == [(1, 0), (1, 0), (1, 0), (0.5, 0), (0.3, 1)]
 
 
 @pytest.mark.parametrize(

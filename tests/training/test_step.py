@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from tests.training.harness import (
-    RESTLESS,
+    RANDOMISED,
     assembled,
     assert_identical,
     losses_of,
@@ -31,12 +31,12 @@ def assert_close(found, expected, tolerance=1e-4):
     ids=["classes", "metric"],
 )
 def test_two_replicas_equal_one_with_clipping_and_dropout(voices, objective):
-    options = RESTLESS | SGD | objective | {"optimizer.momentum": 0.9, "optimizer.nesterov": True}
+    options = RANDOMISED | SGD | objective | {"optimizer.momentum": 0.9, "optimizer.nesterov": True}
     options |= {"train.synchronize_norm": True, "optimizer.clip_norm": 0.05}
     one, two = (assembled(voices, options, replicas) for replicas in (1, 2))
     expected, found = take_steps(one, 4, rate=0.5), take_steps(two, 4, rate=0.5)
     assert two.strategy.num_replicas_in_sync == 2
-    assert min(each["gradient_norm"] for each in expected) > 0.05
+    assert min(figures["gradient_norm"] for figures in expected) > 0.05
     for own, other in zip(found, expected, strict=True):
         assert own == pytest.approx(other, rel=1e-3)
     assert_close(weights_of(two), weights_of(one))
@@ -46,14 +46,16 @@ def test_an_update_is_the_clipped_gradient_with_half_the_decay_in_the_loss(voice
     decay, limit, rate = 0.1, 0.5, 0.3
     parts = assembled(voices, SGD | {"optimizer.weight_decay": decay, "optimizer.clip_norm": limit})
     before, batch = weights_of(parts), next(iter(parts.batches.dataset()))
-    trained = {name: each.value for name, each in parts.task.weights.items() if each.trainable}
+    trained = {
+        name: weight.value for name, weight in parts.task.weights.items() if weight.trainable
+    }
     with tf.GradientTape() as tape:
         output = parts.task.model(batch["inputs"], training=True).vectors["output"]
         picked = tf.nn.log_softmax(parts.task.objective.logits(output))
         loss = -tf.reduce_mean(tf.gather(picked, batch["labels"], batch_dims=1))
         loss += sum(decay / 2 * tf.reduce_sum(w**2) for w in trained.values() if w.shape.rank > 1)
-    gradients = {name: np.asarray(each) for name, each in tape.gradient(loss, trained).items()}
-    norm = np.sqrt(sum(np.sum(each**2) for each in gradients.values()))
+    gradients = {name: np.asarray(value) for name, value in tape.gradient(loss, trained).items()}
+    norm = np.sqrt(sum(np.sum(gradient**2) for gradient in gradients.values()))
     assert norm > limit
 
     assert losses_of(parts, 1, rate=rate) == pytest.approx([float(loss)], rel=1e-5)
@@ -76,7 +78,7 @@ def test_adamw_decays_matrices_outside_the_loss(voices):
 
 
 def test_accumulating_parts_equals_one_batch(voices):
-    options = RESTLESS | SGD | {"init.keep_statistics": True}  # Parts have their own statistics.
+    options = RANDOMISED | SGD | {"init.keep_statistics": True}  # Parts have their own statistics.
     whole, parts = (assembled(voices, options | {"train.accumulate": count}) for count in (1, 4))
     assert losses_of(parts, 3) == pytest.approx(losses_of(whole, 3), rel=1e-4)
     assert_close(weights_of(parts), weights_of(whole))
@@ -84,14 +86,14 @@ def test_accumulating_parts_equals_one_batch(voices):
 
 @pytest.fixture(scope="module")
 def plain_figures(voices):
-    return take_steps(assembled(voices, RESTLESS | SGD), 2)
+    return take_steps(assembled(voices, RANDOMISED | SGD), 2)
 
 
 @pytest.mark.parametrize(
-    ("precision", "loss_scale"), [("bfloat16", 1.0), ("float16", 256.0)], ids=lambda each: each
+    ("precision", "loss_scale"), [("bfloat16", 1.0), ("float16", 256.0)], ids=lambda value: value
 )
 def test_mixed_precision_follows_float32(voices, plain_figures, precision, loss_scale):
-    parts = assembled(voices, RESTLESS | SGD | {"train.precision": precision})
+    parts = assembled(voices, RANDOMISED | SGD | {"train.precision": precision})
     first = take_steps(parts, 1, loss_scale=loss_scale)[0]
     assert first["loss"] != plain_figures[0]["loss"]
     for name in ("loss", "gradient_norm"):
@@ -99,11 +101,11 @@ def test_mixed_precision_follows_float32(voices, plain_figures, precision, loss_
     nodes = parts.task.model(tf.ones([1, 40, 16]))
     assert nodes.encoded.frames.dtype == precision
     assert nodes.vectors["pooling"].dtype == "float32"
-    assert {each.dtype for each in weights_of(parts).values()} == {np.dtype("float32")}
+    assert {weight.dtype for weight in weights_of(parts).values()} == {np.dtype("float32")}
 
 
 def test_xla_gives_the_same_steps(voices, plain_figures):
-    compiled = take_steps(assembled(voices, RESTLESS | SGD | {"train.xla": True}), 2)
+    compiled = take_steps(assembled(voices, RANDOMISED | SGD | {"train.xla": True}), 2)
     for own, other in zip(compiled, plain_figures, strict=True):
         assert own == pytest.approx(other, rel=1e-3)
 
@@ -111,9 +113,9 @@ def test_xla_gives_the_same_steps(voices, plain_figures):
 def test_a_step_that_overflows_changes_nothing_and_lengths_do_not_retrace(voices):
     parts = assembled(voices, {"data.min_frames": 20, "data.max_frames": 40}, replicas=2)
     take_steps(parts, 8)
-    before = dict(enumerate(each.numpy() for each in parts.variables))
+    before = dict(enumerate(variable.numpy() for variable in parts.variables))
     assert not parts(StepSettings(8, 1.0, 0.01, 0.9, np.inf)).applied
-    assert_identical(dict(enumerate(each.numpy() for each in parts.variables)), before)
+    assert_identical(dict(enumerate(variable.numpy() for variable in parts.variables)), before)
     assert parts._pass.experimental_get_tracing_count() == 1
 
 

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 
 from tests.commands import refusal
 from tests.processes import free_addresses
-from tests.training.harness import RESTLESS, curve, flags_for, history_of, train
+from tests.training.harness import RANDOMISED, curve, flags_for, history_of, train
 from tfspk import UserError
 from tfspk.training.distributed import strategy
-from tfspk.training.distributed.cluster import Cluster, WorkerLost, roll_call
+from tfspk.training.distributed.cluster import Cluster, WorkerLost, starting_together
 
 TWO = {"chief": ["127.0.0.1:1"], "worker": ["127.0.0.1:2"]}
 # The second epoch's rate is so high that it is rolled back.
-SHARED = RESTLESS | {
+SHARED = RANDOMISED | {
     "train.synchronize_norm": True,
     "train.steps_per_epoch": 5,
     "train.max_epochs": 4,
@@ -89,15 +89,16 @@ def test_impossible_devices_are_refused(capsys, tmp_path, voices, flags, problem
 
 
 def outcomes(addresses, present, failing=None):
-    """What each of the workers that are `present` raises in the roll call, if anything."""
+    """What each of the workers that are `present` raises while starting, if anything."""
 
     def attend(number):
-        with roll_call(Cluster(number, len(addresses), addresses)):
+        with starting_together(Cluster(number, len(addresses), addresses)):
             if number == failing:
                 raise UserError("bad data")
 
     with ThreadPoolExecutor(len(present)) as pool:
-        return [each.exception(60) for each in [pool.submit(attend, each) for each in present]]
+        futures = [pool.submit(attend, number) for number in present]
+        return [future.exception(60) for future in futures]
 
 
 @pytest.mark.parametrize("failing", [None, 0, 2])
@@ -163,16 +164,16 @@ def test_a_worker_with_bad_data_ends_the_chief(start_two):
 def test_two_workers_take_over_from_one_process_and_give_its_losses(start_two, tmp_path, voices):
     alone = train(tmp_path / "alone", voices, SHARED | {"train.max_epochs": 6}).path
     run = train(tmp_path / "run", voices, SHARED | {"train.max_epochs": 1}).path
-    chief, other = (each.ends_with(0) for each in start_two(SHARED | {"train.max_epochs": 5}))
+    chief, other = (worker.ends_with(0) for worker in start_two(SHARED | {"train.max_epochs": 5}))
     train(run, voices, SHARED | {"train.max_epochs": 6})
 
     assert "2 CPU replicas in 2 workers" in chief
     assert "epoch" not in other
     assert not (tmp_path / "unused").exists()
-    found, expected = (dict(curve(each, "train", "loss")) for each in (run, alone))
+    found, expected = (dict(curve(path, "train", "loss")) for path in (run, alone))
     assert len(expected) == 30
     assert found == pytest.approx(expected, abs=1e-4)
-    found, expected = ([line["accepted"] for line in history_of(each)] for each in (run, alone))
+    found, expected = ([line["accepted"] for line in history_of(path)] for path in (run, alone))
     assert found == expected
     assert not all(found[1:4])
 

@@ -27,9 +27,9 @@ _DISPATCHER_PORT = 5050
 def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("role", choices=["dispatcher", "worker"])
     parser.add_argument(
-        "--port", type=int, help=f"default: {_DISPATCHER_PORT}, and any free one for a worker"
+        "--port", type=int, help=f"the port to use (default: {_DISPATCHER_PORT}; any for a worker)"
     )
-    parser.add_argument("--dispatcher", metavar="HOST:PORT", help="where a worker reports")
+    parser.add_argument("--dispatcher", metavar="HOST:PORT", help="the dispatcher of a worker")
     parser.add_argument(
         "--host", help="the name under which trainers reach this worker (default: its host name)"
     )
@@ -37,9 +37,9 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def run(flags: Namespace) -> None:
     if flags.role == "worker" and not flags.dispatcher:
-        raise UserError("A worker needs --dispatcher HOST:PORT.")
+        raise UserError("A worker needs --dispatcher HOST:PORT.", code="invalid_argument")
     if flags.role == "dispatcher" and (flags.dispatcher or flags.host):
-        raise UserError("--dispatcher and --host are for a worker.")
+        raise UserError("--dispatcher and --host are for a worker.", code="invalid_argument")
     start_tensorflow()
 
     from tfspk.pipeline import service
@@ -54,7 +54,7 @@ def run(flags: Namespace) -> None:
         server = service.start_worker(flags.dispatcher, host, flags.port or 0)
         where = f"for {flags.dispatcher}"
     log.info("The %s is running %s. %s", flags.role, where, service.WARNING)
-    threading.Event().wait()  # The server's own `join` does not hear Ctrl-C.
+    threading.Event().wait()  # The server's own `join` ignores Ctrl-C.
 
 
 main = command("data-service", __doc__, add_flags, run)

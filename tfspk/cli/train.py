@@ -23,18 +23,13 @@ from tfspk.cli.command import (
     command,
 )
 from tfspk.config import to_dict
-from tfspk.training.job import resolve_params, train
+from tfspk.training.train import TrainOptions, resolve_params, train
 
 log = logging.getLogger(__name__)
 
-_SHARED = (
-    *("params", "data", "valid", "trials", "overrides", "case", "replicas", "gpus", "checkpoint"),
-    *("weights", "same_names", "allow_commands", "data_service", "init_from", "teacher"),
-)
-
 
 def add_training_flags(parser: ArgumentParser) -> None:
-    """The flags that `training_arguments` reads."""
+    """Adds the flags that tfspk-train shares with tfspk-find-lr."""
     parser.add_argument(
         "--params", required=True, metavar="FILE|NAME", help="a parameter file or a recipe's name"
     )
@@ -49,7 +44,7 @@ def add_training_flags(parser: ArgumentParser) -> None:
     )
     add_mixing_flags(parser)
     add_allow_commands_flag(parser)
-    parser.add_argument("--valid", metavar="DATA", help="default: held out of --data")
+    parser.add_argument("--valid", metavar="DATA", help="validation data (default: from --data)")
     parser.add_argument("--trials", metavar="FILE", help="the trials for the EER on --valid")
     parser.add_argument(
         "--init-from",
@@ -76,15 +71,18 @@ def add_training_flags(parser: ArgumentParser) -> None:
 
 def _numbers(text: str) -> list[int]:
     try:
-        return [int(each) for each in text.split(",")]
+        return [int(number) for number in text.split(",")]
     except ValueError:
         raise ArgumentTypeError(f"'{text}' is not a list of numbers, such as 0,1") from None
 
 
 def training_arguments(flags: Namespace) -> dict[str, Any]:
+    """The values of the flags that have the name of an argument of `tfspk.train`."""
     if flags.checkpoint and not flags.init_from:
-        raise UserError("--checkpoint chooses among the checkpoints of --init-from. Give that too.")
-    return {name: getattr(flags, name) for name in _SHARED}
+        cause = "--checkpoint chooses among the checkpoints of --init-from."
+        raise UserError(cause, "Give that too.", code="invalid_argument")
+    names = {"params", "data", *TrainOptions.__annotations__}
+    return {name: value for name, value in vars(flags).items() if name in names}
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -104,11 +102,11 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    arguments = training_arguments(flags) | {"run": flags.run, "restart": flags.restart}
+    arguments = training_arguments(flags)
     if flags.dry_run:
         print(json.dumps(to_dict(resolve_params(**arguments)), indent=2))
         return
-    finished = train(**arguments, profile=flags.profile)
+    finished = train(**arguments)
     if finished.best["step"]:
         log.info("Next: tfspk-export %s", shlex.quote(finished.location))
 

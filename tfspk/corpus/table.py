@@ -1,9 +1,10 @@
-"""The utterance table: what every reader makes and every later stage uses."""
+"""The table of utterances, which every format's reader makes and every later stage uses."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal, Protocol
 
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from tfspk.audio.recording import Origin
 from tfspk.audio.waveform import Audio, Features, Waveform
 from tfspk.base.errors import UserError, some_of
+from tfspk.base.remote import url_of
 from tfspk.config import Params
 from tfspk.corpus.rejects import Rejected
 
@@ -40,7 +42,7 @@ class Reader(Protocol):
     """
 
     def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
-        """Exactly `count` samples or frames from `start`, or a UserError naming the file."""
+        """Returns `count` samples or frames from `start`, or raises a UserError about the file."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,42 +50,35 @@ class Corpus:
     """An index of utterances, one row each, sorted by id. It holds no audio.
 
     Columns are arrays, so that millions of rows stay small and quick to sample.
-
-    Attributes:
-        name: What the user called it, for messages.
-        content: Whether rows are audio or features.
-        label_names: The speakers, in the order of their class numbers.
-        ids: Unique utterance ids, as `str` objects.
-        labels: Each row's index into `label_names`.
-        sessions: A number shared by the rows of one speaker's recording session, or NO_SESSION.
-        lengths: Samples at `content.sample_rate`, or frames. Never 0.
-        weights: How much more often than usual a row is drawn in training.
-        items: Each row's number with `reader`.
-        labelled: False when the data names no speakers; all rows then share one placeholder.
-        tags: For multi-label data, `[rows, len(label_names)]`: the labels that each row has.
-            `labels` is then each row's first tag, and a label need not have a row.
-        taught: For distilling, `[rows, speeds, size]`: the teacher's embeddings.
     """
 
-    name: str
+    name: str  # What the user called the corpus, for messages.
     content: Audio | Features
-    label_names: tuple[str, ...]
-    ids: NDArray[np.object_]
-    labels: NDArray[np.int32]
-    sessions: NDArray[np.int32]
-    lengths: NDArray[np.int64]
-    weights: NDArray[np.float32]
-    items: NDArray[np.int64]
+    label_names: tuple[str, ...]  # The speakers, in the order of their class numbers.
+    ids: NDArray[np.object_]  # Unique utterance ids, as `str` objects.
+    labels: NDArray[np.int32]  # Each row's index into `label_names`.
+    sessions: NDArray[np.int32]  # The rows of one recording session share a number, or NO_SESSION.
+    lengths: NDArray[np.int64]  # In samples at `content.sample_rate`, or in frames. Never 0.
+    weights: NDArray[np.float32]  # How much more often than usual a row is drawn in training.
+    items: NDArray[np.int64]  # The number by which `reader` knows each row.
     reader: Reader
-    labelled: bool = True
+    labelled: bool = True  # False if the data names no speakers. All rows then share one label.
+    # For multi-label data, `[rows, len(label_names)]`: the labels that each row has. `labels` is
+    # then each row's first tag, and a label need not have a row.
     tags: NDArray[np.bool_] | None = None
-    taught: NDArray[np.float16] | None = None
+    # Further arrays with one row for each utterance, which a task learns from.
+    targets: Mapping[str, NDArray] = field(default_factory=dict)
+
+    @property
+    def width(self) -> int:
+        """The number of audio channels, or of features in a frame."""
+        return self.content.channels if isinstance(self.content, Audio) else self.content.width
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def read(self, row: int, start: int = 0, count: int | None = None) -> NDArray[np.float32]:
-        """Part of an utterance, cut short at its end. `content` says which shape it has."""
+        """Reads part of an utterance, up to its end at most. `content` says what shape it has."""
         available = int(self.lengths[row]) - start
         count = available if count is None else min(count, available)
         return self.reader.read(int(self.items[row]), start, count)
@@ -93,7 +88,7 @@ class Corpus:
         return params.frontend.samples_for(frames) if isinstance(self.content, Audio) else frames
 
     def waveform(self, row: int) -> Waveform:
-        """A whole utterance. Nothing is read yet."""
+        """A whole utterance, which is read only when its samples are needed."""
         whole = np.array([[0, self.lengths[row]]])
         return Waveform(
             self.ids[row], self.content, partial(self.read, row), whole, self.origin(row)
@@ -107,6 +102,11 @@ class Corpus:
             return Origin(self.name, self.content.sample_rate, self.content.channels)
         return Origin(self.name, None)
 
+    def error(self, problem: str, remedy: str = "", code: str | None = None) -> UserError:
+        """An error about this corpus, whose cause is its name followed by `problem`."""
+        path = self.name if url_of(self.name) or os.path.exists(self.name) else None  # noqa: PTH110
+        return UserError(f"{self.name} {problem}", remedy, path=path, code=code)
+
     def require_speakers(self, least: int) -> None:
         """Raises a UserError unless the corpus names at least this many speakers."""
         count = len(self.label_names) if self.labelled else 0
@@ -114,14 +114,15 @@ class Corpus:
             return
         found = "one speaker only" if count == 1 else f"{count} speakers"
         names = f" ({some_of(self.label_names)})" if count else ""
-        raise UserError(
-            f"{self.name} has {found}{names}, and at least {least} are needed. Add speakers. "
-            "In a folder of audio each top-level sub-folder is one speaker, so give the folder "
-            "just above the speakers' folders, or a manifest that names them."
+        raise self.error(
+            f"has {found}{names}, and at least {least} are needed.",
+            "Add speakers. In a folder of audio each top-level sub-folder is one speaker, so give "
+            "the folder just above the speakers' folders, or a manifest that names them.",
+            "not_enough_data",
         )
 
     def select(self, rows: NDArray[np.integer] | NDArray[np.bool_]) -> Corpus:
-        """These rows alone. Speakers left with no row are dropped and the rest renumbered.
+        """Keeps only these rows. Speakers left with no row are dropped, and the rest renumbered.
 
         Multi-label data keeps all its labels and their numbers.
         """
@@ -140,7 +141,7 @@ class Corpus:
             weights=self.weights[rows],
             items=self.items[rows],
             tags=None if self.tags is None else self.tags[rows],
-            taught=None if self.taught is None else self.taught[rows],
+            targets={name: values[rows] for name, values in self.targets.items()},
         )
 
     def unlabelled(self) -> Corpus:

@@ -14,10 +14,10 @@ __all__ = ["Objective", "Progress", "build_objective"]
 def build_objective(
     options: ObjectiveOptions, size: int, classes: int, members: int = 1
 ) -> Objective:
-    """For embeddings of `size` values, which hold those of `members` networks side by side."""
-    objective, own = build_part(options, classes), size // members
-    objective.build((None, own))
+    """Builds a loss for embeddings of `size` values, from `members` networks side by side."""
+    objective, member_size = build_part(options, classes), size // members
+    objective.build((None, member_size))
     if not all(layer.built for layer in objective._flatten_layers()):
         with keras.StatelessScope():  # A sub-layer makes its weights when first called.
-            objective(tf.eye(4, own), tf.range(4) // 2 % classes, Progress(*tf.zeros(2)))
+            objective(tf.eye(4, member_size), tf.range(4) // 2 % classes, Progress(*tf.zeros(2)))
     return objective if members == 1 else MeanOverMembers(objective, members)

@@ -8,16 +8,18 @@ import tensorflow as tf
 
 from tfspk.config.objectives import ObjectiveOptions
 
+Terms = dict[str, tf.Tensor]  # The terms of a loss, by name.
+
 
 class Progress(NamedTuple):
-    """float32 scalars: updates made so far, and the share of the run's budget that is used."""
+    """The steps taken so far, and the fraction of the run's budget used, as float32 scalars."""
 
     step: tf.Tensor
     share: tf.Tensor
 
 
 class Objective(keras.layers.Layer):
-    """A training loss, with the weights that only training needs. Always float32.
+    """A training loss, with the weights that only training needs. It works in float32.
 
     An objective whose options say `compares_segments` is given the global batch, grouped by
     speaker. Any other is given one replica's share, and must treat each row on its own or
@@ -36,12 +38,10 @@ class Objective(keras.layers.Layer):
     def build(self, embeddings_shape: tuple[int | None, ...]) -> None:
         pass
 
-    def call(
-        self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress
-    ) -> dict[str, tf.Tensor]:
-        """The terms to add up, by name; the main one is "objective".
+    def call(self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress) -> Terms:
+        """Returns the terms to add up. The main one is called "objective".
 
-        Takes `[batch, size]` and int32 `[batch]`. Each term is `[batch]` or a scalar.
+        It takes `[batch, size]` and int32 `[batch]`. Each term is `[batch]` or a scalar.
         """
         raise NotImplementedError
 
@@ -64,10 +64,8 @@ class MeanOverMembers(Objective):
         super().__init__(shared.options, shared.classes, name="members")
         self.shared, self.members = shared, members
 
-    def call(
-        self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress
-    ) -> dict[str, tf.Tensor]:
-        return self._mean(lambda own: dict(self.shared(own, labels, progress)), embeddings)
+    def call(self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress) -> Terms:
+        return self._mean(lambda part: dict(self.shared(part, labels, progress)), embeddings)
 
     def logits(self, embeddings: tf.Tensor) -> tf.Tensor | None:
         return self._mean(self.shared.logits, embeddings)
@@ -76,7 +74,7 @@ class MeanOverMembers(Objective):
         return self._mean(self.shared.cosines, embeddings)
 
     def _mean(self, function: Callable[[tf.Tensor], Any], joined: tf.Tensor) -> Any:
-        found = [function(own) for own in tf.split(joined, self.members, axis=-1)]
+        found = [function(part) for part in tf.split(joined, self.members, axis=-1)]
         if found[0] is None:
             return None
-        return tf.nest.map_structure(lambda *each: tf.add_n(each) / len(each), *found)
+        return tf.nest.map_structure(lambda *values: tf.add_n(values) / len(values), *found)

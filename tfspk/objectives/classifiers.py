@@ -6,20 +6,23 @@ import tensorflow as tf
 from tfspk.config import objectives
 from tfspk.config.registry import register
 from tfspk.models.layers.base import project
-from tfspk.objectives.base import Objective, Progress
-from tfspk.objectives.geometry import (
-    add_angle,
-    multiply_angle,
-    norm,
-    ramp_share,
-    subtract_angle,
-    unit,
-)
+from tfspk.objectives.base import Objective, Progress, Terms
+from tfspk.objectives.geometry import add_angle, multiply_angle, norm, subtract_angle, unit
 
 # Adam moves an element by about the learning rate a step, so elements of this size let a vector
 # turn within tens of steps. Glorot's size depends on the class count, and is too large for few.
 _ELEMENT_DEVIATION = 0.02
-_SQUARED_DISTANCE_OFFSET = 1e-4  # Bounds the energy of two class vectors that coincide.
+_SQUARED_DISTANCE_OFFSET = 1e-4  # It bounds the energy of two class vectors that coincide.
+_RAMP_REMAINDER = 1e-3
+
+
+def ramp_share(ramp: tuple[float, float] | None, progress: Progress) -> tf.Tensor:
+    """How much of a margin applies: 0 before the ramp, 1 after it, and 1 - 0.001^t across it."""
+    if ramp is None:
+        return tf.constant(1.0)
+    start, end = ramp
+    across = tf.clip_by_value((progress.share - start) / ((end - start) or 1.0), 0.0, 1.0)
+    return tf.where(progress.share >= end, 1.0, 1 - _RAMP_REMAINDER**across)
 
 
 def add_directions(
@@ -36,22 +39,20 @@ def add_directions(
 
 
 class ClassifierLoss(Objective):
-    """Adds the ring and MHE terms. Subclasses make `vectors`, `[(sub_centers,) size, classes]`."""
+    """Adds the ring loss and the minimum hyperspherical energy (MHE) to a subclass's loss."""
 
-    vectors: keras.Variable
+    vectors: keras.Variable  # `[size, classes]` or `[sub_centers, size, classes]`.
 
     def build(self, embeddings_shape: tuple[int | None, ...]) -> None:
         if self.options.ring_weight:
             start = keras.initializers.Constant(self.options.ring_radius)
             self.radius = self.add_weight(name="ring_radius", shape=(), initializer=start)
 
-    def call(
-        self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress
-    ) -> dict[str, tf.Tensor]:
+    def call(self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress) -> Terms:
         terms = {"objective": self.row_losses(embeddings, labels, progress)}
         if self.options.ring_weight:
-            gaps = norm(embeddings)[:, 0] - self.radius
-            terms["ring"] = self.options.ring_weight * tf.square(gaps)
+            excess = norm(embeddings)[:, 0] - self.radius
+            terms["ring"] = self.options.ring_weight * tf.square(excess)
         if self.options.mhe_weight:
             terms["mhe"] = self.options.mhe_weight * self._energies(labels)
         return terms
@@ -105,18 +106,18 @@ class MarginLoss(ClassifierLoss):
         """The target's cosine, lowered by the margin."""
         raise NotImplementedError
 
-    def rival_scores(
+    def nontarget_scores(
         self, cosines: tf.Tensor, is_target: tf.Tensor, progress: Progress
     ) -> tf.Tensor:
-        """`[batch, classes]`; the target's entry is not used."""
+        """The other classes' scores, `[batch, classes]`. The target's entry is not used."""
         return cosines
 
     def row_losses(self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress) -> tf.Tensor:
         cosines, is_target = self.cosines(embeddings), self.is_target(labels)
         plain = tf.reduce_sum(tf.where(is_target, cosines, 0.0), axis=1, keepdims=True)
-        blend = self._lambda(progress.step)
-        target = (blend * plain + self.target_score(plain, progress)) / (1 + blend)
-        scores = tf.where(is_target, target, self.rival_scores(cosines, is_target, progress))
+        weight = self._lambda(progress.step)
+        target = (weight * plain + self.target_score(plain, progress)) / (1 + weight)
+        scores = tf.where(is_target, target, self.nontarget_scores(cosines, is_target, progress))
         logits = self._scale(embeddings) * scores
         return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
@@ -143,7 +144,7 @@ class ASoftmaxLoss(MarginLoss):
 class AmSoftmaxLoss(MarginLoss):
     """Subtracts from the target's cosine (Wang et al., 2018).
 
-    With `top_k`, the nearest rivals get a margin in their favour (Zhao et al., 2021).
+    With `top_k`, the nearest other classes get a margin in their favour (Zhao et al., 2021).
     """
 
     def lowered(self, cosines: tf.Tensor, margin: tf.Tensor) -> tf.Tensor:
@@ -156,7 +157,7 @@ class AmSoftmaxLoss(MarginLoss):
         share = ramp_share(self.options.margin_ramp, progress)
         return self.lowered(cosines, share * self.options.margin)
 
-    def rival_scores(
+    def nontarget_scores(
         self, cosines: tf.Tensor, is_target: tf.Tensor, progress: Progress
     ) -> tf.Tensor:
         count = min(self.options.top_k, self.classes - 1)
@@ -180,7 +181,7 @@ class AamSoftmaxLoss(AmSoftmaxLoss):
 
 @register("sphereface2", objectives.SphereFace2)
 class SphereFace2Loss(ClassifierLoss):
-    """A yes or no for each class (Wen et al., 2022), as Han et al., 2023, use it for speakers."""
+    """One binary loss for each class (Wen et al., 2022; for speakers, Han et al., 2023)."""
 
     def build(self, embeddings_shape: tuple[int | None, ...]) -> None:
         self.vectors = add_directions(self, embeddings_shape[-1], self.options.sub_centers)
@@ -192,10 +193,8 @@ class SphereFace2Loss(ClassifierLoss):
         is_target = self.is_target(labels)
         margin = options.margin * ramp_share(options.margin_ramp, progress)
         if options.margin_type == "aam":
-            turned = tf.where(
-                is_target, add_angle(cosines, margin), subtract_angle(cosines, margin)
-            )
-            scores = self._spread(turned)
+            lowered, raised = add_angle(cosines, margin), subtract_angle(cosines, margin)
+            scores = self._spread(tf.where(is_target, lowered, raised))
         else:
             scores = self._spread(cosines) + tf.where(is_target, -margin, margin)
         logits = options.scale * scores + self.bias
@@ -206,7 +205,7 @@ class SphereFace2Loss(ClassifierLoss):
         return self.options.scale * self.cosines(embeddings)
 
     def _spread(self, cosines: tf.Tensor) -> tf.Tensor:
-        """Rivals' cosines crowd around 0; this curve moves them towards -1."""
+        """The cosines of other classes lie near 0, and this curve moves them towards -1."""
         return 2 * tf.nn.relu((cosines + 1) / 2) ** self.options.power - 1
 
 
@@ -218,19 +217,15 @@ class SigmoidLoss(Objective):
     """
 
     def build(self, embeddings_shape: tuple[int | None, ...]) -> None:
-        shape, small = (
-            (embeddings_shape[-1], self.classes),
-            keras.initializers.RandomNormal(0, 0.01),
-        )
+        shape = (embeddings_shape[-1], self.classes)
+        small = keras.initializers.RandomNormal(0, 0.01)
         self.vectors = self.add_weight(name="class_vectors", shape=shape, initializer=small)
         self.biases = self.add_weight(name="class_biases", shape=shape[1:], initializer="zeros")
 
-    def call(
-        self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress
-    ) -> dict[str, tf.Tensor]:
+    def call(self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress) -> Terms:
         logits = self.logits(embeddings)
         targets = labels if logits.shape.rank == 2 else labels[:, tf.newaxis]
-        # -log(sigmoid(z)) for a yes, and -log(1 - sigmoid(z)) for a no.
+        # This is -log(sigmoid(z)) for a true label, and -log(1 - sigmoid(z)) for any other.
         losses = tf.nn.softplus(logits) - targets * logits
         losses *= 1 + (self.options.positive_weight - 1) * targets
         return {"objective": tf.reduce_mean(losses, axis=-1)}

@@ -4,11 +4,8 @@ import math
 
 import tensorflow as tf
 
-from tfspk.objectives.base import Progress
-
 _SQUARED_NORM_FLOOR = 1e-12
 _SQUARED_SINE_FLOOR = 1e-7  # About the gap between 1 and the next float32.
-_RAMP_REMAINDER = 1e-3
 
 
 def root(squares: tf.Tensor) -> tf.Tensor:
@@ -16,12 +13,12 @@ def root(squares: tf.Tensor) -> tf.Tensor:
 
 
 def norm(vectors: tf.Tensor) -> tf.Tensor:
-    """`[..., size]` to `[..., 1]`."""
+    """The lengths of `[..., size]` vectors, as `[..., 1]`."""
     return root(tf.reduce_sum(tf.square(vectors), axis=-1, keepdims=True))
 
 
 def unit(vectors: tf.Tensor, axis: int = -1) -> tf.Tensor:
-    """Scaled to length 1; a zero vector stays zero."""
+    """Scales to length 1. A zero vector stays zero."""
     return tf.math.l2_normalize(vectors, axis, _SQUARED_NORM_FLOOR)
 
 
@@ -45,15 +42,6 @@ def multiply_angle(cosines: tf.Tensor, times: int) -> tf.Tensor:
         previous, multiple = multiple, 2 * cosines * multiple - previous
         half_periods += tf.cast(cosines < math.cos(k * math.pi / times), cosines.dtype)
     return (1 - 2 * (half_periods % 2)) * multiple - 2 * half_periods
-
-
-def ramp_share(ramp: tuple[float, float] | None, progress: Progress) -> tf.Tensor:
-    """How much of a margin applies: 0 before the ramp, 1 after it, and 1 - 0.001^t across it."""
-    if ramp is None:
-        return tf.constant(1.0)
-    start, end = ramp
-    across = tf.clip_by_value((progress.share - start) / ((end - start) or 1.0), 0.0, 1.0)
-    return tf.where(progress.share >= end, 1.0, 1 - _RAMP_REMAINDER**across)
 
 
 def mean_where(counted: tf.Tensor, values: tf.Tensor) -> tf.Tensor:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfspk.config import objectives
 from tfspk.config.registry import register
-from tfspk.objectives.base import Objective, Progress
+from tfspk.objectives.base import Objective, Progress, Terms
 from tfspk.objectives.classifiers import add_directions
 from tfspk.objectives.geometry import add_angle, mean_where, multiply_angle, root, unit
 
@@ -17,12 +17,12 @@ VALIDATION_SCALE = 20.0
 
 _SCALE_FLOOR = 1e-6
 _RULED_OUT = -1e9
-_FAR = 1e30  # Sorts a pair that does not count behind every pair that does.
+_FAR = 1e30  # It sorts a pair that does not count behind every pair that does.
 _FARTHER_THAN_ANY = 1e4  # Squared distances between unit vectors are at most 4.
 
 
 class CentroidSoftmax(Objective):
-    """Learns the cosines' scale. The papers also learn a bias, which a softmax cancels."""
+    """Learns the scale of the cosines. The papers also learn a bias, which a softmax cancels."""
 
     def build(self, embeddings_shape: tuple[int | None, ...]) -> None:
         start = keras.initializers.Constant(self.options.initial_scale)
@@ -34,9 +34,7 @@ class CentroidSoftmax(Objective):
 
 @register("ge2e", objectives.Ge2e)
 class Ge2eLoss(CentroidSoftmax):
-    def call(
-        self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress
-    ) -> dict[str, tf.Tensor]:
+    def call(self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress) -> Terms:
         return {"objective": _ge2e_rows(embeddings, labels, self.positive_scale())}
 
 
@@ -44,9 +42,7 @@ class Ge2eLoss(CentroidSoftmax):
 class AngularPrototypicalLoss(CentroidSoftmax):
     """A speaker's first segment is its query, and the rest its prototype (Chung et al., 2020)."""
 
-    def call(
-        self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress
-    ) -> dict[str, tf.Tensor]:
+    def call(self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress) -> Terms:
         same = labels[:, tf.newaxis] == labels
         is_query = _is_first(same)
         prototypes = tf.cast(same & ~is_query, tf.float32) @ embeddings
@@ -95,16 +91,14 @@ def _is_first(same: tf.Tensor) -> tf.Tensor:
 class SemihardTripletLoss(Objective):
     """FaceNet's loss (Schroff et al., 2015), over every anchor and positive."""
 
-    def call(
-        self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress
-    ) -> dict[str, tf.Tensor]:
+    def call(self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress) -> Terms:
         distances = self._distances(unit(embeddings) if self.options.normalize else embeddings)
         positive, negative = _pairs(labels)
         negatives = tf.reduce_sum(tf.cast(negative, tf.int32), axis=1, keepdims=True)
         ranked = tf.sort(tf.where(negative, distances, _FAR))
         beyond = tf.searchsorted(ranked, distances, side="right")
-        or_farthest = tf.maximum(tf.minimum(beyond, negatives - 1), 0)
-        chosen = tf.gather(ranked, or_farthest, batch_dims=1)
+        # Take the nearest negative beyond the positive, or the farthest if there is none.
+        chosen = tf.gather(ranked, tf.maximum(tf.minimum(beyond, negatives - 1), 0), batch_dims=1)
         losses = tf.nn.relu(self.options.margin + distances - chosen)
         return {"objective": mean_where(positive, losses)}
 
@@ -118,9 +112,7 @@ class SemihardTripletLoss(Objective):
 class AngularTripletLoss(Objective):
     """Asks that a positive's cosine, lowered by a margin, stay above a negative's."""
 
-    def call(
-        self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress
-    ) -> dict[str, tf.Tensor]:
+    def call(self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress) -> Terms:
         directions = unit(embeddings)
         cosines = tf.matmul(directions, directions, transpose_b=True)
         positive, negative = _pairs(labels)
@@ -165,22 +157,20 @@ class GeneralizedTripletLoss(Objective):
         learned = self.options.centers == "learned"
         self.vectors = add_directions(self, embeddings_shape[-1], trainable=learned)
 
-    def call(
-        self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress
-    ) -> dict[str, tf.Tensor]:
+    def call(self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress) -> Terms:
         options, directions = self.options, unit(embeddings)
         targets = tf.one_hot(labels, self.classes)
         centers = unit(self._centers(directions, targets), axis=0)
         distances = 2 - 2 * directions @ centers
         own = tf.reduce_sum(targets * distances, axis=1, keepdims=True)
-        rivals = distances + _FARTHER_THAN_ANY * targets
+        others = distances + _FARTHER_THAN_ANY * targets
         if 0 < options.top_k < self.classes:
-            rivals = -tf.math.top_k(-rivals, options.top_k).values
-        astray, violations = own > options.target_margin, options.margin + own - rivals
-        triplet = mean_where(astray & (violations > 0), violations)
+            others = -tf.math.top_k(-others, options.top_k).values
+        too_far, violations = own > options.target_margin, options.margin + own - others
+        triplet = mean_where(too_far & (violations > 0), violations)
         terms = {"objective": options.triplet_weight * triplet}
         if options.center_weight:
-            terms["center"] = options.center_weight * mean_where(astray, own)
+            terms["center"] = options.center_weight * mean_where(too_far, own)
         if options.between_weight:
             terms["between"] = -options.between_weight * self._mean_separation(centers)
         return terms
@@ -192,7 +182,7 @@ class GeneralizedTripletLoss(Objective):
         return unit(embeddings) @ unit(self.vectors, axis=0)
 
     def _centers(self, directions: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-        """`[size, classes]`; averaged centres first move towards their segments in this batch."""
+        """Returns `[size, classes]`. Averaged centres first move towards this batch's segments."""
         centers = tf.convert_to_tensor(self.vectors)
         if self.options.centers == "learned" or not self.trainable:
             return centers

@@ -17,7 +17,7 @@ from tfspk.objectives.base import Objective
 class ReconstructionLoss(Objective):
     """Maps codes `[batch, windows, size]` back to windows of `values` numbers, given an id.
 
-    `ids` is int32 `[batch, windows]`, or `[batch, 1]` for one id a clip. The anomaly task turns
+    `ids` is int32 `[batch, windows]`, or `[batch, 1]` for one id per clip. The anomaly task turns
     the result into the loss, since that needs the windows and a draw of wrong ids.
     """
 
@@ -38,7 +38,7 @@ class ReconstructionLoss(Objective):
     def call(
         self, codes: tf.Tensor, ids: tf.Tensor, counts: Lengths = None, training: bool = False
     ) -> tf.Tensor:
-        if self.options.conditioned:  # FiLM. A dense layer on a one-hot id is a look-up.
+        if self.options.conditioned:  # This is FiLM. A dense layer on a one-hot id is a look-up.
             gains, offsets = (tf.gather(tf.transpose(w), ids) for w in (self.gains, self.offsets))
             codes = tf.sigmoid(gains) * codes + offsets
         return self.last(self.decoder(codes, counts, training=training))

@@ -17,11 +17,12 @@ Batch = dict[str, tf.Tensor]
 # Takes a key, the samples wanted and the segment's speaker, and gives a waveform.
 SoundOp = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
 
+# Each use of a segment's key draws from a random stream of its own.
 _WAVEFORM, _ROOM, _ADDED, _TIME_MASKS, _FREQUENCY_MASKS, _MIXUP, _MIXUP_OTHER = range(1, 8)
 _SWAP, _REVERSE, _EQUALIZER = 8, 9, 10
 _EQUALIZER_RIPPLES = 8
-_ZERO_CROSSINGS = 16  # Of the interpolating sinc, on each side.
-_TELEPHONE_BAND = (300, 3400)
+_ZERO_CROSSINGS = 16  # The interpolating sinc has this many on each side.
+_TELEPHONE_BAND_HZ = (300, 3400)
 _TELEPHONE_FILTER_SECONDS = 0.016
 _FILTER_BLOCK, _FFT_BLOCK = 64, 4096  # In samples.
 
@@ -34,8 +35,9 @@ def augment_waveform(
     sounds: Mapping[str, SoundOp],
     sample_rate: int,
 ) -> tf.Tensor:
-    """In the order of a real recording: the room, other sounds, the line, the gain."""
-    room, added, snr, line, gain = tf.unstack(_uniform(key, _WAVEFORM, [5]))
+    """Applies, in this order, reverberation, an added sound, the telephone band and a gain."""
+    draws = tf.random.stateless_uniform([5], _stream(key, _WAVEFORM))
+    room, added, snr, line, gain = tf.unstack(draws)
     samples = tf.size(waveform)
 
     def in_a_room(dry: tf.Tensor) -> tf.Tensor:
@@ -55,18 +57,14 @@ def augment_waveform(
 
 
 def equalizer(keys: tf.Tensor, width: int, deviation_db: float) -> tf.Tensor:
-    """A random microphone for each segment: smooth curves `[batch, width]` to add to log powers.
+    """Simulates random microphones, as smooth curves `[batch, width]` to add to log powers.
 
     Each is a sum of cosines over the bins, in which the power of ripple n falls as 1 / n.
     """
     ripples = cosine_basis(width, _EQUALIZER_RIPPLES + 1).T[1:]
     curves = ripples / np.sqrt(np.arange(1, _EQUALIZER_RIPPLES + 1))[:, np.newaxis]
     curves *= deviation_db * np.log(10) / 10 / np.sqrt(np.square(curves).sum(axis=0).mean())
-    amounts = tf.map_fn(
-        lambda key: tf.random.stateless_normal([_EQUALIZER_RIPPLES], _stream(key, _EQUALIZER)),
-        keys,
-        fn_output_signature=tf.float32,
-    )
+    amounts = _draws(keys, _EQUALIZER, [_EQUALIZER_RIPPLES], tf.random.stateless_normal)
     return amounts @ curves.astype(np.float32)
 
 
@@ -76,32 +74,24 @@ def spec_augment(keys: tf.Tensor, frames: tf.Tensor, width: int, options: Augmen
     The features do not exist until the model's front end has run, so the step applies them.
     """
 
-    def kept(stream: int, size: tf.Tensor | int, masks: int, widest: int) -> tf.Tensor:
-        draws = tf.map_fn(
-            lambda key: _uniform(key, stream, [masks, 2]), keys, fn_output_signature=tf.float32
-        )
-        room = tf.cast(size, tf.float32)
-        widths = tf.floor(draws[..., :1] * (tf.minimum(float(widest), room) + 1))
-        starts = tf.floor(draws[..., 1:] * (room - widths + 1))
-        hidden = (starts <= tf.range(room)) & (tf.range(room) < starts + widths)
+    def kept(stream: int, size: tf.Tensor, masks: int, widest: int) -> tf.Tensor:
+        draws, size = _draws(keys, stream, [masks, 2]), tf.cast(size, tf.float32)
+        widths = tf.floor(draws[..., :1] * (tf.minimum(float(widest), size) + 1))
+        starts = tf.floor(draws[..., 1:] * (size - widths + 1))
+        hidden = (starts <= tf.range(size)) & (tf.range(size) < starts + widths)
         return tf.cast(~tf.reduce_any(hidden, axis=1), tf.float32)
 
-    return {
-        "kept_frames": kept(_TIME_MASKS, frames, options.time_masks, options.time_mask_frames),
-        "kept_bins": kept(
-            _FREQUENCY_MASKS, width, options.frequency_masks, options.frequency_mask_bins
-        ),
-    }
+    kept_frames = kept(_TIME_MASKS, frames, options.time_masks, options.time_mask_frames)
+    kept_bins = kept(_FREQUENCY_MASKS, width, options.frequency_masks, options.frequency_mask_bins)
+    return {"kept_frames": kept_frames, "kept_bins": kept_bins}
 
 
 def mix_up(batch: Batch, alpha: float, group: int, targets: Iterable[str]) -> Batch:
     """Blends each segment with one of the next speaker's group, whose `targets` it keeps too."""
 
     def beta(key: tf.Tensor) -> tf.Tensor:
-        own, other = (
-            tf.random.stateless_gamma([], _stream(key, stream), alpha, dtype=tf.float64)
-            for stream in (_MIXUP, _MIXUP_OTHER)
-        )
+        own = tf.random.stateless_gamma([], _stream(key, _MIXUP), alpha, dtype=tf.float64)
+        other = tf.random.stateless_gamma([], _stream(key, _MIXUP_OTHER), alpha, dtype=tf.float64)
         return tf.cast(tf.maximum(own, other) / (own + other), tf.float32)
 
     inputs, shares = batch["inputs"], tf.map_fn(beta, batch["keys"], fn_output_signature=tf.float32)
@@ -120,7 +110,8 @@ def swap_channels(batch: Batch, chance: float, signals: int) -> Batch:
     """Exchanges the first two of the signals that lie side by side on the last axis."""
     left, right, *others = tf.split(batch["inputs"], signals, axis=-1)
     swapped = tf.concat([right, left, *others], axis=-1)
-    return batch | {"inputs": _where(_coins(batch, _SWAP) < chance, swapped, batch["inputs"])}
+    chosen = _draws(batch["keys"], _SWAP, []) < chance
+    return batch | {"inputs": _where(chosen, swapped, batch["inputs"])}
 
 
 def reverse_time(batch: Batch, pairs: tuple[tuple[int, int], ...]) -> Batch:
@@ -129,13 +120,11 @@ def reverse_time(batch: Batch, pairs: tuple[tuple[int, int], ...]) -> Batch:
     partners = tf.fill(tf.shape(labels), -1)
     for own, other in [*pairs, *(pair[::-1] for pair in pairs)]:
         partners = tf.where(labels == own, other, partners)
-    chosen = (partners >= 0) & (_coins(batch, _REVERSE) < 0.5)
+    chosen = (partners >= 0) & (_draws(batch["keys"], _REVERSE, []) < 0.5)
     lengths = lengths_or_full(inputs, batch.get("lengths"))
     backwards = tf.reverse_sequence(inputs, lengths, seq_axis=1, batch_axis=0)
-    return batch | {
-        "inputs": _where(chosen, backwards, inputs),
-        "labels": _where(chosen, partners, labels),
-    }
+    inputs, labels = _where(chosen, backwards, inputs), _where(chosen, partners, labels)
+    return batch | {"inputs": inputs, "labels": labels}
 
 
 def change_speed(waveform: tf.Tensor, speed: float) -> tf.Tensor:
@@ -164,7 +153,7 @@ def add_at_snr(waveform: tf.Tensor, noise: tf.Tensor, snr_db: tf.Tensor) -> tf.T
 
 
 def reverberate(waveform: tf.Tensor, response: tf.Tensor) -> tf.Tensor:
-    """Keeps the power, and the timing of the direct sound."""
+    """Convolves with a room's impulse response, keeping the power and the direct sound's time."""
     direct = tf.argmax(tf.abs(response), output_type=tf.int32)
     return _with_power_of(waveform, _convolve(waveform, response, direct))
 
@@ -172,9 +161,9 @@ def reverberate(waveform: tf.Tensor, response: tf.Tensor) -> tf.Tensor:
 def telephone(waveform: tf.Tensor, sample_rate: int) -> tf.Tensor:
     reach = round(_TELEPHONE_FILTER_SECONDS * sample_rate / 2)
     taps = np.arange(-reach, reach + 1)
-    low, high = (min(1, 2 * edge / sample_rate) for edge in _TELEPHONE_BAND)
+    low, high = (min(1, 2 * edge / sample_rate) for edge in _TELEPHONE_BAND_HZ)
     band = (high * np.sinc(high * taps) - low * np.sinc(low * taps)) * np.hamming(len(taps))
-    # As one matrix product: each column turns a stretch of samples into one output.
+    # The filter runs as a matrix product, in which each column gives one output sample.
     matrix = toeplitz(np.pad(band, (0, _FILTER_BLOCK - 1)), np.zeros(_FILTER_BLOCK))
     padded = tf.pad(waveform, [[reach, reach + _FILTER_BLOCK]])[tf.newaxis, :, tf.newaxis]
     blocks = tf.nn.conv1d(padded, matrix[:, np.newaxis].astype("f4"), _FILTER_BLOCK, "VALID")
@@ -182,7 +171,7 @@ def telephone(waveform: tf.Tensor, sample_rate: int) -> tf.Tensor:
 
 
 def _convolve(waveform: tf.Tensor, response: tf.Tensor, delay: tf.Tensor) -> tf.Tensor:
-    """Block by block, since many short transforms are far quicker than three long ones."""
+    """Works block by block, since many short transforms are far quicker than three long ones."""
 
     def spectra(values: tf.Tensor) -> tf.Tensor:
         blocks = tf.reshape(tf.pad(values, [[0, -tf.size(values) % _FFT_BLOCK]]), [-1, _FFT_BLOCK])
@@ -194,7 +183,7 @@ def _convolve(waveform: tf.Tensor, response: tf.Tensor, delay: tf.Tensor) -> tf.
     earlier = tf.range(count)[tf.newaxis] - tf.range(depth)[:, tf.newaxis] + depth
     shifted = tf.gather(tf.pad(sound, [[depth, 0], [0, 0]]), earlier)
     blocks = tf.signal.irfft(tf.reduce_sum(shifted * parts[:, tf.newaxis], axis=0))
-    heads, tails = (tf.reshape(each, [-1]) for each in tf.split(blocks, 2, axis=1))
+    heads, tails = (tf.reshape(half, [-1]) for half in tf.split(blocks, 2, axis=1))
     whole = heads + tf.pad(tails[:-_FFT_BLOCK], [[_FFT_BLOCK, 0]])
     return whole[delay : delay + tf.size(waveform)]
 
@@ -203,9 +192,11 @@ def _with_power_of(reference: tf.Tensor, sound: tf.Tensor) -> tf.Tensor:
     return sound * tf.math.divide_no_nan(tf.norm(reference), tf.norm(sound))
 
 
-def _coins(batch: Batch, stream: int) -> tf.Tensor:
-    keys = batch["keys"]
-    return tf.map_fn(lambda key: _uniform(key, stream, []), keys, fn_output_signature=tf.float32)
+def _draws(
+    keys: tf.Tensor, stream: int, shape: list[int], draw: Callable = tf.random.stateless_uniform
+) -> tf.Tensor:
+    """Random float32 `[batch, *shape]`, in which each row depends on its own key alone."""
+    return tf.map_fn(partial(draw, shape), _stream(keys, stream), fn_output_signature=tf.float32)
 
 
 def _where(rows: tf.Tensor, chosen: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
@@ -222,10 +213,6 @@ def _sometimes(
 
 def _stream(key: tf.Tensor, stream: int) -> tf.Tensor:
     return tf.bitwise.bitwise_xor(key, tf.constant([0, stream], tf.int64))
-
-
-def _uniform(key: tf.Tensor, stream: int, shape: list[int]) -> tf.Tensor:
-    return tf.random.stateless_uniform(shape, _stream(key, stream))
 
 
 def _between(bounds: tuple[float, float], share: tf.Tensor) -> tf.Tensor:

@@ -11,16 +11,8 @@ from numpy.typing import NDArray
 from tfspk.audio.waveform import Audio
 from tfspk.config import Params
 from tfspk.corpus import Corpus
-from tfspk.pipeline.augment import (
-    Batch,
-    augment_waveform,
-    change_speed,
-    equalizer,
-    mix_up,
-    reverse_time,
-    spec_augment,
-    swap_channels,
-)
+from tfspk.pipeline import augment
+from tfspk.pipeline.augment import Batch
 from tfspk.pipeline.crops import WHOLE, Crops, Portion, decoded_once, pad_to
 from tfspk.pipeline.indexed import IndexedSource
 from tfspk.pipeline.service import require_reachable, served
@@ -52,32 +44,32 @@ class TrainingBatches:
         if not self.streamed:
             corpus = decoded_once(corpus, params.data.cache_megabytes, as_16_bits=True)
         self._source = (StreamedSource if self.streamed else IndexedSource)(corpus, params)
-        self._targets = {name: tf.constant(each) for name, each in (targets or {}).items()}
+        self._targets = {name: tf.constant(values) for name, values in (targets or {}).items()}
         self._speakers = tf.constant(corpus.labels)
         self._is_audio = isinstance(content, Audio)
         self._signals = content.channels if isinstance(content, Audio) else content.signals
         self._feature_width = params.features.selected_dim or feature_width
         # A step with fixed shapes has fewer operations to trace and compile.
         varies = params.data.whole_utterances or len(params.data.frame_counts) > 1
-        self._only_size = None if varies else corpus.length_of(params.data.max_frames, params)
+        self._fixed_size = None if varies else corpus.length_of(params.data.max_frames, params)
         sounds = open_augmentation_sounds(params.augment, corpus, params.frontend.sample_rate)
         self._sounds = {kind: self._source.as_operation(kind, sounds[kind]) for kind in sounds}
 
     def dataset(self, first_step: int = 0, part: Portion = WHOLE) -> tf.data.Dataset:
-        """Made in this process."""
+        """The batches from `first_step` on, made in this process."""
         options = tf.data.Options()
         options.autotune.enabled = False  # Closing an iterator can wait a minute for the tuner.
         dataset = self._source.dataset(first_step, part, self._finish)
         return dataset.prefetch(2).with_options(options)
 
     def feed(self, first_step: int, part: Portion) -> tf.data.Dataset:
-        """Made by the data service, if there is one."""
+        """The same batches, but made by the data service if there is one."""
         dataset = self.dataset(first_step, part)
         return served(dataset, self.service).prefetch(2) if self.service else dataset
 
     @contextmanager
-    def own_errors(self) -> Iterator[None]:
-        """Around a `next`: raises what went wrong with the data, not TensorFlow's wrapping."""
+    def unwrapping_errors(self) -> Iterator[None]:
+        """Wraps the taking of a batch, to raise the original error rather than TensorFlow's."""
         try:
             yield
         except tf.errors.OpError as error:
@@ -85,50 +77,46 @@ class TrainingBatches:
             raise self._source.cause_of(error) from None
 
     def _finish(self, crops: Crops, keys: tf.Tensor) -> Batch:
-        params = self._params
-        if params.augment.changes_waveforms:
+        params, options = self._params, self._params.augment
+        if options.changes_waveforms:
             speakers = tf.gather(self._speakers, crops.rows)
             inputs, lengths = tf.map_fn(
-                lambda row: self._augment(crops.size, *row),
+                partial(self._augment, crops.size),
                 (crops.inputs, crops.lengths, speakers, crops.speeds, keys),
                 fn_output_signature=(tf.TensorSpec([None]), tf.TensorSpec([], tf.int32)),
             )
         else:
             inputs, lengths = pad_to(crops.inputs, crops.size, axis=1), crops.lengths
-        shape = [crops.inputs.shape[0], self._only_size, *crops.inputs.shape[2:]]
-        targets = {name: tf.gather(each, crops.rows) for name, each in self._targets.items()}
-        if len(params.augment.speeds) > 1:
+        shape = [crops.inputs.shape[0], self._fixed_size, *crops.inputs.shape[2:]]
+        targets = {name: tf.gather(values, crops.rows) for name, values in self._targets.items()}
+        if len(options.speeds) > 1:
             targets["speeds"] = crops.speeds
         batch = {"inputs": tf.ensure_shape(inputs, shape), "keys": keys, **targets}
         if params.data.padded:
             batch["lengths"] = lengths
-        if params.augment.swap_channels_probability and self._signals > 1:
-            batch = swap_channels(batch, params.augment.swap_channels_probability, self._signals)
-        if params.augment.reversed_labels:
-            batch = reverse_time(batch, params.augment.reversed_labels)
-        if params.augment.mixup_alpha:
+        if options.swap_channels_probability and self._signals > 1:
+            batch = augment.swap_channels(batch, options.swap_channels_probability, self._signals)
+        if options.reversed_labels:
+            batch = augment.reverse_time(batch, options.reversed_labels)
+        if options.mixup_alpha:
             group = params.data.segments_per_speaker
-            batch = mix_up(batch, params.augment.mixup_alpha, group, targets)
-        if params.augment.equalizer_db:
-            batch["bin_gains"] = equalizer(keys, params.frontend.width, params.augment.equalizer_db)
-        if params.augment.time_masks or params.augment.frequency_masks:
+            batch = augment.mix_up(batch, options.mixup_alpha, group, targets)
+        if options.equalizer_db:
+            bins = params.frontend.width
+            batch["bin_gains"] = augment.equalizer(keys, bins, options.equalizer_db)
+        if options.time_masks or options.frequency_masks:
             frames = self._frames_in(crops.size)
-            batch |= spec_augment(keys, frames, self._feature_width, params.augment)
+            batch |= augment.spec_augment(keys, frames, self._feature_width, options)
         return batch
 
-    def _augment(
-        self,
-        size: tf.Tensor,
-        waveform: tf.Tensor,
-        length: tf.Tensor,
-        speaker: tf.Tensor,
-        speed: tf.Tensor,
-        key: tf.Tensor,
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def _augment(self, size: tf.Tensor, row: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns one segment's augmented waveform, padded to `size`, and its length."""
+        waveform, length, speaker, speed, key = row
         options, rate = self._params.augment, self._params.frontend.sample_rate
-        speeds = [partial(change_speed, waveform[:length], each) for each in options.class_speeds]
-        waveform = tf.switch_case(speed, speeds)[:size]
-        waveform = augment_waveform(waveform, key, speaker, options, self._sounds, rate)
+        at_speed = partial(augment.change_speed, waveform[:length])
+        branches = [partial(at_speed, factor) for factor in options.class_speeds]
+        waveform = tf.switch_case(speed, branches)[:size]
+        waveform = augment.augment_waveform(waveform, key, speaker, options, self._sounds, rate)
         return pad_to(waveform, size, axis=0), tf.size(waveform)
 
     def _frames_in(self, size: tf.Tensor) -> tf.Tensor:

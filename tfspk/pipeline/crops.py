@@ -1,4 +1,4 @@
-"""Crops of utterances: what the indexed and the streamed source both make, and how one is read."""
+"""Crops of utterances, which both the indexed and the streamed source make."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,36 +16,28 @@ from tfspk.corpus.prepared import PCM_SCALE
 from tfspk.pipeline.augment import Batch
 
 # tf.data would otherwise rewrite our source with AutoGraph, which only slows the start.
-as_written = tf.autograph.experimental.do_not_convert
+no_autograph = tf.autograph.experimental.do_not_convert
 PARALLEL_BATCHES = min(usable_cores(), 16)
 
 
 class Crops(NamedTuple):
-    """Arrays or tensors. Crops that will be sped up are longer, to fit in `size` afterwards.
+    """A batch of crops before augmentation, as arrays or as tensors."""
 
-    Attributes:
-        inputs: `[batch, samples]` or `[batch, frames, width]`, zero past `lengths`.
-        rows: The corpus row of each crop.
-        speeds: Indices into `Augment.class_speeds`.
-    """
-
-    inputs: Any
+    inputs: Any  # `[batch, samples]` or `[batch, frames, width]`, zero past `lengths`.
     lengths: Any
-    rows: Any
-    speeds: Any
-    size: Any
+    rows: Any  # The corpus row of each crop.
+    speeds: Any  # Indices into `Augment.class_speeds`.
+    size: Any  # The length after the change of speed. A crop that will be sped up is longer.
 
     @classmethod
     def specs(cls, corpus: Corpus, count: int) -> "Crops":
-        content = corpus.content
-        width = content.channels if isinstance(content, Audio) else content.width
-        is_mono = isinstance(content, Audio) and width == 1
-        inputs = tf.TensorSpec([count, None] if is_mono else [count, None, width])
+        is_mono = isinstance(corpus.content, Audio) and corpus.width == 1
+        inputs = tf.TensorSpec([count, None] if is_mono else [count, None, corpus.width])
         column = tf.TensorSpec([count], tf.int32)
         return cls(inputs, column, column, column, tf.TensorSpec([], tf.int32))
 
 
-# The later stages: from crops and their random keys to a batch, in TensorFlow operations.
+# Turns crops and their random keys into an augmented batch, in TensorFlow operations.
 Finish = Callable[[Crops, tf.Tensor], Batch]
 
 
@@ -55,8 +47,8 @@ class Portion(NamedTuple):
     number: int = 0
     workers: int = 1
 
-    def places(self, batch_size: int, passes: int) -> NDArray[np.intp]:
-        """Each accumulated pass holds the same segments, however many workers share it."""
+    def positions(self, batch_size: int, passes: int) -> NDArray[np.intp]:
+        """Each of the accumulated `passes` holds the same segments, with any number of workers."""
         return np.arange(batch_size).reshape(passes, self.workers, -1)[:, self.number].ravel()
 
 
@@ -74,7 +66,7 @@ def draws_per_pass(corpus: Corpus, params: Params) -> NDArray[np.float64]:
 
 
 def segment_keys(seed: int | tf.Tensor, step: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
-    """int64 `[count, 2]`: a random seed for each place in the step's global batch."""
+    """int64 `[count, 2]`: a random seed for each position in the step's global batch."""
     key = tf.stack([tf.convert_to_tensor(seed, tf.int64), tf.cast(step, tf.int64)])
     return tf.random.stateless_uniform([count, 2], key, None, None, dtype=tf.int64)
 
@@ -85,45 +77,47 @@ def pad_to(values: tf.Tensor, size: tf.Tensor, axis: int) -> tf.Tensor:
     return tf.pad(values, paddings)
 
 
-def read_crop(corpus: Corpus, row: int, place: float, size: int, least: int) -> NDArray[np.float32]:
-    """Up to `size` of an utterance from `place` (0 up to 1), repeated if it is under `least`."""
+def read_crop(corpus: Corpus, row: int, start: float, size: int, least: int) -> NDArray[np.float32]:
+    """Reads up to `size` samples or frames, and repeats them if they are fewer than `least`.
+
+    `start` runs from 0, the utterance's first possible crop, up to 1, its last.
+    """
     spare = max(0, int(corpus.lengths[row]) - size)
-    crop = corpus.read(row, int(place * (spare + 1)), size)
+    crop = corpus.read(row, int(start * (spare + 1)), size)
     if isinstance(corpus.content, Audio):
-        # To 16 bits, as a prepared folder holds it. What a lossy decoder leaves below that is
+        # Round to 16 bits, as a prepared folder does. What a lossy decoder leaves below that is
         # large on a log scale, and a corpus must train alike whether it is prepared or not.
         crop = np.rint(crop * np.float32(PCM_SCALE)) / np.float32(PCM_SCALE)
     return np.resize(crop, (least, *crop.shape[1:])) if len(crop) < least else crop
 
 
 def decoded_once(corpus: Corpus, megabytes: float, as_16_bits: bool = False) -> Corpus:
-    """The same corpus, with as many of its leading rows as fit kept after their first use.
+    """The same corpus, with as many of its first rows as fit cached after their first use.
 
     Seeking and decoding a crop can cost more than training a small network on it.
     The index alone decides which rows those are, so a resumed run reads the same values.
     """
-    content = corpus.content
-    compact = as_16_bits and isinstance(content, Audio)
-    width = content.channels if isinstance(content, Audio) else content.width
-    sizes = corpus.lengths * width * (2 if compact else 4)
+    compact = as_16_bits and isinstance(corpus.content, Audio)
+    sizes = corpus.lengths * corpus.width * (2 if compact else 4)
     rows = int(np.searchsorted(np.cumsum(sizes), megabytes * 1e6, side="right"))
     if not rows:
         return corpus
-    return replace(corpus, reader=_Keeper(corpus, rows, compact), items=np.arange(len(corpus)))
+    reader = _CachingReader(corpus, rows, compact)
+    return replace(corpus, reader=reader, items=np.arange(len(corpus)))
 
 
-class _Keeper:
+class _CachingReader:
     def __init__(self, corpus: Corpus, rows: int, compact: bool) -> None:
         self._corpus, self._rows, self._compact = corpus, rows, compact
-        self._kept: dict[int, NDArray] = {}
+        self._cache: dict[int, NDArray] = {}
 
     def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
         if item >= self._rows:
             return self._corpus.read(item, start, count)
-        if item not in self._kept:
+        if item not in self._cache:
             whole = self._corpus.read(item)
-            self._kept[item] = _as_16_bits(whole) if self._compact else whole
-        part = self._kept[item][start : start + count]
+            self._cache[item] = _as_16_bits(whole) if self._compact else whole
+        part = self._cache[item][start : start + count]
         return part / np.float32(PCM_SCALE) if part.dtype == np.int16 else part
 
     def origin(self, item: int) -> Origin:

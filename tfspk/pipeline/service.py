@@ -29,8 +29,8 @@ def start_dispatcher(port: int) -> Any:
 
 def start_worker(dispatcher: str, host: str, port: int) -> Any:
     """`host` is the name under which trainers reach this machine."""
-    _require_free(port)
     address = require_reachable(dispatcher, "dispatcher")
+    _require_free(port)
     return service.WorkerServer(service.WorkerConfig(address, f"{host}:%port%", port))
 
 
@@ -45,14 +45,14 @@ def require_reachable(address: str, argument: str) -> str:
     plain = address.removeprefix("grpc://")
     host, _, port = plain.rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 2**16):
-        raise UserError(f"`{argument}` is '{address}', but must be the dispatcher's HOST:PORT.")
+        cause = f"`{argument}` is '{address}', but must be the dispatcher's HOST:PORT."
+        raise UserError(cause, code="invalid_argument")
     try:
         socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_CONNECT).close()
     except (OSError, UnicodeError) as error:
-        raise UserError(
-            f"No dispatcher answers at {plain} ({error}). "
-            f"Start one there first: tfspk-data-service dispatcher --port {port}"
-        ) from error
+        cause = f"No dispatcher answers at {plain} ({error})."
+        remedy = f"Start one there first: tfspk-data-service dispatcher --port {port}"
+        raise UserError(cause, remedy, code="not_found") from error
     return plain
 
 
@@ -60,4 +60,5 @@ def _require_free(port: int) -> None:
     try:
         socket.create_server(("", port)).close()
     except (OSError, OverflowError) as error:
-        raise UserError(f"Cannot listen on port {port}: {error}. Choose another `port`.") from error
+        cause = f"Cannot listen on port {port}: {error}."
+        raise UserError(cause, "Choose another `port`.", code="busy") from error

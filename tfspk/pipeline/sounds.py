@@ -1,10 +1,11 @@
 """The noise, music, babble and rooms that augmentation draws on: the user's, or generated."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
@@ -13,12 +14,12 @@ from tfspk.corpus import Corpus, open_sounds
 from tfspk.pipeline.crops import decoded_once, read_crop
 
 Mono = NDArray[np.float32]
-# Takes a generator, the samples wanted and the segment's speaker.
-SoundSource = Callable[[np.random.Generator, int, int], Mono]
+# Takes a generator, the number of samples wanted and the segment's speaker, and gives a waveform.
+SoundSource = Callable[[Generator, int, int], Mono]
 
-MAX_ROOM_SECONDS = 1.5
-_KEPT_MEGABYTES = 128
-_GENERATED, _GENERATED_SECONDS = 64, 4
+_MAX_ROOM_SECONDS = 1.5
+_CACHE_MEGABYTES = 128
+_GENERATED_SOUNDS, _GENERATED_SECONDS = 64, 4
 _TRIES = 8
 
 
@@ -30,11 +31,13 @@ def open_augmentation_sounds(options: Augment, corpus: Corpus, rate: int) -> dic
             continue
         folder = _open_folder(kind, getattr(options, kind), rate)
         if kind == "babble":
-            sources[kind] = _babble(folder or corpus, options.babble_voices, own=folder is None)
+            sources[kind] = partial(_babble, folder or corpus, options)
         elif folder is None:
             sources[kind] = _generated(kind, rate)
+        elif kind == "rooms":
+            sources[kind] = partial(_response, folder, rate)
         else:
-            sources[kind] = _responses(folder, rate) if kind == "rooms" else _recordings(folder)
+            sources[kind] = partial(_recording, folder)
     return sources
 
 
@@ -44,55 +47,49 @@ def _open_folder(kind: str, name: str | None, rate: int) -> Corpus | None:
     try:
         sounds = open_sounds(Path(name).expanduser(), rate)
     except UserError as error:
-        raise UserError(f"augment.{kind}: {error}") from error
-    return decoded_once(sounds, _KEPT_MEGABYTES)
+        cause = f"augment.{kind}: {error.cause}"
+        raise UserError(cause, error.remedy, path=error.path, code=error.code) from error
+    return decoded_once(sounds, _CACHE_MEGABYTES)
 
 
-def _recordings(sounds: Corpus) -> SoundSource:
-    def draw(random: np.random.Generator, samples: int, speaker: int) -> Mono:
-        for _ in range(_TRIES):  # Clips are often padded with silence.
-            row = int(random.integers(len(sounds)))
-            crop = read_crop(sounds, row, random.random(), samples, samples)
-            if crop.any():
-                break
-        return crop
-
-    return draw
+def _recording(sounds: Corpus, random: Generator, samples: int, speaker: int) -> Mono:
+    for _ in range(_TRIES):  # Clips are often padded with silence.
+        row = int(random.integers(len(sounds)))
+        crop = read_crop(sounds, row, random.random(), samples, samples)
+        if crop.any():
+            break
+    return crop
 
 
-def _responses(rooms: Corpus, rate: int) -> SoundSource:
-    def draw(random: np.random.Generator, samples: int, speaker: int) -> Mono:
-        row = int(random.integers(len(rooms)))
-        response = rooms.read(row)
-        if not response.any():
-            raise UserError(f"augment.rooms: {rooms.origin(row).path} is silent. Remove it.")
-        start = max(0, int(np.abs(response).argmax()) - rate // 100)
-        return response[start : start + round(MAX_ROOM_SECONDS * rate)]
+def _response(rooms: Corpus, rate: int, random: Generator, samples: int, speaker: int) -> Mono:
+    """A room's impulse response, from 10 ms before its direct sound."""
+    row = int(random.integers(len(rooms)))
+    response = rooms.read(row)
+    if not response.any():
+        path = rooms.origin(row).path
+        raise UserError(f"augment.rooms: {path} is silent.", "Remove it.", path=path)
+    start = max(0, int(np.abs(response).argmax()) - rate // 100)
+    return response[start : start + round(_MAX_ROOM_SECONDS * rate)]
 
-    return draw
 
-
-def _babble(speech: Corpus, voices: tuple[int, int], own: bool) -> SoundSource:
-    def draw(random: np.random.Generator, samples: int, speaker: int) -> Mono:
-        count = int(random.integers(voices[0], voices[1] + 1))
-        rows = random.integers(len(speech), size=count * _TRIES)
-        if own:  # Other people only, or the babble would help to name the speaker.
-            rows = rows[speech.labels[rows] != speaker]
-        babble = np.zeros(samples, np.float32)
-        for row in rows[:count]:
-            voice = read_crop(speech, row, random.random(), samples, samples)
-            babble += voice * np.float32(1 / (np.linalg.norm(voice) + 1e-6))
-        return babble
-
-    return draw
+def _babble(clips: Corpus, options: Augment, random: Generator, samples: int, speaker: int) -> Mono:
+    count = int(random.integers(options.babble_voices[0], options.babble_voices[1] + 1))
+    rows = random.integers(len(clips), size=count * _TRIES)
+    if options.babble is None:  # It is the training data, where the speaker must not be repeated.
+        rows = rows[clips.labels[rows] != speaker]
+    babble = np.zeros(samples, np.float32)
+    for row in rows[:count]:
+        voice = read_crop(clips, row, random.random(), samples, samples)
+        babble += voice * np.float32(1 / (np.linalg.norm(voice) + 1e-6))
+    return babble
 
 
 def _generated(kind: str, rate: int) -> SoundSource:
     make = {"noise": _coloured_noise, "music": _chords, "rooms": _simulated_room}[kind]
     made = cache(lambda number: make(np.random.default_rng(number), rate).astype(np.float32))
 
-    def draw(random: np.random.Generator, samples: int, speaker: int) -> Mono:
-        sound = made(int(random.integers(_GENERATED)))
+    def draw(random: Generator, samples: int, speaker: int) -> Mono:
+        sound = made(int(random.integers(_GENERATED_SOUNDS)))
         if kind == "rooms":
             return sound
         return np.resize(np.roll(sound, random.integers(len(sound))), samples)
@@ -100,8 +97,8 @@ def _generated(kind: str, rate: int) -> SoundSource:
     return draw
 
 
-def _coloured_noise(random: np.random.Generator, rate: int) -> NDArray:
-    """From brown to blue, with a loudness that swells and fades."""
+def _coloured_noise(random: Generator, rate: int) -> NDArray:
+    """Noise of a colour between brown and blue, with a loudness that swells and fades."""
     size = _GENERATED_SECONDS * rate
     frequencies = np.maximum(np.fft.rfftfreq(size, 1 / rate), 100)
     spectrum = np.fft.rfft(random.normal(size=size)) * frequencies ** random.uniform(-1, 0.25)
@@ -109,7 +106,7 @@ def _coloured_noise(random: np.random.Generator, rate: int) -> NDArray:
     return np.fft.irfft(spectrum, size) * (1 + random.random() * swell)
 
 
-def _chords(random: np.random.Generator, rate: int) -> NDArray:
+def _chords(random: Generator, rate: int) -> NDArray:
     """Triads of decaying, harmonic notes."""
     beats = int(random.integers(8, 24))
     time = np.arange(_GENERATED_SECONDS * rate // beats) / rate
@@ -124,7 +121,7 @@ def _chords(random: np.random.Generator, rate: int) -> NDArray:
     return np.concatenate(chords)
 
 
-def _simulated_room(random: np.random.Generator, rate: int) -> NDArray:
+def _simulated_room(random: Generator, rate: int) -> NDArray:
     """The direct sound, then a diffuse tail that falls by 60 dB in 0.2 to 0.8 s."""
     decay_seconds = random.uniform(0.2, 0.8)
     time = np.arange(round(decay_seconds * rate)) / rate

@@ -1,4 +1,4 @@
-"""A model with its objective: what it learns from a batch, and what it gives once trained."""
+"""A task joins a model to its objective. It defines the loss, the metrics and the outputs."""
 
 from tfspk.artifacts.card import Card
 from tfspk.config import tasks as options
@@ -18,5 +18,5 @@ _TASKS: dict[type, type[Task]] = {
 
 
 def build_task(card: Card, precision: str = "float32") -> Task:
-    """With fresh weights, which depend on the seed alone."""
+    """Builds the task that the card names, with fresh weights that depend on the seed alone."""
     return _TASKS[type(card.params.task)](card, precision)

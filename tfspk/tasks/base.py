@@ -1,7 +1,7 @@
-"""The seam between the networks and everything that runs them."""
+"""The speaker task, which is also the base class of the other tasks."""
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
@@ -21,7 +21,7 @@ Tensors = dict[str, tf.Tensor]
 class Task:
     """The trainer, validation and the exports call these methods, and know no network.
 
-    As it stands this is the speaker task: an embedding, trained under any objective.
+    This class itself is the speaker task: an embedding, trained under any objective.
     """
 
     # Whether `outputs` uses the objective's weights, which an export must then carry.
@@ -29,6 +29,7 @@ class Task:
 
     def __init__(self, card: Card, precision: str = "float32") -> None:
         self.card, self.params = card, card.params
+        self.options: Any = card.params.task
         with seeded(card.params.seed):
             self.model = build_model(card.params, card.inputs, precision)
             self.objective = self.make_objective()
@@ -43,7 +44,7 @@ class Task:
         return self.weights if self.exports_objective else named_weights(self.model)
 
     def targets_of(self, corpus: Corpus) -> dict[str, NDArray]:
-        """What to learn from besides the audio: named arrays with a row for each clip, or none.
+        """The targets to learn, as named arrays with one row for each clip. There may be none.
 
         A batch carries its clips' rows under the same names, and `measure` takes them as keywords.
         """
@@ -62,14 +63,15 @@ class Task:
         batch = batch | {"inputs": features} | ({} if lengths is None else {"lengths": lengths})
         for labels, speeds in [("labels", "speeds"), ("other_labels", "other_speeds")]:
             if labels in batch and speeds in batch and self.params.classes_per_label > 1:
-                batch[labels] += batch.pop(speeds) * len(self.card.labels)  # Another speaker.
+                # A speaker at another speed counts as another class.
+                batch[labels] += batch.pop(speeds) * len(self.card.labels)
         return batch
 
     def losses(self, batch: Batch, progress: Progress) -> tuple[Tensors, Tensors]:
-        """One replica's loss terms, and other figures to watch, from a prepared batch. Scalars."""
+        """Returns one replica's loss terms and its other metrics, as scalars."""
         nodes = self.model.embed(batch["inputs"], batch.get("lengths"), training=True)
         terms = self.terms(nodes, batch["labels"], progress)
-        if "own_share" in batch:
+        if "own_share" in batch:  # Mixup has blended each segment with another.
             others, own = self.terms(nodes, batch["other_labels"], progress), batch["own_share"]
             terms = {name: own * term + (1 - own) * others[name] for name, term in terms.items()}
         correct = self.correct(nodes, batch["labels"])
@@ -77,13 +79,13 @@ class Task:
         return {name: tf.reduce_mean(term) for name, term in terms.items()}, figures
 
     def measure(self, nodes: Nodes, labels: tf.Tensor) -> Tensors:
-        """Validation figures for each clip, `[batch]`, as far as they apply, and its embedding."""
+        """Each clip's embedding, and its validation `loss` and `accuracy` where they apply."""
         figures = {"loss": self.plain_loss(nodes, labels), "accuracy": self.correct(nodes, labels)}
         found = {name: value for name, value in figures.items() if value is not None}
         return found | {"embedding": nodes.vectors[self.params.embedding.node]}
 
     def over_views(self, views: int) -> Callable[[tf.Tensor, tf.Tensor], Tensors]:
-        """A function of (inputs, lengths) that averages the answer over several views of a clip."""
+        """A function of (inputs, lengths) that averages probabilities over views of a clip."""
 
         def averaged(inputs: tf.Tensor, lengths: tf.Tensor) -> Tensors:
             features = self.model.features(inputs, lengths)
@@ -93,7 +95,7 @@ class Task:
                 with context.using(view=(count, chosen)):
                     return self.outputs(self.model.embed(*features))["probabilities"]
 
-            # One after another, so that ten views take the memory of one.
+            # The views run one after another, so that ten take the memory of one.
             by_view = tf.map_fn(
                 probabilities,
                 tf.constant(table),
@@ -110,20 +112,20 @@ class Task:
 
     def terms(self, nodes: Nodes, labels: tf.Tensor, progress: Progress) -> Tensors:
         """The training loss, in terms that are `[batch]` or scalars."""
-        judged, replica = nodes.judged, tf.distribute.get_replica_context()
+        embeddings, replica = nodes.judged, tf.distribute.get_replica_context()
         if self.params.objective.compares_segments and replica.num_replicas_in_sync > 1:
-            judged, labels = replica.all_gather(judged, 0), replica.all_gather(labels, 0)
-        return dict(self.objective(judged, labels, progress))
+            embeddings, labels = replica.all_gather(embeddings, 0), replica.all_gather(labels, 0)
+        return dict(self.objective(embeddings, labels, progress))
 
     def plain_loss(self, nodes: Nodes, labels: tf.Tensor) -> tf.Tensor | None:
-        """`[batch]`, with no margin and no extra terms."""
+        """Each clip's validation loss, `[batch]`, with no margin and no extra terms."""
         logits = self.objective.logits(nodes.judged)
         if logits is None:
             return None
         return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
     def correct(self, nodes: Nodes, labels: tf.Tensor) -> tf.Tensor | None:
-        """`[batch]`: 1 where the answer is right, judged with no margin."""
+        """`[batch]`: 1 where the highest logit, with no margin, is that of the true class."""
         logits = self.objective.logits(nodes.judged)
         if logits is None:
             return None

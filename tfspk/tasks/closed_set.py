@@ -1,9 +1,8 @@
-"""The tasks that answer with their training labels: classifying, tagging, finding anomalies."""
+"""The tasks over a fixed set of labels: classifying, tagging and finding anomalies."""
 
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfspk.config import tasks
 from tfspk.corpus import Corpus
 from tfspk.models.layers.dropout import random_like
 from tfspk.models.layers.masking import time_mean
@@ -14,7 +13,7 @@ from tfspk.tasks.base import Task, Tensors
 
 
 class ClassifyTask(Task):
-    """One label a clip."""
+    """Gives each clip one label."""
 
     exports_objective = True
 
@@ -24,16 +23,16 @@ class ClassifyTask(Task):
 
 
 class TagTask(Task):
-    """Which speakers are in a clip, as in spknet.
+    """Says which speakers are in a clip, as spknet does.
 
-    Labels are multi-hot `[batch, classes]`. With `per_frame`, every real frame is scored.
+    Labels are multi-hot `[batch, classes]`. With `per_frame`, every frame but padding is scored.
     """
 
     exports_objective = True
 
     def targets_of(self, corpus: Corpus) -> dict[str, NDArray]:
         if corpus.tags is not None and corpus.label_names == self.card.labels:
-            return {"labels": corpus.tags}  # As booleans: this table can be very large.
+            return {"labels": corpus.tags}  # It stays boolean, since it can be very large.
         return super().targets_of(corpus)
 
     def outputs(self, nodes: Nodes, **extra_inputs: tf.Tensor) -> Tensors:
@@ -47,7 +46,7 @@ class TagTask(Task):
         return self.terms(nodes, labels, Progress(*tf.unstack(tf.zeros(2))))["objective"]
 
     def correct(self, nodes: Nodes, labels: tf.Tensor) -> tf.Tensor:
-        """1 where every true label is ranked above every other."""
+        """`[batch]`: 1 where every true label is ranked above every other."""
         probabilities, true = self._probabilities(nodes), tf.cast(labels, tf.bool)
         weakest_true = tf.reduce_min(tf.where(true, probabilities, 2.0), axis=-1)
         strongest_false = tf.reduce_max(tf.where(true, -1.0, probabilities), axis=-1)
@@ -58,57 +57,52 @@ class TagTask(Task):
 
     def _scored(self, nodes: Nodes) -> tf.Tensor:
         frames = tf.cast(nodes.encoded.frames, tf.float32)
-        return frames if self._per_frame else nodes.vectors["output"]
+        return frames if self.options.per_frame else nodes.vectors["output"]
 
     def _per_clip(self, values: tf.Tensor, nodes: Nodes) -> tf.Tensor:
-        return time_mean(values, nodes.encoded.lengths)[:, 0] if self._per_frame else values
-
-    @property
-    def _per_frame(self) -> bool:
-        return isinstance(self.params.task, tasks.Tag) and self.params.task.per_frame
+        return time_mean(values, nodes.encoded.lengths)[:, 0] if self.options.per_frame else values
 
 
 class AnomalyTask(Task):
-    """Each window gets its true id and itself as the target, or a wrong id and a constant.
+    """An auto-encoder that is conditioned on the machine's id.
 
-    The anomaly score is the mean absolute error under the id that the clip should have.
+    Given the true id, it learns to reconstruct a window, and given a wrong id, to output a
+    constant. The anomaly score is the mean absolute error under the true id.
     """
 
     exports_objective = True
 
     def make_objective(self) -> Objective:
-        sizes, options = self.model.sizes, self.params.objective
-        objective = ReconstructionLoss(
-            options, self.card.classes, sizes["windows"], name="objective"
-        )
+        sizes, options, classes = self.model.sizes, self.params.objective, self.card.classes
+        objective = ReconstructionLoss(options, classes, sizes["windows"], name="objective")
         objective(tf.zeros([1, 1, sizes["frames"]]), tf.zeros([1, 1], tf.int32))
         return objective
 
     def outputs(self, nodes: Nodes, **extra_inputs: tf.Tensor) -> Tensors:
         codes, counts, taps = nodes.encoded
-        rebuilt = self.objective(codes, extra_inputs["id"][:, tf.newaxis], counts)
-        errors = tf.reduce_mean(tf.abs(rebuilt - taps["windows"]), axis=-1)
+        decoded = self.objective(codes, extra_inputs["id"][:, tf.newaxis], counts)
+        errors = tf.reduce_mean(tf.abs(decoded - taps["windows"]), axis=-1)
         return super().outputs(nodes) | {"anomaly_score": time_mean(errors, counts)[:, 0]}
 
     def terms(self, nodes: Nodes, labels: tf.Tensor, progress: Progress) -> Tensors:
         (codes, counts, taps), options = nodes.encoded, self.objective.options
-        own, classes = labels[:, tf.newaxis], self.card.classes
-        coin, die = (
-            random_like(codes[..., 0], "uniform", stream) for stream in ("match", "wrong id")
-        )
-        matches = coin < (options.match_probability if options.conditioned else 1.0)
-        wrong = (own + 1 + tf.cast(die * (classes - 1), tf.int32)) % classes
-        rebuilt = self.objective(codes, tf.where(matches, own, wrong), counts, training=True)
+        true_ids, classes = labels[:, tf.newaxis], self.card.classes
+        match_draws = random_like(codes[..., 0], "uniform", "match")
+        id_draws = random_like(codes[..., 0], "uniform", "wrong id")
+        matches = match_draws < (options.match_probability if options.conditioned else 1.0)
+        wrong = (true_ids + 1 + tf.cast(id_draws * (classes - 1), tf.int32)) % classes
+        decoded = self.objective(codes, tf.where(matches, true_ids, wrong), counts, training=True)
         targets = tf.where(matches[..., tf.newaxis], taps["windows"], options.non_match_target)
-        errors = tf.reduce_mean(tf.abs(rebuilt - targets), axis=-1)
+        errors = tf.reduce_mean(tf.abs(decoded - targets), axis=-1)
         # Both are means over all windows, so neither divides by a count that can be zero.
         terms = {
             "match": tf.where(matches, errors, 0.0),
             "non_match": tf.where(matches, 0.0, errors),
         }
-        if (logits := self.objective.logits(tf.cast(codes, tf.float32))) is not None:
-            hits = tf.one_hot(own, classes) * tf.nn.log_softmax(logits)
-            terms["id"] = -options.classifier_weight * tf.reduce_sum(hits, axis=-1)
+        logits = self.objective.logits(tf.cast(codes, tf.float32))
+        if logits is not None:
+            log_probabilities = tf.one_hot(true_ids, classes) * tf.nn.log_softmax(logits)
+            terms["id"] = -options.classifier_weight * tf.reduce_sum(log_probabilities, axis=-1)
         return {name: time_mean(term, counts)[:, 0] for name, term in terms.items()}
 
     def plain_loss(self, nodes: Nodes, labels: tf.Tensor) -> tf.Tensor:

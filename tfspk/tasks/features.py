@@ -1,4 +1,4 @@
-"""The model's own front end, run ahead of training. The only part that needs TensorFlow."""
+"""The model's own front end, for computing features while a corpus is prepared."""
 
 import tensorflow as tf
 
@@ -10,7 +10,7 @@ from tfspk.preparation.staging import Extractor
 
 
 def frontend_extractor(options: Frontend) -> Extractor:
-    """Features as the front end gives them: normalisation and VAD stay with the model."""
+    """Computes the front end's raw features. Normalisation and VAD stay with the model."""
     layer = build_frontend(options)
 
     @tf.function(autograph=False)
@@ -18,7 +18,7 @@ def frontend_extractor(options: Frontend) -> Extractor:
         features, _ = layer(waveform[tf.newaxis])
         return features[0]
 
-    # Traced here, once, rather than by whichever thread comes first.
+    # It is traced here, once, rather than by whichever thread comes first.
     traced = features_of.get_concrete_function(tf.TensorSpec([None], tf.float32))
     return Extractor(
         content=Features(options.width, to_dict(options)),

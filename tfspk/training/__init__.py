@@ -1,1 +1,1 @@
-"""Training: `job` checks what was asked, `trainer` loops over epochs, and `step` takes one step."""
+"""Training: `train` is the entry, `trainer` loops over epochs, and `step` takes one step."""

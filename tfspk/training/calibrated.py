@@ -1,19 +1,18 @@
-"""Keeps the weights that a run's calibration was fitted on, which training on would delete."""
+"""Keeps the weights that a run's calibration was fitted on, which more training would delete."""
 
 import logging
 import shutil
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from tfspk.artifacts.card import Card
 from tfspk.artifacts.fingerprint import digest_of, fingerprint_of
 from tfspk.artifacts.stored import CHECKPOINTS
 from tfspk.base.errors import UserError
-from tfspk.base.files import make_private_folder, replacing
+from tfspk.base.files import make_private_folder
 from tfspk.config import Params
 from tfspk.restoring.weights import SHELF_FOLDERS, checkpoints_in, read_checkpoint
+from tfspk.training.checkpoints import copy_checkpoint, prefixes_at
 from tfspk.training.run_folder import RunFolder
 from tfspk.verification.calibration.calibration import Calibration
 from tfspk.verification.calibration.storage import CALIBRATION
@@ -22,22 +21,23 @@ log = logging.getLogger(__name__)
 
 
 class CalibratedWeights:
-    """A calibration holds only a fingerprint, so its checkpoint is found by trying each."""
+    """A calibration holds only a fingerprint, so its checkpoint is found by trying them all."""
 
     def __init__(self, folder: RunFolder, params: Params) -> None:
         self._folder, self._params = folder, params
         self._fingerprint: str | None = None
-        self._found: tuple[str, str] | None = None  # The checkpoint, and the words for using it.
+        self._found: tuple[str, str] | None = None  # The checkpoint, and how a user loads it.
 
     def keep(self) -> None:
-        """Call it before saving a checkpoint. It works once for each calibration."""
+        """Copies a new calibration's checkpoint aside. Call it before saving a checkpoint."""
         fingerprint = None
         with suppress(UserError):  # There is no calibration, or none that could be used.
             fingerprint = Calibration.read(self._folder.path / CALIBRATION).fingerprint
         if fingerprint in (None, self._fingerprint):
             return
         self._fingerprint, self._found = fingerprint, None
-        if (match := next(self._matches(), None)) is None:
+        match = self._find_checkpoint()
+        if match is None:
             return
         checkpoint, node = match
         if checkpoint.isdecimal():
@@ -50,7 +50,7 @@ class CalibratedWeights:
         self._found = checkpoint, usage
         log.info("The calibrated weights are kept: %s.", usage)
 
-    def tell(self, best_step: int) -> None:
+    def warn_if_outdated(self, best_step: int) -> None:
         """Says how to use the calibration, if it is not that of the run's best checkpoint."""
         if self._found is not None and self._found[0] != str(best_step):
             log.warning(
@@ -59,8 +59,8 @@ class CalibratedWeights:
                 self._found[1],
             )
 
-    def _matches(self) -> Iterator[tuple[str, str]]:
-        """Each checkpoint and node that has the calibration's fingerprint."""
+    def _find_checkpoint(self) -> tuple[str, str] | None:
+        """The checkpoint and the embedding node that have the calibration's fingerprint."""
         folder, params = self._folder.checkpoints, self._params
         steps = dict.fromkeys(str(step) for step, _ in checkpoints_in(folder))
         counts = range(2, len(checkpoints_in(folder, "recent")) + 1)
@@ -72,28 +72,23 @@ class CalibratedWeights:
             for node in params.embedding.nodes:
                 at_node = replace(params, embedding=replace(params.embedding, node=node))
                 if fingerprint_of(at_node, digest) == self._fingerprint:
-                    yield checkpoint, node
+                    return checkpoint, node
+        return None
 
     def _keep_step(self, step: int) -> str:
         folder = self._folder.checkpoints
         if step not in dict(checkpoints_in(folder, "calibrated")):
-            prefix = next(prefix for at, prefix in checkpoints_in(folder) if at == step)
-            _copy(prefix, folder / SHELF_FOLDERS["calibrated"])
+            copy_checkpoint(prefixes_at(folder, step)[0], folder / SHELF_FOLDERS["calibrated"])
         return self._folder.location
 
     def _keep_average(self, count: int) -> str:
-        """An average is of a run's newest checkpoints, so these become a run of their own."""
+        """`average:N` means a run's newest checkpoints, so these become a run of their own."""
         newest = checkpoints_in(self._folder.checkpoints, "recent")[:count]
         name = f"calibrated-{newest[-1][0]}-{newest[0][0]}"
-        make_private_folder(target := self._folder.path / name)
+        target = self._folder.path / name
+        make_private_folder(target)
         for _, prefix in newest:
-            _copy(prefix, target / CHECKPOINTS)
+            copy_checkpoint(prefix, target / CHECKPOINTS)
         Card.read(self._folder.path).write(target)
         shutil.copy(self._folder.path / CALIBRATION, target)
         return f"{self._folder.location}/{name}"
-
-
-def _copy(prefix: Path, folder: Path) -> None:
-    for file in sorted(prefix.parent.glob(f"{prefix.name}.*")):  # The index comes last.
-        with replacing(folder / file.name, private=True) as scratch:
-            shutil.copyfile(file, scratch)

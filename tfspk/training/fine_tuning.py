@@ -1,8 +1,9 @@
 """Starts a run from another model's weights, and freezes some of them."""
 
 import logging
+import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +11,13 @@ import numpy as np
 from tfspk.artifacts.card import Card
 from tfspk.base.errors import UserError, some_of
 from tfspk.config import Params
+from tfspk.corpus import Corpus
+from tfspk.corpus.speeds import at_speed
+from tfspk.embedding.embedder import Outputs
 from tfspk.models.layers import BatchNorm
 from tfspk.models.weights import factor_kernels, layers_of, local_path, rank_for_share
-from tfspk.restoring.weights import Arrays, read_weights
+from tfspk.scoring.backend import unit_length
+from tfspk.scoring.speakers import group_means
 from tfspk.tasks.base import Task
 from tfspk.training.initial_model import InitialModel
 from tfspk.training.run_folder import changed_keys
@@ -20,69 +25,68 @@ from tfspk.training.run_folder import changed_keys
 log = logging.getLogger(__name__)
 
 _STATISTICS = ("/moving_mean", "/moving_variance")
-_CLASS_WEIGHTS = "objective/class_"
-
-
-def weights_of(initial: InitialModel) -> tuple[Arrays, str]:
-    """By name, with words for where they are from."""
-    if initial.stored is None:
-        return dict(initial.arrays), str(initial.path)
-    return read_weights(initial.stored)
+_CLASS_WEIGHTS, _CLASS_VECTORS = "objective/class_", "objective/class_vectors"
+_CLIPS_FOR_ALL_MEANS, _MOST_CLIPS_PER_CLASS = 1500, 16
+_SUB_CENTER_SPREAD = 0.2  # This much of the random start stays, to keep sub-centres apart.
 
 
 def with_whole_ranks(params: Params, initial: InitialModel | None) -> Params:
-    """Turns each share in `low_rank` into the rank that keeps that share of a trained layer."""
-    ranks, weights = dict(params.low_rank), weights_of(initial)[0] if initial else {}
-    for layer, rank in ranks.items():
-        if rank < 1 and f"{layer}/kernel" not in weights:
+    """Turns each fraction in `low_rank` into the rank that keeps that much of a trained layer."""
+    ranks, weights = dict(params.low_rank), initial.read_weights()[0] if initial else {}
+    for layer, fraction in params.low_rank.items():
+        if fraction >= 1:
+            continue
+        if f"{layer}/kernel" not in weights:
             raise UserError(
                 f"low_rank.{layer} is a share of a trained layer's singular values, so it needs "
-                "`init_from` a model that has that layer whole. Or give a rank, such as 64."
+                "`init_from` a model that has that layer whole.",
+                "Or give a rank, such as 64.",
+                code="invalid_parameter",
             )
-        if rank < 1:
-            ranks[layer] = float(rank_for_share(weights[f"{layer}/kernel"], rank))
+        ranks[layer] = float(rank_for_share(weights[f"{layer}/kernel"], fraction))
     return replace(params, low_rank=ranks)
 
 
 def load_weights(task: Task, initial: InitialModel) -> list[str]:
-    """Loads what fits and is not skipped, reports what became of each, and names those loaded."""
+    """Loads the weights that fit and are not skipped, logs a summary, and returns their names."""
     card, params, old = task.card, task.params, initial.card
-    weights, source = weights_of(initial)
-    skipped = matching(params.init.skip, task.weights, "init.skip")
+    weights, source = initial.read_weights()
+    skipped = _matching(params.init.skip, task.weights, "init.skip")
     weights = factor_kernels(weights, {layer: int(rank) for layer, rank in params.low_rank.items()})
     same_classes = old is not None and _same_classes(card, old)
-    fates: dict[str, list[str]] = {}
+    outcomes: dict[str, list[str]] = {}
     for name, variable in task.weights.items():
         value = weights.get(name)
         if value is not None and same_classes and name.startswith(_CLASS_WEIGHTS):
             value = value[..., : card.classes]
         if name in skipped:
-            fate = "skipped by init.skip"
+            outcome = "skipped by init.skip"
         elif name.startswith(_CLASS_WEIGHTS) and not same_classes:
-            fate = f"new, for other {params.task.label_noun}"
+            outcome = f"new, for other {params.task.label_noun}"
         elif value is None:
-            fate = "new, not in the model"
+            outcome = "new, not in the model"
         elif np.shape(value) != tuple(variable.shape):
-            fate = "new, of another shape"
+            outcome = "new, of another shape"
         else:
-            fate = "loaded"
+            outcome = "loaded"
             variable.assign(value)
-        fates.setdefault(fate, []).append(name)
-    if not any(name.startswith("encoder/") for name in fates.get("loaded", [])):
+        outcomes.setdefault(outcome, []).append(name)
+    if not any(name.startswith("encoder/") for name in outcomes.get("loaded", [])):
         raise UserError(
-            f"No encoder weight of {source} fits this recipe. Use the recipe that it was trained "
-            "with, or `overrides=init.same_network=true` in one that names no network."
+            f"No encoder weight of {source} fits this recipe.",
+            "Use the recipe that it was trained with, or `overrides=init.same_network=true` in "
+            "one that names no network.",
+            code="wrong_model",
         )
     if unused := [name for name in weights if name not in task.weights]:
-        fates["left behind"] = unused
+        outcomes["left behind"] = unused
     log.info("Starting from %s:", source)
-    for fate, names in fates.items():
-        _report(fate, names)
+    for outcome, names in outcomes.items():
+        _report(outcome, names)
     if old is None:
-        return fates["loaded"]
-    if card.labels == old.labels and any(
-        name.startswith(_CLASS_WEIGHTS) and name not in fates["loaded"] for name in task.weights
-    ):
+        return outcomes["loaded"]
+    fresh = task.weights.keys() - outcomes["loaded"]
+    if card.labels == old.labels and any(name.startswith(_CLASS_WEIGHTS) for name in fresh):
         log.warning(
             "The labels are the same, but the class vectors start afresh. To keep them, start "
             "from the run rather than an export, with its objective.sub_centers and speeds."
@@ -90,34 +94,65 @@ def load_weights(task: Task, initial: InitialModel) -> list[str]:
     changed = [key for key in changed_keys(old.params, params) if key != "features.drop_silence"]
     if differing := [key for key in changed if key.startswith(("frontend.", "features."))]:
         log.warning("The model was trained on other features: %s changed.", some_of(differing))
-    return fates["loaded"]
+    return outcomes["loaded"]
 
 
-def freeze(task: Task, params: Params) -> set[str]:
-    """The names of the weights that stay as they are. Frozen normalisation uses its statistics."""
-    frozen = matching(params.init.freeze, task.weights, "init.freeze")
+def start_from_class_means(
+    task: Task, loaded: Collection[str], corpus: Corpus, embed: Callable[[Corpus], Outputs]
+) -> None:
+    """Points class vectors that were not `loaded` at their classes' mean embeddings.
+
+    The gradients from random class vectors would damage the trained network.
+    """
+    params = task.params
+    if _CLASS_VECTORS not in task.weights or _CLASS_VECTORS in loaded or not task.card.labels:
+        return
+    log.info("Starting the head from the mean embeddings of the %s.", params.task.label_noun)
+    per_class = int(np.clip(_CLIPS_FOR_ALL_MEANS // task.card.classes, 1, _MOST_CLIPS_PER_CLASS))
+    chosen = [rows[:: math.ceil(len(rows) / per_class)] for rows in corpus.rows_by_label()]
+    sample, means = corpus.select(np.sort(np.concatenate(chosen))), []
+    longest = 2 * corpus.length_of(params.data.max_frames, params)
+    for speed in params.augment.class_speeds[: params.classes_per_label]:
+        clips = at_speed(sample, speed)
+        outputs = embed(replace(clips, lengths=np.minimum(clips.lengths, longest)))["output"]
+        # The members of an ensemble share the class vectors.
+        outputs = np.sum(np.split(outputs, len(task.model.members), 1), 0)
+        means.append(group_means(unit_length(np.nan_to_num(outputs)), sample.labels)[0])
+    vectors = task.weights[_CLASS_VECTORS]
+    start = vectors.numpy()
+    directions = unit_length(np.concatenate(means)).T * np.linalg.norm(start, axis=-2).mean()
+    vectors.assign(directions + (_SUB_CENTER_SPREAD if start.ndim > 2 else 0.0) * start)
+
+
+def freeze(task: Task) -> set[str]:
+    """Returns the frozen weights' names. Frozen batch normalisation uses its stored statistics."""
+    frozen = _matching(task.params.init.freeze, task.weights, "init.freeze")
     if frozen:
         _report("frozen", [name for name in task.weights if name in frozen])
-    if params.init.keep_statistics:
+    if task.params.init.keep_statistics:
         log.info("  Normalisation keeps its stored statistics.")
         frozen |= {name for name in task.weights if name.endswith(_STATISTICS)}
     if all(name in frozen for name, weight in task.weights.items() if weight.trainable):
-        raise UserError("init.freeze matches every weight, which leaves nothing to train.")
+        cause = "init.freeze matches every weight, which leaves nothing to train."
+        raise UserError(cause, code="invalid_parameter")
     for layer in [*layers_of(task.model), *layers_of(task.objective)]:
         if isinstance(layer, BatchNorm) and local_path(layer.moving_mean.path) in frozen:
             layer.uses_stored_statistics = True
     return frozen
 
 
-def matching(patterns: Iterable[str], names: Collection[str], key: str) -> set[str]:
+def _matching(patterns: Iterable[str], names: Collection[str], key: str) -> set[str]:
+    """The names that contain any of the patterns, in which * stands for anything."""
     found: set[str] = set()
     for pattern in patterns:
         expression = ".*".join(map(re.escape, pattern.split("*")))
         matches = {name for name in names if re.search(expression, name)}
         if not matches:
             raise UserError(
-                f"{key} has the pattern '{pattern}', which matches no weight. The names start "
-                f"with {some_of(_groups(names), 12)}; tfspk-inspect --weights lists them."
+                f"{key} has the pattern '{pattern}', which matches no weight.",
+                f"The names start with {some_of(_prefixes(names), 12)}; tfspk-inspect --weights "
+                "lists them.",
+                code="invalid_parameter",
             )
         found |= matches
     return found
@@ -125,16 +160,15 @@ def matching(patterns: Iterable[str], names: Collection[str], key: str) -> set[s
 
 def _same_classes(card: Card, old: Card) -> bool:
     """Whether the new classes are the first of the old ones."""
-    speeds, old_speeds = (
-        each.params.augment.class_speeds[: each.params.classes_per_label] for each in (card, old)
-    )
+    speeds = card.params.augment.class_speeds[: card.params.classes_per_label]
+    old_speeds = old.params.augment.class_speeds[: old.params.classes_per_label]
     return card.labels == old.labels and speeds == old_speeds[: len(speeds)]
 
 
-def _report(fate: str, names: list[str]) -> None:
-    log.info("  %4d weights %s: %s", len(names), fate, some_of(_groups(names), 6))
+def _report(outcome: str, names: list[str]) -> None:
+    log.info("  %4d weights %s: %s", len(names), outcome, some_of(_prefixes(names), 6))
     log.debug("\n".join(f"         {name}" for name in names))
 
 
-def _groups(names: Iterable[str]) -> list[str]:
+def _prefixes(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys("/".join(name.split("/")[:2]) for name in names))

@@ -9,9 +9,8 @@ import tensorflow as tf
 
 from tfspk.config.training import Optimizer
 
-_EPSILON = 1e-8  # As in TensorFlow 1 and PyTorch, whose settings the recipes take over.
-_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-_ITERATIONS = 5
+_EPSILON = 1e-8  # TensorFlow 1 and PyTorch use this, and the recipes take their settings.
+_NEWTON_SCHULZ_COEFFICIENTS, _NEWTON_SCHULZ_STEPS = (3.4445, -4.7750, 2.0315), 5
 _ADAM_UPDATE_SIZE = 0.2  # The usual root mean square of Adam's update, over the learning rate.
 
 
@@ -24,12 +23,14 @@ def build_optimizer(
     elif options.type == "adam":
         optimizer = keras.optimizers.Adam(rate, options.momentum, epsilon=_EPSILON, name="adam")
     else:
-        kernels = [each for name, each in variables.items() if _is_kernel(name, each)]
+        # Class vectors are no kernel: they are a table, of which a step touches few rows.
+        network = [w for name, w in variables.items() if not name.startswith("objective/")]
+        kernels = filter(_is_matrix, network)
         kind = partial(Muon, kernels) if options.type == "muon" else keras.optimizers.AdamW
         optimizer = kind(
             rate, options.weight_decay, options.momentum, epsilon=_EPSILON, name=options.type
         )
-        vectors = [each for each in variables.values() if not _is_matrix(each)]
+        vectors = [weight for weight in variables.values() if not _is_matrix(weight)]
         optimizer.exclude_from_weight_decay(vectors)
     # Keras would sum over the replicas again, and has no public way to say that it is done.
     if not hasattr(optimizer, "_all_reduce_sum_gradients"):
@@ -40,7 +41,7 @@ def build_optimizer(
 
 
 def l2_scales(options: Optimizer, variables: Mapping[str, keras.Variable]) -> dict[str, float]:
-    """The s in the loss term s/2 * sum(w^2), by weight."""
+    """For each weight w that has L2 decay, the s of its loss term s/2 * sum(w^2)."""
     if options.decoupled_decay:
         return {}
     own = options.objective_weight_decay
@@ -57,16 +58,11 @@ def _is_matrix(variable: keras.Variable) -> bool:
     return len(variable.shape) > 1
 
 
-def _is_kernel(name: str, variable: keras.Variable) -> bool:
-    """A linear map of the network. Class vectors are a table, of which a step touches few rows."""
-    return _is_matrix(variable) and not name.startswith("objective/")
-
-
 class Muon(keras.optimizers.AdamW):
     """Moves `kernels` by their orthogonalised Nesterov momentum, and other weights as AdamW.
 
-    After Jordan et al. (2024), scaled to take AdamW's rates (Liu et al., 2025). Keras's own leaves
-    kernels that are not two-dimensional to AdamW, which is all of tfspk's.
+    It follows Jordan et al. (2024), scaled to take AdamW's rates (Liu et al., 2025). Keras's own
+    Muon takes only two-dimensional kernels, and tfspk has none of those.
     """
 
     def __init__(self, kernels: Iterable[keras.Variable], *arguments: Any, **options: Any) -> None:
@@ -89,9 +85,9 @@ def orthogonalized(matrix: tf.Tensor) -> tf.Tensor:
     """The matrix with the same singular vectors, and singular values near 1."""
     if matrix.shape[0] > matrix.shape[1]:
         return tf.transpose(orthogonalized(tf.transpose(matrix)))
-    first, third, fifth = _NEWTON_SCHULZ
+    first, third, fifth = _NEWTON_SCHULZ_COEFFICIENTS
     matrix /= tf.norm(matrix) + 1e-7
-    for _ in range(_ITERATIONS):
+    for _ in range(_NEWTON_SCHULZ_STEPS):
         gram = tf.matmul(matrix, matrix, transpose_b=True)
         matrix = first * matrix + (third * gram + fifth * gram @ gram) @ matrix
     return matrix

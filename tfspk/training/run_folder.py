@@ -1,4 +1,4 @@
-"""The run folder, on a disk or in an object store: its files, its lock, and what may change."""
+"""The run folder, on a disk or in an object store: its files, its lock, and rules for resuming."""
 
 import json
 import logging
@@ -7,7 +7,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from functools import reduce
@@ -31,14 +31,11 @@ log = logging.getLogger(__name__)
 RENEWAL_SECONDS = 10.0
 _MISSED_RENEWALS = 3
 _LOCK = ".lock"
-_BEFORE_THE_PARAMS = (LABELS, INPUT, PROVENANCE, "plugins.json")  # A kill can leave just these.
-# These decide what a checkpoint holds.
-_FIXED = (
-    *(f"{section}.*" for section in NETWORK),
-    *("task.type", "objective.type", "optimizer.type", "augment.speeds", "init.freeze"),
-    "task.teacher_*",
-)
-_FREE_ALL_THE_SAME = ("*.dropout", "*.dither", "embedding.node")
+_WRITTEN_BEFORE_PARAMS = (LABELS, INPUT, PROVENANCE, "plugins.json")  # A kill can leave just these.
+# These keys decide what a checkpoint holds, so they cannot change when a run is resumed.
+_FIXED = [f"{section}.*" for section in NETWORK] + ["augment.speeds", "init.freeze"]
+_FIXED += ["task.type", "task.teacher_*", "objective.type", "optimizer.type"]
+_EXEMPT = ("*.dropout", "*.dither", "embedding.node")
 # The data and the teacher decide these, so until those are open they cannot be compared.
 _FITTED_TO_THE_DATA = ("frontend.*", "augment.speeds", "task.teacher_*")
 _REMEDY = "Use another `run`, or `restart=True`. To start from this run's weights, add `init_from`."
@@ -50,7 +47,7 @@ def open_run(path: str | Path) -> "RunFolder":
 
 
 class RunFolder:
-    """`path` is always local. `location` is where the user keeps the run."""
+    """`path` is always a local folder. `location` is where the user keeps the run, maybe a URL."""
 
     def __init__(self, path: str | Path) -> None:
         self.path, self.location = Path(path), url_of(path) or str(Path(path))
@@ -68,35 +65,33 @@ class RunFolder:
     def require_existing(self) -> None:
         if not self.exists():
             found = f"it has no {PARAMS}" if self.path.exists() else "there is no such folder"
-            raise UserError(f"{self.location} is not a run: {found}.")
+            raise _error(self.location, f"is not a run: {found}.", "", "not_found")
 
     def require_usable(self) -> None:
         """Refuses to scatter a run among other files."""
         require_no_wildcards(self.path.resolve())
         if self.exists() or not self.path.exists():
             return
-        # Where no trainer has been, a labels.txt is somebody's own.
+        # In a folder that no trainer has locked, a labels.txt is the user's own file.
         was_begun = url_of(self.location) or (self.path / _LOCK).exists()
-        own = _BEFORE_THE_PARAMS if was_begun else ()
-        if not self.path.is_dir() or any(
-            not entry.name.startswith(".") and entry.name not in own
-            for entry in self.path.iterdir()
-        ):
-            raise UserError(f"{self.location} exists and is not a run. Give `run` a new folder.")
+        own = _WRITTEN_BEFORE_PARAMS if was_begun else ()
+        others = (entry for entry in self.path.iterdir() if not entry.name.startswith("."))
+        if not self.path.is_dir() or any(entry.name not in own for entry in others):
+            remedy = "Give `run` a new folder."
+            raise _error(self.location, "exists and is not a run.", remedy, "would_overwrite")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """One trainer at a time. The system releases the lock of a process that dies."""
+        """Admits one trainer at a time. The system releases the lock of a process that dies."""
         self.path.mkdir(parents=True, exist_ok=True)
-        with locked(self.path / _LOCK, _taken(self.location)):
+        with locked(self.path / _LOCK, str(_busy(self.location))):
             yield
 
-    def require_checkpoints_as_seen(self, seen: bool) -> None:
-        """Once locked: another trainer may have come and gone since the folder was first read."""
-        if self.has_checkpoints() != seen:
-            raise UserError(
-                f"Another process has just changed {self.location}. Run the command again."
-            )
+    def require_unchanged(self, had_checkpoints: bool) -> None:
+        """Another trainer may have come and gone between reading the folder and locking it."""
+        if self.has_checkpoints() != had_checkpoints:
+            cause = f"Another process has just changed {self.location}."
+            raise UserError(cause, "Run the command again.", path=self.location, code="busy")
 
     def publish(self) -> None:
         """Makes what has been written so far durable. On a local disk it already is."""
@@ -104,32 +99,30 @@ class RunFolder:
     def move_aside(self) -> str:
         """Renames the run to the first free `<name>.old-<n>`."""
         path = self.path.resolve()
-        aside = next(
-            each for n in count(1) if not (each := path.with_name(f"{path.name}.old-{n}")).exists()
-        )
+        aside = _name_aside(str(path), os.path.exists)
         with self.locked():
             return str(path.rename(aside))
 
     def params_to_resume(self, earlier: Params, asked: Params, overrides: Overrides) -> Params:
-        """Refuses another network. What the run settled when it began stays as it was."""
+        """The `asked` parameters, with what the run settled at its start. Refuses a new network."""
         content, before = to_dict(asked), flatten(to_dict(earlier))
         named = flatten(overrides) if isinstance(overrides, Mapping) else overrides
-        named = [each.partition("=")[0].strip() for each in named]
+        named = [setting.partition("=")[0].strip() for setting in named]
         for key in self._keys_newer_than_the_run(earlier) & changed_keys(earlier, asked).keys():
-            if _is_fixed(key) and key not in named:  # The recipe has gained it.
+            if _is_fixed(key) and key not in named:  # The recipe has gained this key since.
                 log.info("%s stays %s, as when the run began.", key, json.dumps(before[key]))
                 _section_of(content, key)[key.rpartition(".")[2]] = before[key]
         for layer, rank in asked.low_rank.items():
-            if rank < 1:  # A share became a rank.
+            if rank < 1:  # The run turned this fraction into a rank when it began.
                 content["low_rank"][layer] = earlier.low_rank.get(layer, rank)
         params = params_from_dict(content, self.location)
         _require_same_network(earlier, params, self.location, _FITTED_TO_THE_DATA)
         return params
 
     def write_card(self, card: Card, earlier: Card | None) -> None:
-        """A key that is newer than the run stays out of its file, which is how it is known."""
+        """A key that is newer than the run stays out of params.json, which marks it as newer."""
         if earlier is None:
-            (self.path / PROVENANCE).unlink(missing_ok=True)  # Of a start that came to nothing.
+            (self.path / PROVENANCE).unlink(missing_ok=True)  # A failed start may have left it.
             card.write(self.path)
             return
         content, changed = to_dict(card.params), changed_keys(earlier.params, card.params)
@@ -150,12 +143,13 @@ class RunFolder:
             try:
                 epochs.append(json.loads(line))
             except ValueError as error:
-                raise UserError(f"{self.history}, line {number}, is damaged: {error}.") from error
+                cause = f"{self.history}, line {number}, is damaged: {error}."
+                raise UserError(cause, path=self.history, code="damaged_file") from error
         return epochs
 
 
 class RemoteRunFolder(RunFolder):
-    """Trained in a local copy, which is uploaded after each checkpoint."""
+    """A run in an object store. It trains in a local copy, uploaded after each checkpoint."""
 
     def __init__(self, url: str) -> None:
         self._mirror, self._lease = Mirror(url), _Lease(url)
@@ -175,8 +169,7 @@ class RemoteRunFolder(RunFolder):
         self._mirror.push()
 
     def move_aside(self) -> str:
-        url = self.location
-        aside = next(each for n in count(1) if not list_files(each := f"{url}.old-{n}"))
+        url, aside = self.location, _name_aside(self.location, list_files)
         with self._lease.held(), store_of(url) as store:
             names = [name for name in list_files(url) if not name.startswith(".")]
             for name in names:  # All are copied before any is removed.
@@ -192,9 +185,9 @@ class RemoteRunFolder(RunFolder):
 
 
 class _Lease:
-    """Stands in for a lock, which stores lack: a file that its holder keeps rewriting.
+    """A file that its holder keeps rewriting. It stands in for a lock, which object stores lack.
 
-    One that stops changing is a dead trainer's. No clocks are compared.
+    A lease that stops changing belongs to a dead trainer, so no clocks need to be compared.
     """
 
     def __init__(self, run: str) -> None:
@@ -219,16 +212,17 @@ class _Lease:
 
     def require_own(self) -> None:
         if not self._read().startswith(self._owner):
-            raise UserError(_taken(self._run))
+            raise _busy(self._run)
 
     def _wait_until_free(self) -> None:
-        if not (first := self._read()):
+        first = self._read()
+        if not first:
             return
         log.info("Waiting to see whether the last trainer of %s is still alive.", self._run)
         for _ in range(2 * _MISSED_RENEWALS):
             time.sleep(RENEWAL_SECONDS / 2)
             if self._read() not in (first, ""):
-                raise UserError(_taken(self._run))
+                raise _busy(self._run)
 
     def _renew(self, released: threading.Event) -> None:
         renewals = count(1)
@@ -251,12 +245,22 @@ class _Lease:
                 file.write(f"{self._owner} {renewal}")
 
 
-def _taken(run: str) -> str:
-    return f"Another process is training in {run}. Stop it, or use another `run`."
+def _name_aside(run: str, is_taken: Callable[[str], object]) -> str:
+    names = (f"{run}.old-{number}" for number in count(1))
+    return next(name for name in names if not is_taken(name))
+
+
+def _error(run: str, problem: str, remedy: str = _REMEDY, code: str = "wrong_model") -> UserError:
+    return UserError(f"{run} {problem}", remedy, path=run, code=code)
+
+
+def _busy(run: str) -> UserError:
+    cause = f"Another process is training in {run}."
+    return UserError(cause, "Stop it, or use another `run`.", path=run, code="busy")
 
 
 def changed_keys(old: Params, new: Params) -> dict[str, str]:
-    """'old -> new' for each dotted key that differs. Another type of part is one change."""
+    """Maps each dotted key that differs to 'old -> new'. A section's new type hides its keys."""
     before, after = flatten(to_dict(old)), flatten(to_dict(new))
     differing = [key for key in before | after if before.get(key) != after.get(key)]
     retyped = tuple(key.removesuffix("type") for key in differing if key.endswith(".type"))
@@ -267,49 +271,40 @@ def changed_keys(old: Params, new: Params) -> dict[str, str]:
     }
 
 
-def check_resumable(old: Card, new: Card, run: object) -> None:
+def check_resumable(old: Card, new: Card, run: str) -> None:
     """Reports each change, and refuses those that the checkpoints cannot follow."""
     _require_same_network(old.params, new.params, run)
     if old.inputs != new.inputs:
         was, now = old.inputs.describe(), new.inputs.describe()
-        raise UserError(f"{run} was trained on {was}, and the data now holds {now}. {_REMEDY}")
+        raise _error(run, f"was trained on {was}, and the data now holds {now}.")
     changes = changed_keys(old.params, new.params)
     if old.labels != new.labels:
-        raise UserError(
-            f"{run} was trained on other {new.params.task.label_noun} "
-            f"({_label_changes(old, new, changes)}). {_REMEDY}"
-        )
+        noun, detail = new.params.task.label_noun, _label_changes(old, new, changes)
+        raise _error(run, f"was trained on other {noun} ({detail}).")
     for key, change in changes.items():
         log.info("Changed since the run began: %s: %s", key, change)
 
 
-def _require_same_network(
-    old: Params, new: Params, run: object, later: tuple[str, ...] = ()
-) -> None:
-    refused = [
-        f"{key} ({change})"
-        for key, change in changed_keys(old, new).items()
-        if _is_fixed(key, later)
-    ]
-    if refused:
-        raise UserError(f"{run} cannot be resumed with another {some_of(refused, 6)}. {_REMEDY}")
+def _require_same_network(old: Params, new: Params, run: str, exempt: tuple[str, ...] = ()) -> None:
+    changes = changed_keys(old, new)
+    if refused := [f"{key} ({changes[key]})" for key in changes if _is_fixed(key, exempt)]:
+        raise _error(run, f"cannot be resumed with another {some_of(refused, 6)}.")
 
 
 def _label_changes(old: Card, new: Card, changes: dict[str, str]) -> str:
     sides = {"new": {*new.labels} - {*old.labels}, "gone": {*old.labels} - {*new.labels}}
     found = [f"{side}: {some_of(sorted(names))}" for side, names in sides.items() if names]
     # These two choose the held-out speakers, so they change the labels of the same data.
-    found += [
-        f"{key}: {changes[key]}" for key in ("valid.speakers", "valid.seed") if key in changes
-    ]
+    split_keys = "valid.speakers", "valid.seed"
+    found += [f"{key}: {changes[key]}" for key in split_keys if key in changes]
     return "; ".join(found) or "the same names in another order"
 
 
-def _is_fixed(key: str, later: tuple[str, ...] = ()) -> bool:
-    free = any(fnmatch(key, pattern) for pattern in _FREE_ALL_THE_SAME + later)
+def _is_fixed(key: str, exempt: tuple[str, ...] = ()) -> bool:
+    free = any(fnmatch(key, pattern) for pattern in _EXEMPT + exempt)
     return not free and any(fnmatch(key, pattern) for pattern in _FIXED)
 
 
 def _section_of(content: dict[str, Any], key: str) -> dict[str, Any]:
-    """The table that holds a dotted key, or an empty one."""
+    """The nested dictionary that holds a dotted key, or an empty one."""
     return reduce(lambda table, name: table.get(name) or {}, key.split(".")[:-1], content)

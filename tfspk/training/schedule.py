@@ -1,7 +1,7 @@
-"""A run's course as pure functions over a small state: the rate, each epoch's verdict, the end."""
+"""The learning rate, the decision on each epoch and the end of a run, as pure functions."""
 
 import math
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +18,12 @@ _STEPS_BEFORE_DOUBLING = 2000
 
 @dataclass(frozen=True)
 class ScheduleState:
-    """What the schedule remembers.
+    """What the schedule remembers from one epoch to the next."""
 
-    Attributes:
-        scale: The product of all halvings so far.
-        lowest_loss: The lowest validation loss so far, if there has been one.
-        stale_epochs: Epochs since that loss.
-        stopped: Why training should end, once it should.
-    """
-
-    scale: float = 1.0
-    lowest_loss: float | None = None
-    stale_epochs: int = 0
-    stopped: str | None = None
+    scale: float = 1.0  # The product of all cuts of the learning rate so far.
+    lowest_loss: float | None = None  # The lowest validation loss so far.
+    stale_epochs: int = 0  # The number of epochs since that loss.
+    stopped: str | None = None  # Why training should end, once it should.
 
 
 @dataclass
@@ -61,36 +54,25 @@ class LossScale:
 
 @dataclass
 class TrainerState:
-    """Everything besides tensors that a resumed run needs. It is stored in each checkpoint.
+    """All that a resumed run needs besides tensors. Checkpoints store it under these names."""
 
-    Attributes:
-        step: Batches consumed, which a rollback never rewinds.
-        seconds: Wall time since the first step, over all resumes.
-        yardstick: Names the validation data, on which `best_*` and the lowest loss depend.
-        baseline: The validation figures before any training.
-        history: The lines of history.jsonl.
-    """
-
-    step: int = 0
-    seconds: float = 0.0
-    validation_seconds: float = 0.0
+    step: int = 0  # The number of batches consumed. A rollback never rewinds it.
+    seconds: float = 0.0  # Wall time since the first step, over all resumes.
+    validation_seconds: float = 0.0  # How long the last validation took.
     skipped_in_a_row: int = 0
     epoch: EpochTotals = field(default_factory=EpochTotals)
     schedule: ScheduleState = field(default_factory=ScheduleState)
     loss_scale: LossScale = field(default_factory=LossScale)
-    yardstick: str = ""
+    yardstick: str = ""  # The `Validation.setup` that gave `best_figures` and the lowest loss.
     best_step: int = 0
     best_figures: EpochFigures = field(default_factory=dict)
-    accepted_step: int = 0
-    baseline: EpochFigures = field(default_factory=dict)
-    history: list[dict[str, Any]] = field(default_factory=list)
+    accepted_step: int = 0  # The checkpoint that a rejected epoch returns to.
+    baseline: EpochFigures = field(default_factory=dict)  # The figures before any training.
+    history: list[dict[str, Any]] = field(default_factory=list)  # The lines of history.jsonl.
 
     @property
     def epochs(self) -> int:
         return len(self.history)
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "TrainerState":
@@ -100,12 +82,12 @@ class TrainerState:
 
 @dataclass(frozen=True)
 class Budget:
-    """How much of a run is done, in steps and in minutes."""
+    """A run's limits in steps and in time, and how much of them a state has used."""
 
     max_epochs: int
     steps_per_epoch: int
     max_seconds: float
-    validation_share: float = 1.0
+    validation_share: float = 1.0  # Epochs grow until validation takes at most this of their time.
 
     @classmethod
     def of(cls, train: Train, utterances: int) -> "Budget":
@@ -118,22 +100,22 @@ class Budget:
         return self.max_epochs * self.steps_per_epoch
 
     def share(self, state: TrainerState) -> float:
-        """From 0 to 1: the steps or the minutes used, whichever are nearer their end."""
+        """The fraction of the steps or of the time that is used, whichever is larger."""
         steps = state.epochs * self.steps_per_epoch + min(state.epoch.steps, self.steps_per_epoch)
         return min(1.0, max(steps / self.steps, self._share_of_time(state)))
 
     def epoch_is_over(self, state: TrainerState) -> bool:
         spent = state.epoch.seconds + state.validation_seconds
-        is_worth_it = state.validation_seconds <= self.validation_share * spent
+        validation_is_cheap = state.validation_seconds <= self.validation_share * spent
         is_last = state.epochs + 1 >= self.max_epochs
         is_full = state.epoch.steps >= self.steps_per_epoch
-        return (is_full and (is_worth_it or is_last)) or self.out_of_time(state)
+        return (is_full and (validation_is_cheap or is_last)) or self.out_of_time(state)
 
     def out_of_time(self, state: TrainerState) -> bool:
         return self._share_of_time(state) >= 1
 
     def ending(self, state: TrainerState) -> tuple[str, str] | None:
-        """Once the run is over: why, and the key to raise for more."""
+        """Why the run is over and which key to raise to continue it, or None if it is not over."""
         if state.epochs >= self.max_epochs:
             return "that is train.max_epochs", "train.max_epochs"
         if self.out_of_time(state) and not state.epoch.steps:
@@ -156,12 +138,10 @@ class Schedule:
             self._listed = read_rates(Path(self._options.path), self._train.max_epochs)
 
     def rate(self, state: ScheduleState, epoch: int, share: float, step_share: float) -> float:
-        """The rate for the next step.
+        """The learning rate of the next step, when `epoch` epochs are finished.
 
-        Args:
-            epoch: Finished epochs.
-            share: How much of the run's budget, in steps or in minutes, is used.
-            step_share: One step's share of it, so that warm-up does not start from exactly 0.
+        `share` is the fraction of the run's budget that is used. `step_share` is one step's
+        fraction of it, which keeps the warm-up from starting at exactly 0.
         """
         options = self._options
         rate = self._peak * state.scale
@@ -204,7 +184,7 @@ class Schedule:
         return state, True
 
     def _periods(self, share: float, epochs: int) -> int:
-        """Whole periods passed. Epochs come from `share`, so they shrink to fit a time limit."""
+        """How many periods of `epochs` have passed. Under a time limit, the periods shrink."""
         return int(share * self._train.max_epochs / epochs + 1e-9)
 
 
@@ -240,7 +220,7 @@ def _wait_then_halve(
 
 
 def read_rates(path: Path, epochs: int) -> list[float]:
-    """One rate a line, for each epoch in turn."""
+    """Reads a file that has one learning rate on each line, for each epoch in turn."""
     rates = []
     for number, line in numbered_lines(path):
         try:
@@ -249,12 +229,12 @@ def read_rates(path: Path, epochs: int) -> list[float]:
             rates.append(math.nan)
         if not 0 < rates[-1] < math.inf:
             raise UserError(
-                f"{path}, line {number}: '{line[:40]}' is not a learning rate. "
-                "Write one number above 0 a line, as in 0.001 or 1e-3."
+                f"{path}, line {number}: '{line[:40]}' is not a learning rate.",
+                "Write one number above 0 a line, as in 0.001 or 1e-3.",
+                path=path,
+                code="malformed_file",
             )
     if len(rates) < epochs:
-        raise UserError(
-            f"{path} holds {len(rates)} rates, and train.max_epochs is {epochs}. "
-            "Give a rate for each epoch."
-        )
+        cause = f"{path} holds {len(rates)} rates, and train.max_epochs is {epochs}."
+        raise UserError(cause, "Give a rate for each epoch.", path=path, code="invalid_parameter")
     return rates

@@ -5,10 +5,10 @@ import logging
 import math
 import time
 import weakref
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -23,70 +23,65 @@ from tfspk.pipeline.crops import Portion
 from tfspk.tasks import build_task
 from tfspk.tasks.base import Task, Tensors
 from tfspk.training.data import TrainingData
+from tfspk.training.distributed.cluster import require_even_shares
 from tfspk.training.fine_tuning import freeze, load_weights
 from tfspk.training.initial_model import InitialModel
-from tfspk.training.job import require_even_shares
 from tfspk.training.optimizers import build_optimizer, l2_scales
 
 log = logging.getLogger(__name__)
 
-_SEGMENTS_MEASURED = 256
-_SECONDS_A_LOOK, _LOOKS_BEFORE_A_WARNING = 0.5, 120
+Strategy: TypeAlias = tf.distribute.Strategy
+
+_SEGMENTS_FOR_STATISTICS = 256
+_SECONDS_PER_POLL, _POLLS_BEFORE_A_WARNING = 0.5, 120
 
 
 class StepSettings(NamedTuple):
-    """What changes from step to step."""
+    """The numbers that change from step to step, as Python numbers or as scalar tensors."""
 
     step: Any
-    share: Any
+    share: Any  # The fraction of the run's budget that is used.
     learning_rate: Any
     norm_momentum: Any
     loss_scale: Any = 1.0
 
 
 class Pass(NamedTuple):
-    """What a forward and backward pass found. Nothing has been changed yet.
-
-    `assignments` are the values that layers want stored, such as normalisation statistics.
-    """
+    """The results of a forward and backward pass, which itself changes no variable."""
 
     gradients: dict[str, tf.Tensor]
-    assignments: dict[str, tf.Tensor]
-    terms: Tensors
-    figures: Tensors
+    assignments: dict[str, tf.Tensor]  # What layers want stored, such as moving statistics.
+    terms: Tensors  # The terms of the loss.
+    figures: Tensors  # Other metrics, such as the accuracy.
 
 
 @dataclass(frozen=True)
 class StepResult:
-    """`figures` holds `loss`, `loss/<term>`, `gradient_norm` and the task's own."""
-
-    figures: dict[str, float]
-    applied: bool
-    seconds_waiting: float
+    figures: dict[str, float]  # `loss`, `loss/<term>`, `gradient_norm` and the task's metrics.
+    applied: bool  # False if a value was not finite, so that the update was skipped.
+    seconds_waiting: float  # The time spent waiting for input.
 
 
-def assemble(
-    data: TrainingData, initial: InitialModel | None, strategy: tf.distribute.Strategy
-) -> "TrainStep":
-    """The task, its batches and the step. Weights are `initial`'s where they fit, or else fresh."""
+def assemble(data: TrainingData, initial: InitialModel | None, strategy: Strategy) -> "TrainStep":
+    """Builds the task, its batches and the step. Weights come from `initial` where they fit."""
     params = data.card.params
     require_even_shares(params, strategy.num_replicas_in_sync)
     with strategy.scope():
         task = build_task(data.card, params.train.precision)
     width, targets = data.card.inputs.width(params), task.targets_of(data.train)
     batches = TrainingBatches(data.train, params, width, targets, data.service)
-    _measure_features(task, batches)
+    _adapt_standardization(task, batches)
     loaded = [] if initial is None else load_weights(task, initial)
     task.start_from(data.train)
-    return TrainStep(task, batches, strategy, freeze(task, params), loaded)
+    return TrainStep(task, batches, strategy, loaded)
 
 
-def _measure_features(task: Task, batches: TrainingBatches) -> None:
-    """Sets any standardisation from the first batches. Stored weights then replace it."""
+def _adapt_standardization(task: Task, batches: TrainingBatches) -> None:
+    """Measures the features' mean and deviation on the first batches, if the model needs them."""
     if task.model.standardize is None:
         return
-    count = math.ceil(_SEGMENTS_MEASURED / task.params.train.batch_size)
-    with batches.own_errors():
+    count = math.ceil(_SEGMENTS_FOR_STATISTICS / task.params.train.batch_size)
+    with batches.unwrapping_errors():
         task.model.standardize.adapt(
             task.model.processed(batch["inputs"], batch.get("lengths"))
             for batch in batches.dataset().take(count)
@@ -94,22 +89,18 @@ def _measure_features(task: Task, batches: TrainingBatches) -> None:
 
 
 class TrainStep:
-    """Call `start_at` once, then the object itself for each step."""
+    """Call `start_at` once, and then the object itself for each step."""
 
     def __init__(
-        self,
-        task: Task,
-        batches: TrainingBatches,
-        strategy: tf.distribute.Strategy,
-        frozen: Collection[str] = (),
-        loaded: Collection[str] = (),
+        self, task: Task, batches: TrainingBatches, strategy: Strategy, loaded: list[str]
     ) -> None:
-        self.loaded = loaded
+        self.loaded = loaded  # The names of the weights that came from the initial model.
         self._params = params = task.params
         self.task, self.batches = task, batches
         self.strategy, self._replicas = strategy, strategy.num_replicas_in_sync
-        self._free = {name: each for name, each in task.weights.items() if name not in frozen}
-        self._trained = {name: each for name, each in self._free.items() if each.trainable}
+        frozen = freeze(task)
+        self._unfrozen = {name: w for name, w in task.weights.items() if name not in frozen}
+        self._trained = {name: w for name, w in self._unfrozen.items() if w.trainable}
         self._l2_scales = l2_scales(params.optimizer, self._trained)
         self._synchronize = params.train.synchronize_norm and self._replicas > 1
         with strategy.scope():
@@ -119,26 +110,26 @@ class TrainStep:
         if self._compiled:
             self._backward = tf.function(self._backward, jit_compile=True, autograph=False)
         self.variables = [*task.weights.values(), *self.optimizer.variables]
-        self._add = self._on_replicas(lambda *two: tf.nest.map_structure(tf.add, *two))
+        self._add = self._on_replicas(lambda *passes: tf.nest.map_structure(tf.add, *passes))
         self._reduce = self._on_replicas(self._reduce_and_clip)
         self._update = tf.function(self._apply, autograph=False)
 
     def start_at(self, step: int) -> None:
         train = self._params.train
-        share = train.batch_size // (train.accumulate * self._replicas)
+        per_replica = train.batch_size // (train.accumulate * self._replicas)
         # Prefetching to a CPU gains nothing, and makes TensorFlow reset the allocator's settings.
         on_gpu = context.gpu_kernels()
         options = tf.distribute.InputOptions(
             experimental_fetch_to_device=on_gpu, experimental_per_replica_buffer_size=int(on_gpu)
         )
 
-        def own_shares(worker: tf.distribute.InputContext) -> tf.data.Dataset:
+        def worker_dataset(worker: tf.distribute.InputContext) -> tf.data.Dataset:
             part = Portion(worker.input_pipeline_id, worker.num_input_pipelines)
-            return self.batches.feed(step, part).rebatch(share, drop_remainder=True)
+            return self.batches.feed(step, part).rebatch(per_replica, drop_remainder=True)
 
-        dataset = self.strategy.distribute_datasets_from_function(own_shares, options)
+        dataset = self.strategy.distribute_datasets_from_function(worker_dataset, options)
         self.feed = Feed(dataset, self.batches)
-        # With several crop lengths the signature leaves the time axis open, so one trace does.
+        # The signature leaves the time axis open, so one trace serves every crop length.
         self._pass = self._on_replicas(self._one_pass, [dataset.element_spec, _SETTINGS])
 
     def __call__(self, settings: StepSettings) -> StepResult:
@@ -149,8 +140,8 @@ class TrainStep:
         for _ in range(self._params.train.accumulate):
             batch, seconds = self.feed.take()
             waited += seconds
-            found = self._pass(batch, settings)
-            total = found if total is None else self._add(total, found)
+            one_pass = self._pass(batch, settings)
+            total = one_pass if total is None else self._add(total, one_pass)
         gradients, assignments, scalars = self._reduce(total, settings)
         figures = {name: float(self._first(value)) for name, value in scalars.items()}
         # The check is made here because an optimizer cannot run inside tf.cond on two replicas.
@@ -166,7 +157,7 @@ class TrainStep:
 
     def _losses_and_gradients(self, batch: Batch, settings: StepSettings) -> Pass:
         trained = {name: weight.value for name, weight in self._trained.items()}
-        surroundings = context.using(
+        layer_context = context.using(
             keys=batch["keys"],
             step=settings.step,
             norm_momentum=settings.norm_momentum,
@@ -176,13 +167,13 @@ class TrainStep:
         progress = Progress(tf.cast(settings.step, tf.float32), settings.share)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(trained)
-            with surroundings, keras.StatelessScope(collect_losses=True) as scope:
+            with layer_context, keras.StatelessScope(collect_losses=True) as scope:
                 terms, figures = self.task.losses(batch, progress)
             if scope.losses:
                 terms["penalty"] = tf.add_n(scope.losses)
             scaled = tf.add_n(list(terms.values())) * settings.loss_scale
         gradients = tape.gradient(scaled, trained, unconnected_gradients="zero")
-        assigned = {name: scope.get_current_value(weight) for name, weight in self._free.items()}
+        assigned = {name: scope.get_current_value(w) for name, w in self._unfrozen.items()}
         return Pass(
             {name: tf.convert_to_tensor(gradient) for name, gradient in gradients.items()},
             {name: value for name, value in assigned.items() if value is not None},
@@ -194,13 +185,14 @@ class TrainStep:
         """Clipping follows the all-reduce, so the number of replicas does not change it."""
         flat = tf.nest.flatten(total)
         if self._replicas > 1:
-            placed = [tf.identity(each) for each in flat]  # A function's inputs have no device.
+            placed = [tf.identity(value) for value in flat]  # A function's inputs have no device.
             flat = tf.distribute.get_replica_context().all_reduce("sum", placed)
-        if (parts := self._replicas * self._params.train.accumulate) > 1:
+        parts = self._replicas * self._params.train.accumulate
+        if parts > 1:
             flat = [value / parts for value in flat]
         gradients, assignments, terms, figures = tf.nest.pack_sequence_as(total, flat)
         if self._params.train.precision == "float16":
-            gradients = {name: each / settings.loss_scale for name, each in gradients.items()}
+            gradients = {name: value / settings.loss_scale for name, value in gradients.items()}
         for name, scale in self._l2_scales.items():
             weight = self._trained[name].value
             gradients[name] += scale * weight
@@ -216,26 +208,26 @@ class TrainStep:
 
     def _apply(self, gradients: Any, assignments: dict[str, Any], rate: tf.Tensor) -> None:
         for name, value in assignments.items():
-            self._free[name].value.assign(self._first(value))
+            self._unfrozen[name].value.assign(self._first(value))
         self.optimizer.learning_rate = rate
         self.strategy.run(
             lambda own: self.optimizer.apply(own, list(self._trained.values())), (gradients,)
         )
 
     def _uses_xla(self) -> bool:
-        """Replicas cannot talk to each other from inside a compiled pass."""
+        """Replicas cannot communicate from inside a pass that XLA has compiled."""
         compares = self._params.objective.compares_segments
-        talks = self._synchronize or (compares and self._replicas > 1)
+        communicates = self._synchronize or (compares and self._replicas > 1)
         chosen = self._params.train.xla
-        if chosen and talks:
+        if chosen and communicates:
             raise UserError(
                 "train.xla is true, which cannot work on several replicas with "
-                "train.synchronize_norm or a metric loss. Set it to null."
+                "train.synchronize_norm or a metric loss.",
+                "Set it to null.",
+                code="invalid_parameter",
             )
-        automatic = (
-            self.task.model.encoder.faster_with_xla and not context.gpu_kernels() and not talks
-        )
-        return automatic if chosen is None else chosen
+        is_faster = self.task.model.encoder.faster_with_xla and not context.gpu_kernels()
+        return (is_faster and not communicates) if chosen is None else chosen
 
     def _on_replicas(self, function: Any, signature: Any = None) -> Any:
         def everywhere(first: Any, second: Any) -> Any:
@@ -248,44 +240,45 @@ class TrainStep:
 
 
 class Feed:
-    """Hands the step its batches, and lets go of the pipeline in good time."""
+    """Hands the step its batches, and closes the input pipeline before Python exits."""
 
     def __init__(self, dataset: Iterable[Batch], batches: TrainingBatches) -> None:
         self._batches, self._iterators = batches, [iter(dataset)]
-        self._coming: Future[Batch] | None = None
-        self._waited, self._looks = 0.0, 0
-        weakref.finalize(self, _let_go, self._iterators)
+        self._pending: Future[Batch] | None = None
+        self._waited, self._polls = 0.0, 0
+        weakref.finalize(self, _close_iterators, self._iterators)
         if batches.service:
             leave_abruptly()  # A request to a service with no worker never returns.
 
     def is_ready(self) -> bool:
-        """Waits a moment at most. A data service can keep us for ever, deaf to every signal."""
+        """Polls briefly for a batch. A blocking wait on a data service would ignore Ctrl-C."""
         if not self._batches.service:
             return True
-        if self._coming is None:
+        if self._pending is None:
             fetching = ThreadPoolExecutor(1)
-            self._coming, self._looks = fetching.submit(self._next), 0
+            self._pending, self._polls = fetching.submit(self._next), 0
             fetching.shutdown(wait=False)
         asked = time.perf_counter()
-        wait([self._coming], _SECONDS_A_LOOK)
-        self._waited, self._looks = self._waited + time.perf_counter() - asked, self._looks + 1
-        if self._looks == _LOOKS_BEFORE_A_WARNING:
+        wait([self._pending], _SECONDS_PER_POLL)
+        self._waited, self._polls = self._waited + time.perf_counter() - asked, self._polls + 1
+        if self._polls == _POLLS_BEFORE_A_WARNING:
             log.warning("No batch for a minute. Does the data service have a worker?")
-        return self._coming.done()
+        return self._pending.done()
 
     def take(self) -> tuple[Batch, float]:
-        """The next batch, and the seconds spent waiting for it."""
-        asked, coming = time.perf_counter() - self._waited, self._coming
-        self._coming, self._waited = None, 0.0
-        return self._next() if coming is None else coming.result(), time.perf_counter() - asked
+        """Returns the next batch, and the seconds spent waiting for it."""
+        asked, pending = time.perf_counter() - self._waited, self._pending
+        self._pending, self._waited = None, 0.0
+        batch = self._next() if pending is None else pending.result()
+        return batch, time.perf_counter() - asked
 
     def _next(self) -> Batch:
-        with self._batches.own_errors():
+        with self._batches.unwrapping_errors():
             return next(self._iterators[0])
 
 
-def _let_go(iterators: list[Iterator[Batch]]) -> None:
-    """Before Python shuts down: an iterator waits for its readers, which then can no longer run."""
+def _close_iterators(iterators: list[Iterator[Batch]]) -> None:
+    """An iterator waits for its reader threads, which cannot run once Python is shutting down."""
     iterators.clear()
     gc.collect()
 

@@ -26,37 +26,40 @@ from tfspk.training.data import TrainingData
 
 log = logging.getLogger(__name__)
 
-_ROWS_AT_ONCE = 5000  # What an interruption can lose.
+_ROWS_AT_ONCE = 5000  # An interruption loses the work on at most this many clips.
 _SECONDS_FOR_A_LOCK = 600
 
 
 def with_teacher_embeddings(data: TrainingData) -> TrainingData:
-    """The data with its teacher's embeddings, centred and of length 1, if there is a teacher.
+    """Gives the corpora the target `teacher`, if there is one: unit `[rows, speeds, size]`.
 
-    Clips without labels are grouped by voice, so that batches can be balanced as with labels.
+    The speakers' mean is subtracted. Clips without labels are clustered into speakers, so that
+    batches can be balanced as with labels.
     """
     params = data.card.params
     if data.teacher is None or not isinstance(params.task, tasks.Distill):
         return data
     teacher, speeds = open_embedder(data.teacher), params.augment.class_speeds
     log.info("Learning from %s.", data.teacher.location)
-    train, known = _with_embeddings(teacher, data.train, speeds), data.known
-    assert train.taught is not None
+    train = _with_embeddings(teacher, data.train, speeds)
+    embeddings = train.targets["teacher"]
     if not train.labelled:
-        heard = at_speed(train, 1.0, teacher.card.sample_rate)
-        voices = find_voices(teacher, heard, train.taught[:, 0].astype(np.float32))
+        resampled = at_speed(train, 1.0, teacher.card.sample_rate)
+        voices = find_voices(teacher, resampled, embeddings[:, 0].astype(np.float32))
         names = tuple(f"voice{number + 1}" for number in range(voices.max() + 1))
         train = replace(train, labels=voices.astype(np.int32), label_names=names)
-        log.info("The teacher hears about %s voices in %s.", f"{len(names):,}", train.name)
-    assert train.taught is not None
-    shares = 1 / np.bincount(train.labels)[train.labels] / len(train.label_names)
-    mean = np.einsum("r,rsi->i", shares, train.taught) / len(speeds)
-    known = known and _centred(_with_embeddings(teacher, known, speeds[:1]), mean)
-    task = replace(
-        params.task, teacher_fingerprint=teacher.card.fingerprint, teacher_size=len(mean)
-    )
+        log.info("The teacher finds about %s speakers in %s.", f"{len(names):,}", train.name)
+    row_weights = 1 / np.bincount(train.labels)[train.labels] / len(train.label_names)
+    mean = np.einsum("r,rsi->i", row_weights, embeddings) / len(speeds)
+    _centre_in_place(embeddings, mean)
+    loss_clips = data.loss_clips
+    if loss_clips:
+        loss_clips = _with_embeddings(teacher, loss_clips, speeds[:1])
+        _centre_in_place(loss_clips.targets["teacher"], mean)
+    fingerprint = teacher.card.fingerprint
+    task = replace(params.task, teacher_fingerprint=fingerprint, teacher_size=len(mean))
     card = replace(data.card, params=replace(params, task=task))
-    return replace(data, card=card, train=_centred(train, mean), known=known)
+    return replace(data, card=card, train=train, loss_clips=loss_clips)
 
 
 def _with_embeddings(teacher: Embedder, corpus: Corpus, speeds: tuple[float, ...]) -> Corpus:
@@ -65,16 +68,17 @@ def _with_embeddings(teacher: Embedder, corpus: Corpus, speeds: tuple[float, ...
     with _cache_of(teacher) as cache:
         for rows in np.array_split(np.arange(len(corpus)), len(corpus) // _ROWS_AT_ONCE + 1):
             block = corpus.select(rows)
-            keys = [_key_of(block, row) for row in range(len(block))]
-            for place, speed in enumerate(speeds):
-                table[rows, place] = _embedded(teacher, block, speed, keys, cache)
+            keys = [_cache_key(block, row) for row in range(len(block))]
+            for column, speed in enumerate(speeds):
+                table[rows, column] = _embedded(teacher, block, speed, keys, cache)
     usable = np.asarray(np.all(table.any(axis=2), axis=1))
     if not usable.any():
-        raise UserError(f"The clips of {corpus.name} are silent or too short. Give others.")
+        cause = f"The clips of {corpus.name} are silent or too short."
+        raise UserError(cause, "Give others.", code="not_enough_data")
     if not usable.all():
         names = some_of(list(corpus.ids[~usable]))
         log.warning("Left out as silent, damaged or too short: %s.", names)
-    return replace(corpus, with_teacher_embeddings=table).select(usable)
+    return replace(corpus, targets={"teacher": table}).select(usable)
 
 
 @contextmanager
@@ -83,23 +87,22 @@ def _cache_of(teacher: Embedder) -> Iterator[sqlite3.Connection]:
     try:
         make_private_folder(path.parent)
         path.touch(PRIVATE_FILE)  # SQLite gives its journal the same mode.
-        make_private(path.parent)  # With what an earlier release left open to others.
+        make_private(path.parent)  # An earlier release left its files readable by others.
         with closing(sqlite3.connect(path, timeout=_SECONDS_FOR_A_LOCK)) as cache:
             cache.execute(
                 "CREATE TABLE IF NOT EXISTS vectors (clip, speed, vector, UNIQUE (clip, speed))"
             )
             yield cache
     except (sqlite3.Error, OSError) as error:
-        raise UserError(
-            f"Cannot keep the teacher's embeddings in {path}: {error}. Make room, delete that "
-            "file, or set TFSPK_CACHE to another folder."
-        ) from error
+        cause = f"Cannot keep the teacher's embeddings in {path}: {error}."
+        remedy = "Make room, delete that file, or set TFSPK_CACHE to another folder."
+        raise UserError(cause, remedy, path=path, code="cannot_write") from error
 
 
 def _embedded(
     teacher: Embedder, corpus: Corpus, speed: float, keys: list[bytes], cache: sqlite3.Connection
 ) -> NDArray[np.float16]:
-    """Unit `[rows, size]`, with zeros where there is no embedding."""
+    """Unit `[rows, size]` embeddings, from the cache where it has them. A failed clip is zeros."""
     table, missing = np.zeros((len(corpus), teacher.embedding_size), "<f2"), []
     for row, key in enumerate(keys):
         query = "SELECT vector FROM vectors WHERE clip = ? AND speed = ?"
@@ -109,31 +112,30 @@ def _embedded(
             missing.append(row)
     if missing:
         log.info("The teacher embeds %s clips at speed %g, once.", f"{len(missing):,}", speed)
-        heard = at_speed(corpus.select(np.array(missing)), speed, teacher.card.sample_rate)
-        embedded, failures = embed_corpus(teacher, heard)
+        clips = at_speed(corpus.select(np.array(missing)), speed, teacher.card.sample_rate)
+        embedded, failures = embed_corpus(teacher, clips)
         table[missing] = unit_length(embedded.vectors)
-        unread = {at for at, failure in failures.items() if failure.reason == "unreadable"}
+        unread = {index for index, failure in failures.items() if failure.reason == "unreadable"}
         # A file that could not be read just now may be readable next time.
-        settled = [x for at, x in enumerate(missing) if at not in unread]
+        settled = [row for index, row in enumerate(missing) if index not in unread]
         with cache:
             values = [(keys[row], speed, table[row].tobytes()) for row in settled]
             cache.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", values)
     return table
 
 
-def _key_of(corpus: Corpus, row: int) -> bytes:
-    """A clip in a file is known by the file's size and time, and any other by its samples."""
+def _cache_key(corpus: Corpus, row: int) -> bytes:
+    """Identifies a clip by its file's path, size and time, or by its samples if it has no file."""
     origin = corpus.origin(row)
-    if not (path := Path(origin.path)).is_absolute() or not path.is_file():
+    path = Path(origin.path)
+    if not path.is_absolute() or not path.is_file():
         return hashlib.sha256(repr(corpus.content).encode() + corpus.read(row).tobytes()).digest()
     status, part = path.stat(), origin.part or corpus.ids[row]
     facts = (corpus.content, origin.path, part, status.st_size, status.st_mtime_ns)
     return hashlib.sha256(ascii((*facts, int(corpus.lengths[row]))).encode()).digest()
 
 
-def _centred(corpus: Corpus, mean: NDArray) -> Corpus:
-    """In place, since the table can be large."""
-    assert corpus.taught is not None
-    for block in np.array_split(corpus.taught, len(corpus) // _ROWS_AT_ONCE + 1):
+def _centre_in_place(embeddings: NDArray, mean: NDArray) -> None:
+    """Subtracts the mean and scales to length 1, a block at a time: the table can be large."""
+    for block in np.array_split(embeddings, len(embeddings) // _ROWS_AT_ONCE + 1):
         block[:] = unit_length((block - mean).reshape(-1, len(mean))).reshape(block.shape)
-    return corpus

@@ -1,10 +1,11 @@
-"""The figures that judge an epoch: on fixed data, with dropout and margin off."""
+"""Validation after each epoch: loss, accuracy and EER on fixed data, without dropout or margin."""
 
 import json
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -28,168 +29,154 @@ from tfspk.training.data import TrainingData
 from tfspk.training.schedule import EpochFigures
 from tfspk.verification.corpus_trials import known_sessions
 
-_RESAMPLES = 200
+_RESAMPLES = 200  # The number of bootstrap samples for the EER's confidence interval.
 
 
 @dataclass(frozen=True)
-class Validated:
-    """`figures` has `valid_loss`, `valid_accuracy` and `valid_eer`, None where undefined. An EER
-    comes with its interval, `eer_low` to `eer_high`, and its number of `eer_speakers`.
-
-    `has_loss` tells a loss that is not finite from one that cannot be measured.
-    `embeddings`, `[clips, size]`, belong to the rows of `corpus`, for the projector.
-    """
-
+class ValidationResult:
+    # `valid_loss`, `valid_accuracy` and `valid_eer`, which are None if undefined or not finite.
+    # An EER comes with its interval, `eer_low` to `eer_high`, and its number of `eer_speakers`.
     figures: EpochFigures
-    has_loss: bool
-    corpus: Corpus | None = None
-    embeddings: NDArray[np.float32] | None = None
+    corpus: Corpus | None
+    embeddings: NDArray[np.float32] | None  # `[clips, size]`, for the rows of `corpus`.
 
 
 class Validation:
-    def __init__(self, data: TrainingData, task: Task) -> None:
-        self._card, self._task = data.card, task
-        self._params = params = data.card.params
-        self.network = KerasNetwork(partial(_measured, task))
-        gives = self._figures_given(task, data.known)
-        most = params.valid.max_batches and params.valid.max_batches * params.train.batch_size
-        self.known = _thinned(data.known, most) if "loss" in gives else None
-        self._compared, self._trials = _fewer_trials(data.compared, data.trials, most)
-        self._targets = {} if self.known is None else task.targets_of(self.known)
-        self.within_sessions: float | None = None
-        if self._compared is not None and self._trials is not None:
-            self._describe_trials(self._compared, self._trials)
-        self._balanced: list[NDArray[np.intp]] = []
-        if self._compared is not None and (params.valid.batches == "end2end" or not self.known):
-            self._balanced = list(self._balanced_batches(self._compared))
-        self.defined = {
-            "valid_loss": bool(self.known or self._balanced),
-            "valid_accuracy": "accuracy" in gives,
-            "valid_eer": self._trials is not None,
-        }
-        self.select_by: str = params.train.select_by
-        if self.select_by == "auto":
-            self.select_by = "valid_eer" if self.defined["valid_eer"] else "valid_loss"
-        self._require_needed_figures()
-        # Figures can be compared only while this stays the same.
-        measured_by = [to_dict(params.valid), getattr(params.objective, "scale", None)]
-        self.yardstick = json.dumps([data.validation_digest(), *measured_by, params.embedding.node])
+    """Call it to validate the task's current weights. `defined` says which figures there are."""
 
-    def __call__(self) -> Validated:
+    def __init__(self, data: TrainingData, task: Task) -> None:
+        self._params = params = data.card.params
+        self._network = KerasNetwork(partial(_figures_and_embeddings, task))
+        available = _available_figures(task, data.loss_clips)
+        most = params.valid.max_batches and params.valid.max_batches * params.train.batch_size
+        self.loss_clips = _fewer_clips(data.loss_clips, most) if "loss" in available else None
+        self._targets = {} if self.loss_clips is None else task.targets_of(self.loss_clips)
+        corpus, trials = _fewer_trials(data.trial_clips, data.trials, most)
+        self._trial_clips, self._trials = corpus, trials
+        self.within_sessions: float | None = None  # The share of target trials in one session.
+        if corpus is not None and trials is not None:
+            clips = TrialClips.of(trials)
+            names = np.array(corpus.label_names, object)[corpus.labels]
+            speaker_of = dict(zip(corpus.ids, names, strict=True)) if corpus.labelled else None
+            self._speakers = numbered(trial_speakers(trials, clips, speaker_of))
+            self.within_sessions = share_within_sessions(trials, clips, known_sessions(corpus))
+        uses_ge2e = params.valid.batches == "end2end" or not self.loss_clips
+        self._ge2e_batches = list(self._draw_ge2e_batches(corpus)) if corpus and uses_ge2e else []
+        self.defined = {
+            "valid_loss": bool(self.loss_clips or self._ge2e_batches),
+            "valid_accuracy": "accuracy" in available,
+            "valid_eer": trials is not None,
+        }
+        self.select_by = self._figure_to_select_by()
+        # Two validations' figures can be compared only if they have the same `setup`.
+        settings = [to_dict(params.valid), getattr(params.objective, "scale", None)]
+        self.setup = json.dumps([data.validation_digest(), *settings, params.embedding.node])
+
+    def __call__(self) -> ValidationResult:
         figures: EpochFigures = dict.fromkeys(self.defined)
-        corpus, outputs = self.known, {}
+        corpus, outputs = self.loss_clips, {}
         if corpus is not None:
             outputs = self.run(corpus, self._targets)
             measured = outputs.keys() & {"loss", "accuracy"}
             figures |= {f"valid_{name}": float(outputs[name].mean()) for name in measured}
-        if self._compared is not None:
-            corpus, outputs = self._compared, self.run(self._compared)
-            figures |= self._compare(corpus, outputs)
-        finite = {
-            name: value if value is not None and math.isfinite(value) else None
-            for name, value in figures.items()
-        }
-        return Validated(finite, self.defined["valid_loss"], corpus, outputs.get("embedding"))
-
-    def _figures_given(self, task: Task, corpus: Corpus | None) -> set[str]:
-        """What the task can measure, found on one blank clip: a trace would slow the start."""
-        if corpus is None:
-            return set()
-        frames = max(self._params.encoder.min_frames, 16)
-        nodes = task.model(tf.zeros([1, frames, self._card.inputs.width(self._params)]))
-        targets = {name: tf.constant(each[:1]) for name, each in task.targets_of(corpus).items()}
-        return set(task.measure(nodes, **targets))
-
-    def _describe_trials(self, corpus: Corpus, trials: Trials) -> None:
-        clips, names = TrialClips.of(trials), np.array(corpus.label_names, object)[corpus.labels]
-        named = dict(zip(corpus.ids, names, strict=True)) if corpus.labelled else None
-        self._speakers = numbered(trial_speakers(trials, clips, named))
-        self.within_sessions = share_within_sessions(trials, clips, known_sessions(corpus))
+        if self._trial_clips is not None:
+            corpus, outputs = self._trial_clips, self.run(self._trial_clips)
+            figures |= self._ge2e_and_eer(corpus, outputs)
+        for name, value in figures.items():
+            figures[name] = value if value is not None and math.isfinite(value) else None
+        return ValidationResult(figures, corpus, outputs.get("embedding"))
 
     def graph(self, inputs: NDArray) -> tf.Graph:
-        return self.network.traced(inputs, **self._targets).graph
+        return self._network.traced(inputs, **self._targets).graph
 
     def run(self, corpus: Corpus, targets: Mapping[str, NDArray] | None = None) -> Outputs:
-        """Takes the middle `valid.max_frames` of each clip, and repeats one that is too short.
+        """Runs the network on the middle `valid.max_frames` of each clip. A short one is repeated.
 
-        Without `targets`, only `embedding` and `output` mean anything. Blank ones spare a trace.
+        Without `targets`, only the outputs `embedding` and `output` mean anything.
         """
-        params, network = self._params, self.network
-        extra = targets or {
-            name: np.broadcast_to(each[:1], (len(corpus), *each.shape[1:]))
-            for name, each in self._targets.items()
-        }
-        most, least, batch_length = (
-            corpus.length_of(frames, params)
-            for frames in (
-                params.valid.max_frames,
-                params.encoder.min_frames,
-                frames_per_batch(params, context.gpu_kernels()),
-            )
+        params, on_gpu = self._params, context.gpu_kernels()
+        targets = (
+            targets
+            or {  # Placeholders let the same traced graph serve.
+                name: np.broadcast_to(values[:1], (len(corpus), *values.shape[1:]))
+                for name, values in self._targets.items()
+            }
         )
-        pieces = [
-            Chunk(row, 0, min(size, most)) for row, size in enumerate(corpus.lengths.tolist())
-        ]
+        most = corpus.length_of(params.valid.max_frames, params)
+        least = corpus.length_of(params.encoder.min_frames, params)
+        batch_length = corpus.length_of(frames_per_batch(params, on_gpu), params)
+        sizes = np.minimum(corpus.lengths, most).tolist()
+        chunks = [Chunk(row, 0, size) for row, size in enumerate(sizes)]
 
-        def read(piece: Chunk) -> NDArray[np.float32]:
-            return read_crop(corpus, piece.row, 0.5, most, least)
+        def read(chunk: Chunk) -> NDArray[np.float32]:
+            return read_crop(corpus, chunk.row, 0.5, most, least)
 
-        done = list(
-            run_in_batches(network, read, pieces, batch_length, extra, context.gpu_kernels())
-        )
-        order = np.argsort([piece.row for batch, _ in done for piece in batch])
-        return {
-            name: np.concatenate([each[name] for _, each in done])[order] for name in done[0][1]
-        }
+        done = run_in_batches(self._network, read, chunks, batch_length, targets, on_gpu)
+        batches, outputs = zip(*done, strict=True)
+        order = np.argsort([chunk.row for batch in batches for chunk in batch])
+        return {name: np.concatenate([out[name] for out in outputs])[order] for name in outputs[0]}
 
-    def _compare(self, corpus: Corpus, outputs: Outputs) -> EpochFigures:
+    def _ge2e_and_eer(self, corpus: Corpus, outputs: Outputs) -> EpochFigures:
         figures: EpochFigures = {}
-        if self._balanced:
-            losses = [ge2e_loss(tf.constant(outputs["output"][rows])) for rows in self._balanced]
-            figures["valid_loss"] = float(np.mean([np.mean(each) for each in losses]))
-        vectors = outputs["embedding"]
+        if self._ge2e_batches:
+            batches = [tf.constant(outputs["output"][rows]) for rows in self._ge2e_batches]
+            figures["valid_loss"] = float(np.mean([np.mean(ge2e_loss(batch)) for batch in batches]))
+        vectors, trials = outputs["embedding"], self._trials
         usable = np.isfinite(np.square(vectors).sum(axis=1)).all() and vectors.any(axis=1).all()
-        if (trials := self._trials) is not None and trials.is_target is not None and usable:
+        if trials is not None and trials.is_target is not None and usable:
             scores = cosine_scores(Embeddings(corpus.ids, vectors), trials).astype(np.float64)
+            truth = trials.is_target
             sides = self._speakers[trials.enrol], self._speakers[trials.test]
-            found = confidence_intervals(
-                scores, trials.is_target, sides, Costs(), False, _RESAMPLES
-            )
-            figures["valid_eer"] = equal_error_rate(scores, trials.is_target)
-            figures["eer_low"], figures["eer_high"] = found["eer"]
+            intervals = confidence_intervals(scores, truth, sides, Costs(), False, _RESAMPLES)
+            figures["valid_eer"] = equal_error_rate(scores, truth)
+            figures["eer_low"], figures["eer_high"] = intervals["eer"]
             figures["eer_speakers"] = int(self._speakers.max()) + 1
         return figures
 
-    def _balanced_batches(self, corpus: Corpus) -> Iterator[NDArray[np.intp]]:
-        """Fixed `[speakers, segments]` tables of rows, enough to use each clip about once."""
+    def _draw_ge2e_batches(self, corpus: Corpus) -> Iterator[NDArray[np.intp]]:
+        """Yields `[speakers, segments]` tables of rows, enough to use each clip about once."""
         options, random = self._params.valid, np.random.default_rng(self._params.valid.seed)
         groups = [rows for rows in corpus.rows_by_label() if len(rows) > 1]
         if len(groups) < 2:
             return
         speakers = min(options.speakers_per_batch, len(groups))
-        segments = min(options.segments_per_speaker, int(np.median([len(each) for each in groups])))
+        segments = min(options.segments_per_speaker, int(np.median([len(rows) for rows in groups])))
         count = math.ceil(len(corpus) / (speakers * segments))
         for _ in range(min(count, options.max_batches or count)):
             chosen = random.choice(len(groups), speakers, replace=False)
             yield np.stack([np.resize(random.permutation(groups[i]), segments) for i in chosen])
 
-    def _require_needed_figures(self) -> None:
-        wanted = self.select_by
+    def _figure_to_select_by(self) -> str:
+        wanted = self._params.train.select_by
+        if wanted == "auto":
+            return "valid_eer" if self.defined["valid_eer"] else "valid_loss"
         if wanted in ("valid_eer", "valid_accuracy") and not self.defined[wanted]:
             needs = "held-out speakers" if wanted == "valid_eer" else "clips of training speakers"
             raise UserError(
                 f"train.select_by is {wanted}, which needs {needs} to validate on, and this run "
-                "has none. Choose another figure, or change `valid`."
+                "has none.",
+                "Choose another figure, or change `valid`.",
+                code="invalid_parameter",
             )
+        return wanted
 
 
-def _measured(task: Task, inputs: tf.Tensor, lengths: tf.Tensor, **targets: tf.Tensor) -> Tensors:
+def _figures_and_embeddings(task: Task, inputs: Any, lengths: Any, **targets: Any) -> Tensors:
     nodes = task.model(inputs, lengths)
     figures, vectors = task.measure(nodes, **targets) if targets else {}, nodes.vectors
     return figures | {"embedding": vectors[task.params.embedding.node], "output": vectors["output"]}
 
 
-def _thinned(corpus: Corpus | None, most: int | None) -> Corpus | None:
+def _available_figures(task: Task, corpus: Corpus | None) -> set[str]:
+    """Finds what the task can measure by running one blank clip, which is quicker than a trace."""
+    if corpus is None:
+        return set()
+    frames, width = max(task.params.encoder.min_frames, 16), task.card.inputs.width(task.params)
+    targets = {name: tf.constant(values[:1]) for name, values in task.targets_of(corpus).items()}
+    return set(task.measure(task.model(tf.zeros([1, frames, width])), **targets))
+
+
+def _fewer_clips(corpus: Corpus | None, most: int | None) -> Corpus | None:
     if corpus is None or most is None or len(corpus) <= most:
         return corpus
     return corpus.select(np.linspace(0, len(corpus) - 1, most).astype(np.intp))
@@ -198,18 +185,18 @@ def _thinned(corpus: Corpus | None, most: int | None) -> Corpus | None:
 def _fewer_trials(
     corpus: Corpus | None, trials: Trials | None, most: int | None
 ) -> tuple[Corpus | None, Trials | None]:
-    """At most `most` clips, chosen as pairs of one speaker, and the trials among them."""
+    """Keeps at most `most` clips, taken from random target trials, and the trials among them."""
     if corpus is None or trials is None or trials.is_target is None:
         return corpus, trials
     if most is None or len(corpus) <= most:
         return corpus, trials
     pairs = np.column_stack([trials.enrol, trials.test])
     drawn = np.random.default_rng(0).permutation(pairs[trials.is_target]).ravel()
-    kept = np.sort(drawn[np.sort(np.unique(drawn, return_index=True)[1])][:most])
+    first_occurrences = np.sort(np.unique(drawn, return_index=True)[1])
+    kept = np.sort(drawn[first_occurrences][:most])
     inside = np.isin(pairs, kept).all(axis=1)
     enrol, test = np.searchsorted(kept, pairs[inside]).astype(np.int32).T
     fewer = Trials(trials.ids[kept], enrol, test, trials.is_target[inside])
-    both_kinds = len(set(trials.is_target[inside])) == 2
-    return corpus.select(
-        np.sort(fewer.rows_in(corpus.ids, corpus.name))
-    ), fewer if both_kinds else None
+    has_both_kinds = len(set(trials.is_target[inside])) == 2
+    clips = corpus.select(np.sort(fewer.rows_in(corpus.ids, corpus.name)))
+    return clips, fewer if has_both_kinds else None

@@ -6,27 +6,26 @@ from functools import cache
 
 import tensorflow as tf
 
-from tfspk.base.errors import UserError
+from tfspk.base.errors import UserError, counted
 from tfspk.base.system import unused_gpu
-from tfspk.training.distributed.cluster import Devices
+from tfspk.training.distributed.cluster import Devices, invalid_argument
 
 log = logging.getLogger(__name__)
 
-_TOO_LATE = "must be asked for before TensorFlow has run anything. Start a new process."
-
 
 def claim_devices(devices: Devices) -> list[str]:
-    """This worker's replicas: GPUs, or logical CPUs where there is none."""
+    """Sets up and names this worker's replicas: GPUs, or logical CPUs if there is no GPU."""
     if devices.gpus is not None:
         _show_only(devices.gpus)
     gpus = len(tf.config.get_visible_devices("GPU"))
     count = devices.replicas or max(gpus, 1)
     if gpus and count > gpus:
-        raise UserError(f"`replicas` is {count}, but there are {gpus} GPUs.")
+        raise invalid_argument(f"`replicas` is {count}, but there are {gpus} GPUs.")
     if devices.cluster.size > 1 and count != max(gpus, 1):
-        raise UserError(
+        raise invalid_argument(
             f"`replicas` is {count}, but with TF_CONFIG a worker has one replica for each of its "
-            "GPUs, or one CPU. Choose GPUs with `gpus`."
+            "GPUs, or one CPU.",
+            "Choose GPUs with `gpus`.",
         )
     if not gpus:
         _split_cpu(count)
@@ -42,14 +41,14 @@ def make_strategy(devices: Devices) -> tf.distribute.Strategy:
 
 @cache
 def _mirrored(devices: tuple[str, ...]) -> tf.distribute.Strategy:
-    """One for the process: a second would reuse the first's keys for other collectives."""
+    """Cached, since a second strategy would reuse the first one's keys for other collectives."""
     return tf.distribute.MirroredStrategy(devices)
 
 
 def describe(strategy: tf.distribute.Strategy) -> str:
     count, here = strategy.num_replicas_in_sync, len(strategy.extended.worker_devices)
     kind = "GPU" if tf.config.get_visible_devices("GPU") else "CPU replica" if count > 1 else "CPU"
-    return f"{count} {kind}{'s' * (count > 1)}" + f" in {count // here} workers" * (count > here)
+    return counted(count, kind) + (f" in {count // here} workers" if count > here else "")
 
 
 def _across_workers() -> tf.distribute.Strategy:
@@ -60,11 +59,12 @@ def _across_workers() -> tf.distribute.Strategy:
     try:
         return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
     except RuntimeError as error:
-        raise UserError(f"Several workers {_TOO_LATE}") from error
+        raise _too_late("Several workers") from error
     except tf.errors.OpError as error:
         raise UserError(
-            f"Cannot join the workers in TF_CONFIG: {error.message.splitlines()[0]}. Check that "
-            "this worker's port is free, and that the others are reachable and newly started."
+            f"Cannot join the workers in TF_CONFIG: {error.message.splitlines()[0]}.",
+            "Check that this worker's port is free, and that the others are reachable and newly "
+            "started.",
         ) from error
 
 
@@ -72,11 +72,11 @@ def _show_only(numbers: Sequence[int]) -> None:
     present = tf.config.list_physical_devices("GPU")
     if max(numbers) >= len(present):
         found = f"{len(present)}, numbered from 0" if present else "none"
-        raise UserError(f"`gpus` names GPU {max(numbers)}, but TensorFlow finds {found}.")
+        raise invalid_argument(f"`gpus` names GPU {max(numbers)}, but TensorFlow finds {found}.")
     try:
         tf.config.set_visible_devices([present[number] for number in numbers], "GPU")
     except RuntimeError as error:
-        raise UserError(f"A choice of GPUs {_TOO_LATE}") from error
+        raise _too_late("A choice of GPUs") from error
 
 
 def _split_cpu(count: int) -> None:
@@ -87,4 +87,9 @@ def _split_cpu(count: int) -> None:
         devices = [tf.config.LogicalDeviceConfiguration() for _ in range(count)]
         tf.config.set_logical_device_configuration(cpu, devices)
     except RuntimeError as error:
-        raise UserError(f"{count} replicas on a CPU {_TOO_LATE}") from error
+        raise _too_late(f"{count} replicas on a CPU") from error
+
+
+def _too_late(what: str) -> UserError:
+    cause = f"{what} must be asked for before TensorFlow has run anything."
+    return UserError(cause, "Start a new process.", code="unsupported")

@@ -1,6 +1,6 @@
-"""The chief runs the loop and writes the run; the other workers only take the steps it orders.
+"""The chief runs the loop and writes the run. The other workers only take the steps it orders.
 
-So all agree on every rate, rollback and stop, and no other worker needs to see the run folder.
+So all agree on every learning rate, rollback and stop, and only the chief needs the run folder.
 The orders travel over TensorFlow's own collective operations.
 """
 
@@ -9,7 +9,7 @@ import json
 import logging
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -26,16 +26,15 @@ from tfspk.base.system import leave_abruptly
 from tfspk.config import params_from_dict, to_dict
 from tfspk.training.data import TrainingData
 from tfspk.training.distributed.cluster import Cluster, WorkerLost
-from tfspk.training.step import StepSettings, TrainStep
+from tfspk.training.step import StepSettings, assemble
 
 log = logging.getLogger(__name__)
 
-_SECONDS_FOR_A_LAST_WORD = 10
-_GROUP = 2**30  # Far above the keys that a strategy hands out.
-_VALUES = 5
-# A collective keeps its first shape, so content of any size goes in pieces of one size.
-_PIECE_BYTES = 2**20
-_BROKEN_LINK = (
+_SECONDS_TO_REPORT_A_FAILURE = 10
+_GROUP_KEY = 2**30  # This is far above the keys that a strategy hands out.
+# A collective operation keeps its first shape, so content of any size goes in blocks of one size.
+_BLOCK_BYTES = 2**20
+_CONNECTION_ERRORS = (
     tf.errors.UnavailableError,
     tf.errors.AbortedError,
     tf.errors.CancelledError,
@@ -54,12 +53,12 @@ class Interrupted(KeyboardInterrupt):
 
 @dataclass
 class StopRequest:
-    number: int | None = None
+    number: int | None = None  # The signal that asked training to stop, once one has.
 
 
 @contextmanager
 def stop_requests() -> Iterator[StopRequest]:
-    """Turns Ctrl-C and SIGTERM into a request to stop once the step in hand is saved.
+    """Turns Ctrl-C and SIGTERM into a request to stop once the current step is saved.
 
     A second Ctrl-C stops at once. Off the main thread, Python delivers no signals.
     """
@@ -81,135 +80,124 @@ def stop_requests() -> Iterator[StopRequest]:
 
 
 class OrderKind(IntEnum):
-    NONE, INTRODUCTION, VARIABLES, STEP, END = range(5)
+    NONE, PARAMS, VARIABLES, STEP, END = range(5)
 
 
 class Order(NamedTuple):
-    """`signal` goes the other way: the highest that any worker has received, or 0."""
+    """A message from the chief to the other workers."""
 
     kind: OrderKind = OrderKind.NONE
-    values: Sequence[float] = ()
+    settings: Sequence[float] = (0,) * len(StepSettings._fields)
     content: bytes = b""
-    signal: int = 0
+    signal: int = 0  # This goes the other way: the highest signal that a worker has received.
 
 
-class Broadcast:
-    """Every worker calls `exchange` in step: the chief with an order, the others with none."""
+def _exchange(own: Order, workers: int, timeout_seconds: float = 0) -> Order:
+    """Broadcasts the chief's order. Every worker calls it, and the others give an empty order.
 
-    def __init__(self, workers: int) -> None:
-        self._workers = workers
+    With no timeout, it waits as long as the other workers are alive.
+    """
 
-    def exchange(self, own: Order, patience: float = 0) -> Order:
-        """`patience` is in seconds; 0 waits as long as the other workers are alive."""
-        # The others give zeros, so a maximum and a sum both deliver what the chief gave.
-        header = np.zeros(3 + _VALUES)
-        header[: 3 + len(own.values)] = own.kind, len(own.content), own.signal, *own.values
-        kind, size, heard, *values = self._reduce(header, "Max", 0, patience).tolist()
-        pieces = []
-        for start in range(0, int(size), _PIECE_BYTES):
-            piece = own.content[start : start + _PIECE_BYTES].ljust(_PIECE_BYTES, b"\0")
-            total = self._reduce(np.frombuffer(piece, np.int64), "Add", 1, patience)
-            pieces.append(total.tobytes())
-        return Order(OrderKind(int(kind)), values, b"".join(pieces)[: int(size)], int(heard))
-
-    def _reduce(self, values: NDArray, merge: str, instance: int, patience: float) -> NDArray:
+    def reduce(values: NDArray, merge: str, instance: int) -> NDArray:
         with tf.device("CPU:0"):
             return tf.raw_ops.CollectiveReduceV2(
                 input=values,
-                group_size=self._workers,
-                group_key=_GROUP,
-                instance_key=_GROUP + instance,
+                group_size=workers,
+                group_key=_GROUP_KEY,
+                instance_key=_GROUP_KEY + instance,
                 ordering_token=[],
                 merge_op=merge,
                 final_op="Id",
                 communication_hint="ring",
-                timeout_seconds=patience,
+                timeout_seconds=timeout_seconds,
             ).numpy()
+
+    # The others give zeros, so a maximum and a sum both deliver what the chief gave.
+    header = np.array([own.kind, len(own.content), own.signal, *own.settings], np.float64)
+    kind, size, received, *settings = reduce(header, "Max", 0).tolist()
+    blocks = []
+    for start in range(0, int(size), _BLOCK_BYTES):
+        block = own.content[start : start + _BLOCK_BYTES].ljust(_BLOCK_BYTES, b"\0")
+        blocks.append(reduce(np.frombuffer(block, np.int64), "Add", 1).tobytes())
+    return Order(OrderKind(int(kind)), settings, b"".join(blocks)[: int(size)], int(received))
 
 
 @contextmanager
-def noticing_lost_workers() -> Iterator[None]:
+def _noticing_lost_workers() -> Iterator[None]:
     try:
         yield
-    except _BROKEN_LINK as error:
+    except _CONNECTION_ERRORS as error:
         leave_abruptly()  # TensorFlow would wait at exit for the worker that is gone.
         raise WorkerLost(
             "Another worker has died or cannot be reached; its own output says why. The run is "
-            "whole up to its last checkpoint. Start all the workers again to resume."
+            "whole up to its last checkpoint.",
+            "Start all the workers again to resume.",
         ) from error
 
 
 class Team:
-    """The workers as the loop sees them. This one is a team of one, with nobody to tell."""
+    """The chief's side of the exchange. If it is the only one of `workers`, nothing is sent."""
+
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
 
     @contextmanager
-    def led(self) -> Iterator[dict[str, Any]]:
-        """Yields a result to fill in, which the others receive when the block ends."""
-        yield {}
-
-    def introduce(self, data: TrainingData) -> None:
-        pass
-
-    def share(self, variables: Sequence[keras.Variable]) -> None:
-        """After the chief has loaded them from somewhere."""
-
-    def announce(self, settings: StepSettings, stop: StopRequest) -> None:
-        """Before each step. A signal that any worker has received is noted in `stop`."""
-
-
-class Followers(Team):
-    def __init__(self, cluster: Cluster) -> None:
-        self._channel = Broadcast(cluster.size)
-
-    @contextmanager
-    def led(self) -> Iterator[dict[str, Any]]:
+    def leading(self) -> Iterator[dict[str, Any]]:
+        """Yields a result to fill in. When the block ends, the others get it, or the error."""
         result: dict[str, Any] = {}
+        if self._workers == 1:
+            yield result
+            return
         try:
-            with noticing_lost_workers():
+            with _noticing_lost_workers():
                 yield result
-                self._channel.exchange(_with_json(OrderKind.END, {"result": result}))
+                self._send_json(OrderKind.END, {"result": result})
         except (UserError, Interrupted) as error:
             ending = {"error": str(error), "signal": getattr(error, "number", None)}
             if not isinstance(error, WorkerLost):
                 # If they are in the middle of a step, they find out when this process ends.
-                with suppress(WorkerLost), noticing_lost_workers():
-                    self._channel.exchange(
-                        _with_json(OrderKind.END, ending), _SECONDS_FOR_A_LAST_WORD
-                    )
+                with suppress(WorkerLost), _noticing_lost_workers():
+                    self._send_json(OrderKind.END, ending, _SECONDS_TO_REPORT_A_FAILURE)
             raise
 
-    def introduce(self, data: TrainingData) -> None:
-        facts = {"params": to_dict(data.card.params), "data": data.training_digest()}
-        self._channel.exchange(_with_json(OrderKind.INTRODUCTION, facts))
+    def send_params(self, data: TrainingData) -> None:
+        if self._workers > 1:
+            facts = {"params": to_dict(data.card.params), "data": data.training_digest()}
+            self._send_json(OrderKind.PARAMS, facts)
 
-    def share(self, variables: Sequence[keras.Variable]) -> None:
-        content = io.BytesIO()
-        np.savez(content, *(each.numpy() for each in variables))
-        self._channel.exchange(Order(OrderKind.VARIABLES, content=content.getvalue()))
+    def send_variables(self, variables: Sequence[keras.Variable]) -> None:
+        if self._workers > 1:
+            content = io.BytesIO()
+            np.savez(content, *(variable.numpy() for variable in variables))
+            _exchange(Order(OrderKind.VARIABLES, content=content.getvalue()), self._workers)
 
-    def announce(self, settings: StepSettings, stop: StopRequest) -> None:
-        heard = self._channel.exchange(Order(OrderKind.STEP, settings))
-        stop.number = stop.number or heard.signal or None
+    def send_step(self, settings: StepSettings, stop: StopRequest) -> None:
+        """Orders the next step, and notes in `stop` a signal that any worker has received."""
+        if self._workers > 1:
+            answer = _exchange(Order(OrderKind.STEP, settings), self._workers)
+            stop.number = stop.number or answer.signal or None
+
+    def _send_json(self, kind: OrderKind, content: Any, timeout_seconds: float = 0) -> None:
+        _exchange(Order(kind, content=json.dumps(content).encode()), self._workers, timeout_seconds)
 
 
-def team_of(cluster: Cluster) -> Team:
-    return Followers(cluster) if cluster.size > 1 else Team()
-
-
-def follow(
-    cluster: Cluster, data: TrainingData, make_step: Callable[[TrainingData], TrainStep]
-) -> dict[str, Any]:
+def follow(cluster: Cluster, data: TrainingData, strategy: tf.distribute.Strategy) -> Any:
     """Obeys the chief until the run ends, and returns the chief's result."""
-    channel, started = Broadcast(cluster.size), False
-    with noticing_lost_workers(), stop_requests() as stop:
-        while (order := channel.exchange(Order(signal=stop.number or 0))).kind != OrderKind.END:
-            if order.kind == OrderKind.INTRODUCTION:
-                step = make_step(_as_introduced(data, json.loads(order.content), cluster))
+    started = False
+    with _noticing_lost_workers(), stop_requests() as stop:
+        while True:
+            order = _exchange(Order(signal=stop.number or 0), cluster.size)
+            if order.kind == OrderKind.END:
+                break
+            if order.kind == OrderKind.PARAMS:
+                step = assemble(_with_chiefs_params(data, order, cluster), None, strategy)
                 log.info("Following the chief, which shows the progress and writes the run.")
             elif order.kind == OrderKind.VARIABLES:
-                _assign(step.variables, order.content)
+                with np.load(io.BytesIO(order.content), allow_pickle=False) as arrays:
+                    for variable, name in zip(step.variables, arrays.files, strict=True):
+                        variable.assign(tf.constant(arrays[name]))
             else:
-                settings = StepSettings(int(order.values[0]), *order.values[1:])
+                settings = StepSettings(int(order.settings[0]), *order.settings[1:])
                 if not started:
                     step.start_at(settings.step)
                     started = True
@@ -219,24 +207,13 @@ def follow(
         raise Interrupted(ending["signal"])
     if "error" in ending:
         raise UserError(f"The chief has stopped: {ending['error']}")
-    return dict(ending["result"])
+    return ending["result"]
 
 
-def _as_introduced(data: TrainingData, facts: dict[str, Any], cluster: Cluster) -> TrainingData:
+def _with_chiefs_params(data: TrainingData, order: Order, cluster: Cluster) -> TrainingData:
+    facts = json.loads(order.content)
     if facts["data"] != data.training_digest():
-        raise UserError(
-            f"Worker {cluster.number} has other training data than the chief. Give every worker "
-            "the same command, and the same files in `data`."
-        )
+        remedy = "Give every worker the same command, and the same files in `data`."
+        raise UserError(f"Worker {cluster.number} has other training data than the chief.", remedy)
     params = params_from_dict(facts["params"], "the chief's parameters")
     return replace(data, card=replace(data.card, params=params))
-
-
-def _assign(variables: Sequence[keras.Variable], content: bytes) -> None:
-    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-        for variable, name in zip(variables, arrays.files, strict=True):
-            variable.assign(tf.constant(arrays[name]))
-
-
-def _with_json(kind: OrderKind, content: dict[str, Any]) -> Order:
-    return Order(kind, content=json.dumps(content).encode())
