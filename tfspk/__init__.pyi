@@ -33,7 +33,7 @@ from .preparation.download import download as download
 from .preparing import Prepared as Prepared
 from .preparing import prepare as prepare
 from .scoring.evaluation import Evaluation as Evaluation
-from .training.job import train as train
+from .training.train import train as train
 from .verification.checks import Finding as Finding
 from .verification.checks import NoSpeech as NoSpeech
 from .verification.gallery import Gallery as Gallery
