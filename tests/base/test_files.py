@@ -2,6 +2,8 @@ import fcntl
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -56,7 +58,7 @@ def test_a_full_disk_names_the_users_path_and_loses_nothing(tmp_path, monkeypatc
         replacing(path) as scratch,
     ):
         write(scratch)
-    assert [each.read_text() for each in path.parent.iterdir()] == ["old"]
+    assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
 
 
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
@@ -76,12 +78,12 @@ def test_only_a_failure_of_the_output_is_blamed_on_it(tmp_path):
 
 
 WRITER = """
-import sys
+import os, sys
 from pathlib import Path
 from tfspk.base.files import replacing
 
 with replacing(Path(sys.argv[1])) as scratch:
-    scratch.write_text("theirs")
+    scratch.write_text(str(os.getpid()))
     print(flush=True)
     input()
 """
@@ -98,32 +100,36 @@ def test_the_next_write_clears_a_killed_writers_files_and_not_a_live_ones(tmp_pa
         killed.kill(), killed.wait()
         assert len(list(tmp_path.glob(".*.partial.onnx"))) == 2
         write_text(path, "ours")
-        assert {each.name.split(".")[-3] for each in tmp_path.glob(".*.partial.onnx")} == {
-            str(live.pid)
-        }
+        assert [file.read_text() for file in tmp_path.glob(".*.partial.onnx")] == [str(live.pid)]
         live.communicate(b"\n")
-    assert [each.read_text() for each in tmp_path.iterdir()] == ["theirs"]
-
-
-NO_PROCESS = 999_999_999
+    assert [file.read_text() for file in tmp_path.iterdir()] == [str(live.pid)]
 
 
 def test_a_folder_that_a_killed_writer_had_moved_aside_is_put_back(tmp_path):
-    write_text(tmp_path / f".model.{NO_PROCESS}.replaced/weights", "old")
-    write_text(tmp_path / f".model.{NO_PROCESS}.partial/weights", "new")
+    write_text(tmp_path / ".model.abc.replaced/weights", "old")
+    write_text(tmp_path / ".model.abc.partial/weights", "new")
+    write_text(tmp_path / ".model.abc.lock", "\0")
     with pytest.raises(RuntimeError), replacing(tmp_path / "model"):
         raise RuntimeError
-    assert [each.name for each in tmp_path.iterdir()] == ["model"]
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
     assert (tmp_path / "model/weights").read_text() == "old"
 
 
-def test_a_writer_on_another_machine_and_one_without_a_lock_are_left_alone(tmp_path):
-    kept = [tmp_path / f".a.{number}.partial" for number in (NO_PROCESS, os.getppid())]
-    for path in kept:
-        path.touch()
-    with locked(tmp_path / f".a.{NO_PROCESS}.lock", ""):
+def test_a_writer_that_holds_its_lock_or_is_about_to_take_it_is_left_alone(tmp_path):
+    kept = {".a.held.partial": "", ".a.held.lock": "\0", ".a.new.lock": "", ".b.x.lock": "\0"}
+    for name, text in kept.items():
+        (tmp_path / name).write_text(text)
+    with locked(tmp_path / ".a.held.lock", ""):
         write_text(tmp_path / "a", "")
-    assert all(path.exists() for path in kept)
+    assert {path.name for path in tmp_path.iterdir()} == {"a", *kept}
+
+
+def test_threads_that_write_one_file_do_not_disturb_each_other(tmp_path):
+    texts = [str(number) for number in range(200)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(partial(write_text, tmp_path / "a"), texts))
+    (written,) = tmp_path.iterdir()
+    assert written.read_text() in texts
 
 
 @pytest.mark.parametrize("name", ["", "lock"])

@@ -67,3 +67,17 @@ def test_what_is_skipped_and_looks_like_a_row_is_named(tmp_path, caplog):
 def test_a_later_row_is_not_taken_for_an_optional_heading(tmp_path):
     table = opened(tmp_path / "table", "a b\npath who\n", needs_heading=False)
     assert [cells for _, cells in table.rows()] == [["a", "b"], ["path", "who"]]
+
+
+@pytest.mark.parametrize(
+    ("line", "text"),
+    [
+        ('"a, b.wav" , "al" ,"x"', "x"),
+        ('"a, b.wav",al,"Hi" she said', '"Hi" she said'),
+        ('"a, b.wav" ,al,"one\ntwo" ', "one\ntwo"),
+        pytest.param(f'"a, b.wav",al,"{"x" * 200_000}"', "x" * 200_000, id="long"),
+    ],
+)
+def test_quoting_that_strict_csv_refuses_is_still_read(tmp_path, line, text):
+    table = opened(tmp_path / "table", f"path,who,text\n{line}\n")
+    assert list(table.rows([0, 1])) == [(2, ["a, b.wav", "al", text])]

@@ -12,12 +12,12 @@ Content = TypeVar("Content")
 
 
 def opened(given: File | Content, read: Callable[[Path], Content]) -> Content:
-    """The content of a file, or whatever was given in a file's place."""
+    """Reads the file if `given` is a path. Any other value is taken to be the content already."""
     return read(Path(given).expanduser()) if isinstance(given, str | PathLike) else given
 
 
 def name_of(given: object, otherwise: str) -> str:
-    """What messages call an argument: its path if it is a file."""
+    """The name of an argument in messages: its path if it is one, and else `otherwise`."""
     return str(Path(given)) if isinstance(given, str | PathLike) else otherwise
 
 

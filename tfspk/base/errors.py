@@ -48,6 +48,11 @@ class UserError(Exception):
         text = re.sub(whole_path, self._in_place_of_the_path, self.cause)
         return text[0].upper() + text[1:]
 
+    def within(self, place: str, path: str | PathLike[str] | None = None) -> "UserError":
+        """This error with `place`, such as a file's name, written before its cause."""
+        cause = f"{place}: {self.cause}"
+        return UserError(cause, self.remedy, path=path or self.path, code=self.code)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Lets every subclass cross a process boundary, whatever arguments it takes."""
         return Exception.__new__, (type(self), *self.args), vars(self)
@@ -69,6 +74,11 @@ class UnusableAudio(UserError):
         """This error without its traceback, which would keep the decoded audio alive."""
         self.__cause__ = self.__context__ = None
         return self.with_traceback(None)
+
+
+def cannot_read(path: str | PathLike[str], error: OSError) -> UserError:
+    code = "not_found" if isinstance(error, FileNotFoundError) else "unreadable_file"
+    return UserError(f"Cannot read {path}: {error.strerror or error}.", path=path, code=code)
 
 
 def did_you_mean(found: str, valid: Iterable[str], prefix: str = "") -> str:

@@ -3,11 +3,9 @@
 import errno
 import json
 import os
-import re
 import shutil
 import stat
 import tempfile
-import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -25,17 +23,18 @@ PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 
 _NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 _NOT_FILES = ("backend", "enrol_by", "by")  # Arguments whose values are words, not paths.
-_CROWDED = 200  # Entries in a folder.
-_hidden_in_crowded: dict[Path, list[str]] = {}
-_held_back: ContextVar[ExitStack | None] = ContextVar("held_back", default=None)
+_CHOOSE_WRITABLE = "Choose a place that you may write to."
+_LARGE_FOLDER_ENTRIES = 200
+_locks_in_large_folders: dict[Path, list[str]] = {}
+_pending_writes: ContextVar[ExitStack | None] = ContextVar("pending_writes", default=None)
 
 
 def check_outputs(arguments: Mapping[str, object], *outputs: str) -> None:
     """Refuses an output that is a folder, that another argument names, or that cannot be written.
 
     Args:
-        arguments: A function's arguments by name. Paths, and lists of them, are looked at.
-        outputs: The names of those that are files to write.
+        arguments: A function's arguments by name. Only paths and lists of paths are checked.
+        outputs: The names of the arguments that are files to write.
     """
     paths = [
         (name, Path(item).expanduser())
@@ -47,14 +46,16 @@ def check_outputs(arguments: Mapping[str, object], *outputs: str) -> None:
     uses = Counter(_identity(path) for _, path in paths)
     for name, path in written:
         if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where we may not look.)
-            raise UserError(f"`{name}={path}` is a folder. Name a file.")
+            cause = f"`{name}={path}` is a folder."
+            raise UserError(cause, "Name a file.", path=path, code="invalid_argument")
         if uses[_identity(path)] > 1:
-            raise UserError(f"`{name}` would overwrite {path}, which is in use. Name another file.")
+            cause = f"`{name}` would overwrite {path}, which is in use."
+            raise UserError(cause, "Name another file.", path=path, code="would_overwrite")
     check_writable(*(path for _, path in written))
 
 
 def _identity(path: Path) -> object:
-    """Equal for two names of one file, also on a file system that ignores case."""
+    """A value that is equal for two names of one file, even where the file system ignores case."""
     try:
         status = path.stat()
     except (OSError, ValueError):
@@ -64,13 +65,12 @@ def _identity(path: Path) -> object:
 
 def refuse_existing(derived: Iterable[Path], overwrite: bool = False) -> None:
     """Refuses, unless `overwrite`, to replace files whose names tfspk chose, not the user."""
-    if overwrite or not (taken := [str(url_of(path) or path) for path in derived if _exists(path)]):
-        return
-    verb, them = ("exists", "it") if len(taken) == 1 else ("exist", "them")
-    raise UserError(
-        f"{some_of(taken)} already {verb}. Write somewhere else, or give `overwrite=True` to "
-        f"replace {them}."
-    )
+    taken = [] if overwrite else [str(url_of(path) or path) for path in derived if _exists(path)]
+    if taken:
+        verb, them = ("exists", "it") if len(taken) == 1 else ("exist", "them")
+        cause = f"{some_of(taken)} already {verb}."
+        remedy = f"Write somewhere else, or give `overwrite=True` to replace {them}."
+        raise UserError(cause, remedy, path=taken[0], code="would_overwrite")
 
 
 def _exists(path: Path) -> bool:
@@ -98,14 +98,16 @@ def check_writable(*paths: Path) -> None:
         try:
             tempfile.TemporaryFile(dir=folder).close()
         except OSError as error:
-            cause = error.strerror if folder.is_dir() else f"{folder} is not a folder"
-            raise UserError(
-                f"Cannot write {path}: {cause}. Choose a place that you may write to."
-            ) from error
+            reason = error.strerror if folder.is_dir() else f"{folder} is not a folder"
+            raise _cannot_write(path, reason) from error
+
+
+def _cannot_write(name: str | Path, reason: object, remedy: str = _CHOOSE_WRITABLE) -> UserError:
+    return UserError(f"Cannot write {name}: {reason}.", remedy, path=name, code="cannot_write")
 
 
 def _is_device(path: Path) -> bool:
-    """Or a pipe, such as /dev/stdout."""
+    """Whether the path is a device or a pipe, such as /dev/stdout."""
     return os.path.exists(path) and not (path.is_file() or path.is_dir())  # noqa: PTH110
 
 
@@ -115,7 +117,7 @@ def make_private_folder(path: Path) -> None:
 
 
 def make_private(folder: Path) -> None:
-    """Leaves a folder that tfspk has filled, and all that it holds, to its owner alone."""
+    """Makes a folder, and everything in it, readable by its owner alone."""
     for path in [folder, *folder.rglob("*")]:
         if not path.is_symlink():
             with suppress(OSError):  # FAT and some mounts have no permissions.
@@ -123,24 +125,28 @@ def make_private(folder: Path) -> None:
 
 
 @contextmanager
-def locked(path: Path, refusal: str, *, required: bool = True) -> Iterator[None]:
-    """Locks a folder, or a file that is made if need be. Raises `refusal` if another holds it.
+def locked(path: Path, refusal: str, remedy: str = "", *, required: bool = True) -> Iterator[int]:
+    """Locks a folder, or a lock file that is made if need be, and yields its descriptor.
 
-    The system releases the lock even if the process is killed. Some network file systems cannot
-    lock, which is an error too if the lock is `required`.
+    If another process holds the lock, a UserError with `refusal` as its cause is raised. The system
+    releases the lock even if the process is killed. Some network file systems cannot lock, which
+    is an error too if the lock is `required`.
     """
+    folder = path if path.is_dir() else path.parent
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o666)
     try:
         try:
             if not filelock.lock_descriptor(descriptor, blocking=False):
-                raise UserError(refusal)
+                raise UserError(refusal, remedy, path=folder, code="busy")
         except OSError as error:
             if required:
-                raise UserError(
+                cause = (
                     f"Cannot lock {path}: {error.strerror or error}. Without a lock, two processes "
-                    "could write there at once. Choose a place on a file system that has locks."
-                ) from error
-        yield
+                    "could write there at once."
+                )
+                advice = "Choose a place on a file system that has locks."
+                raise UserError(cause, advice, path=path, code="cannot_write") from error
+        yield descriptor
     finally:
         os.close(descriptor)
 
@@ -151,17 +157,13 @@ def write_failures_named(name: str | Path, folder: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        # By its words: TensorFlow and other libraries report a full disk in classes of their own.
-        cause = next((words for words in _NO_ROOM if words in str(error)), None)
-        if cause or (isinstance(error, OSError) and error.errno is None and _is_full(folder)):
-            raise UserError(
-                f"Cannot write {name}: {cause or _NO_ROOM[0]}. "
-                "Make room, or choose a place on another disk."
-            ) from error
+        # Libraries such as TensorFlow report a full disk in their own classes, so match the text.
+        reason = next((words for words in _NO_ROOM if words in str(error)), None)
+        if reason or (isinstance(error, OSError) and error.errno is None and _is_full(folder)):
+            remedy = "Make room, or choose a place on another disk."
+            raise _cannot_write(name, reason or _NO_ROOM[0], remedy) from error
         if isinstance(error, OSError) and error.strerror and _is_about(error, folder):
-            raise UserError(
-                f"Cannot write {name}: {error.strerror}. Choose a place that you may write to."
-            ) from error
+            raise _cannot_write(name, error.strerror) from error
         raise
 
 
@@ -177,14 +179,13 @@ def size_text(size: float) -> str:
 def require_space(folder: Path, needed: int, action: str) -> None:
     free = shutil.disk_usage(folder).free
     if needed > free:
-        raise UserError(
-            f"{action} needs {size_text(needed)}, and {folder} has {size_text(free)} free. "
-            "Make room and run the command again, or choose a folder on another disk."
-        )
+        cause = f"{action} needs {size_text(needed)}, and {folder} has {size_text(free)} free."
+        remedy = "Make room and run the command again, or choose a folder on another disk."
+        raise UserError(cause, remedy, path=folder, code="cannot_write")
 
 
 def _is_full(folder: Path) -> bool:
-    """NumPy says only how many items it wrote."""
+    """NumPy's error for a full disk has no error number, so the disk itself is asked."""
     return folder.exists() and shutil.disk_usage(folder).free < 1 << 20
 
 
@@ -199,25 +200,22 @@ def _is_about(error: OSError, folder: Path) -> bool:
 def all_or_none() -> Iterator[None]:
     """The files that the block writes with `replacing` take their places only if it succeeds."""
     with ExitStack() as stack:
-        token = _held_back.set(stack)
+        token = _pending_writes.set(stack)
         try:
             yield
         finally:
-            _held_back.reset(token)
+            _pending_writes.reset(token)
 
 
 @contextmanager
 def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
     """Yields a scratch path to fill with a file or folder, which then takes `path`'s place.
 
-    If the block fails, whatever was at `path` stays. What a killed writer of `path` left is
-    cleared first. A file or folder that is replaced passes on its permissions.
-
-    Args:
-        private: The file holds voices or voiceprints, so a new one is for its owner alone.
+    If the block fails, whatever was at `path` stays. A file or folder that is replaced passes on
+    its permissions. With `private`, a new file is readable by its owner alone.
     """
     with ExitStack() as own:
-        yield (_held_back.get() or own).enter_context(_replacing(path, private))
+        yield (_pending_writes.get() or own).enter_context(_replacing(path, private))
 
 
 @contextmanager
@@ -232,12 +230,12 @@ def _replacing(path: Path, private: bool) -> Iterator[Path]:
         with write_failures_named(path, path):
             yield path
         return
-    target = path.resolve()  # A link stays a link.
-    writer = _Writer(target, threading.get_native_id())  # On Linux, the main thread's is the PID.
+    target = path.resolve()  # Write through a symbolic link, so that it stays one.
+    writer = _Writer(target, os.urandom(6).hex())
     with write_failures_named(path, writer.scratch), write_failures_named(path, writer.lock):
         target.parent.mkdir(parents=True, exist_ok=True)
-        _clear_dead_writers(target)
-        with writer.claimed(lock_required=False):  # No other writer has its scratch path.
+        _clean_up_after_killed_writers(target)
+        with writer.claimed(lock_required=False):  # No other writer has this scratch path.
             if private or (target.is_file() and not target.stat().st_mode & stat.S_IROTH):
                 writer.scratch.touch(PRIVATE_FILE)  # Others must not open it while it is written.
             yield writer.scratch
@@ -250,65 +248,52 @@ def _replacing(path: Path, private: bool) -> Iterator[Path]:
 
 
 class _Writer:
-    """The hidden files that one thread keeps beside the path that it writes."""
+    """The hidden files that one write keeps beside its target. `token` is unique to that write."""
 
-    def __init__(self, target: Path, number: int) -> None:
+    def __init__(self, target: Path, token: str) -> None:
         self.target = target
-        self.scratch = target.with_name(f".{target.stem}.{number}.partial{target.suffix}")
-        self.replaced = target.with_name(f".{target.name}.{number}.replaced")
-        self.lock = target.with_name(f".{target.name}.{number}.lock")
+        self.scratch = target.with_name(f".{target.stem}.{token}.partial{target.suffix}")
+        self.replaced = target.with_name(f".{target.name}.{token}.replaced")
+        self.lock = target.with_name(f".{target.name}.{token}.lock")
 
     @contextmanager
     def claimed(self, *, lock_required: bool = True) -> Iterator[None]:
-        refusal = f"Another process is writing {self.target}. Wait for it."
-        with locked(self.lock, refusal, required=lock_required):
+        """Holds the lock during the block, and then removes the hidden files."""
+        with locked(self.lock, f"{self.target} is being written.", required=lock_required) as lock:
             try:
-                self._clear()  # In a container, a killed writer had the same number.
+                os.ftruncate(lock, 1)  # An empty lock file is one that is about to be locked.
                 yield
             finally:
-                self._clear()
-                self.lock.unlink(missing_ok=True)
-
-    def _clear(self) -> None:
-        if self.replaced.exists() and not self.target.exists():
-            self.replaced.rename(self.target)  # Stopped between two renames: the only copy.
-        for each in (self.scratch, self.replaced):
-            if each.is_dir():
-                shutil.rmtree(each)
-            each.unlink(missing_ok=True)
+                if self.replaced.exists() and not self.target.exists():
+                    self.replaced.rename(self.target)  # The write stopped between its two renames.
+                for leftover in (self.scratch, self.replaced, self.lock):
+                    if leftover.is_dir():
+                        shutil.rmtree(leftover)
+                    leftover.unlink(missing_ok=True)
 
 
-def _clear_dead_writers(target: Path) -> None:
-    stem, name, suffix = map(re.escape, (target.stem, target.name, target.suffix))
-    left = re.compile(
-        rf"\.{stem}\.(\d{{1,9}})\.partial{suffix}|\.{name}\.(\d{{1,9}})\.(?:replaced|lock)"
-    )
-    with suppress(OSError):  # A folder may allow writing and not listing.
-        found = filter(None, map(left.fullmatch, _hidden_names(target.parent)))
-        for number in {int(match[1] or match[2]) for match in found}:
-            # A writer on another machine shows by its lock, and tfspk 0.1 only by its PID.
-            if not _is_running(number):
-                with suppress(UserError, OSError), _Writer(target, number).claimed():
+def _clean_up_after_killed_writers(target: Path) -> None:
+    """A lock file that is not empty, and that nobody holds, was left by a killed process."""
+    for name in _lock_files_in(target.parent):
+        writer = _Writer(target, name.split(".")[-2])
+        with suppress(UserError, OSError):
+            if name == writer.lock.name and writer.lock.stat().st_size:
+                with writer.claimed():
                     pass
 
 
-def _hidden_names(folder: Path) -> list[str]:
-    """A crowded folder is listed once: a listing for each file written would be quadratic."""
-    if folder in _hidden_in_crowded:
-        return _hidden_in_crowded[folder]
-    names = os.listdir(folder)  # noqa: PTH208
-    hidden = [name for name in names if name.startswith(".")]
-    if len(names) > _CROWDED:
-        _hidden_in_crowded[folder] = hidden
-    return hidden
-
-
-def _is_running(process: int) -> bool:
+def _lock_files_in(folder: Path) -> list[str]:
+    """A large folder is listed only once, since a listing for each file written is quadratic."""
+    if folder in _locks_in_large_folders:
+        return _locks_in_large_folders[folder]
     try:
-        os.kill(process, 0)  # Signal 0 only asks.
-    except OSError as error:
-        return isinstance(error, PermissionError)
-    return True
+        names = os.listdir(folder)  # noqa: PTH208
+    except OSError:  # A folder may allow writing and not listing.
+        return []
+    locks = [name for name in names if name.startswith(".") and name.endswith(".lock")]
+    if len(names) > _LARGE_FOLDER_ENTRIES:
+        _locks_in_large_folders[folder] = locks
+    return locks
 
 
 def write_text(path: Path, text: str, *, private: bool = False) -> None:
@@ -319,23 +304,22 @@ def write_text(path: Path, text: str, *, private: bool = False) -> None:
 def write_versioned(
     path: Path, version: int, content: Mapping[str, Any], *, private: bool = False
 ) -> None:
-    """Writes a JSON object that leads with its `format_version`."""
+    """Writes a JSON object whose first key is `format_version`."""
     document = {"format_version": version, **content}
     write_text(path, json.dumps(document, indent=2, ensure_ascii=False) + "\n", private=private)
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """Reads what `write_versioned` wrote, less the version, and refuses a newer format."""
+    """Reads what `write_versioned` wrote, without the version, and refuses a newer format."""
     try:
         content = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is damaged: {error}.") from error
+        raise UserError(f"{path} is damaged: {error}.", path=path, code="damaged_file") from error
     version = content.pop("format_version", None) if isinstance(content, dict) else None
     if not isinstance(version, int):
-        raise UserError(f"{path} was not written by tfspk: it has no format_version.")
+        cause = f"{path} was not written by tfspk: it has no format_version."
+        raise UserError(cause, path=path, code="malformed_file")
     if version > newest:
-        raise UserError(
-            f"{path} has format version {version}, and this tfspk reads up to {newest}. "
-            "Upgrade tfspk."
-        )
+        cause = f"{path} has format version {version}, and this tfspk reads up to {newest}."
+        raise UserError(cause, "Upgrade tfspk.", path=path, code="newer_format")
     return content

@@ -1,4 +1,4 @@
-"""HTML pages that stand alone: they fetch nothing, and the user's text stays text."""
+"""Self-contained HTML pages. They fetch nothing, and the user's text in them is escaped."""
 
 import base64
 import hashlib
@@ -37,9 +37,9 @@ class Markup(str):
 
 
 def page(title: str, body: Iterable[Markup], style: str = "", script: str = "") -> str:
-    """No script runs but `script`."""
+    """A whole HTML page, whose security policy lets no script run except `script`."""
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = _POLICY + f"; script-src 'sha256-{digest}'" * bool(script)
+    policy = f"{_POLICY}; script-src 'sha256-{digest}'" if script else _POLICY
     head = [
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
@@ -57,16 +57,18 @@ def write_page(path: Path, text: str, *, private: bool = False) -> None:
 
 
 def tag(name: str, /, *children: str, **attributes: str) -> Markup:
-    """`class_` is written as class, and `data_start` as data-start."""
+    """An HTML element. `class_` is written as class, and `data_start` as data-start."""
     listed = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{html.escape(value)}"'
         for key, value in attributes.items()
     )
-    return Markup(f"<{name}{listed}>" + f"{joined(*children)}</{name}>" * (name != "img"))
+    opening = f"<{name}{listed}>"
+    return Markup(opening if name == "img" else f"{opening}{joined(*children)}</{name}>")
 
 
 def joined(*parts: str) -> Markup:
-    return Markup("".join(p if isinstance(p, Markup) else html.escape(printable(p)) for p in parts))
+    escaped = (part if isinstance(part, Markup) else html.escape(printable(part)) for part in parts)
+    return Markup("".join(escaped))
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> Markup:

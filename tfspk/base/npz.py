@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError
+from tfspk.base.errors import UserError, cannot_read
 
 log = logging.getLogger(__name__)
 
@@ -28,12 +28,11 @@ _HEADER_READERS = {
     (2, 0): np.lib.format.read_array_header_2_0,
 }
 _MOST_DEFLATE_EXPANDS = 1032
-_REMEDY = "Copy it again, or write it again with numpy.savez."
 # What zipfile, its decompressors and NumPy's header parser raise for damaged input.
 _DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, struct.error, OverflowError),
-    *(ValueError, TypeError, SyntaxError, tokenize.TokenError),
-)
+    zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, struct.error, OverflowError,
+    ValueError, TypeError, SyntaxError, tokenize.TokenError,
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -48,19 +47,19 @@ class ArrayHeader:
 
     @property
     def size(self) -> int:
-        """In bytes."""
+        """The size of the values in bytes."""
         return math.prod(self.shape) * self.dtype.itemsize
 
 
 class StoredArray:
-    """An array on disk, from byte `offset` of an open file that it takes over."""
+    """An array that starts at byte `offset` of an open file. It closes the descriptor itself."""
 
     def __init__(self, path: Path, descriptor: int, offset: int, dtype: np.dtype) -> None:
         self._path, self._descriptor, self._offset, self._dtype = path, descriptor, offset, dtype
         weakref.finalize(self, os.close, descriptor)
 
     def read(self, start: int, count: int) -> NDArray:
-        """`[count]` values of the flattened array. Safe to call from threads."""
+        """Reads `count` values of the flattened array. Several threads may call it at once."""
         step = self._dtype.itemsize
         with _explained(self._path):
             raw = os.pread(self._descriptor, count * step, self._offset + start * step)
@@ -90,7 +89,7 @@ class Npz:
         return member
 
     def load(self, member: ArrayHeader, max_bytes: float = 2**30) -> NDArray:
-        """An array of numbers or text. NumPy allocates what a header claims, hence the limits."""
+        """Loads an array. Its size is limited, because NumPy allocates whatever a header claims."""
         most = min(max_bytes, self._path.stat().st_size * _MOST_DEFLATE_EXPANDS)
         if max(member.size, math.prod(member.shape)) > most:
             raise ValueError(f"{member.entry.filename} claims {member.shape}, over {most:,} bytes")
@@ -98,7 +97,7 @@ class Npz:
             return np.lib.format.read_array(file, allow_pickle=False)
 
     def on_disk(self, member: ArrayHeader) -> StoredArray:
-        """A large array, read in place unless it is compressed."""
+        """Opens a large array without loading it. It is read in place unless it is compressed."""
         if member.entry.compress_type != zipfile.ZIP_STORED:
             return StoredArray(self._path, self._unpacked(member), member.offset, member.dtype)
         with self._path.open("rb") as file:
@@ -110,17 +109,14 @@ class Npz:
             return StoredArray(self._path, os.dup(file.fileno()), start, member.dtype)
 
     def _unpacked(self, member: ArrayHeader) -> int:
-        """A compressed stream cannot seek, so it is copied to a file that has no name to leak."""
-        folder, megabytes = tempfile.gettempdir(), math.ceil(member.size / 1e6)
+        """The descriptor of an unnamed temporary copy, since a compressed stream cannot seek."""
+        path, folder, megabytes = self._path, tempfile.gettempdir(), math.ceil(member.size / 1e6)
         if member.size > shutil.disk_usage(folder).free:
-            raise UserError(
-                f"{self._path} is compressed, and {folder} has no room for its {megabytes:,} MB. "
-                "Set TMPDIR to a larger disk, or write the file with numpy.savez."
-            )
-        log.info(
-            "Unpacking %s (%d MB) to a temporary file. What numpy.savez writes is read in place.",
-            *(self._path, megabytes),
-        )
+            cause = f"{path} is compressed, and {folder} has no room for its {megabytes:,} MB."
+            remedy = "Set TMPDIR to a larger disk, or write the file with numpy.savez."
+            raise UserError(cause, remedy, path=path, code="cannot_write")
+        note = "Unpacking %s (%d MB) to a temporary file. What numpy.savez writes is read in place."
+        log.info(note, path, megabytes)
         with tempfile.TemporaryFile() as copy, self._zipped.open(member.entry) as packed:
             shutil.copyfileobj(packed, copy)
             return os.dup(copy.fileno())
@@ -128,7 +124,7 @@ class Npz:
 
 @contextmanager
 def open_npz(path: Path) -> Iterator[Npz]:
-    """Damage that shows inside the block becomes a UserError."""
+    """Opens an `.npz` file. An error from damage, anywhere in the block, becomes a UserError."""
     with _explained(path), zipfile.ZipFile(path) as zipped:
         yield Npz(path, zipped)
 
@@ -138,8 +134,8 @@ def _explained(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
+        raise cannot_read(path, error) from error
     except _DAMAGE as error:
-        raise UserError(
-            f"{path} is truncated, damaged or no .npz file: {str(error)[:200]}. {_REMEDY}"
-        ) from error
+        cause = f"{path} is truncated, damaged or no .npz file: {str(error)[:200]}."
+        remedy = "Copy it again, or write it again with numpy.savez."
+        raise UserError(cause, remedy, path=path, code="malformed_file") from error

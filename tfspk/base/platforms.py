@@ -19,7 +19,7 @@ def why_unsupported() -> str:
 
 
 def why_lock_does_not_fit() -> str:
-    """The same for the versions in constraints.txt, which need a newer system than tfspk does."""
+    """Why the versions in constraints.txt need a newer system than this one, or "" if they fit."""
     if sys.platform == "darwin":
         name, version, needed = "macOS", platform.mac_ver()[0], _MACOS_OF_THE_LOCK
     else:

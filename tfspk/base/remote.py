@@ -1,4 +1,4 @@
-"""Object stores: their addresses, and local folders that stand for remote ones."""
+"""Object stores: their addresses, and local copies of their folders."""
 
 import re
 import shutil
@@ -15,11 +15,11 @@ from tfspk.base.errors import UserError
 
 _BUILT_IN = ("gs", "ram")  # ram:// is TensorFlow's store in memory, which the tests use.
 SCHEMES_IN_THE_EXTRA = ("s3", "hdfs", "az")
-# A Path keeps only one of the two slashes.
+# The second slash is optional, because pathlib turns gs://bucket into gs:/bucket.
 _URL = re.compile(rf"({'|'.join(_BUILT_IN + SCHEMES_IN_THE_EXTRA)})://?(.+)", re.DOTALL)
 _REQUESTS_AT_ONCE = 16
 # A reader takes these to mean that the files beside them are whole, so they are written last.
-_COMPLETING = ("*.index", "checkpoint", "params.json", "prepared.json", "saved_model.pb")
+_WRITTEN_LAST = ("*.index", "checkpoint", "params.json", "prepared.json", "saved_model.pb")
 
 
 class Store(Protocol):
@@ -47,16 +47,18 @@ connect: Callable[[str], AbstractContextManager[Store]] = _unconnected
 
 
 def url_of(path: str | PathLike[str]) -> str | None:
-    """None for a local path."""
+    """The path as an object store's URL, or None if it is a local path."""
     match = _URL.fullmatch(fspath(path))
     return None if match is None else f"{match[1]}://{match[2].rstrip('/')}"
 
 
 def destination_url(path: str | PathLike[str]) -> str | None:
     """As `url_of`, but a mistyped scheme is refused: it would quietly become a local folder."""
-    if (url := url_of(path)) is None and (other := re.match(r"(\w\w+):/", fspath(path))):
-        known = ", ".join(f"{each}://" for each in ("gs", *SCHEMES_IN_THE_EXTRA))
-        raise UserError(f"tfspk cannot write to {other[1]}://. Give a local path, or {known}.")
+    url, scheme = url_of(path), re.match(r"(\w\w+):/", fspath(path))
+    if url is None and scheme:
+        known = ", ".join(f"{name}://" for name in ("gs", *SCHEMES_IN_THE_EXTRA))
+        cause = f"tfspk cannot write to {scheme[1]}://."
+        raise UserError(cause, f"Give a local path, or {known}.", code="unsupported")
     return url
 
 
@@ -65,13 +67,13 @@ def store_of(url: str) -> AbstractContextManager[Store]:
 
 
 def names_in(url: str) -> set[str]:
-    """What lies directly in a folder, from one listing. Empty if there is no such folder."""
+    """The names directly inside a folder. The set is empty if there is no such folder."""
     with store_of(url) as store:
         return {name.rstrip("/") for name in store.listdir(url)} if store.isdir(url) else set()
 
 
 def list_files(url: str) -> dict[str, int]:
-    """The size of each file under a folder, by its relative path. Empty if there is none."""
+    """The size of each file under a folder in bytes, by its relative path."""
     with store_of(url) as store, ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
         paths = [
             f"{folder.rstrip('/')}/{name}"
@@ -101,7 +103,7 @@ def _upload(path: Path, url: str) -> None:
 
 
 class Mirror:
-    """A local folder that stands for a remote one. It lasts as long as this object.
+    """A temporary local copy of a folder in an object store, which lasts as long as this object.
 
     `path` does not exist until something is pulled. If `url` is a file, so is `path` then.
     """
@@ -114,7 +116,7 @@ class Mirror:
         self._in_store: dict[str, tuple[int, int] | None] = {}
 
     def in_store(self, text: str) -> str:
-        """A path or a message, with the remote place named for the local one."""
+        """A path or a message, with the URL written in place of the local copy's path."""
         return text.replace(str(self.path), self.url)
 
     def pull(self, wanted: Callable[[str], bool] = lambda name: True) -> dict[str, int]:
@@ -159,10 +161,10 @@ class Mirror:
             try:
                 earlier._restore()
             except UserError:
-                raise UserError(
-                    f"{str(error) or 'Interrupted.'} Part of the upload may be left: "
-                    f"delete {self.url} before anything reads it."
-                ) from error
+                failure = getattr(error, "cause", str(error)) or "Interrupted."
+                cause = f"{failure} Part of the upload may be left."
+                remedy = f"Delete {self.url} before anything reads it."
+                raise UserError(cause, remedy, path=self.url, code="cannot_write") from error
             raise
         self._remove_missing()
 
@@ -181,7 +183,7 @@ class Mirror:
         if self.path.is_file():
             _upload(self.path, self.url)
         local = self._local_files()
-        for name in sorted(local, key=_turn):
+        for name in sorted(local, key=_upload_order):
             if self._in_store.get(name) != local[name]:
                 _upload(self.path / name, f"{self.url}/{name}")
                 self._in_store[name] = local[name]
@@ -189,20 +191,21 @@ class Mirror:
     def _remove_missing(self) -> None:
         gone = self._in_store.keys() - self._local_files()
         with store_of(self.url) as store:
-            for name in sorted(gone, key=_turn, reverse=True):
+            for name in sorted(gone, key=_upload_order, reverse=True):
                 store.remove(f"{self.url}/{name}")
                 del self._in_store[name]
 
     def _local_files(self) -> dict[str, tuple[int, int]]:
-        files = [each for each in self.path.rglob("[!.]*") if each.is_file()]
+        """The size and modification time of each file that is not hidden, by its relative path."""
+        statuses = {file: file.stat() for file in self.path.rglob("[!.]*") if file.is_file()}
         return {
-            each.relative_to(self.path).as_posix(): (status.st_size, status.st_mtime_ns)
-            for each, status in zip(files, map(Path.stat, files), strict=True)
+            file.relative_to(self.path).as_posix(): (status.st_size, status.st_mtime_ns)
+            for file, status in statuses.items()
         }
 
 
-def _turn(name: str) -> tuple[int, int]:
-    matches = [Path(name).match(pattern) for pattern in _COMPLETING]
+def _upload_order(name: str) -> tuple[int, int]:
+    matches = [Path(name).match(pattern) for pattern in _WRITTEN_LAST]
     return matches.index(True) if any(matches) else -1, -name.count("/")
 
 

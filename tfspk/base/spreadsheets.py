@@ -1,4 +1,4 @@
-"""Names in files that a spreadsheet opens: they stay text there, and come back unchanged."""
+"""Writing CSV files in which a spreadsheet takes no name for a formula or a missing value."""
 
 import csv
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 def as_plain_text(cell: str) -> str:
     """Puts an apostrophe before a name that would pass for a formula or a missing value.
 
-    A name that already looks guarded gets another, so that `without_guard` can always undo it.
+    If the name has an apostrophe already it gets another, so `without_guard` can always undo it.
     """
     return f"'{cell}" if _needs_guard(cell) else cell
 

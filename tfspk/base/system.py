@@ -16,12 +16,12 @@ from tfspk.base.errors import UserError
 from tfspk.base.platforms import why_unsupported
 
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-_abrupt = threading.Event()
+_exit_abruptly = threading.Event()
 
 
 def require_supported_system() -> None:
     if refusal := why_unsupported():
-        raise UserError(refusal)
+        raise UserError(refusal, code="unsupported")
 
 
 def usable_cores() -> int:
@@ -30,9 +30,9 @@ def usable_cores() -> int:
 
 
 def fit_libraries_to_quota() -> None:
-    """BLAS, OpenMP and TensorFlow start a thread for each core, however small the CPU quota is.
+    """Limits the threads of BLAS, OpenMP and TensorFlow to the CPU quota, if there is one.
 
-    The user's own variables win, and without a quota nothing is changed.
+    They would start a thread for each core. Environment variables that the user has set are kept.
     """
     cores = usable_cores()
     if cores == _visible_cores():
@@ -53,7 +53,7 @@ def _visible_cores() -> int:
 
 
 def _cpu_quotas() -> Iterator[float]:
-    """In cores, of the process's control group and each one above it, under cgroup v1 or v2.
+    """The CPU quotas, in cores, of the process's control group (v1 or v2) and those above it.
 
     Docker's --cpus, a Kubernetes limit and systemd's CPUQuota each set one.
     """
@@ -64,7 +64,8 @@ def _cpu_quotas() -> Iterator[float]:
             if not controllers:
                 files = [_CGROUPS / level / "cpu.max"]
             elif "cpu" in controllers.split(","):
-                files = [_CGROUPS / "cpu" / level / f"cpu.cfs_{x}_us" for x in ("quota", "period")]
+                folder = _CGROUPS / "cpu" / level
+                files = [folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us"]
             else:
                 break
             match " ".join(map(_text_of, files)).split():
@@ -73,7 +74,7 @@ def _cpu_quotas() -> Iterator[float]:
 
 
 def _text_of(path: Path) -> str:
-    """Empty where the kernel has no such file, or hides it."""
+    """The text of a file of the kernel, or "" if the kernel lacks or hides it."""
     try:
         return os.fsdecode(path.read_bytes())
     except OSError:
@@ -81,7 +82,7 @@ def _text_of(path: Path) -> str:
 
 
 def unused_gpu() -> str | None:
-    """Where TensorFlow finds no GPU: what to do, if NVIDIA's driver is there and not shut out."""
+    """Advice for when TensorFlow finds no GPU, or None if no GPU was to be expected."""
     has_driver = shutil.which("nvidia-smi") or Path("/proc/driver/nvidia/version").exists()
     if not has_driver or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return None
@@ -95,10 +96,8 @@ def unused_gpu() -> str | None:
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     """Raises a UserError with the install command, unless all of `modules` are installed."""
     if missing := [name for name in modules if find_spec(name) is None]:
-        raise UserError(
-            f"{purpose} needs {' and '.join(missing)}. Install tfspk's extra '{extra}': "
-            + install_command(f"[{extra}]")
-        )
+        remedy = f"Install tfspk's extra '{extra}': {install_command(f'[{extra}]')}"
+        raise UserError(f"{purpose} needs {' and '.join(missing)}.", remedy, code="missing_package")
 
 
 def require_full_install(purpose: str, *modules: str) -> None:
@@ -112,10 +111,8 @@ def missing_package(error: ModuleNotFoundError) -> UserError:
 
 
 def _lacking(purpose: str, packages: str) -> UserError:
-    return UserError(
-        f"{purpose} needs {packages}, which this installation lacks. "
-        f"Install all of tfspk: {install_command()}"
-    )
+    cause = f"{purpose} needs {packages}, which this installation lacks."
+    return UserError(cause, f"Install all of tfspk: {install_command()}", code="missing_package")
 
 
 def install_command(extras: str = "") -> str:
@@ -127,12 +124,12 @@ def install_command(extras: str = "") -> str:
 
 def leave_abruptly() -> None:
     """Notes that native code would hang or abort if this process ended in the usual way."""
-    _abrupt.set()
+    _exit_abruptly.set()
 
 
 def leave(status: int) -> int:
-    """The last thing a command does. Returns `status`, unless it has to end the process itself."""
-    if _abrupt.is_set():
+    """Returns `status`, or after `leave_abruptly` ends the process with it at once."""
+    if _exit_abruptly.is_set():
         weakref.finalize._exitfunc()  # type: ignore[attr-defined]  # Removes temporary folders.
         logging.shutdown()
         sys.stdout.flush()

@@ -1,4 +1,4 @@
-"""What reaches the terminal: log lines, progress, and text that it must show and not obey."""
+"""Output to the terminal: log lines, progress bars, and the escaping of control characters."""
 
 import logging
 import os
@@ -6,27 +6,26 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from datetime import timedelta
 from threading import RLock
-from types import TracebackType
 from typing import Any, TextIO
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_PLAIN_LINES = 15
-_hiding = RLock()
+_stderr_lock = RLock()
 # Control characters but tab and newline, overrides of the writing direction, and lone surrogates.
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202d\u202e\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    r"""Spells out what a terminal or a player would obey or choke on: ESC becomes '\x1b'."""
+    r"""Escapes the characters that a terminal would act on or fail to show: ESC becomes '\x1b'."""
     return _NOT_TEXT.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def on_one_line(name: str) -> str:
-    """For a name in a row of output: tabs, newlines and invisible characters are spelled out."""
+    """Escapes tabs, newlines and invisible characters, for a name in a row of output."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in name)
 
 
@@ -37,7 +36,7 @@ class PrintableStream:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        encoding = self._stream.encoding or "utf-8"  # A narrow locale lacks most letters.
+        encoding = self._stream.encoding or "utf-8"  # The locale may lack some letters.
         self._stream.write(printable(text).encode(encoding, "backslashreplace").decode(encoding))
         return len(text)
 
@@ -82,9 +81,12 @@ def reworded(reword: Callable[[str], str]) -> Iterator[None]:
 
 
 @contextmanager
-def native_messages_hidden() -> Iterator[None]:
-    """Silences standard error itself: native libraries write there whatever the log level."""
-    with _hiding:  # Two threads at once would each restore what the other had put there.
+def quiet() -> Iterator[None]:
+    """Silences standard error, where native libraries print, except under --verbose."""
+    if log.isEnabledFor(logging.DEBUG):
+        yield
+        return
+    with _stderr_lock:  # Two threads at once would each restore what the other had put there.
         sys.stderr.flush()
         saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
         os.dup2(nowhere, 2)
@@ -96,12 +98,8 @@ def native_messages_hidden() -> Iterator[None]:
             os.close(nowhere)
 
 
-def quiet() -> AbstractContextManager[None]:
-    """Hides what a native library prints, except under --verbose."""
-    return nullcontext() if log.isEnabledFor(logging.DEBUG) else native_messages_hidden()
-
-
 def clock(seconds: float) -> str:
+    """A duration as '1:02:03'."""
     return str(timedelta(seconds=round(seconds)))
 
 
@@ -132,12 +130,7 @@ class ProgressBar:
             self._bar.start()
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         if self._live:
             self._bar.stop()
 

@@ -10,14 +10,15 @@ from pathlib import Path
 
 import charset_normalizer
 
-from tfspk.base.errors import UserError
+from tfspk.base.errors import UserError, cannot_read
 from tfspk.base.remote import Mirror, url_of
 
 log = logging.getLogger(__name__)
 
-_NARROW = ["ascii", "utf_8", "utf_16", "cp1252"]
-_WIDE = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
+_ENCODINGS_WITHOUT_NULS = ["ascii", "utf_8", "utf_16", "cp1252"]
+_ENCODINGS_WITH_NULS = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
 _GZIP_MARK = b"\x1f\x8b"
+# The start of a UTF-8 letter, cut off at the end of a line or a quoted string.
 _CUT_LETTER = re.compile(rb'(?:[\xc2\xc3]|[\xe0-\xf4][\x80-\xbf]{1,2})["\r\n]')
 _MAX_BYTES = 2**31
 _BLOCK = 2**16
@@ -29,34 +30,36 @@ def read_text(
     """The file's text with '\\n' line ends, from UTF-8, UTF-16, UTF-32 or Windows-1252.
 
     A gzipped file is unpacked, and `max_bytes` (2 GiB by default) limits its unpacked size.
-    `name` stands in messages for a path that is not the user's own.
-    UTF-8 with stray bytes in it is refused, unless they may be replaced by U+FFFD.
+    Messages call the file `name`, if that is given. UTF-8 with a few invalid bytes is refused,
+    unless `replace_stray_bytes` lets them be read as U+FFFD.
     """
     limit, name = _MAX_BYTES if max_bytes is None else max_bytes, name or str(path)
     raw = _read_bytes(path, limit + 1, name)
     if len(raw) > limit:
-        raise UserError(f"{name} is larger than the limit of {limit:,} bytes.")
-    # Lists of ids are not prose, and judged as prose some valid UTF-8 comes out as Chinese. So
-    # the library is shown a sample only where it has a byte order to find.
-    candidates, sample = (_WIDE, 512) if 0 in raw else (_NARROW, 0)
+        cause = f"{name} is larger than the limit of {limit:,} bytes."
+        raise UserError(cause, path=name, code="limit_exceeded")
+    # A list of ids is not prose, and judged as prose some valid UTF-8 comes out as Chinese. So the
+    # library is given a sample to judge only where it has a byte order to find.
+    encodings, sample = (_ENCODINGS_WITH_NULS, 512) if 0 in raw else (_ENCODINGS_WITHOUT_NULS, 0)
     match = charset_normalizer.from_bytes(
-        raw, 1, sample, math.inf, cp_isolation=candidates, preemptive_behaviour=False
+        raw, 1, sample, math.inf, cp_isolation=encodings, preemptive_behaviour=False
     ).best()
     text = "" if match is None else str(match)
-    is_other = 0 not in raw and (match is None or match.encoding == "cp1252")
-    if is_other and (stray := _stray_byte(raw)):
-        if not replace_stray_bytes:
-            raise UserError(f"{name}, {stray}, as the rest of the file is. Correct that line.")
+    is_not_unicode = 0 not in raw and (match is None or match.encoding == "cp1252")
+    stray = _stray_byte(raw) if is_not_unicode else None
+    if stray and not replace_stray_bytes:
+        cause = f"{name}, {stray}, as the rest of the file is."
+        raise UserError(cause, "Correct that line.", path=name, code="malformed_file")
+    if stray:
         log.warning("%s, %s. Such bytes are read as U+FFFD.", name, stray)
         text = raw.decode(errors="replace")
     elif match is None or "\0" in text or (not match.bom and _has_stray_nul(raw, text)):
-        raise UserError(
-            f"{name} is not a text file in UTF-8, UTF-16, UTF-32 or Windows-1252. "
-            "Check the path, or save it as UTF-8."
-        )
-    elif match.encoding == "cp1252":
+        cause = f"{name} is not a text file in UTF-8, UTF-16, UTF-32 or Windows-1252."
+        remedy = "Check the path, or save it as UTF-8."
+        raise UserError(cause, remedy, path=name, code="malformed_file")
+    elif is_not_unicode:
         log.warning("%s is not UTF-8; reading it as Windows-1252.", name)
-    # Files joined end to end keep their byte order marks.
+    # Files that were concatenated have byte order marks in the middle.
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -71,7 +74,7 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def lines_of(text: str) -> Iterator[tuple[int, str]]:
-    """`numbered_lines`, for text already read."""
+    """The same as `numbered_lines`, for a text that has been read already."""
     start, number = 0, 0
     while start < len(text):
         stop = block_end(text, start)
@@ -83,7 +86,7 @@ def lines_of(text: str) -> Iterator[tuple[int, str]]:
 
 
 def block_end(text: str, start: int) -> int:
-    """The end of a run of whole lines. Splitting by runs spares a second copy of a long text."""
+    """The end of a block of whole lines. Splitting block by block avoids copying a long text."""
     return line_end(text, min(start + _BLOCK, len(text) - 1))
 
 
@@ -103,7 +106,7 @@ def spread_lines(text: str, count: int, start: int = 0) -> list[str]:
 
 
 def _has_stray_nul(raw: bytearray, text: str) -> bool:
-    """Narrow text with a NUL passes for UTF-16, but has too few of them or loses its line ends."""
+    """Whether 8-bit text with a NUL was taken for UTF-16: NULs are rare or line ends are lost."""
     return 0 < raw.count(0) < len(raw) / 40 or (b"\n" in raw and "\n" not in text)
 
 
@@ -111,9 +114,9 @@ def _stray_byte(raw: bytearray) -> str | None:
     """Describes the first byte that is not UTF-8, if the file is UTF-8 apart from such bytes."""
     text = raw.decode(errors="replace")
     strays = text.count("\ufffd")
-    sound = len(text) - len(text.encode("ascii", "ignore")) - strays
+    valid_letters = len(text) - len(text.encode("ascii", "ignore")) - strays
     # Windows-1252 hardly ever makes a UTF-8 letter by chance, or ends a text with 'Ã' or 'â€'.
-    if 2 * sound > strays or (strays == 1 and _CUT_LETTER.search(raw)):
+    if 2 * valid_letters > strays or (strays == 1 and _CUT_LETTER.search(raw)):
         try:
             raw.decode()
         except UnicodeDecodeError as error:
@@ -123,10 +126,11 @@ def _stray_byte(raw: bytearray) -> str | None:
 
 
 def _read_bytes(path: Path, most: int, name: str) -> bytearray:
-    """Up to `most` bytes. Stops at a block that cannot be text: the file may be a huge archive."""
+    """Reads up to `most` bytes. It stops at binary data, since the file may be a huge archive."""
     raw, local = bytearray(), path
     if url := url_of(path):
-        (mirror := Mirror(url)).pull(lambda _: False)
+        mirror = Mirror(url)
+        mirror.pull(lambda _: False)  # If the URL is a folder's, fetch none of its files.
         local = mirror.path
     try:
         with local.open("rb") as stored:
@@ -136,7 +140,8 @@ def _read_bytes(path: Path, most: int, name: str) -> bytearray:
                 if 0 in block and bytes(8) in block:
                     break
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(f"{name} is a damaged gzip file: {error}. Copy it again.") from error
+        cause = f"{name} is a damaged gzip file: {error}."
+        raise UserError(cause, "Copy it again.", path=name, code="malformed_file") from error
     except OSError as error:
-        raise UserError(f"Cannot read {url or name}: {error.strerror}.") from error
+        raise cannot_read(url or name, error) from error
     return raw
