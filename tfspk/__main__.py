@@ -1,4 +1,4 @@
-"""The front door: `tfspk COMMAND` and `python -m tfspk COMMAND` are the same as `tfspk-COMMAND`."""
+"""Runs `tfspk COMMAND` and `python -m tfspk COMMAND`, which are the same as `tfspk-COMMAND`."""
 
 import sys
 from collections.abc import Sequence
@@ -18,21 +18,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     if name == "help" and others:
         name, others = others[0], ["--help"]
     if name in COMMANDS:
-        module = name.replace("-", "_") + "_" * iskeyword(name)
+        module = f"{name}_" if iskeyword(name) else name.replace("-", "_")
         return int(import_module(f"tfspk.cli.{module}").main(others))
     if name == "--version":
         print(f"tfspk {__version__}")
     elif name in ("-h", "--help", "help"):
         print("usage: tfspk COMMAND [--help]")
         for job, commands in JOBS.items():
-            print(
-                f"\n{job}:", *(f"  {x:<13} {purpose}" for x, purpose in commands.items()), sep="\n"
-            )
+            print(f"\n{job}:")
+            for command, purpose in commands.items():
+                print(f"  {command:<13} {purpose}")
         print("\nEach is also a program of its own, such as tfspk-verify.")
     else:
-        print(
-            f"tfspk: there is no command '{name}'. {did_you_mean(name, COMMANDS)}", file=sys.stderr
-        )
+        advice = did_you_mean(name, COMMANDS)
+        print(f"tfspk: there is no command '{name}'. {advice}", file=sys.stderr)
         return UserError.status
     return 0
 

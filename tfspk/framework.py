@@ -1,4 +1,4 @@
-"""Importing TensorFlow, which takes seconds and prints noise: late, once and quietly."""
+"""Imports TensorFlow only when it is needed, and hides the messages that it prints at start."""
 
 import importlib
 import sys
@@ -11,7 +11,7 @@ from tfspk.base.errors import UserError
 from tfspk.base.system import leave_abruptly, require_extra, require_full_install
 from tfspk.base.terminal import quiet
 
-# What a command does to its process first. A program that imports tfspk leaves this empty.
+# Called just before TensorFlow is imported. Only the commands put anything here.
 before_start: list[Callable[[], None]] = []
 _starting = Lock()
 
@@ -48,10 +48,10 @@ def _file_systems(url: str) -> Iterator[remote.Store]:
     try:
         yield tf.io.gfile
     except tf.errors.OpError as error:
-        cause = (error.message.splitlines() or [type(error).__name__])[0][:200]
-        raise UserError(
-            f"Cannot use {url}: {cause}. Check the path, the credentials and the connection."
-        ) from error
+        reason = (error.message.splitlines() or [type(error).__name__])[0][:200]
+        cause = f"Cannot use {url}: {reason}."
+        remedy = "Check the path, the credentials and the connection."
+        raise UserError(cause, remedy, path=url, code="unreadable_file") from error
 
 
 remote.connect = _file_systems

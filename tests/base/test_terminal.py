@@ -39,3 +39,11 @@ def test_scores_on_standard_output_spell_out_an_escape_in_a_name(tmp_path, capsy
     (tmp_path / "trials").write_text("a\x1b[2J b\n")
     printed = run(capsys, "score", tmp_path / "e.ark", tmp_path / "trials")
     assert printed.out.startswith(r"a\x1b[2J b 0.707")
+
+
+def test_a_command_prints_the_cause_and_then_the_remedy_with_its_own_flags(capsys):
+    def fail(flags):
+        raise UserError("`far` is 2.", "Give `far=0.01`.")
+
+    assert command("test", None, lambda parser: parser.add_argument("--far"), fail)([]) == 2
+    assert capsys.readouterr().err.endswith("tfspk-test: --far is 2. Give --far 0.01.\n")

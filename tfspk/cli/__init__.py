@@ -1,20 +1,20 @@
-"""One thin module a command: flags in, one library call, result out."""
+"""The commands. Each has a module that parses flags, calls the library and prints the result."""
 
 JOBS = {
     "Recognise speakers": {
-        "models": "list the published models that work by name",
+        "models": "list the published models that can be used by name",
         "verify": "decide whether two recordings are one speaker",
         "enroll": "add speakers to a gallery, or list or remove them",
         "identify": "name the enrolled speaker of each recording",
-        "diarize": "find who spoke when, with names",
+        "diarize": "find who spoke when, and name the enrolled speakers",
         "extract": "write one embedding for each utterance",
         "predict": "print a classifier's labels, or an anomaly score",
     },
     "Measure and calibrate": {
         "evaluate": "measure a model on a corpus",
         "calibrate": "fit a model's likelihood ratios and threshold",
-        "score": "score a trial list from embeddings, or turns against the truth",
-        "backend": "train a mean, LDA, PLDA or calibration",
+        "score": "score a trial list, or a diarization against its reference",
+        "backend": "train a scoring back end: a mean, LDA, PLDA or calibration",
     },
     "Train": {
         "cluster": "group unlabelled clips into speakers",
@@ -22,7 +22,7 @@ JOBS = {
         "prepare": "check, split and pack a corpus, or download one",
         "train": "train a model, or resume a run",
         "find-lr": "sweep the learning rate and suggest one",
-        "plot": "draw a run's curves",
+        "plot": "draw a run's learning curves",
         "inspect": "show a network's layers, and how it fits labelled data",
         "data-service": "make training batches on other machines",
         "doctor": "check this machine's devices, packages and codecs",

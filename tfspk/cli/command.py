@@ -1,4 +1,4 @@
-"""What the commands share: the frame around `main`, and the flags that several of them take."""
+"""What the commands share: `main`, with its handling of errors, and some common flags."""
 
 import os
 import signal
@@ -16,11 +16,9 @@ from tfspk.base.remote import url_of
 from tfspk.base.system import leave, require_supported_system
 from tfspk.base.terminal import PrintableStream, printable, reworded, show_logs
 from tfspk.cli.process import claim_process
-from tfspk.cli.wording import describe_failure, spelled_as_flags
+from tfspk.cli.wording import as_user_error, spelled_as_flags
 from tfspk.config import registry
 from tfspk.framework import start_tensorflow
-
-USER_ERROR = UserError.status
 
 
 class _Parser(argparse_flags.ArgumentParser):
@@ -50,7 +48,7 @@ def command(
             action="append",
             default=[],
             metavar="FILE|MODULE",
-            help="Python code that registers an encoder, pooling or objective; may repeat",
+            help="Python code that registers an encoder, pooling or objective (can be repeated)",
         )
         parser.add_argument(
             "--verbose", action="store_true", help="show TensorFlow's messages and tracebacks"
@@ -67,7 +65,7 @@ def command(
     def status_of(flags: Namespace, spell: Callable[[str], str]) -> int:
         try:
             require_supported_system()
-            if any(map(url_of, _texts_in(flags))):
+            if any(map(_names_a_store, vars(flags).values())):
                 start_tensorflow()  # Reading from a store would start it noisily.
             for source in flags.plugin:
                 registry.load_plugin(source)
@@ -78,8 +76,9 @@ def command(
         except (UserError, OSError, MemoryError, ModuleNotFoundError) as error:
             if flags.verbose:
                 raise
-            print(f"tfspk-{name}: {printable(spell(describe_failure(error)))}", file=sys.stderr)
-            return getattr(error, "status", USER_ERROR)
+            failure = as_user_error(error)  # As text, it is the cause and then the remedy.
+            print(f"tfspk-{name}: {printable(spell(str(failure)))}", file=sys.stderr)
+            return failure.status
         except KeyboardInterrupt as stop:
             print(f"tfspk-{name}: interrupted.", file=sys.stderr)
             return 128 + getattr(stop, "number", signal.SIGINT)  # As a shell reports a signal.
@@ -87,9 +86,10 @@ def command(
     return main
 
 
-def _texts_in(flags: Namespace) -> list[str | os.PathLike[str]]:
-    values = [each if isinstance(each, list) else [each] for each in vars(flags).values()]
-    return [each for some in values for each in some if isinstance(each, str | os.PathLike)]
+def _names_a_store(value: object) -> bool:
+    """Whether a flag's value is, or lists, the URL of an object store."""
+    items = value if isinstance(value, list) else [value]
+    return any(url_of(item) for item in items if isinstance(item, str | os.PathLike))
 
 
 def add_set_flag(parser: ArgumentParser) -> None:
@@ -99,12 +99,12 @@ def add_set_flag(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="change one parameter, as in train.batch_size=64; may repeat",
+        help="change one parameter, as in train.batch_size=64 (can be repeated)",
     )
 
 
 def add_case_flag(parser: ArgumentParser) -> None:
-    parser.add_argument("--case", metavar="NAME", help="which case of voice-vector's hparams.yaml")
+    parser.add_argument("--case", metavar="NAME", help="the case in voice-vector's hparams.yaml")
 
 
 def add_allow_commands_flag(parser: ArgumentParser) -> None:
@@ -122,7 +122,7 @@ def add_mixing_flags(parser: ArgumentParser) -> None:
         type=float,
         nargs="+",
         metavar="WEIGHT",
-        help="one for each corpus: 2 draws its data twice as often as 1",
+        help="a weight for each corpus; data of weight 2 is drawn twice as often as data of 1",
     )
     parser.add_argument(
         "--same-names",
@@ -135,7 +135,7 @@ def add_checkpoint_flag(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--checkpoint",
         metavar="WHICH",
-        help="of a run: best (the default), last, a step, or average[:N] of the last N kept",
+        help="the run's checkpoint: best (default), last, a step, or average[:N] of the last N",
     )
 
 

@@ -10,19 +10,19 @@ from tfspk.embedding.embedder import Chunking
 
 
 def add_model(parser: ArgumentParser, optional: bool = False, embeds: bool = True) -> None:
-    """MODEL, and the flags that `open_model` reads."""
+    """Adds MODEL, and the flags that `open_model` reads."""
     parser.add_argument(
         "model",
         metavar="MODEL",
         nargs="?" if optional else None,
-        help="a run, an export, or a name from tfspk-models",
+        help="a run folder, an exported model, or a name that tfspk-models lists",
     )
     add_checkpoint_flag(parser)
     parser.add_argument(
         "--chunk-size",
         type=int,
         metavar="FRAMES",
-        help=f"run a longer clip in half-overlapping chunks (default: {Chunking.chunk_size})",
+        help=f"split longer clips into half-overlapping chunks (default: {Chunking.chunk_size})",
     )
     if not embeds:
         return
@@ -31,12 +31,12 @@ def add_model(parser: ArgumentParser, optional: bool = False, embeds: bool = Tru
         "--min-chunk-size",
         type=int,
         metavar="FRAMES",
-        help=f"a shorter clip gets no embedding (default: {Chunking.min_chunk_size})",
+        help=f"clips shorter than this get no embedding (default: {Chunking.min_chunk_size})",
     )
     parser.add_argument(
         "--vad",
         action=BooleanOptionalAction,
-        help="cut out pauses before embedding (default: only if calibrated with --vad)",
+        help="cut out pauses before embedding (default: only if the model was calibrated so)",
     )
 
 
@@ -45,13 +45,13 @@ def add_model_and_data(parser: ArgumentParser) -> None:
     parser.add_argument(
         "data",
         metavar="DATA",
-        help="a folder of audio, a manifest, a prepared folder, or Kaldi's directory or rspecifier",
+        help="a folder of audio, a manifest, a prepared folder, or a Kaldi directory or rspecifier",
     )
     add_allow_commands_flag(parser)
 
 
 def add_files(parser: ArgumentParser) -> None:
-    """What `clips_in` reads."""
+    """Adds the FILE arguments, each of which is an audio file or a corpus."""
     parser.add_argument(
         "files", nargs="+", metavar="FILE", help="an audio file, or any corpus for all of its clips"
     )
@@ -73,14 +73,14 @@ def add_threshold_flag(parser: ArgumentParser) -> None:
         "--threshold",
         type=float,
         metavar="X",
-        help="accept from this log-likelihood ratio, or from this score if the model is "
-        "uncalibrated (default: the calibration's)",
+        help="the lowest log-likelihood ratio to accept, or the lowest score if the model is not "
+        "calibrated (default: the calibration's)",
     )
 
 
 def open_model(flags: Namespace) -> Model:
-    """Its network is loaded at first use, so bad data is refused at once."""
-    given = {each.name: getattr(flags, each.name, None) for each in fields(Chunking)}
+    """Opens MODEL. Its network is loaded only at first use, so bad data is refused at once."""
+    given = {field.name: getattr(flags, field.name, None) for field in fields(Chunking)}
     chosen: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     node = getattr(flags, "node", None)
     return Model(open_stored(flags.model, flags.checkpoint), Chunking(**chosen), node)

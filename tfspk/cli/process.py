@@ -12,16 +12,16 @@ from absl import logging as absl_logging
 from tfspk import framework
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
-_PYTHONS_THRESHOLDS, _OBJECTS_A_COLLECTION = (700, 2000), 100_000
+_DEFAULT_GC_THRESHOLDS, _GC_THRESHOLD = (700, 2000), 100_000  # The default depends on the Python.
 
 
 def claim_process(verbose: bool) -> None:
-    """Has the process set up for speed and quiet, if TensorFlow comes to be started in it."""
+    """Arranges for the process to be tuned just before TensorFlow starts, if it ever does."""
     framework.before_start[:] = [partial(_set_up, verbose)]
 
 
 def _set_up(verbose: bool) -> None:
-    """The user's own variables win."""
+    """Environment variables that the user has set are kept, except for Keras's backend."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     # Otherwise each validation clip read from gs:// fetches 64 MB.
@@ -46,5 +46,5 @@ def _keep_freed_memory() -> None:
 
 def _collect_garbage_less_often() -> None:
     """Importing TensorFlow and tracing a network make millions of objects that all stay."""
-    if gc.get_threshold()[0] in _PYTHONS_THRESHOLDS:
-        gc.set_threshold(_OBJECTS_A_COLLECTION)
+    if gc.get_threshold()[0] in _DEFAULT_GC_THRESHOLDS:
+        gc.set_threshold(_GC_THRESHOLD)

@@ -4,15 +4,16 @@ import re
 from argparse import Action, ArgumentParser, _SubParsersAction
 from collections.abc import Iterator
 
+from tfspk.base.errors import UserError
 from tfspk.base.system import missing_package
 
 _ARGUMENT = re.compile(r"`([a-z_][a-z0-9_]*)(?:=([^`]*))?`")
 
 
 def spelled_as_flags(parser: ArgumentParser, message: str) -> str:
-    """The library names an argument as `far`, `far=0.1`, `vad=False` or `overrides=seed=1`.
+    """Rewrites the Python arguments that a message names as this command's flags.
 
-    A command says --far, --far 0.1, --no-vad and --set seed=1, where it has such a flag.
+    `far=0.1` becomes --far 0.1, `vad=False` --no-vad, and `overrides=seed=1` --set seed=1.
     """
     actions = {action.dest: action for action in _actions_of(parser)}
 
@@ -20,7 +21,8 @@ def spelled_as_flags(parser: ArgumentParser, message: str) -> str:
         name, value = match.groups()
         if name not in actions:
             return match[0]
-        if not (flags := actions[name].option_strings):
+        flags = actions[name].option_strings
+        if not flags:
             return str(actions[name].metavar or name)
         if actions[name].nargs == 0:
             return flags[-1 if value == "False" else 0]
@@ -29,20 +31,21 @@ def spelled_as_flags(parser: ArgumentParser, message: str) -> str:
     return _ARGUMENT.sub(spell, message)
 
 
-def describe_failure(error: Exception) -> str:
+def as_user_error(error: Exception) -> UserError:
+    """Explains a missing package, a lack of memory or a failure of the operating system."""
     if isinstance(error, ModuleNotFoundError):
-        return str(missing_package(error))
+        return missing_package(error)
     if isinstance(error, MemoryError):
         detail = f" ({error})" if str(error) else ""
-        return f"Out of memory{detail}. Free some, or give less data at a time."
+        return UserError(f"Out of memory{detail}.", "Free some, or give less data at a time.")
     if isinstance(error, OSError) and error.filename and error.strerror:
-        return f"Cannot use {error.filename}: {error.strerror}."
-    return str(error)
+        return UserError(f"Cannot use {error.filename}: {error.strerror}.")
+    return error if isinstance(error, UserError) else UserError(str(error))
 
 
 def _actions_of(parser: ArgumentParser) -> Iterator[Action]:
     for action in parser._actions:
         yield action
         if isinstance(action, _SubParsersAction):
-            for each in action.choices.values():
-                yield from _actions_of(each)
+            for subparser in action.choices.values():
+                yield from _actions_of(subparser)
