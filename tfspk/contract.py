@@ -1,4 +1,4 @@
-"""All that a plug-in builds on, and `check_part`, which tells whether its part keeps the rules."""
+"""Everything that a plug-in imports, and `check_part`, which tests a plug-in's part."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -44,9 +44,9 @@ _NETWORK: dict[str, Any] = {
     "embedding": {"size": 8},
     "valid": {"max_frames": 2000},
 }
-_EXTRA_FRAMES = (0, 1, 10, 17, 4, 7)  # Each clip's, beyond the encoder's minimum.
+_EXTRA_FRAMES = (0, 1, 10, 17, 4, 7)  # Each clip has this many beyond the encoder's minimum.
 _LABELS = (0, 0, 1, 1, 2, 2)
-_JUNK = 50.0  # In the padding.
+_JUNK = 50.0  # A value for the padding that shows if it leaks.
 
 
 class BrokenContract(UserError):
@@ -77,7 +77,7 @@ def check_part(
         part: The class that `tfspk.register` decorated.
         settings: Its keys, as in a parameter file. Small sizes make the check quick.
         sections: Other sections of a recipe, if the part works only beside certain others.
-        width: Of the features that the encoder is given.
+        width: The width of the features that the encoder is given.
         formats: The exports to compare.
         xla: Whether to compare a compiled training pass, where training would compile it.
     """
@@ -85,7 +85,7 @@ def check_part(
     own = {chosen.section: {"type": chosen.type, **(settings or {})}}
     params = load_params(_NETWORK | dict(sections or {}) | own)
     task = build_task(Card(params, ("a", "b", "c"), Inputs(feature_width=width)))
-    _shake(task)
+    _perturb_weights(task)
     try:
         outputs = _check_padding(task)
         found = _check_training(task, chosen.section)
@@ -96,7 +96,8 @@ def check_part(
             for name in formats:
                 write_checked(task, Path(folder, name), name)
     except UserError as error:
-        raise BrokenContract(f"The {chosen.section} '{chosen.type}' fails. {error}") from error
+        cause = f"The {chosen.section} '{chosen.type}' fails. {error.cause}"
+        raise BrokenContract(cause, error.remedy) from error
 
 
 def _check_padding(task: Task) -> tf.Tensor:
@@ -115,14 +116,15 @@ def _check_padding(task: Task) -> tf.Tensor:
             _close(frames[row, : counts[row]], alone.encoded.frames[0])
             and _close(together.judged[row], alone.judged[0]),
             f"Padding changes the output for a clip of {int(lengths[row])} frames, or it is not "
-            "finite. Use `lengths` wherever frames are mixed, as time_mean and Conv1D do.",
+            "finite.",
+            "Use `lengths` wherever frames are mixed, as time_mean and Conv1D do.",
         )
     return together.judged
 
 
 def _check_training(task: Task, section: str) -> _Outcome:
     found, junk = _train(task), _train(task, spare=3, filler=_JUNK)
-    own = {name: each for name, each in found.gradients.items() if f"{section}/" in name}
+    own = {name: value for name, value in found.gradients.items() if f"{section}/" in name}
     # A normalisation or a softmax can rightly cancel an offset.
     cut_off = [
         name
@@ -130,17 +132,17 @@ def _check_training(task: Task, section: str) -> _Outcome:
         if gradient is None or not (np.any(gradient) or name.endswith(("bias", "beta")))
     ]
     _expect(not cut_off, f"No gradient reaches {some_of(cut_off)}.")
-    reached = {name: each for name, each in found.gradients.items() if each is not None}
-    passes_on = any(np.any(each) for name, each in reached.items() if "encoder/" in name)
+    reached = {name: value for name, value in found.gradients.items() if value is not None}
+    passes_on = any(np.any(value) for name, value in reached.items() if "encoder/" in name)
     _expect(passes_on or section == "encoder", "No gradient passes through it to the encoder.")
     _expect(_close(found, found), "The loss or a gradient is not finite.")
     _expect(
         _close(found, junk, 1e-3),
-        "Padding changes the loss, a gradient or a stored statistic in training. Normalise with "
-        "tfspk's BatchNorm, and give it `lengths`.",
+        "Padding changes the loss, a gradient or a stored statistic in training.",
+        "Normalise with tfspk's BatchNorm, and give it `lengths`.",
     )
     size = 1e-3 / tf.linalg.global_norm(list(reached.values()))
-    stepped = {name: task.weights[name].value - size * each for name, each in reached.items()}
+    stepped = {name: task.weights[name].value - size * reached[name] for name in reached}
     _expect(_loss(task, stepped) < found.loss, "A step against the gradient raises the loss.")
     return found
 
@@ -148,17 +150,16 @@ def _check_training(task: Task, section: str) -> _Outcome:
 def _check_saving(task: Task, outputs: tf.Tensor, found: _Outcome) -> None:
     again = build_task(replace(task.card, params=replace(task.params, seed=task.params.seed + 1)))
     renamed = sorted(task.weights.keys() - again.weights.keys())
-    _expect(
-        not renamed,
-        f"The next build has no weight {some_of(renamed)}. Give every sub-layer and weight a name.",
-    )
+    remedy = "Give every sub-layer and weight a name."
+    _expect(not renamed, f"The next build has no weight {some_of(renamed)}.", remedy)
     with TemporaryDirectory() as folder:
         prefix = tf.train.Checkpoint(**as_tree(task.weights)).write(f"{folder}/checkpoint")
         assign(again.weights, read_arrays(Path(prefix)), "Its checkpoint")
     _expect(
         _close(again.model.embed(*_batch(again)).judged, outputs)
         and _close(_loss(again), found.loss),
-        "Restored from a checkpoint, it gives other results. Keep all state in add_weight's.",
+        "Restored from a checkpoint, it gives other results.",
+        "Keep all state in variables from add_weight.",
     )
 
 
@@ -168,12 +169,12 @@ def _check_compiling(task: Task, found: _Outcome) -> None:
         with context.using(compiled=True):
             compiled = tf.function(lambda: _train(task), jit_compile=True, autograph=False)()
     except tf.errors.OpError as error:
-        raise UserError(f"XLA cannot compile its training. {remedy}") from error
-    _expect(_close(compiled, found, 1e-2), f"Compiled with XLA, it trains otherwise. {remedy}")
+        raise UserError("XLA cannot compile its training.", remedy) from error
+    _expect(_close(compiled, found, 1e-2), "Compiled with XLA, it trains differently.", remedy)
 
 
-def _shake(task: Task) -> None:
-    """Zero biases and unit gains would hide leaks."""
+def _perturb_weights(task: Task) -> None:
+    """Adds noise to the weights, since zero biases and unit gains would hide leaking padding."""
     random = np.random.default_rng(0)
     for weight in task.weights.values():
         if "float" in weight.dtype:
@@ -211,22 +212,20 @@ def _train(task: Task, **padding: Any) -> _Outcome:
     with tf.GradientTape() as tape:
         loss = _forward(task, scope, **padding)
     weights = task.weights
-    known = {id(each) for weight in weights.values() for each in (weight, weight.value)}
+    known = {id(variable) for weight in weights.values() for variable in (weight, weight.value)}
     _expect(
         {*map(id, tape.watched_variables()), *scope.state_mapping} <= known,
-        "It has state that a checkpoint would lack. Make variables with add_weight, before "
-        "training, and use tfspk's Dropout in place of Keras's.",
+        "It has state that a checkpoint would lack.",
+        "Make variables with add_weight, before training, and use tfspk's Dropout, not Keras's.",
     )
     trained = {name: weight.value for name, weight in weights.items() if weight.trainable}
     assigned = {name: scope.get_current_value(weight) for name, weight in weights.items()}
-    return _Outcome(
-        loss,
-        tf.nest.map_structure(
-            lambda each: each if each is None else tf.convert_to_tensor(each),
-            tape.gradient(loss, trained),
-        ),
-        {name: value for name, value in assigned.items() if value is not None},
-    )
+    gradients = {
+        name: None if gradient is None else tf.convert_to_tensor(gradient)  # It may be sparse.
+        for name, gradient in tape.gradient(loss, trained).items()
+    }
+    changed = {name: value for name, value in assigned.items() if value is not None}
+    return _Outcome(loss, gradients, changed)
 
 
 def _close(found: Any, expected: Any, tolerance: float = 1e-4) -> bool:
@@ -240,6 +239,6 @@ def _close(found: Any, expected: Any, tolerance: float = 1e-4) -> bool:
     )
 
 
-def _expect(condition: object, fault: str) -> None:
+def _expect(condition: object, fault: str, remedy: str = "") -> None:
     if not condition:
-        raise UserError(fault)
+        raise UserError(fault, remedy)

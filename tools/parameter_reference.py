@@ -3,8 +3,9 @@
 import inspect
 import json
 import re
+import textwrap
 from collections.abc import Iterator
-from dataclasses import MISSING, Field, fields
+from dataclasses import MISSING, Field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -14,60 +15,63 @@ from tfspk.config.schema import forms_of, keys_of
 PAGE = Path(__file__).parents[1] / "docs" / "parameters.md"
 _INTRODUCTION = """# Parameters
 
-Every key of a [recipe](training.md#parameter-files), with its default. Where a key has choices, the
-first is the default, and so is a section's first `type`. `python tools/parameter_reference.py`
-writes this page from the settings in `tfspk/config/`.
-"""
+This page lists every key of a [recipe](training.md#parameter-files), section by section. Some
+sections have a `type`, which decides what other keys they take:
+
+```yaml
+encoder: {type: tdnn, channels: 256}
+train: {batch_size: 64}
+```
+
+On the command line, the last key is `--set train.batch_size=64`. Each entry below shows the key's
+default after `=`. Where it shows choices, as in `repeat|pad`, the first is the default. So is the
+first `type` of a section.
+
+`python tools/parameter_reference.py` writes this page from the comments in `tfspk/config/`.
+
+## Top-level keys"""
 
 
 def page() -> str:
-    return "\n\n".join([_INTRODUCTION.rstrip(), *_section(Params, "")]) + "\n"
+    return "\n\n".join([_INTRODUCTION, _key_list(Params), *_subsections(Params, "")]) + "\n"
 
 
-def _section(kind: Any, name: str) -> Iterator[str]:
-    if name:
-        yield f"## `{name}`"
-    yield from _paragraphs(kind, described=bool(name))
-    forms = [form for form in forms_of(kind) if form is not kind]
-    forms = [form for form in forms if getattr(form, "plugin", None) is None]
-    told = {kind}
-    for form in forms:
-        for family in reversed(form.__mro__[: form.__mro__.index(kind)]):
-            if family not in told:
-                told.add(family)
-                members = [each for each in forms if issubclass(each, family)]
-                yield from _family(family, [each.type for each in members])
-    for key, hint in keys_of(kind).items():
+def _subsections(parent: Any, prefix: str) -> Iterator[str]:
+    """The paragraphs of every section inside `parent`."""
+    for key, hint in keys_of(parent).items():
         if forms_of(hint):
-            yield from _section((*get_args(hint), hint)[0], f"{name}.{key}".lstrip("."))
+            section = get_args(hint)[0] if get_args(hint) else hint  # `Vad | None` gives Vad.
+            yield f"## `{prefix}{key}`"
+            yield from filter(None, [_wrapped(_doc(section)), _key_list(section)])
+            yield from filter(None, _types(section))
+            yield from _subsections(section, f"{prefix}{key}.")
 
 
-def _family(family: Any, types: list[str]) -> Iterator[str]:
-    """One type, or what several of them share."""
-    names = [f"`{each}`" for each in types]
-    if "type" in vars(family):
-        heirs = f" Its keys also hold for {', '.join(names[1:])}." if names[1:] else ""
-        title = f"**`{family.type}`**. {_doc(family)}{heirs}"
-    else:
-        title = f"For {', '.join(names)}. {_doc(family)}"
-    yield title.rstrip()
-    yield from _paragraphs(family, described=False)
+def _types(section: Any) -> Iterator[str]:
+    """The paragraphs of each built-in type, after those of the keys that it shares with others."""
+    forms = [form for form in forms_of(section) if getattr(form, "plugin", None) is None]
+    described = {section}
+    for form in forms:
+        for family in reversed(form.__mro__[: form.__mro__.index(section)]):
+            if family in described:
+                continue
+            described.add(family)
+            names = [f"`{member.type}`" for member in forms if issubclass(member, family)]
+            if "type" not in vars(family):
+                yield _wrapped(f"**Shared by {', '.join(names)}.** {_doc(family)}")
+            else:
+                heirs = f" Its keys also apply to {', '.join(names[1:])}." if names[1:] else ""
+                yield _wrapped(f"**`{family.type}`**. {_doc(family)}{heirs}")
+            yield _key_list(family)
 
 
-def _paragraphs(kind: Any, described: bool) -> Iterator[str]:
-    """A line for each key that has a comment, and one for all that need none."""
-    if described and _doc(kind):
-        yield _doc(kind)
-    comments, own = _comments(kind), vars(kind).get("__annotations__", {})
-    keys = [each for each in fields(kind) if each.name in own and each.default_factory is MISSING]
-    keys += [each for each in fields(kind) if each.name in comments and each not in keys]
-    lines = [
-        f"- {_key(kind, each)}: {comments[each.name]}" for each in keys if each.name in comments
-    ]
-    if plain := [_key(kind, each) for each in keys if each.name not in comments]:
-        lines.insert(0, f"- {', '.join(plain)}")
-    if lines:
-        yield "\n".join(lines)
+def _key_list(kind: Any) -> str:
+    """An item for each key that this class declares, other than the sections that it must have."""
+    own, meanings, items = vars(kind).get("__annotations__", {}), _comments(kind), []
+    for field in fields(kind):
+        if field.name in own and not is_dataclass(keys_of(kind)[field.name]):
+            items.append(_wrapped(f"- {_key(kind, field)}: {meanings[field.name]}", indent="  "))
+    return "\n".join(items)
 
 
 def _key(kind: Any, field: Field[Any]) -> str:
@@ -82,17 +86,27 @@ def _key(kind: Any, field: Field[Any]) -> str:
 
 
 def _doc(kind: Any) -> str:
-    written = vars(kind).get("__doc__") or ""
-    return "" if written.startswith(f"{kind.__name__}(") else " ".join(written.split())
+    return " ".join(kind.__doc__.split())
+
+
+def _wrapped(text: str, indent: str = "") -> str:
+    # A dash that began a line would start a list, so it stays with the word before it.
+    text = text.replace(" - ", "\0- ")
+    lines = textwrap.fill(text, 120, subsequent_indent=indent, break_on_hyphens=False)
+    return lines.replace("\0", " ")
 
 
 def _comments(kind: Any) -> dict[str, str]:
-    pattern = r"^((?:    # .*\n)*)    (\w+): (?!ClassVar).*?(?:  # (.*))?$"
-    found = re.findall(pattern, inspect.getsource(kind), re.MULTILINE)
-    texts = {
-        key: beside or " ".join(above.replace("#", "").split()) for above, key, beside in found
-    }
-    return {key: text for key, text in texts.items() if text}
+    """The comment beside or above each field. A field without one keeps that of its base class."""
+    pattern = re.compile(
+        r"^((?:    # .*\n)*)    (\w+): (?!ClassVar).*?(?:  # (.*))?$", re.MULTILINE
+    )
+    comments = {}
+    for base in reversed(kind.__mro__[:-1]):
+        for above, key, beside in pattern.findall(inspect.getsource(base)):
+            if above or beside:
+                comments[key] = beside or " ".join(above.replace("#", "").split())
+    return comments
 
 
 if __name__ == "__main__":

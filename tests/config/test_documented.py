@@ -29,6 +29,12 @@ def test_it_names_every_key_and_type():
 
 
 def test_it_gives_defaults_choices_and_meanings():
-    assert "- `batch_size=32`: Segments a step" in page()
+    assert "- `batch_size=32`: The number of segments in a step" in page()
     assert "`sampling=utterances|speakers|duration`" in page()
     assert "**`aam_softmax`**. The margin is added to the angle." in page()
+
+
+def test_every_key_is_explained_in_a_sentence():
+    items = re.findall(r"^- (.*(?:\n  .*)*)", page(), re.MULTILINE)
+    assert len(items) > 250
+    assert [item for item in items if not re.fullmatch(r"`[^`]+`: [A-Z].+\.", item, re.S)] == []

@@ -178,3 +178,12 @@ def test_a_recipe_takes_a_low_rate_another_schedule_and_longer_demo_crops():
     assert low.schedule.min_learning_rate == pytest.approx(1e-4 * 2e-4 / 0.4)
     assert load_params("ecapa", ["schedule.type=cosine"]).schedule.warmup == 0.04
     assert load_params("lstm", ["data.min_frames=150"], demo=True).data.frame_counts == (150,)
+
+
+def test_a_mistake_keeps_its_remedy_and_its_path_apart_from_its_message():
+    with pytest.raises(UserError) as refusal:
+        load_params(write("mine.json", train={"batchsize": 8}))
+    error = refusal.value
+    assert (error.code, error.path) == ("invalid_parameter", "mine.json")
+    assert error.message == "The file: train.batchsize is not a key."
+    assert error.remedy == "Did you mean 'train.batch_size'?"

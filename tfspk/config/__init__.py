@@ -16,7 +16,7 @@ __all__ = ["Params", "ParamsSource", "load_params", "params_from_dict", "recipe_
 
 
 def __getattr__(name: str) -> Any:
-    """Opening a model reads no recipe, and should not wait for YAML and the originals' formats."""
+    """Imports `loading` late, so that opening a model does not wait for the YAML parser."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module("tfspk.config.loading"), name)

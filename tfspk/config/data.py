@@ -9,9 +9,9 @@ from tfspk.config.schema import (
     Few,
     FewOrNone,
     NonNegative,
+    ParamError,
     Share,
     Whole,
-    require,
     require_range,
 )
 
@@ -23,31 +23,29 @@ _MOST_CROP_LENGTHS = 10_000
 
 @dataclass(frozen=True)
 class Data:
-    """Crops and sampling. Lengths are in frames, commonly 100 a second."""
+    """How training segments are cut from clips and drawn. A second commonly has 100 frames."""
 
-    min_frames: Count = 200  # The shortest crop. A batch's crops have one length.
-    max_frames: Count = 200  # The longest.
-    crop_lengths: Count = 3  # How many lengths there are. XLA compiles once for each.
-    whole_utterances: bool = False  # Train on whole clips, padded.
-    # What fills a clip shorter than the crop.
-    short_utterances: Literal["repeat", "pad"] = "repeat"
-    sampling: Literal["speakers", "utterances", "duration"] = "utterances"  # What is drawn evenly.
-    segments_per_speaker: Count = 1  # Above 1, speakers are drawn first, then their clips.
-    stream: bool = False  # Read a prepared folder shard by shard.
-    shuffle_buffer: Count = 2048  # Segments that a stream shuffles among.
-    cache_megabytes: Whole = 0  # Decoded data to keep in memory. An hour of audio takes 115.
+    min_frames: Count = 200  # The shortest crop, in frames. All crops of a batch have one length.
+    max_frames: Count = 200  # The longest crop, in frames.
+    crop_lengths: Count = 3  # The number of crop lengths in that range. XLA compiles each one.
+    whole_utterances: bool = False  # Whether to train on whole clips, padded, instead of crops.
+    short_utterances: Literal["repeat", "pad"] = "repeat"  # How a short clip fills a crop.
+    # What is drawn with equal probability: each speaker, each clip, or each second of audio.
+    sampling: Literal["speakers", "utterances", "duration"] = "utterances"
+    # The number of segments of each speaker in a batch. Above 1, speakers are drawn before their
+    # clips.
+    segments_per_speaker: Count = 1
+    stream: bool = False  # Whether to read a prepared folder shard by shard.
+    shuffle_buffer: Count = 2048  # The number of segments that a stream shuffles at a time.
+    cache_megabytes: Whole = 0  # The memory for decoded data, in MB. An hour of audio takes 115.
 
     def __post_init__(self) -> None:
-        require(
-            self.min_frames <= self.max_frames,
-            "min_frames",
-            f"is {self.min_frames}, above data.max_frames ({self.max_frames}). Change one.",
-        )
-        require(
-            self._lengths <= _MOST_CROP_LENGTHS,
-            "crop_lengths",
-            f"is {self.crop_lengths}, but must be at most {_MOST_CROP_LENGTHS}. A few are enough.",
-        )
+        if self.min_frames > self.max_frames:
+            problem = f"is {self.min_frames}, above data.max_frames ({self.max_frames})."
+            raise ParamError("min_frames", problem, "Change one.")
+        if self._lengths > _MOST_CROP_LENGTHS:
+            problem = f"is {self.crop_lengths}, but must be at most {_MOST_CROP_LENGTHS}."
+            raise ParamError("crop_lengths", problem, "A few are enough.")
 
     @property
     def frame_counts(self) -> tuple[int, ...]:
@@ -66,59 +64,56 @@ class Data:
 
 @dataclass(frozen=True)
 class Augment:
-    """Changes to training segments, in this order: speed, room, one added sound, telephone, gain,
-    channel swap, reversal, mixup, equaliser, masks. The first five and the equaliser need mono
-    audio. A probability that is null is 0.3 with a folder and 0 without. One without a folder uses
-    generated sounds, and for babble the other training speakers. Ranges are in dB.
+    """Random changes to training segments, in this order: speed, reverberation, one added sound,
+    telephone filter, gain, channel swap, reversal, mixup, equaliser and masks. The first five and
+    the equaliser need mono audio. A null probability means 0.3 if the matching folder is given, and
+    otherwise 0. A probability without a folder uses generated sounds, or for babble the other
+    training speakers.
     """
 
-    speeds: tuple[Speed, ...] = (1.0,)  # Each makes a new speaker. Other tasks keep the label.
-    noise: str | None = None  # A folder of audio.
-    noise_probability: Share | None = None
-    noise_snr: tuple[float, float] = (0.0, 15.0)
-    music: str | None = None  # Likewise.
-    music_probability: Share | None = None
-    music_snr: tuple[float, float] = (5.0, 15.0)
-    babble: str | None = None  # Likewise.
-    babble_probability: Share | None = None
-    babble_snr: tuple[float, float] = (13.0, 20.0)
-    babble_voices: tuple[Few, Few] = (3, 7)  # The fewest and most clips summed.
-    rooms: str | None = None  # A folder of impulse responses, of which 1.5 s are used.
-    rooms_probability: Share | None = None
-    gain_db: tuple[float, float] = (0.0, 0.0)
-    telephone_probability: Share = 0.0  # Filters to 300-3400 Hz.
-    equalizer_db: NonNegative = 0.0  # Deviation of a smooth random response. Use normalize level.
-    time_masks: FewOrNone = 0  # SpecAugment's.
-    time_mask_frames: Count = 10  # The widest.
-    frequency_masks: FewOrNone = 0
-    frequency_mask_bins: Count = 8
-    mixup_alpha: NonNegative = 0.0  # Above 0, blends segments and labels by Beta(alpha, alpha).
-    swap_channels_probability: Share = 0.0
-    # Pairs of class numbers that playing backwards exchanges.
+    # The playback speeds. A speaker at another speed is a new class; other tasks keep the label.
+    speeds: tuple[Speed, ...] = (1.0,)
+    noise: str | None = None  # A folder of noise recordings.
+    noise_probability: Share | None = None  # The probability of adding noise.
+    noise_snr: tuple[float, float] = (0.0, 15.0)  # The range of SNRs for noise, in dB.
+    music: str | None = None  # A folder of music recordings.
+    music_probability: Share | None = None  # The probability of adding music.
+    music_snr: tuple[float, float] = (5.0, 15.0)  # The range of SNRs for music, in dB.
+    babble: str | None = None  # A folder of speech recordings to make babble from.
+    babble_probability: Share | None = None  # The probability of adding babble.
+    babble_snr: tuple[float, float] = (13.0, 20.0)  # The range of SNRs for babble, in dB.
+    babble_voices: tuple[Few, Few] = (3, 7)  # The fewest and the most clips summed into babble.
+    rooms: str | None = None  # A folder of impulse responses, of which 1.5 s each are used.
+    rooms_probability: Share | None = None  # The probability of adding reverberation.
+    gain_db: tuple[float, float] = (0.0, 0.0)  # The range of a random gain, in dB.
+    telephone_probability: Share = 0.0  # The probability of filtering to 300-3400 Hz.
+    # The standard deviation of a smooth random frequency response, in dB. Use it with
+    # `features.normalize=level`, since subtracting each bin's mean would undo it.
+    equalizer_db: NonNegative = 0.0
+    time_masks: FewOrNone = 0  # The number of SpecAugment's masks over time.
+    time_mask_frames: Count = 10  # The greatest width of a time mask, in frames.
+    frequency_masks: FewOrNone = 0  # The number of SpecAugment's masks over frequency.
+    frequency_mask_bins: Count = 8  # The greatest width of a frequency mask, in bins.
+    mixup_alpha: NonNegative = 0.0  # The alpha of mixup's Beta(alpha, alpha). 0 turns mixup off.
+    swap_channels_probability: Share = 0.0  # The probability of swapping left and right.
+    # Pairs of class numbers. A segment of one, played backwards, is labelled as the other.
     reversed_labels: tuple[tuple[Whole, Whole], ...] = ()
 
     def __post_init__(self) -> None:
         require_range(self, "noise_snr", "music_snr", "babble_snr", "babble_voices", "gain_db")
-        require(
-            1.0 in self.speeds and len(set(self.speeds)) == len(self.speeds),
-            "speeds",
-            f"is {list(self.speeds)}, but must hold 1.0, and no speed twice.",
-        )
-        require(
-            all(abs(speed - round(speed, 2)) < 1e-9 for speed in self.speeds),
-            "speeds",
-            f"is {list(self.speeds)}, but speeds have at most two decimals.",
-        )
+        speeds = list(self.speeds)
+        if 1.0 not in speeds or len(set(speeds)) < len(speeds):
+            raise ParamError("speeds", f"is {speeds}, but must hold 1.0, and no speed twice.")
+        if any(abs(speed - round(speed, 2)) >= 1e-9 for speed in speeds):
+            raise ParamError("speeds", f"is {speeds}, but speeds have at most two decimals.")
         total = sum(self.chance(kind) for kind in ("noise", "music", "babble"))
-        require(
-            total <= 1 + 1e-9,
-            "noise_probability",
-            f"with music_probability and babble_probability adds up to {total:g}. "
-            "A segment gets at most one of the three, so the sum must be 1 or less.",
-        )
+        if total > 1 + 1e-9:
+            problem = f"with music_probability and babble_probability adds up to {total:g}."
+            remedy = "A segment gets at most one of the three, so the sum must be 1 or less."
+            raise ParamError("noise_probability", problem, remedy)
 
     def chance(self, kind: str) -> float:
-        """How often a segment gets `kind`: noise, music, babble or rooms."""
+        """The probability that a segment gets `kind`: noise, music, babble or rooms."""
         stated: float | None = getattr(self, f"{kind}_probability")
         if stated is not None:
             return stated
@@ -142,14 +137,18 @@ class Augment:
 
 @dataclass(frozen=True)
 class Valid:
-    """Without --valid, speakers are held out for the EER, and clips of the others for the loss."""
+    """Without `--valid`, some speakers are held out for the EER, and some clips of the other
+    speakers for the loss.
+    """
 
-    speakers: Whole | None = None  # Null is 5% of those with several clips, from 4 to 40.
-    clips: Whole | None = None  # Null is 5%, up to 1,000.
-    seed: Whole = 0  # Decides what is held out.
-    max_frames: Count = 1000  # A longer clip is cut around its middle.
-    max_batches: Count | None = None  # Use at most this many batches of clips.
-    # With end2end, the loss is GE2E on the clips of the EER.
+    # The number of speakers held out. Null means 5% of those with several clips, from 4 to 40.
+    speakers: Whole | None = None
+    clips: Whole | None = None  # The number of clips held out. Null means 5%, up to 1,000.
+    seed: Whole = 0  # The random seed that chooses what is held out.
+    max_frames: Count = 1000  # A clip with more frames than this is cut to its middle part.
+    max_batches: Count | None = None  # The most batches of clips to validate on. Null means all.
+    # With `end2end`, the validation loss is GE2E on the clips that give the EER.
     batches: Literal["sequential", "end2end"] = "sequential"
-    speakers_per_batch: Annotated[int, Bounds("2 or more", 2)] = 32  # Of a GE2E batch.
+    speakers_per_batch: Annotated[int, Bounds("2 or more", 2)] = 32  # The speakers in a GE2E batch.
+    # The number of segments of each speaker in a GE2E batch.
     segments_per_speaker: Annotated[int, Bounds("2 or more", 2)] = 4

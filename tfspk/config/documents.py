@@ -1,8 +1,9 @@
-"""Reads JSON and YAML into plain data, within limits, and without YAML's surprises."""
+"""Reads JSON and YAML into plain data, within limits on its size and depth."""
 
 import json
 import re
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ MAX_VALUES = 10_000
 
 _TOO_DEEP = f"it nests deeper than the limit of {MAX_NESTING} levels."
 _TOO_MANY = f"it holds more than the limit of {MAX_VALUES:,} values."
-_LAST_COMMA = re.compile(r",\s*[]}]")
+_TRAILING_COMMA = re.compile(r",\s*[]}]")
 
 
 def read_document(path: Path) -> dict[str, Any]:
@@ -27,112 +28,85 @@ def read_document(path: Path) -> dict[str, Any]:
     """
     text = read_text(path, MAX_BYTES)
     if not text.strip():
-        raise UserError(f"{path} is empty. Start from one of the recipes in params/.")
+        remedy = "Start from one of the recipes in params/."
+        raise UserError(f"{path} is empty.", remedy, path=path, code="malformed_file")
     try:
-        is_json = path.suffix.lower() == ".json"
-        content = _parse_json(text) if is_json else _parse_yaml(text, _load_joined)
+        documents = [_load_json(text)] if path.suffix.lower() == ".json" else _load_yaml(text)
+        tables = [document for document in documents if document is not None]
+        if tables and all(isinstance(table, dict) for table in tables):
+            return _within_limits(_unique_keys(pair for table in tables for pair in table.items()))
     except UserError as error:
-        raise UserError(f"{path}: {error}") from None
-    if not isinstance(content, dict):
-        raise UserError(f"{path} must hold keys and their values, like the recipes in params/.")
-    return content
+        raise error.within(str(path), path) from None
+    cause = f"{path} must hold keys and their values, like the recipes in params/."
+    raise UserError(cause, path=path, code="malformed_file")
 
 
 def parse_yaml(text: str) -> Any:
-    """One value."""
-    return _parse_yaml(text, lambda checked: yaml.load(checked, _Loader))
+    """Parses a single YAML value."""
+    value, *others = _load_yaml(text) or [None]
+    if others:
+        raise UserError("not valid YAML (expected a single document).", code="malformed_file")
+    return _within_limits(value)
 
 
-def _load_joined(text: str) -> dict[Any, Any] | None:
-    """None unless there are documents, and each that is not empty is a table."""
-    documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
-    if not documents or not all(isinstance(each, dict) for each in documents):
-        return None
-    return _without_repeats(pair for each in documents for pair in each.items())
-
-
-def _parse_yaml(text: str, load: Callable[[str], Any]) -> Any:
-    spaced = _with_plain_spaces(text)
+def _load_yaml(text: str) -> list[Any]:
+    # YAML refuses tabs, and would take the no-break spaces of a web page for part of a key.
+    spaced = re.sub(r"(?m)(^|[:,-])[ \t\xa0]+", lambda gap: gap[0].replace("\xa0", " "), text)
+    spaced = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(8), spaced)
     try:
-        _check_before_building(spaced)
-        return _within_limits(load(spaced))
+        return list(yaml.load_all(spaced.replace("\t", " "), _Loader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise _syntax_error(text, line, f"YAML ({error.problem})") from None
     except (yaml.YAMLError, ValueError, LookupError) as error:
-        raise UserError(f"not valid YAML ({error}).") from None
+        raise UserError(f"not valid YAML ({error}).", code="malformed_file") from None
+    except RecursionError:
+        raise UserError(_TOO_DEEP, code="limit_exceeded") from None
 
 
-def _parse_json(text: str) -> Any:
+def _load_json(text: str) -> Any:
     try:
-        return _within_limits(json.loads(text, object_pairs_hook=_without_repeats))
+        return json.loads(text, object_pairs_hook=_unique_keys)
     except json.JSONDecodeError as error:
         problem = f"JSON ({error.msg})"
         if text[error.pos :].startswith(("/", "#")):
             problem = "JSON (it has no comments; YAML does)"
-        elif any(found.start() <= error.pos < found.end() for found in _LAST_COMMA.finditer(text)):
+        elif any(error.pos in range(*comma.span()) for comma in _TRAILING_COMMA.finditer(text)):
             problem = "JSON (remove the comma before the closing bracket)"
         raise _syntax_error(text, error.lineno, problem) from None
     except ValueError as error:
-        raise UserError(f"not valid JSON ({error}).") from None
+        raise UserError(f"not valid JSON ({error}).", code="malformed_file") from None
     except RecursionError:
-        raise UserError(_TOO_DEEP) from None
-
-
-def _with_plain_spaces(text: str) -> str:
-    """YAML refuses tabs, and would read a web page's no-break spaces as part of a key or value."""
-    text = re.sub(r"(?m)(^|[:,-])[ \t\xa0]+", lambda gap: gap[0].replace("\xa0", " "), text)
-    return re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(8), text).replace("\t", " ")
+        raise UserError(_TOO_DEEP, code="limit_exceeded") from None
 
 
 def _syntax_error(text: str, number: int, problem: str) -> UserError:
     line = "".join(text.split("\n")[number - 1 : number])
     shown = f" The line is {line[:80]!r}." if line.strip() else ""
-    advice = " Indent with spaces only." if "YAML (" in problem and line.startswith("\t") else ""
-    return UserError(f"line {number}: not valid {problem}.{shown}{advice}")
+    remedy = "Indent with spaces only." if "YAML (" in problem and line.startswith("\t") else ""
+    return UserError(f"line {number}: not valid {problem}.{shown}", remedy, code="malformed_file")
 
 
-def _without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+def _unique_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     table = {}
     for key, value in pairs:
         if key in table:
-            raise UserError(f"the key '{key}' is given twice. Keep one.")
+            raise UserError(f"the key '{key}' is given twice.", "Keep one.", code="malformed_file")
         table[key] = value
     return table
 
 
-def _check_before_building(text: str) -> None:
-    """PyYAML overflows the stack on deep brackets, and aliases can stand for an endless tree."""
-    unfinished: list[tuple[str | None, int]] = []  # Each one's anchor, and the count at its start.
-    sizes: dict[str | None, int] = {}
-    count = 0
-    for event in yaml.parse(text, _Loader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            unfinished.append((event.anchor, count))
-            sizes[event.anchor] = MAX_VALUES  # An alias inside its own anchor never ends.
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = unfinished.pop()
-            sizes[anchor] = count - start
-        if isinstance(event, yaml.AliasEvent):
-            count += sizes.get(event.anchor, 1)
-        else:
-            count += isinstance(event, yaml.NodeEvent)
-        if len(unfinished) > MAX_NESTING:
-            raise UserError(_TOO_DEEP)
-        if count > MAX_VALUES:
-            raise UserError(_TOO_MANY)
-
-
 def _within_limits(content: Any) -> Any:
+    """Returns `content`, unless it is nested too deeply or holds too many values."""
     pending, seen = [(content, 0)], 0
     while pending:
         value, depth = pending.pop()
         seen += 1
-        if depth > MAX_NESTING:
-            raise UserError(_TOO_DEEP)
         if seen > MAX_VALUES:
-            raise UserError(_TOO_MANY)
+            raise UserError(_TOO_MANY, code="limit_exceeded")
         if isinstance(value, dict | list):
+            if depth == MAX_NESTING:
+                raise UserError(_TOO_DEEP, code="limit_exceeded")
             children = value.values() if isinstance(value, dict) else value
             pending.extend((child, depth + 1) for child in children)
     return content
@@ -141,15 +115,29 @@ def _within_limits(content: Any) -> Any:
 class _Loader(yaml.SafeLoader):
     """Reads numbers as YAML 1.2 does: 1e-3 is a number, 010 is ten, and 1:30 or a date is text."""
 
+    nodes_seen = 0
+
     def construct_decimal(self, node: Any) -> int:
         return int(self.construct_scalar(node))
 
-    def flatten_mapping(self, node: yaml.MappingNode) -> None:
-        own = (key.value for key, _ in node.value if isinstance(key.value, Hashable))
-        if not getattr(node, "flattened", False):
-            _without_repeats((key, None) for key in own)
-            vars(node)["flattened"] = True
-        super().flatten_mapping(node)
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        _unique_keys((key.value, None) for key, _ in node.value if isinstance(key.value, str))
+        return node
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Counts the nodes first, since a few lines of aliases and merges can fill the memory."""
+        pending = [node]
+        while pending:
+            parent = pending.pop()
+            if isinstance(parent, yaml.CollectionNode):
+                is_mapping = isinstance(parent, yaml.MappingNode)
+                children = list(chain(*parent.value)) if is_mapping else parent.value
+                pending += children
+                self.nodes_seen += len(children)
+            if self.nodes_seen > MAX_VALUES:
+                raise UserError(_TOO_MANY, code="limit_exceeded")
+        return super().construct_document(node)
 
 
 _TAG = "tag:yaml.org,2002:"

@@ -9,19 +9,19 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.config.registry import PartOptions
-from tfspk.config.schema import BelowOne, Count, Few, FewOrNone, Whole, require
+from tfspk.config.schema import BelowOne, Count, Few, FewOrNone, ParamError, Whole, require
 
 Activation = Literal["relu", "prelu", "leaky_relu"]
 
 
 @dataclass(frozen=True)
 class EncoderOptions(PartOptions, section="encoder"):
-    """From features to one vector a frame."""
+    """The network that turns features into one vector for each frame."""
 
     facts = ("recurrent", "min_frames", "taps")
     # Whether it runs frame by frame over a whole utterance.
     recurrent: ClassVar[bool] = False
-    # Whether its embeddings are of voices even where its task has a fixed set of classes.
+    # Whether it gives speaker embeddings even when it is trained as a classifier.
     is_for_voices: ClassVar[bool] = False
 
     @property
@@ -31,15 +31,13 @@ class EncoderOptions(PartOptions, section="encoder"):
 
     @property
     def taps(self) -> tuple[str, ...]:
-        """Names of the inner layers, frame for frame with the output, that a pooling may read."""
+        """The inner layers that a pooling may read. Each has the same frames as the output."""
         return ()
 
     def choose_views(self, views: int) -> tuple[int, NDArray[np.int32]]:
-        """How many segments to cut from a clip, and `[views, segments]`: which each view reads."""
-        raise UserError(
-            f"`views` chooses among the segments of encoder.type senot, and this is {self.type}.",
-            "Drop `views`.",
-        )
+        """The number of segments to cut from a clip, and their indices `[views, segments]`."""
+        cause = f"`views` chooses among segments of encoder.type senot, and this is {self.type}."
+        raise UserError(cause, "Drop `views`.", code="invalid_argument")
 
 
 @dataclass(frozen=True)
@@ -47,36 +45,36 @@ class Lstm(EncoderOptions, type="lstm"):
     """spknet's network: a dense layer with tanh, then LSTM layers."""
 
     recurrent: ClassVar[bool] = True
-    units: Count = 128
-    layers: Few = 2
-    bidirectional: bool = False
-    peepholes: bool = False  # The gates see the cell. It rules out cuDNN.
-    projection: bool = True  # Whether there is that dense layer.
-    dropout: BelowOne = 0.2
+    units: Count = 128  # The width of each layer, in each direction.
+    layers: Few = 2  # The number of LSTM layers.
+    bidirectional: bool = False  # Whether each layer also reads the frames backwards.
+    peepholes: bool = False  # Whether the gates see the cell state, which rules out cuDNN.
+    projection: bool = True  # Whether the dense layer before the LSTM layers is there.
+    dropout: BelowOne = 0.2  # The dropout rate after each LSTM layer.
 
 
 @dataclass(frozen=True)
 class Dvector(EncoderOptions, type="dvector"):
-    """Resemblyzer's LSTM, over each `window` frames, taken every `hop` (Wan et al., 2018)."""
+    """Resemblyzer's LSTM, which gives one vector for each window of frames (Wan et al., 2018)."""
 
-    units: Count = 256
-    layers: Few = 3
-    output_channels: Count = 256
-    window: Count = 160
-    hop: Count = 77
+    units: Count = 256  # The width of each LSTM layer.
+    layers: Few = 3  # The number of LSTM layers.
+    output_channels: Count = 256  # The width of each window's vector.
+    window: Count = 160  # The length of a window, in frames.
+    hop: Count = 77  # The step from one window to the next, in frames.
 
 
 @dataclass(frozen=True)
 class Tdnn(EncoderOptions, type="tdnn"):
-    """Unpadded convolutions. The defaults are Kaldi's x-vector (Snyder et al., 2018)."""
+    """A stack of unpadded convolutions. The defaults are Kaldi's x-vector (Snyder et al., 2018)."""
 
-    channels: Count = 512  # Of every layer but the last.
-    output_channels: Count = 1500
-    kernels: tuple[Count, ...] = (5, 3, 3, 1, 1)
-    dilations: tuple[Count, ...] = (1, 2, 3, 1, 1)
-    activation: Activation = "relu"
-    norm_first: bool = False
-    affine_norm: bool = False
+    channels: Count = 512  # The width of every layer but the last.
+    output_channels: Count = 1500  # The width of the last layer.
+    kernels: tuple[Count, ...] = (5, 3, 3, 1, 1)  # The kernel size of each layer, in frames.
+    dilations: tuple[Count, ...] = (1, 2, 3, 1, 1)  # The dilation of each layer.
+    activation: Activation = "relu"  # The activation function.
+    norm_first: bool = False  # Whether batch normalisation comes before the activation.
+    affine_norm: bool = False  # Whether batch normalisation learns a scale and an offset.
 
     def __post_init__(self) -> None:
         _require_aligned(self, "layer", "kernels", "dilations")
@@ -98,18 +96,18 @@ class Tdnn(EncoderOptions, type="tdnn"):
 
 @dataclass(frozen=True)
 class Tdnnf(EncoderOptions, type="tdnnf"):
-    """A convolution, then a factored layer for each of `kernels` (Povey et al., 2018)."""
+    """The factored TDNN: a convolution, factored layers and a dense layer (Povey et al., 2018)."""
 
-    input_channels: Count = 512
-    channels: Count = 1024
-    bottleneck: Count = 256
-    output_channels: Count = 2048
-    kernels: tuple[Count, ...] = (2, 1, 2, 1, 2, 2, 2, 1)
-    dilations: tuple[Count, ...] = (2, 1, 3, 1, 3, 3, 3, 1)
-    # Pairs of layers: the first's bottleneck joins the second's input.
+    input_channels: Count = 512  # The width of the first layer.
+    channels: Count = 1024  # The width of each factored layer's output.
+    bottleneck: Count = 256  # The width of each factored layer's bottleneck.
+    output_channels: Count = 2048  # The width of the last layer.
+    kernels: tuple[Count, ...] = (2, 1, 2, 1, 2, 2, 2, 1)  # Each factored layer's kernel size.
+    dilations: tuple[Count, ...] = (2, 1, 3, 1, 3, 3, 3, 1)  # Each factored layer's dilation.
+    # Pairs of layers, counted from 1. The first's bottleneck is joined to the second's input.
     skips: tuple[tuple[Count, Count], ...] = ((3, 5), (2, 7), (4, 7), (4, 9), (6, 9), (8, 9))
-    activation: Activation = "relu"
-    constrain_every: Whole = 4  # Steps between Kaldi's semi-orthogonal updates; 0 is never.
+    activation: Activation = "relu"  # The activation function.
+    constrain_every: Whole = 4  # The steps between semi-orthogonal updates. 0 means never.
 
     def __post_init__(self) -> None:
         _require_aligned(self, "layer", "kernels", "dilations")
@@ -129,15 +127,15 @@ class Tdnnf(EncoderOptions, type="tdnnf"):
 
 @dataclass(frozen=True)
 class Ecapa(EncoderOptions, type="ecapa"):
-    """One block for each of `dilations`, as in WeSpeaker's c512 (Desplanques et al., 2020)."""
+    """ECAPA-TDNN (Desplanques et al., 2020). The defaults are WeSpeaker's c512."""
 
-    channels: Count = 512
-    output_channels: Count = 1536
-    dilations: tuple[Count, ...] = (2, 3, 4)
-    groups: Few = 8  # Res2Net's scale.
-    squeeze_channels: Count = 128
-    reflect_padding: bool = False  # As in SpeechBrain.
-    output_norm: bool = False  # Likewise.
+    channels: Count = 512  # The width of each block.
+    output_channels: Count = 1536  # The width of the layer that joins the blocks' outputs.
+    dilations: tuple[Count, ...] = (2, 3, 4)  # There is one block for each of these dilations.
+    groups: Few = 8  # The number of groups of channels in a block, which is Res2Net's scale.
+    squeeze_channels: Count = 128  # The width of the squeeze-excite bottleneck.
+    reflect_padding: bool = False  # Whether to pad by reflection, as SpeechBrain does.
+    output_norm: bool = False  # Whether the output is batch-normalised, as in SpeechBrain.
 
     def __post_init__(self) -> None:
         _require_aligned(self, "block", "dilations")
@@ -147,12 +145,12 @@ class Ecapa(EncoderOptions, type="ecapa"):
 
 @dataclass(frozen=True)
 class Restdnn(EncoderOptions, type="restdnn"):
-    """Like `ecapa`, but a block is one convolution, which a CPU runs much faster."""
+    """A network like `ecapa` with one convolution in a block, which a CPU runs much faster."""
 
-    channels: Count = 128
-    output_channels: Count = 384
-    dilations: tuple[Count, ...] = (2, 3)
-    squeeze_channels: Count = 32
+    channels: Count = 128  # The width of each block.
+    output_channels: Count = 384  # The width of the layer that joins the blocks' outputs.
+    dilations: tuple[Count, ...] = (2, 3)  # There is one block for each of these dilations.
+    squeeze_channels: Count = 32  # The width of the squeeze-excite bottleneck.
 
     def __post_init__(self) -> None:
         _require_aligned(self, "block", "dilations")
@@ -160,15 +158,15 @@ class Restdnn(EncoderOptions, type="restdnn"):
 
 @dataclass(frozen=True)
 class Resnet(EncoderOptions, type="resnet"):
-    """One stage for each of `blocks`, twice as wide as the last. The defaults are ResNet34."""
+    """A 2-D ResNet over time and frequency. The defaults are ResNet34."""
 
-    channels: Count = 32
-    blocks: tuple[Few, ...] = (3, 4, 6, 3)
-    time_stride: bool = True  # Stages halve time as well as frequency.
-    max_pool: bool = False  # After the first convolution.
-    project_first: bool = False  # The first shortcut has a convolution too.
-    dense: tuple[Count, ...] = ()  # Widths of layers on each flattened frame.
-    activation: Activation = "relu"
+    channels: Count = 32  # The width of the first stage. Each later stage doubles it.
+    blocks: tuple[Few, ...] = (3, 4, 6, 3)  # The number of blocks in each stage.
+    time_stride: bool = True  # Whether each later stage halves time as well as frequency.
+    max_pool: bool = False  # Whether max pooling follows the first convolution.
+    project_first: bool = False  # Whether the first block's shortcut has a convolution.
+    dense: tuple[Count, ...] = ()  # The widths of dense layers on each flattened output frame.
+    activation: Activation = "relu"  # The activation function.
 
     def __post_init__(self) -> None:
         _require_aligned(self, "stage", "blocks")
@@ -176,14 +174,14 @@ class Resnet(EncoderOptions, type="resnet"):
 
 @dataclass(frozen=True)
 class Campplus(EncoderOptions, type="campplus"):
-    """One densely connected block for each of `layers` (Wang et al., 2023)."""
+    """CAM++, a 2-D head followed by densely connected TDNN blocks (Wang et al., 2023)."""
 
-    head_channels: Count = 32
-    channels: Count = 128
-    growth: Count = 32  # Channels that a layer adds.
-    layers: tuple[Few, ...] = (12, 24, 16)
-    dilations: tuple[Count, ...] = (1, 2, 2)
-    segment_frames: Count = 100  # Of the gate's context, after halving.
+    head_channels: Count = 32  # The width of the 2-D head.
+    channels: Count = 128  # The width of the first block's input.
+    growth: Count = 32  # The number of channels that each layer adds.
+    layers: tuple[Few, ...] = (12, 24, 16)  # The number of layers in each block.
+    dilations: tuple[Count, ...] = (1, 2, 2)  # The dilation of each block.
+    segment_frames: Count = 100  # The span that a gate averages, in frames at half the rate.
 
     def __post_init__(self) -> None:
         _require_aligned(self, "block", "layers", "dilations")
@@ -191,19 +189,19 @@ class Campplus(EncoderOptions, type="campplus"):
 
 @dataclass(frozen=True)
 class Redimnet(EncoderOptions, type="redimnet"):
-    """One stage for each of `strides`. The defaults are B2 (Yakovlev et al., 2024)."""
+    """ReDimNet, whose stages have 2-D and 1-D parts (Yakovlev et al., 2024). The default is B2."""
 
-    channels: Count = 16
-    block: Literal["convnext", "resnet"] = "convnext"
-    group_size: Count = 4
-    strides: tuple[Count, ...] = (1, 2, 1, 2, 1, 2)
-    blocks: tuple[Few, ...] = (2, 2, 3, 4, 4, 4)
-    # How many times wider a stage's 2-D blocks are.
+    channels: Count = 16  # The width of the first convolution.
+    block: Literal["convnext", "resnet"] = "convnext"  # The kind of 2-D block.
+    group_size: Count = 4  # The number of channels in each group of a 2-D convolution.
+    strides: tuple[Count, ...] = (1, 2, 1, 2, 1, 2)  # Each stage's stride over frequency.
+    blocks: tuple[Few, ...] = (2, 2, 3, 4, 4, 4)  # The number of 2-D blocks in each stage.
+    # How many times wider each stage's 2-D blocks are than its output.
     expansions: tuple[Count, ...] = (1, 1, 1, 1, 1, 1)
-    # How many times narrower its part over time is.
+    # How many times narrower each stage's 1-D part is than its output.
     reductions: tuple[Count, ...] = (12, 12, 12, 8, 8, 4)
-    time_kernels: tuple[Count, ...] = (7, 19, 31, 59)
-    heads: Count = 4
+    time_kernels: tuple[Count, ...] = (7, 19, 31, 59)  # The 1-D kernel sizes, in frames.
+    heads: Count = 4  # The number of attention heads in the 1-D part.
 
     def __post_init__(self) -> None:
         _require_aligned(self, "stage", "strides", "blocks", "expansions", "reductions")
@@ -212,11 +210,11 @@ class Redimnet(EncoderOptions, type="redimnet"):
 
 @dataclass(frozen=True)
 class C2ae(EncoderOptions, type="c2ae"):
-    """Dense blocks over each `window` frames, taken every `hop`. The last width is the code's."""
+    """C2AE's encoder, which turns each window of frames into a latent code."""
 
-    window: Count = 10
-    hop: Count = 1
-    widths: tuple[Count, ...] = (128, 64, 32, 16)
+    window: Count = 10  # The length of a window, in frames.
+    hop: Count = 1  # The step from one window to the next, in frames.
+    widths: tuple[Count, ...] = (128, 64, 32, 16)  # The width of each block. The last is the code.
 
     def __post_init__(self) -> None:
         _require_aligned(self, "block", "widths")
@@ -228,43 +226,40 @@ class C2ae(EncoderOptions, type="c2ae"):
 
 @dataclass(frozen=True)
 class Cbhg(EncoderOptions, type="cbhg"):
-    """voice-vector's bank of convolutions, highway layers and TensorFlow 1's GRU."""
+    """voice-vector's bank of convolutions, followed by highway layers and TensorFlow 1's GRU."""
 
     is_for_voices: ClassVar[bool] = True
     recurrent: ClassVar[bool] = True
-    units: Count = 128
-    banks: Few = 8  # One convolution of each width up to this.
-    highways: FewOrNone = 2
-    norm: Literal["instance", "layer", "batch", "none"] = "instance"
+    units: Count = 128  # The width of the layers.
+    banks: Few = 8  # The bank has one convolution of each kernel size from 1 to this.
+    highways: FewOrNone = 2  # The number of highway layers.
+    norm: Literal["instance", "layer", "batch", "none"] = "instance"  # The normalisation.
 
 
 @dataclass(frozen=True)
 class Senot(EncoderOptions, type="senot"):
-    """A ResNet shared by `segments` evenly spread pieces of the input, as in SeNoT-Net."""
+    """SeNoT-Net, a ResNet that is shared by evenly spread segments of the input."""
 
-    segments: Few = 8
-    segment_frames: Count = 80
-    channels: Count = 64
-    blocks: tuple[Few, ...] = (2, 2, 2, 2)
-    stem_stride: Count = 1
-    pre_activation: bool = False  # The original's preact18.
-    # In each block of the second and third groups.
+    segments: Few = 8  # The number of segments.
+    segment_frames: Count = 80  # The length of a segment, in frames.
+    channels: Count = 64  # The width of the first group of blocks. Each later group doubles it.
+    blocks: tuple[Few, ...] = (2, 2, 2, 2)  # The number of blocks in each group.
+    stem_stride: Count = 1  # The stride of the first convolution.
+    pre_activation: bool = False  # Whether blocks are pre-activated, as in preact18.
+    # The module that relates segments, in each block of the second and third groups.
     neighbour_module: Literal["none", "senot", "atresn"] = "senot"
-    neighbours: Count = 4  # Points of other segments that a point is paired with.
+    neighbours: Count = 4  # The number of points of other segments that a point is paired with.
 
     def __post_init__(self) -> None:
         _require_aligned(self, "group", "blocks")
         if self.neighbour_module == "none":
             return
         remedy = "Change it, or set encoder.neighbour_module to none."
-        require(
-            self.segments > 1, "segments", f"is 1, but neighbours lie in other segments. {remedy}"
-        )
-        require(
-            len(self.blocks) > 1,
-            "blocks",
-            f"has one group, but the neighbour modules start in the second. {remedy}",
-        )
+        if self.segments == 1:
+            raise ParamError("segments", "is 1, but neighbours lie in other segments.", remedy)
+        if len(self.blocks) == 1:
+            problem = "has one group, but the neighbour modules start in the second."
+            raise ParamError("blocks", problem, remedy)
 
     @property
     def min_frames(self) -> int:
@@ -272,7 +267,7 @@ class Senot(EncoderOptions, type="senot"):
 
     def choose_views(self, views: int) -> tuple[int, NDArray[np.int32]]:
         if views not in (1, 2, 5, 10):
-            raise UserError(f"`views` is {views}.", "Give 1, 2, 5 or 10.")
+            raise UserError(f"`views` is {views}.", "Give 1, 2, 5 or 10.", code="invalid_argument")
         count, first = self.segments, np.arange(self.segments, dtype=np.int32)
         forward = [first]
         if views >= 5:
@@ -282,26 +277,21 @@ class Senot(EncoderOptions, type="senot"):
 
 
 def _require_aligned(options: EncoderOptions, unit: str, first: str, *others: str) -> None:
-    """These keys hold lists with one value for each `unit` of the network."""
+    """Requires these keys to hold lists with one value for each `unit` of the network."""
     count = len(getattr(options, first))
     require(count, first, f"is empty, but the network needs a {unit}.")
     for key in others:
         found = len(getattr(options, key))
-        require(
-            found == count,
-            key,
-            f"has {found} values and encoder.{first} has {count}, "
-            f"but each {unit} needs one of each.",
-        )
+        if found != count:
+            sizes = f"has {found} values and encoder.{first} has {count}"
+            raise ParamError(key, f"{sizes}, but each {unit} needs one of each.")
 
 
 def _require_multiple(options: EncoderOptions, key: str, divisor_key: str) -> None:
     value, divisor = getattr(options, key), getattr(options, divisor_key)
-    require(
-        value % divisor == 0,
-        key,
-        f"is {value}, which is not a multiple of encoder.{divisor_key} ({divisor}).",
-    )
+    if value % divisor:
+        problem = f"is {value}, which is not a multiple of encoder.{divisor_key} ({divisor})."
+        raise ParamError(key, problem)
 
 
 def _layer_taps(numbers: Iterable[int]) -> tuple[str, ...]:

@@ -3,7 +3,17 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from tfspk.config.schema import Bounds, Count, NonNegative, Positive, Share, Variant, Whole, require
+from tfspk.config.schema import (
+    Bounds,
+    Count,
+    NonNegative,
+    ParamError,
+    Positive,
+    Share,
+    Variant,
+    Whole,
+    require,
+)
 
 SampleRate = Annotated[int, Bounds("from 1000 to 384000 Hz", 1000, 384_000)]
 Level = Annotated[float, Bounds("from -100 to 0 dB", -100, 0)]
@@ -11,9 +21,9 @@ Level = Annotated[float, Bounds("from -100 to 0 dB", -100, 0)]
 
 @dataclass(frozen=True)
 class Frontend(Variant, section="frontend"):
-    """Cuts a waveform into frames of `frame_samples`, one every `hop_samples`."""
+    """How a waveform is turned into frames of features."""
 
-    sample_rate: SampleRate = 16000  # Audio is resampled to it.
+    sample_rate: SampleRate = 16000  # The rate in Hz that audio is resampled to.
 
     @property
     def frame_samples(self) -> int:
@@ -50,46 +60,47 @@ class Frontend(Variant, section="frontend"):
         """The shortest waveform that gives this many frames."""
         return max(1, (frames - 1) * self.hop_samples + self.frame_samples - self.edge_samples)
 
+    def _require_band(self, low_key: str, high_key: str, top_hz: float) -> None:
+        low, nyquist = getattr(self, low_key), self.sample_rate / 2
+        if not low < top_hz <= nyquist:
+            rule = f"start at {low_key} ({low:g}) and end by half the sample rate ({nyquist:g})"
+            raise ParamError(
+                high_key, f"is {getattr(self, high_key) or 0:g}, but the band must {rule}."
+            )
+
 
 @dataclass(frozen=True)
 class KaldiOptions(Frontend):
-    """Kaldi's options under Kaldi's names. Lengths are in milliseconds, frequencies in Hz."""
+    """These are Kaldi's options, under Kaldi's names."""
 
-    frame_length: Positive = 25.0
-    frame_shift: Positive = 10.0
+    frame_length: Positive = 25.0  # The length of a frame, in ms.
+    frame_shift: Positive = 10.0  # The step from one frame to the next, in ms.
+    # The window function.
     window_type: Literal["povey", "hamming", "hanning", "blackman", "sine", "rectangular"] = "povey"
-    preemphasis_coefficient: Share = 0.97
-    remove_dc_offset: bool = True
-    round_to_power_of_two: bool = True
-    snip_edges: bool = True
-    dither: NonNegative = 0.0  # In 16-bit steps, and in training only.
-    num_mel_bins: Count = 80
-    low_freq: NonNegative = 20.0
-    high_freq: float = 0.0  # 0 or less counts down from half the sample rate.
-    use_energy: bool = False
-    raw_energy: bool = True
-    energy_floor: NonNegative = 0.0
-    # What a sample of 1.0 is multiplied by.
+    preemphasis_coefficient: Share = 0.97  # The pre-emphasis coefficient. 0 turns it off.
+    remove_dc_offset: bool = True  # Whether to subtract each frame's mean.
+    round_to_power_of_two: bool = True  # Whether the FFT's size is rounded up to a power of 2.
+    snip_edges: bool = True  # Whether to keep only the frames that fit wholly in the waveform.
+    dither: NonNegative = 0.0  # The strength of noise added in training only, in 16-bit steps.
+    num_mel_bins: Count = 80  # The number of mel filters.
+    low_freq: NonNegative = 20.0  # The lower edge of the mel filters, in Hz.
+    high_freq: float = 0.0  # The upper edge, in Hz. 0 or less counts down from half the rate.
+    use_energy: bool = False  # Whether the first feature is the frame's log energy.
+    raw_energy: bool = True  # Whether energy is measured before pre-emphasis and the window.
+    energy_floor: NonNegative = 0.0  # The lowest energy, before the logarithm is taken.
+    # The factor that multiplies samples in -1..1 before anything else.
     sample_scale: Annotated[float, Bounds("from 0.001 to 1000000", 1e-3, 1e6)] = 32768.0
 
     def __post_init__(self) -> None:
         require(self.frame_samples > 1, "frame_length", f"is {self.frame_length} ms: too short.")
-        require(
-            1 <= self.hop_samples <= self.frame_samples,
-            "frame_shift",
-            f"is {self.frame_shift} ms, but must be from one sample to frame_length.",
-        )
-        require(
-            self.low_freq < self.top_freq <= self.sample_rate / 2,
-            "high_freq",
-            f"is {self.high_freq:g}, but the band must start at low_freq ({self.low_freq:g}) "
-            f"and end by half the sample rate ({self.sample_rate / 2:g}).",
-        )
-        require(
-            self.num_mel_bins <= self.fft_size // 2,
-            "num_mel_bins",
-            f"is {self.num_mel_bins}, but a frame has only {self.fft_size // 2} frequencies.",
-        )
+        if not 1 <= self.hop_samples <= self.frame_samples:
+            problem = f"is {self.frame_shift} ms, but must be from one sample to frame_length."
+            raise ParamError("frame_shift", problem)
+        self._require_band("low_freq", "high_freq", self.top_freq)
+        frequencies = self.fft_size // 2
+        if self.num_mel_bins > frequencies:
+            problem = f"is {self.num_mel_bins}, but a frame has only {frequencies} frequencies."
+            raise ParamError("num_mel_bins", problem)
 
     @property
     def frame_samples(self) -> int:
@@ -121,10 +132,10 @@ class KaldiOptions(Frontend):
 
 @dataclass(frozen=True)
 class Fbank(KaldiOptions, type="fbank"):
-    """Kaldi's compute-fbank-feats."""
+    """Mel filter bank energies, as from Kaldi's compute-fbank-feats."""
 
-    use_log_fbank: bool = True
-    use_power: bool = True
+    use_log_fbank: bool = True  # Whether to take the logarithm of each filter's output.
+    use_power: bool = True  # Whether the filters read power rather than magnitude.
 
     @property
     def width(self) -> int:
@@ -137,20 +148,18 @@ class Fbank(KaldiOptions, type="fbank"):
 
 @dataclass(frozen=True)
 class Mfcc(KaldiOptions, type="mfcc"):
-    """Kaldi's compute-mfcc-feats."""
+    """Mel cepstral coefficients, as from Kaldi's compute-mfcc-feats."""
 
-    num_mel_bins: Count = 23
-    use_energy: bool = True
-    num_ceps: Count = 13
-    cepstral_lifter: NonNegative = 22.0
+    num_mel_bins: Count = 23  # The number of mel filters.
+    use_energy: bool = True  # Whether the log energy replaces the first coefficient.
+    num_ceps: Count = 13  # The number of cepstral coefficients.
+    cepstral_lifter: NonNegative = 22.0  # The liftering coefficient. 0 turns it off.
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(
-            self.num_ceps <= self.num_mel_bins,
-            "num_ceps",
-            f"is {self.num_ceps}, but cannot exceed num_mel_bins ({self.num_mel_bins}).",
-        )
+        if self.num_ceps > self.num_mel_bins:
+            problem = f"is {self.num_ceps}, but cannot exceed num_mel_bins ({self.num_mel_bins})."
+            raise ParamError("num_ceps", problem)
 
     @property
     def width(self) -> int:
@@ -159,32 +168,27 @@ class Mfcc(KaldiOptions, type="mfcc"):
 
 @dataclass(frozen=True)
 class Spectrum(Frontend, type="spectrum"):
-    """A short-time spectrum with librosa's conventions and names. Lengths are in samples."""
+    """A short-time spectrum, with librosa's conventions and names."""
 
-    n_fft: Annotated[int, Bounds("2 or more", 2)] = 512
-    win_length: Count | None = None
-    hop_length: Count = 160
-    window: Literal["hann", "hamming", "sqrt_hamming"] = "hann"
-    center: bool = True
-    pad_mode: Literal["reflect", "constant"] = "reflect"
-    power: Literal[1, 2] = 1
-    scale: Literal["linear", "log", "db"] = "linear"
-    log_offset: Positive = 1e-8  # Added before the logarithm.
-    top_db: Positive | None = 80.0  # How far under the clip's peak db goes.
-    db_range: tuple[float, float] | None = None  # Map this range to 0..1, and clip.
-    min_level_db: Level | None = None  # First amplify a quieter waveform to this level.
+    n_fft: Annotated[int, Bounds("2 or more", 2)] = 512  # The length of a frame, in samples.
+    win_length: Count | None = None  # The length of the window, in samples. Null means `n_fft`.
+    hop_length: Count = 160  # The step from one frame to the next, in samples.
+    window: Literal["hann", "hamming", "sqrt_hamming"] = "hann"  # The window function.
+    center: bool = True  # Whether both ends are padded, so that frames are centred on their times.
+    pad_mode: Literal["reflect", "constant"] = "reflect"  # How the ends are padded.
+    power: Literal[1, 2] = 1  # The exponent: 1 for magnitude, or 2 for power.
+    scale: Literal["linear", "log", "db"] = "linear"  # The scale of the output.
+    log_offset: Positive = 1e-8  # The number added before the logarithm, on the scale `log`.
+    top_db: Positive | None = 80.0  # How many dB below the clip's peak the scale `db` reaches.
+    db_range: tuple[float, float] | None = None  # A range in dB that is mapped to 0..1 and clipped.
+    min_level_db: Level | None = None  # A waveform below this level, in dB, is first raised to it.
 
     def __post_init__(self) -> None:
-        require(
-            (self.win_length or 0) <= self.n_fft,
-            "win_length",
-            f"is {self.win_length}, but cannot exceed n_fft ({self.n_fft}).",
-        )
-        require(
-            self.db_range is None or (self.scale == "db" and self.db_range[0] < self.db_range[1]),
-            "db_range",
-            "needs scale db, and its lower bound first.",
-        )
+        if (self.win_length or 0) > self.n_fft:
+            problem = f"is {self.win_length}, but cannot exceed n_fft ({self.n_fft})."
+            raise ParamError("win_length", problem)
+        if self.db_range and (self.scale != "db" or self.db_range[0] >= self.db_range[1]):
+            raise ParamError("db_range", "needs scale db, and its lower bound first.")
 
     @property
     def frame_samples(self) -> int:
@@ -205,25 +209,20 @@ class Spectrum(Frontend, type="spectrum"):
 
 @dataclass(frozen=True)
 class Mel(Spectrum, type="mel"):
-    """librosa's melspectrogram."""
+    """A mel spectrogram, as from librosa's melspectrogram."""
 
-    power: Literal[1, 2] = 2
-    scale: Literal["linear", "log", "db"] = "db"
-    n_mels: Count = 80
-    fmin: NonNegative = 0.0
-    fmax: Positive | None = None
-    htk: bool = False
-    area_norm: bool = True  # Slaney's equal areas.
-    symmetric_filters: bool = False  # SpeechBrain's filters.
+    power: Literal[1, 2] = 2  # The exponent: 1 for magnitude, or 2 for power.
+    scale: Literal["linear", "log", "db"] = "db"  # The scale of the output.
+    n_mels: Count = 80  # The number of mel filters.
+    fmin: NonNegative = 0.0  # The lower edge of the mel filters, in Hz.
+    fmax: Positive | None = None  # The upper edge, in Hz. Null means half the sample rate.
+    htk: bool = False  # Whether to use HTK's mel scale instead of Slaney's.
+    area_norm: bool = True  # Whether all filters have the same area, as Slaney's do.
+    symmetric_filters: bool = False  # Whether the filters are symmetric, as SpeechBrain's are.
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(
-            self.fmin < (self.fmax or self.sample_rate / 2) <= self.sample_rate / 2,
-            "fmax",
-            f"is {self.fmax}, but the band must start at fmin ({self.fmin:g}) "
-            f"and end by half the sample rate ({self.sample_rate / 2:g}).",
-        )
+        self._require_band("fmin", "fmax", self.fmax or self.sample_rate / 2)
 
     @property
     def width(self) -> int:
@@ -232,13 +231,15 @@ class Mel(Spectrum, type="mel"):
 
 @dataclass(frozen=True)
 class Vad:
-    """Drops unvoiced frames, by Kaldi's compute-vad. {} takes its VoxCeleb settings."""
+    """Drops the frames without speech, as Kaldi's compute-vad does. The defaults are those of
+    Kaldi's VoxCeleb recipe.
+    """
 
-    energy_threshold: float = 5.5
-    energy_mean_scale: NonNegative = 0.5
-    frames_context: Whole = 2
-    proportion_threshold: Share = 0.12
-    # The first column, or the log of a linear spectrum's sum.
+    energy_threshold: float = 5.5  # The constant part of the threshold on log energy.
+    energy_mean_scale: NonNegative = 0.5  # The mean log energy times this is added to it.
+    frames_context: Whole = 2  # The number of frames on each side that vote on a frame.
+    proportion_threshold: Share = 0.12  # The fraction of votes that a frame needs to stay.
+    # Where the log energy comes from: the first column, or the sum of a linear spectrum.
     energy: Literal["first", "sum"] = "first"
 
 
@@ -247,32 +248,31 @@ Form = Literal["plain", "centered", "envelope", "low"]
 
 @dataclass(frozen=True)
 class FeatureSteps:
-    """What is done to the frames, computed or stored."""
+    """What is done to the features before the encoder, whether they are computed or stored."""
 
-    # Averaged; side by side; or also left minus right.
+    # How channels are treated: averaged, kept side by side, or kept with left minus right added.
     channels: Literal["mono", "separate", "difference"] = "mono"
-    drop_silence: bool = False  # Leave out digital silence. Every speaker recipe does.
-    selected_dim: Count | None = None  # Keep this many leading columns.
-    # Subtract each column's mean, over the clip or a window; or one mean of all values.
+    drop_silence: bool = False  # Whether to leave out digital silence. All speaker recipes do.
+    selected_dim: Count | None = None  # The number of leading columns to keep. Null keeps all.
+    # Which mean is subtracted: each column's over the clip (`utterance`) or over a window
+    # (`sliding`), or one mean of all values (`level`).
     normalize: Literal["utterance", "sliding", "level", "none"] = "utterance"
-    variance: bool = False  # Also divide by the deviation.
-    window: Count = 300  # Frames of the sliding mean.
-    vad: Vad | None = None
-    standardize: bool = False  # By two numbers a signal, measured on the first training batches.
-    # One network for each form: as it is; less each bin's mean; 18 cosine coefficients, without the
-    # pitch; or the lowest 55% of the bins. Their embeddings are joined. Use normalize level.
+    variance: bool = False  # Whether to divide by the standard deviation too.
+    window: Count = 300  # The length of the sliding window, in frames.
+    vad: Vad | None = None  # Energy-based speech detection, described below. `{}` turns it on.
+    # Whether to standardise each signal by a mean and a deviation from the first training batches.
+    standardize: bool = False
+    # One network is trained on each of these forms of the features, and the embeddings are joined.
+    # `plain` is unchanged, `centered` subtracts each bin's mean, `envelope` is 18 cosine
+    # coefficients that leave out the pitch, and `low` is the lowest 55% of the bins. Use it with
+    # `normalize=level`.
     ensemble: tuple[Form, ...] = ("plain",)
 
     def __post_init__(self) -> None:
-        require(self.ensemble, "ensemble", 'is empty. A single network is ["plain"].')
-        require(
-            self.channels == "mono" or {"envelope", "low"}.isdisjoint(self.ensemble),
-            "ensemble",
-            "has envelope or low, which read the bins of one signal. "
-            "Leave them out, or set features.channels to mono.",
-        )
-        require(
-            not self.variance or self.normalize != "none",
-            "variance",
-            "is true, but features.normalize is none. Change one.",
-        )
+        require(self.ensemble, "ensemble", "is empty.", 'A single network is ["plain"].')
+        if self.channels != "mono" and {"envelope", "low"} & set(self.ensemble):
+            problem = "has envelope or low, which read the bins of one signal."
+            remedy = "Leave them out, or set features.channels to mono."
+            raise ParamError("ensemble", problem, remedy)
+        if self.variance and self.normalize == "none":
+            raise ParamError("variance", "is true, but features.normalize is none.", "Change one.")

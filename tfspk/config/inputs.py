@@ -7,21 +7,23 @@ from tfspk.config.params import Params
 
 @dataclass(frozen=True)
 class Inputs:
-    """Attributes:
-    feature_width: Set for a model trained on features of unknown origin, which therefore takes
-        features. None for one that takes waveforms.
-    channels: Of the waveforms, or how many signals lie side by side in the features.
+    """The input of a model: waveforms, or features that tfspk cannot compute.
+
+    Attributes:
+        feature_width: The width of such features. It is None for a model that takes waveforms.
+        channels: The number of audio channels, or of signals side by side in the features.
     """
 
     feature_width: int | None = None
     channels: int = 1
 
     def signals(self, params: Params) -> int:
+        """The number of signals side by side in the features, with any left minus right."""
         takes_stereo = self.feature_width is None and self.channels == 2
         return self.channels + (takes_stereo and params.features.channels == "difference")
 
     def width(self, params: Params) -> int:
-        """Of the features, before any are selected."""
+        """The width of the features, before `features.selected_dim` applies."""
         return self.feature_width or params.frontend.width * self.signals(params)
 
     @property

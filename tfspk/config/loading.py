@@ -12,8 +12,8 @@ from typing import Any
 from tfspk.base.errors import UserError, did_you_mean
 from tfspk.config.documents import MAX_NESTING, parse_yaml, read_document
 from tfspk.config.originals import translate
-from tfspk.config.params import FORMAT_VERSION, NETWORK, Params, ParamsSource, params_from_dict
-from tfspk.config.schema import flatten, takes_text, to_dict
+from tfspk.config.params import FORMAT_VERSION, NETWORK, Params, ParamsSource
+from tfspk.config.schema import ParamError, flatten, parse, takes_text, to_dict
 
 Overrides = Sequence[str] | Mapping[str, Any]
 
@@ -22,7 +22,9 @@ _PACKAGE = Path(__file__).parents[1]
 RECIPES = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "params"
 _SUFFIXES = (".json", ".yaml", ".yml")
 MAX_EXTENDED_FILES = 64
-_MAX_CASE_LETTERS = 48  # In a folder's name, where each may take four of 255 bytes.
+_MAX_CASE_LETTERS = 48  # A folder's name holds 255 bytes, and a letter may take four.
+# The edition in which these recipes last changed. When you change one, raise EDITION and note it.
+_CHANGED_IN_EDITION = {"fast": 2, "adapt": 2}
 
 # Upper limits on the demo corpus, which keep a first run short. `--set` still wins.
 _DEMO_LIMITS = {
@@ -48,28 +50,30 @@ def load_params(
         source: A recipe's name, a JSON or YAML file, or the content of one. None is all defaults.
         overrides: "dotted.key=value" strings as for `--set`, or a table of dotted keys.
         demo: Shorten the run for the demo corpus.
-        start: The parameters of the model to start from, for `init.same_network`.
-        case: Which one to take from a file of several cases.
-        edition: That of a run to resume. A recipe that has changed since is read as it was.
+        start: The parameters of the model to start from, or of the run to resume.
+        case: The case to take from voice-vector's hparams.yaml.
+        edition: The edition of the run to resume. `start` replaces a recipe that has changed since.
     """
     changes = _nest(overrides)
-    edition = edition or changes.get("edition")
+    resumed = start if edition else None
     if isinstance(source, str | Path):
         path = _find(str(source), Path())
-        given = _read_edition(path, edition)
+        given = _read(path, resumed)
     else:
         path, given = Path("parameters"), to_dict(source) if source is not None else {}
-    content, where = _resolve(given, path, (), count(1), case, edition), str(path)
+    content = _resolve(given, path, (), count(1), case, resumed)
     content |= {"edition": edition} if edition else {}
     init = _merge(content, changes).get("init")
     if start is not None and isinstance(init, Mapping) and init.get("same_network"):
         content = _merge({name: to_dict(getattr(start, name)) for name in NETWORK}, content)
     if demo:
         content = _merge(content, _demo_budget(content, flatten(changes)))
-    content = _merge(content, _floor_under_a_new_rate(flatten(content), flatten(changes)))
-    return params_from_dict(
-        _merge(content, changes), f"{where} with `overrides`" if changes else where
-    )
+    content = _merge(content, _lowered_minimum_rate(flatten(content), flatten(changes)))
+    try:
+        return parse(Params, _merge(content, changes))
+    except ParamError as error:
+        where = f"{path} with `overrides`" if changes else str(path)
+        raise error.within(where, path if isinstance(source, str | Path) else None) from None
 
 
 def recipe_name(source: ParamsSource, case: str | None = None) -> str:
@@ -85,7 +89,7 @@ def recipes() -> dict[str, Path]:
 
 
 def _as_file_name(text: str) -> str:
-    """`text` if it is harmless. Otherwise a digest keeps apart the texts that come out alike."""
+    """Makes `text` safe as a file name. If that changes it, a digest keeps the name unique."""
     plain = re.sub(r"[^\w.+-]", "_", text)[:_MAX_CASE_LETTERS]
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:8]
     return text if plain == text else f"{plain}-{digest}"
@@ -96,12 +100,20 @@ def _read_recipe(name: str) -> dict[str, Any]:
     return _resolve(read_document(path), path, (), count(1))
 
 
-def _read_edition(path: Path, edition: int | None) -> dict[str, Any]:
-    earlier = path.parent / "editions" / f"{path.stem}.{edition}{path.suffix}"
-    return read_document(earlier if edition and earlier.is_file() else path)
+def _read(path: Path, resumed: Params | None) -> dict[str, Any]:
+    """A file's content. For a recipe that has changed since a run began, the run's parameters."""
+    content = read_document(path)
+    if resumed is None or resumed.edition >= _CHANGED_IN_EDITION.get(path.stem, 0):
+        return content
+    if content != read_document(recipes()[path.stem]):  # The user's own file has the recipe's name.
+        return content
+    # The recipe's types still count, so that a run of another recipe is refused and not resumed.
+    types = {key: value for key, value in flatten(content).items() if key.endswith(".type")}
+    return _merge(to_dict(resumed), _nest(types))
 
 
 def _find(name: str, beside: Path, other_than: Path | None = None) -> Path:
+    """The file of this name in the folder `beside`, or else the recipe that comes with tfspk."""
     for path in (beside / (name + suffix) for suffix in ("", *_SUFFIXES)):
         with suppress(OSError):  # Such as a name too long for the file system.
             if path.is_file() and path != other_than:
@@ -110,7 +122,8 @@ def _find(name: str, beside: Path, other_than: Path | None = None) -> Path:
     if recipe_name(name).lower() in known and Path(name).name == name:
         return known[recipe_name(name).lower()]
     advice = did_you_mean(recipe_name(name), known)
-    raise UserError(f"'{name}' is neither a parameter file nor a recipe. {advice}")
+    cause = f"'{name}' is neither a parameter file nor a recipe."
+    raise UserError(cause, advice, path=name, code="not_found")
 
 
 def _resolve(
@@ -119,29 +132,34 @@ def _resolve(
     children: tuple[Path, ...],
     files_read: Iterator[int],
     case: str | None = None,
-    edition: int | None = None,
+    resumed: Params | None = None,
 ) -> dict[str, Any]:
-    """`content` laid over the files that it extends."""
+    """`content` merged over the files that it extends. `children` are the files that extend it."""
     content = dict(translate(content, path, _read_recipe, case))
     version = content.pop("format_version", FORMAT_VERSION)
     if not isinstance(version, int) or version > FORMAT_VERSION:
-        raise UserError(f"{path} has format_version {version!r}, which needs a newer tfspk.")
+        cause = f"{path} has format_version {version!r}, which needs a newer tfspk."
+        raise UserError(cause, path=path, code="newer_format")
     parents = content.pop("extends", [])
     parents = [parents] if isinstance(parents, str) else parents
-    if not isinstance(parents, list) or not all(isinstance(each, str) for each in parents):
-        raise UserError(f"{path}: extends is {parents!r}, but must name a recipe or a file.")
+    if not isinstance(parents, list) or not all(isinstance(name, str) for name in parents):
+        cause = f"{path}: extends is {parents!r}, but must name a recipe or a file."
+        raise UserError(cause, path=path, code="invalid_parameter")
     inherited: dict[str, Any] = {}
     lineage = (*children, path.resolve())
     for name in parents:
         try:
             parent = _find(name, path.parent, other_than=path)
         except UserError as error:
-            raise UserError(f"{path}: extends {error}") from None
+            cause = f"{path}: extends {error.cause}"
+            raise UserError(cause, error.remedy, path=path, code=error.code) from None
         if parent.resolve() in lineage:
-            raise UserError(f"{path} extends {parent}, which leads back to it.")
+            cause = f"{path} extends {parent}, which leads back to it."
+            raise UserError(cause, path=path, code="invalid_parameter")
         if next(files_read) > MAX_EXTENDED_FILES:
-            raise UserError(f"{lineage[0]} extends more than {MAX_EXTENDED_FILES} files in all.")
-        own = _resolve(_read_edition(parent, edition), parent, lineage, files_read, None, edition)
+            cause = f"{lineage[0]} extends more than {MAX_EXTENDED_FILES} files in all."
+            raise UserError(cause, path=lineage[0], code="limit_exceeded")
+        own = _resolve(_read(parent, resumed), parent, lineage, files_read, None, resumed)
         inherited = _merge(inherited, own)
     return _merge(inherited, content)
 
@@ -151,8 +169,8 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     for key, value in changes.items():
         old = merged.get(key)
         if isinstance(old, Mapping) and isinstance(value, Mapping):
-            # Another type of part has other keys, so it starts from its own defaults. Any
-            # schedule needs the recipe's warm-up.
+            # Another type has other keys, so it starts from its own defaults. Only the optimizer's
+            # keys and the schedule's warm-up suit every type.
             same = "type" not in value or str(value["type"]).lower() == str(old.get("type")).lower()
             keeps_keys = same or "type" not in old or key == "optimizer"
             kept = old if keeps_keys else {name: old[name] for name in old.keys() & {"warmup"}}
@@ -162,6 +180,7 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
 
 
 def _nest(overrides: Overrides) -> dict[str, Any]:
+    """Turns dotted keys into nested sections."""
     pairs = overrides.items() if isinstance(overrides, Mapping) else map(_assignment, overrides)
     nested: dict[str, Any] = {}
     for key, value in pairs:
@@ -174,20 +193,23 @@ def _nest(overrides: Overrides) -> dict[str, Any]:
 def _assignment(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not key or not equals:
-        raise UserError(f"`overrides={text}`: write KEY=VALUE, as in train.batch_size=64.")
+        cause = f"`overrides={text}` is not an assignment."
+        remedy = "To set a key, write KEY=VALUE, as in train.batch_size=64."
+        raise UserError(cause, remedy, code="invalid_argument")
     if not value:  # Most likely a shell variable that is not set.
-        raise UserError(f"`overrides={text}` has no value. To switch it off, write {key}=null.")
+        remedy = f"To switch it off, write {key}=null."
+        raise UserError(f"`overrides={text}` has no value.", remedy, code="invalid_argument")
     quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
     if takes_text(Params, key.split(".")) and value != "null" and not quoted:
-        return key, value  # A path's '#', ':' and '[' are not YAML's, and 007 is not seven.
+        return key, value  # YAML would misread a path that holds '#', ':' or '[', or is 007.
     try:
         return key, parse_yaml(value)
     except UserError as error:
-        raise UserError(f"`overrides={text}`: {error}") from None
+        raise error.within(f"`overrides={text}`") from None
 
 
-def _floor_under_a_new_rate(given: Mapping[str, Any], changed: Mapping[str, Any]) -> dict[str, Any]:
-    """A rate set at or below the recipe's floor takes the floor down with it."""
+def _lowered_minimum_rate(given: Mapping[str, Any], changed: Mapping[str, Any]) -> dict[str, Any]:
+    """If the rate is set at or below the recipe's minimum, the minimum is scaled down with it."""
     rate, floor = "optimizer.learning_rate", "schedule.min_learning_rate"
     match changed.get(rate), given.get(rate), given.get(floor):
         case float(new), float(old) | int(old), float(lowest) if 0 < new <= lowest <= old:
@@ -198,24 +220,18 @@ def _floor_under_a_new_rate(given: Mapping[str, Any], changed: Mapping[str, Any]
 def _demo_budget(content: Mapping[str, Any], changed: Mapping[str, Any]) -> dict[str, Any]:
     """The changes that bring `content` within the demo's limits."""
     given = flatten(content)
-    least = changed.get("data.min_frames")
-    is_longer = isinstance(least, int) and least > _DEMO_LIMITS["data.max_frames"]
-    longer: dict[str, Any] = {"data.max_frames": least} if is_longer else {}
-    group, parts = (
-        given[key] if isinstance(given.get(key), int) and given[key] > 0 else 1
-        for key in ("data.segments_per_speaker", "train.accumulate")
-    )
+    limits = dict(_DEMO_LIMITS)
+    shortest = changed.get("data.min_frames")
+    if isinstance(shortest, int):
+        limits["data.max_frames"] = max(shortest, limits["data.max_frames"])
     # A smaller batch must still divide evenly, and hold two speakers.
-    unit = math.lcm(group, parts)
-    batch = max(_DEMO_LIMITS["train.batch_size"] // unit, 2) * unit
-    return _nest(
-        {
-            key: limit
-            for key, limit in (_DEMO_LIMITS | longer | {"train.batch_size": batch}).items()
-            if key.partition(".")[0] not in given  # It is not a section: leave that to be reported.
-            and (
-                given.get(key) is None
-                or (isinstance(given[key], int | float) and given[key] > limit)
-            )
-        }
-    )
+    divisors = [given.get("data.segments_per_speaker"), given.get("train.accumulate")]
+    unit = math.lcm(*(number for number in divisors if isinstance(number, int) and number > 0))
+    limits["train.batch_size"] = max(limits["train.batch_size"] // unit, 2) * unit
+    lowered = {}
+    for key, limit in limits.items():
+        value = given.get(key)
+        is_section = key.partition(".")[0] not in given  # If not, `parse` will report it.
+        if is_section and (value is None or (isinstance(value, int | float) and value > limit)):
+            lowered[key] = limit
+    return _nest(lowered)

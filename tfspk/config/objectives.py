@@ -9,6 +9,7 @@ from tfspk.config.schema import (
     Bounds,
     Count,
     NonNegative,
+    ParamError,
     Positive,
     Share,
     Whole,
@@ -35,37 +36,39 @@ class ObjectiveOptions(PartOptions, section="objective"):
 
 @dataclass(frozen=True)
 class Classifier(ObjectiveOptions):
-    """A loss over class vectors, with two optional terms that a weight of 0 turns off."""
+    """These losses learn a vector for each class. A weight of 0 turns an optional term off."""
 
-    ring_weight: NonNegative = 0.0  # Of (|x| - R)^2.
-    ring_radius: Positive = 20.0  # R at the start; it is learned.
-    mhe_weight: NonNegative = 0.0  # Of the mean of 1 / squared distance between class vectors.
+    ring_weight: NonNegative = 0.0  # The weight of the ring loss, (|embedding| - R)^2.
+    ring_radius: Positive = 20.0  # The initial value of R, which is learned.
+    # The weight of the mean of 1 / squared distance between class vectors (MHE).
+    mhe_weight: NonNegative = 0.0
 
 
 @dataclass(frozen=True)
 class Softmax(Classifier, type="softmax"):
-    """Plain classification."""
+    """Cross-entropy over a linear classifier."""
 
 
 @dataclass(frozen=True)
 class MarginSoftmax(Classifier):
-    """Softmax over cosines. The target's is blended with its plain cosine, whose weight is
-    max(lambda_min, lambda_base (1 + lambda_gamma step)^-lambda_power) to 1.
+    """These are a softmax over cosines with a margin on the true class. Its score is (λ plain +
+    margined) / (1 + λ), where λ = max(lambda_min, lambda_base (1 + lambda_gamma
+    step)^-lambda_power).
     """
 
-    scale: Positive | None = 32.0  # Null is the embedding's own norm.
-    sub_centers: Count = 1  # Vectors a class; the nearest counts.
-    lambda_base: NonNegative = 0.0
-    lambda_gamma: NonNegative = 1e-4
-    lambda_power: NonNegative = 5.0
-    lambda_min: NonNegative = 0.0
+    scale: Positive | None = 32.0  # The factor on the cosines. Null means the embedding's norm.
+    sub_centers: Count = 1  # The number of vectors for each class, of which the nearest counts.
+    lambda_base: NonNegative = 0.0  # The value of λ at step 0.
+    lambda_gamma: NonNegative = 1e-4  # The rate at which λ decays with each step.
+    lambda_power: NonNegative = 5.0  # The exponent of λ's decay.
+    lambda_min: NonNegative = 0.0  # The lowest value of λ.
 
 
 @dataclass(frozen=True)
 class ASoftmax(MarginSoftmax, type="a_softmax"):
     """The margin multiplies the angle."""
 
-    margin: Multiple = 4
+    margin: Multiple = 4  # The factor on the angle.
     scale: Positive | None = None
     lambda_base: NonNegative = 1000.0
     lambda_gamma: NonNegative = 1e-5
@@ -74,12 +77,12 @@ class ASoftmax(MarginSoftmax, type="a_softmax"):
 
 @dataclass(frozen=True)
 class AmSoftmax(MarginSoftmax, type="am_softmax"):
-    """The margin is taken from the cosine."""
+    """The margin is subtracted from the cosine."""
 
-    margin: CosineGap = 0.2
-    margin_ramp: Ramp | None = None  # Shares of the run between which it rises from 0.
-    top_k: Whole = 0  # This many nearest rivals get `top_k_margin` in their favour.
-    top_k_margin: Angle = 0.06
+    margin: CosineGap = 0.2  # The amount subtracted from the true class's cosine.
+    margin_ramp: Ramp | None = None  # The fractions of the run between which it rises from 0.
+    top_k: Whole = 0  # The number of nearest wrong classes that get a margin in their favour.
+    top_k_margin: Angle = 0.06  # That margin, in the same unit as `margin`.
 
     def __post_init__(self) -> None:
         _check_ramp(self.margin_ramp)
@@ -89,20 +92,21 @@ class AmSoftmax(MarginSoftmax, type="am_softmax"):
 class AamSoftmax(AmSoftmax, type="aam_softmax"):
     """The margin is added to the angle."""
 
-    margin: Angle = 0.2
+    margin: Angle = 0.2  # The angle added for the true class, in radians.
 
 
 @dataclass(frozen=True)
 class SphereFace2(Classifier, type="sphereface2"):
-    """One binary loss for each class."""
+    """A binary classifier for each class."""
 
-    margin: Angle = 0.2
-    margin_type: Literal["am", "aam"] = "am"
-    margin_ramp: Ramp | None = None
-    scale: Positive = 32.0
-    sub_centers: Count = 1
+    margin: Angle = 0.2  # The margin, as a difference of scores or an angle in radians.
+    margin_type: Literal["am", "aam"] = "am"  # Whether it applies to the score or to the angle.
+    margin_ramp: Ramp | None = None  # The fractions of the run between which it rises from 0.
+    scale: Positive = 32.0  # The factor on the scores.
+    sub_centers: Count = 1  # The number of vectors for each class, of which the nearest counts.
+    # The weight of the true class's term. Each other class has 1 minus this.
     target_weight: Annotated[float, Bounds("from 0.01 to 0.99", 0.01, 0.99)] = 0.7
-    power: Count = 3
+    power: Count = 3  # The exponent t in the score, 2 ((cosine + 1) / 2)^t - 1.
 
     def __post_init__(self) -> None:
         _check_ramp(self.margin_ramp)
@@ -110,7 +114,7 @@ class SphereFace2(Classifier, type="sphereface2"):
 
 @dataclass(frozen=True)
 class Metric(ObjectiveOptions):
-    """It sees the global batch, so it rules out mixup and train.accumulate."""
+    """These losses read the whole batch at once, so they rule out mixup and `train.accumulate`."""
 
     compares_segments: ClassVar[bool] = True
     min_segments_per_speaker: ClassVar[int] = 2
@@ -118,20 +122,22 @@ class Metric(ObjectiveOptions):
 
 @dataclass(frozen=True)
 class SemihardTriplet(Metric, type="semihard_triplet"):
-    """Each pair with its nearest negative beyond it, by Euclidean distance."""
+    """A triplet loss that gives each positive pair the nearest negative that lies beyond it."""
 
-    margin: NonNegative = 0.2
-    squared: bool = False
-    normalize: bool = True
+    margin: NonNegative = 0.2  # The margin, as a Euclidean distance.
+    squared: bool = False  # Whether distances are squared.
+    normalize: bool = True  # Whether embeddings are first scaled to length 1.
 
 
 @dataclass(frozen=True)
 class AngularTriplet(Metric, type="angular_triplet"):
-    """Triplets by cosine."""
+    """A triplet loss on cosines."""
 
-    margin: NonNegative = 0.2
+    margin: NonNegative = 0.2  # The margin on the positive pair, in the unit of `margin_type`.
+    # Whether it is subtracted from the cosine, added to the angle in radians, or multiplies it.
     margin_type: Literal["am", "aam", "a"] = "am"
-    triplets: Literal["all", "hard"] = "all"  # All that violate the margin, or each anchor's worst.
+    # Which triplets count: all that violate the margin, or the worst for each anchor.
+    triplets: Literal["all", "hard"] = "all"
 
     def __post_init__(self) -> None:
         kinds: dict[str, Any] = {"am": CosineGap, "aam": Angle, "a": Multiple}
@@ -140,56 +146,54 @@ class AngularTriplet(Metric, type="angular_triplet"):
 
 @dataclass(frozen=True)
 class GeneralizedTriplet(Metric, type="generalized_triplet"):
-    """Triplets of a segment and two class centres, by squared distance."""
+    """A triplet loss on a segment, the centre of its class and the centre of another."""
 
     min_segments_per_speaker: ClassVar[int] = 1
-    margin: SquaredDistance = 0.4
-    target_margin: SquaredDistance = 0.0  # Only segments further than this from their centre count.
-    top_k: Whole = 1  # Nearest rivals that count; 0 is all.
-    centers: Literal["learned", "average"] = "learned"
-    center_momentum: BelowOne = 0.9
-    triplet_weight: NonNegative = 1.0
-    center_weight: NonNegative = 0.0  # Of the distance to the own centre.
-    between_weight: NonNegative = 0.0  # Of minus the distance between centres.
+    margin: SquaredDistance = 0.4  # The margin, as a squared distance between unit vectors.
+    target_margin: SquaredDistance = 0.0  # Segments this near to their centre do not count.
+    top_k: Whole = 1  # The number of nearest other centres that count. 0 means all.
+    centers: Literal["learned", "average"] = "learned"  # Centres are weights or running averages.
+    center_momentum: BelowOne = 0.9  # The fraction of an averaged centre that a step keeps.
+    triplet_weight: NonNegative = 1.0  # The weight of the triplet term.
+    center_weight: NonNegative = 0.0  # The weight of a segment's distance to its own centre.
+    between_weight: NonNegative = 0.0  # The weight of a reward for distance between centres.
 
     def __post_init__(self) -> None:
-        require(
-            self.triplet_weight or self.center_weight,
-            "triplet_weight",
-            "and objective.center_weight are both 0, so the network would learn nothing.",
-        )
+        if not self.triplet_weight and not self.center_weight:
+            problem = "and objective.center_weight are both 0, so the network would learn nothing."
+            raise ParamError("triplet_weight", problem)
 
 
 @dataclass(frozen=True)
 class Ge2e(Metric, type="ge2e"):
-    """Classifies each segment among the centroids of the batch's speakers."""
+    """Each segment is classified among the centroids of the batch's speakers."""
 
-    initial_scale: Positive = 10.0
+    initial_scale: Positive = 10.0  # The initial value of the learned factor on the cosines.
 
 
 @dataclass(frozen=True)
 class AngularPrototypical(Metric, type="angular_prototypical"):
-    """Classifies each speaker's first segment among the means of the others."""
+    """Each speaker's first segment is classified among the means of the remaining segments."""
 
-    initial_scale: Positive = 10.0
+    initial_scale: Positive = 10.0  # The initial value of the learned factor on the cosines.
 
 
 @dataclass(frozen=True)
 class Sigmoid(ObjectiveOptions, type="sigmoid"):
-    """The tag task's loss. `positive_weight` makes a missed label cost more than a false one."""
+    """Binary cross-entropy for each label, which the task `tag` uses."""
 
-    positive_weight: Positive = 1.0
+    positive_weight: Positive = 1.0  # The cost of a missed label, relative to a false one.
 
 
 @dataclass(frozen=True)
 class Reconstruction(ObjectiveOptions, type="reconstruction"):
-    """The anomaly task's decoder and loss. Not `conditioned`, it is a plain auto-encoder."""
+    """The decoder and the loss of the task `anomaly`."""
 
-    widths: tuple[Count, ...] = (128, 128, 128, 128)
-    conditioned: bool = True
-    match_probability: Share = 0.75  # The share of windows that get their true id.
-    non_match_target: float = 5.0  # The constant that the others must give.
-    classifier_weight: NonNegative = 0.0  # Of a loss that names the id from the code.
+    widths: tuple[Count, ...] = (128, 128, 128, 128)  # The width of each block of the decoder.
+    conditioned: bool = True  # Whether the decoder gets the machine's id, or is a plain one.
+    match_probability: Share = 0.75  # The fraction of windows that get their true id.
+    non_match_target: float = 5.0  # The constant that a window with a wrong id must decode to.
+    classifier_weight: NonNegative = 0.0  # The weight of a loss that predicts the id from the code.
 
 
 def _check_ramp(ramp: Ramp | None) -> None:

@@ -6,23 +6,16 @@ from typing import Literal
 from tfspk.base.errors import did_you_mean
 from tfspk.config.encoders import Activation
 from tfspk.config.registry import PartOptions
-from tfspk.config.schema import (
-    BelowOne,
-    Count,
-    NonNegative,
-    Positive,
-    Whole,
-    require,
-)
+from tfspk.config.schema import BelowOne, Count, NonNegative, ParamError, Positive, Whole
 
 LastActivation = Literal["linear", "relu", "bn_relu", "tanh"]
 
-VARIANCE_FLOOR = 1e-7  # Keeps the root's gradient finite on constant frames.
+VARIANCE_FLOOR = 1e-7  # Keeps the square root's gradient finite on constant frames.
 
 
 @dataclass(frozen=True)
 class PoolingOptions(PartOptions, section="pooling"):
-    """From many frames to one vector."""
+    """How the encoder's frames are reduced to one vector."""
 
     facts = ("taps",)
 
@@ -44,30 +37,30 @@ class LastFrame(PoolingOptions, type="last"):
 
 @dataclass(frozen=True)
 class Statistics(PoolingOptions, type="statistics"):
-    """The mean and the standard deviation."""
+    """The mean and the standard deviation of the frames."""
 
-    unbiased: bool = False  # As in WeSpeaker.
+    unbiased: bool = False  # Whether the variance divides by n - 1, as in WeSpeaker.
 
 
 @dataclass(frozen=True)
 class Attentive(PoolingOptions, type="attentive"):
-    """ECAPA-TDNN's statistics, with a weight for each frame and channel."""
+    """ECAPA-TDNN's mean and deviation, with a learned weight for each frame and channel."""
 
-    bottleneck: Count = 128
-    global_context: bool = True  # The weights also see the clip's mean and deviation.
-    hidden_norm: bool = False  # As in SpeechBrain.
-    unbiased_context: bool = False
-    variance_floor: Positive = VARIANCE_FLOOR
+    bottleneck: Count = 128  # The width of the attention's hidden layer.
+    global_context: bool = True  # Whether the attention also sees the clip's mean and deviation.
+    hidden_norm: bool = False  # Whether that layer has ReLU and batch norm, as in SpeechBrain.
+    unbiased_context: bool = False  # Whether the variance that it sees divides by n - 1.
+    variance_floor: Positive = VARIANCE_FLOOR  # The lowest variance, before the square root.
 
 
 @dataclass(frozen=True)
 class KeysAndValues(PoolingOptions):
-    """Keys and values come from an inner layer, such as layer4_relu, or else the output."""
+    """These compute keys and values from the encoder's output or from its inner layers."""
 
-    key_input: str | None = None
-    key_layers: tuple[Count, ...] = ()  # Widths of dense layers.
-    value_input: str | None = None
-    value_layers: tuple[Count, ...] = ()
+    key_input: str | None = None  # The layer for the keys, such as layer4_relu. Null is the output.
+    key_layers: tuple[Count, ...] = ()  # The widths of the dense layers that make the keys.
+    value_input: str | None = None  # The layer for the values. Null is the encoder's output.
+    value_layers: tuple[Count, ...] = ()  # The widths of the dense layers that make the values.
 
     @property
     def taps(self) -> dict[str, str]:
@@ -77,76 +70,71 @@ class KeysAndValues(PoolingOptions):
 
 @dataclass(frozen=True)
 class SelfAttention(KeysAndValues, type="self_attention"):
-    """Each head's weighted mean and deviation, by a learned query."""
+    """A weighted mean and standard deviation for each head, with weights from a learned query."""
 
     key_layers: tuple[Count, ...] = (128,)
-    key_activation: LastActivation = "tanh"  # After the last dense layer.
-    value_activation: LastActivation = "linear"
-    heads: Count = 1
-    split_keys: bool = False  # Give each head its own slice.
-    split_values: bool = True
-    scale_scores: bool = True  # Divide by the root of the query's width.
-    output_activation: bool = False  # Batch normalisation and ReLU.
-    penalty: NonNegative = 0.0  # Weight of the loss term that keeps heads apart.
+    key_activation: LastActivation = "tanh"  # The activation after the last key layer.
+    value_activation: LastActivation = "linear"  # The activation after the last value layer.
+    heads: Count = 1  # The number of attention heads.
+    split_keys: bool = False  # Whether each head reads its own slice of the keys.
+    split_values: bool = True  # Whether each head reads its own slice of the values.
+    scale_scores: bool = True  # Whether scores are divided by the root of the query's width.
+    output_activation: bool = False  # Whether batch normalisation and ReLU follow the pooling.
+    penalty: NonNegative = 0.0  # The weight of a loss term that keeps the heads different.
 
     def __post_init__(self) -> None:
         for key, split in [("key_layers", self.split_keys), ("value_layers", self.split_values)]:
-            for width in getattr(self, key)[-1:]:
-                require(
-                    not split or width % self.heads == 0,
-                    "heads",
-                    f"is {self.heads}, which does not divide the last of pooling.{key} ({width}).",
-                )
+            widths = getattr(self, key)
+            if split and widths and widths[-1] % self.heads:
+                last = f"the last of pooling.{key} ({widths[-1]})"
+                raise ParamError("heads", f"is {self.heads}, which does not divide {last}.")
 
 
 @dataclass(frozen=True)
 class GhostVlad(KeysAndValues, type="ghost_vlad"):
-    """The summed residual to each centre. What the ghosts take is dropped."""
+    """GhostVLAD, which assigns the frames softly to centres and sums their residuals to each."""
 
-    centers: Count = 8
-    ghosts: Whole = 2
-    final_norm: bool = True  # Scale the result to length 1.
+    centers: Count = 8  # The number of centres.
+    ghosts: Whole = 2  # The number of extra centres, whose share of the frames is dropped.
+    final_norm: bool = True  # Whether the result is scaled to length 1.
 
 
 @dataclass(frozen=True)
 class Embedding:
-    """Dense layers after the pooling."""
+    """The dense layers that follow the pooling."""
 
-    size: Count | None = 128  # Of the last. Null means none.
-    # Widths of those before it, each with activation and normalisation.
+    size: Count | None = 128  # The width of the embedding. Null means no dense layers.
+    # The widths of the layers before the last, each with activation and batch normalisation.
     hidden: tuple[Count, ...] = ()
-    bias: bool = True
-    input_norm: bool = False  # Batch normalisation of the pooled vector.
-    output_norm: bool = False
-    output_activation: bool = False
-    activation: Activation = "relu"
-    norm_first: bool = False  # Normalise before the activation.
-    affine_norm: bool = True  # Normalisation learns a scale and an offset.
-    dropout: BelowOne = 0.0  # Of the pooled vector.
-    length: Positive | None = None  # Scale the output to this length.
-    node: str = "output"  # Where the embedding is taken, such as pooling, dense1 or dense1_bn.
+    bias: bool = True  # Whether the dense layers have biases.
+    input_norm: bool = False  # Whether the pooled vector is batch-normalised.
+    output_norm: bool = False  # Whether the last layer is batch-normalised.
+    output_activation: bool = False  # Whether the last layer has the activation too.
+    activation: Activation = "relu"  # The activation function.
+    norm_first: bool = False  # Whether batch normalisation comes before the activation.
+    affine_norm: bool = True  # Whether batch normalisation learns a scale and an offset.
+    dropout: BelowOne = 0.0  # The dropout rate on the pooled vector.
+    length: Positive | None = None  # The L2 norm that the output is scaled to, if any.
+    node: str = "output"  # The layer that is taken as the embedding, such as pooling or dense1_bn.
 
     def __post_init__(self) -> None:
-        require(
-            self.size or not (self.hidden or self.output_norm or self.output_activation),
-            "size",
-            "is null, which means no dense layers, so hidden must be empty and output_norm and "
-            "output_activation false.",
-        )
-        require(
-            self.node in self.nodes,
-            "node",
-            f"is '{self.node}', which this network lacks. {did_you_mean(self.node, self.nodes)}",
-        )
+        if not self.size and (self.hidden or self.output_norm or self.output_activation):
+            remedy = (
+                "Give a size, or leave hidden empty and output_norm and output_activation false."
+            )
+            raise ParamError("size", "is null, which means no dense layers.", remedy)
+        if self.node not in self.nodes:
+            advice = did_you_mean(self.node, self.nodes)
+            raise ParamError("node", f"is '{self.node}', which this network lacks.", advice)
 
     @property
     def nodes(self) -> tuple[str, ...]:
         """Every place that an embedding can be taken from. The objective reads `output`."""
-        names = ["pooling"] + ["pooling_bn"] * self.input_norm
+        names = ["pooling", "pooling_bn"] if self.input_norm else ["pooling"]
         last = len(self.hidden) + 1 if self.size else 0
         for number in range(1, last + 1):
-            stages = ["_relu"] * (number < last or self.output_activation)
-            stages += ["_bn"] * (number < last or self.output_norm)
-            stages = ["", *(reversed(stages) if self.norm_first else stages)]
-            names += [f"dense{number}{stage}" for stage in stages]
+            present = {"_relu": self.output_activation, "_bn": self.output_norm}
+            order = ("_bn", "_relu") if self.norm_first else ("_relu", "_bn")
+            names.append(f"dense{number}")
+            names += [f"dense{number}{stage}" for stage in order if number < last or present[stage]]
         return (*names, "output")

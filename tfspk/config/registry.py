@@ -1,6 +1,6 @@
 """The encoders, poolings and objectives by name, whether built in or from a plug-in.
 
-A part is a Keras layer and a dataclass of its settings. The built-in settings stand in this
+A part is a Keras layer and a dataclass of its settings. The built-in settings are in this
 package, apart from their layers, so that a parameter file is checked without TensorFlow.
 """
 
@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
 from types import new_class
@@ -25,18 +26,19 @@ from tfspk.config.schema import ParamError, StoredVariant, Variant, parse, requi
 log = logging.getLogger(__name__)
 
 ENTRY_POINTS = "tfspk.plugins"
-# A plug-in imports TensorFlow, which the process may have to be set up for first.
+# Called before a plug-in is loaded, since a command sets up its process before TensorFlow starts.
 before_loading: list[Callable[[], None]] = []
 
 LayerClass = TypeVar("LayerClass", bound=type)
 
+_bad_argument = partial(UserError, code="invalid_argument")
 _REMEDY = "Install it, import it, or name its file or module with `plugin`."
-_layers: dict[Any, type] = {}  # By the class of their settings.
+_layers: dict[Any, type] = {}  # The layer class of each settings class.
 _loading: ContextVar[str | None] = ContextVar("tfspk_plugin", default=None)
 
 
 class NameClash(UserError):
-    """Two parts of one kind have one name."""
+    """Two parts of one kind have the same name."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class PartOptions(Variant):
         try:
             return super().named(name, key)
         except ParamError as error:
-            raise ParamError(key, f"{error.problem} Is it a plug-in's? {_REMEDY}") from None
+            raise ParamError(key, error.problem, f"Is it a plug-in's? {_REMEDY}") from None
 
 
 def register(
@@ -69,20 +71,17 @@ def register(
             ObjectiveOptions. Its fields are the part's keys, and the layer gets it as `options`.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
-        raise UserError(
-            f"tfspk.register takes a name of lower-case letters, digits and underscores, and got "
-            f'{name!r}. Write @tfspk.register("my_part", MySettings).'
-        )
+        wanted = "a name of lower-case letters, digits and underscores"
+        cause = f"tfspk.register takes {wanted}, and got {name!r}."
+        raise _bad_argument(cause, 'Write @tfspk.register("my_part", MySettings).')
 
     def decorate(layer: LayerClass) -> LayerClass:
         base = _settings_base(layer, name)
         known = base.variants.get(name)
-        if known in _layers and _home_of(_layers[known]) != _home_of(layer):
-            raise NameClash(
-                f"There is already {'an' if base.section[0] in 'eo' else 'a'} {base.section} "
-                f"called '{name}', from {known.plugin or 'tfspk'}. Register {layer.__name__} "
-                "under another name."
-            )
+        if known in _layers and _definition_of(_layers[known]) != _definition_of(layer):
+            part = f"an {base.section}" if base.section[0] in "eo" else f"a {base.section}"
+            cause = f"There is already {part} called '{name}', from {known.plugin or 'tfspk'}."
+            raise NameClash(cause, f"Register {layer.__name__} under another name.")
         if known is None or known is not settings:  # Else the settings are built in.
             own = _checked(settings or base, base, name)
             known = new_class(own.__name__, (own,), {"type": name})
@@ -96,7 +95,7 @@ def register(
 def load_plugin(source: str | PathLike[str]) -> None:
     """Runs a Python file or imports a module, once, for the parts that it registers."""
     text = fspath(source)
-    is_module = all(each.isidentifier() for each in text.split(".")) and not text.endswith(".py")
+    is_module = all(part.isidentifier() for part in text.split(".")) and not text.endswith(".py")
     path = Path(f"{text}.py" if is_module else text).expanduser()
     if is_module and not path.is_file():
         with _running(text, shown=text):
@@ -104,7 +103,8 @@ def load_plugin(source: str | PathLike[str]) -> None:
         return
     if not path.is_file() or path.suffix != ".py":
         fault = "is not a .py file" if path.exists() else "does not exist"
-        raise UserError(f"The plug-in {text} {fault}. Give a Python file, or a module's name.")
+        remedy = "Give a Python file, or a module's name."
+        raise UserError(f"The plug-in {text} {fault}.", remedy, path=text, code="not_found")
     module = f"tfspk_plugin:{path.resolve()}"
     if module not in sys.modules:
         spec = importlib.util.spec_from_file_location(module, path.resolve())
@@ -125,11 +125,13 @@ def registered() -> dict[Any, type]:
 
 def options_for(layer: type) -> Any:
     """The class of a part's settings, which knows its `section` and its `type`."""
-    for options, each in registered().items():
-        if each is layer:
+    for options, registered_layer in registered().items():
+        if registered_layer is layer:
             return options
     name = getattr(layer, "__name__", repr(layer))
-    raise UserError(f"{name} is not registered. Give a class that @tfspk.register decorates.")
+    raise _bad_argument(
+        f"{name} is not registered.", "Give a class that @tfspk.register decorates."
+    )
 
 
 def build_part(options: Any, *arguments: Any) -> Any:
@@ -139,23 +141,24 @@ def build_part(options: Any, *arguments: Any) -> Any:
 
 
 def with_its_class(options: Any, owner: str = "This model") -> Any:
-    """The plug-in's own settings for what was stored of them. Any others stay as they are."""
+    """Turns a StoredVariant into its plug-in's settings class. Others are returned as they are."""
     if not isinstance(options, StoredVariant):
         return options
-    (base,) = (each for each in PartOptions.__subclasses__() if each.section == options.section)
+    (base,) = (kind for kind in PartOptions.__subclasses__() if kind.section == options.section)
     if options.type not in base.variants:
         _load_installed_plugins()
     needs = f"{owner} needs the {base.section} '{options.type}' of the plug-in {options.plugin}"
     if getattr(base.variants.get(options.type), "plugin", None) is None:
-        raise UserError(f"{needs}. {_REMEDY} Running an export needs no plug-in.")
+        remedy = f"{_REMEDY} Running an export needs no plug-in."
+        raise UserError(f"{needs}.", remedy, code="missing_package")
     try:
         return parse(base, to_dict(options), base.section)
     except ParamError as error:
-        raise UserError(f"{needs}, in the version that it was trained with: {error}") from None
+        raise error.within(f"{needs}, in the version that it was trained with") from None
 
 
 def record_of(options: Any) -> dict[str, Any]:
-    """What a model stores to do without a plug-in's part."""
+    """What a model stores about a plug-in's part, so that its export runs without the plug-in."""
     facts = {name: to_dict(getattr(options, name)) for name in options.facts}
     return {"plugin": options.plugin} | facts
 
@@ -171,7 +174,7 @@ def stand_in(base: type[PartOptions], values: Mapping[str, Any], record: Mapping
 def _settings_base(layer: Any, name: str) -> Any:
     base = getattr(layer, "settings_base", None)
     if not isinstance(layer, type) or base is None:
-        raise UserError(
+        raise _bad_argument(
             f"Cannot register {getattr(layer, '__name__', layer)} as '{name}': it must be a class "
             "derived from Encoder, Pooling or Objective, which are in tfspk.contract."
         )
@@ -181,26 +184,25 @@ def _settings_base(layer: Any, name: str) -> Any:
 def _checked(settings: Any, base: Any, name: str) -> Any:
     refusal = f"Cannot register '{name}': its settings"
     if not isinstance(settings, type) or not issubclass(settings, base):
-        raise UserError(f"{refusal} must be a class derived from {base.__name__}.")
+        raise _bad_argument(f"{refusal} must be a class derived from {base.__name__}.")
     if "__dataclass_fields__" not in vars(settings):
-        raise UserError(f"{refusal} need @dataclass(frozen=True) above {settings.__name__}.")
+        raise _bad_argument(f"{refusal} need @dataclass(frozen=True) above {settings.__name__}.")
     try:
         require_readable(settings)
     except ParamError as error:
-        raise UserError(f"{refusal} cannot be read from a parameter file: {error}") from None
+        raise error.within(f"{refusal} cannot be read from a parameter file") from None
     return settings
 
 
-def _home_of(layer: type) -> tuple[object, str]:
-    """The same for a class that is defined again, as in a notebook, or loaded by two routes."""
+def _definition_of(layer: type) -> tuple[object, str]:
+    """A class's file and name, which stay the same if a notebook defines it again."""
     file = getattr(sys.modules.get(layer.__module__), "__file__", None)
     return Path(file).resolve() if file else layer.__module__, layer.__qualname__
 
 
 def _plugin_name(layer: type) -> str:
-    home = _home_of(layer)[0]
-    is_script = layer.__module__ == "__main__" and isinstance(home, Path)
-    return Path(str(home)).name if is_script else layer.__module__
+    file, module = _definition_of(layer)[0], layer.__module__
+    return file.name if module == "__main__" and isinstance(file, Path) else module
 
 
 def _load_installed_plugins() -> None:
@@ -219,7 +221,7 @@ def _load_installed_plugins() -> None:
 
 @contextmanager
 def _running(plugin: str, shown: str) -> Iterator[None]:
-    """Marks the parts that get registered as this plug-in's, and words its failure."""
+    """Marks the parts that get registered as this plug-in's, and explains any failure."""
     for action in before_loading:
         action()
     token = _loading.set(plugin)
@@ -227,13 +229,12 @@ def _running(plugin: str, shown: str) -> Iterator[None]:
         yield
     except UserError as error:
         kind = NameClash if isinstance(error, NameClash) else UserError
-        raise kind(f"The plug-in {shown} cannot be loaded. {error}") from None
+        cause = f"The plug-in {shown} cannot be loaded. {error.cause}"
+        raise kind(cause, error.remedy, path=shown, code=error.code) from None
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         own = [f" at {at.filename}, line {at.lineno}" for at in frames if at.name == "<module>"]
-        raise UserError(
-            f"The plug-in {shown} cannot be loaded{''.join(own[-1:])}: "
-            f"{type(error).__name__}: {error}"
-        ) from error
+        cause = f"The plug-in {shown} cannot be loaded{own[-1] if own else ''}"
+        raise UserError(f"{cause}: {type(error).__name__}: {error}", path=shown) from error
     finally:
         _loading.reset(token)

@@ -23,7 +23,7 @@ class Bounds:
 
 
 Count = Annotated[int, Bounds("1 or more", 1)]
-# For what is made or done one at a time, so that a slip is refused rather than waited for.
+# For counts of things that are built one at a time, such as layers, where a typo would take hours.
 Few = Annotated[int, Bounds("from 1 to 1000", 1, 1000)]
 FewOrNone = Annotated[int, Bounds("from 0 to 1000", 0, 1000)]
 Whole = Annotated[int, Bounds("0 or more", 0)]
@@ -39,9 +39,9 @@ _SCALARS = {bool: "true or false", int: "a whole number", float: "a number", str
 
 
 class Variant:
-    """One of the forms of a section, which its key `type` chooses. The first is the default.
+    """The keys that a section has for one value of its `type`. The first variant is the default.
 
-    The forms' base class is declared with `section="encoder"`, and each form with `type="lstm"`.
+    A base class is declared with `section="encoder"`, and each variant with `type="lstm"`.
     """
 
     section: ClassVar[str]
@@ -60,29 +60,28 @@ class Variant:
 
 
 class StoredVariant(SimpleNamespace):
-    """Stands for a form whose class is not at hand. `values` is its section, as it was stored."""
+    """Replaces a variant whose plug-in is not loaded. `values` holds its keys as stored."""
 
 
 class ParamError(UserError):
     """A problem with one key. Raised in `__post_init__`, the key is relative to its section."""
 
-    def __init__(self, key: str, problem: str) -> None:
-        super().__init__(f"{brief(key)} {problem}")
+    code = "invalid_parameter"
+
+    def __init__(self, key: str, problem: str, remedy: str = "") -> None:
+        shown = key if len(key) <= 200 else f"{key[:200]}..."
+        super().__init__(f"{shown} {problem}", remedy)
         self.key, self.problem = key, problem
 
 
-def brief(text: str, most: int = 200) -> str:
-    """What a user gave, cut to fit in a message."""
-    return text if len(text) <= most else f"{text[:most]}..."
-
-
-def require(condition: object, key: str, problem: str) -> None:
+def require(condition: object, key: str, problem: str, remedy: str = "") -> None:
+    """Raises a ParamError unless `condition` holds. `problem` continues a sentence after `key`."""
     if not condition:
-        raise ParamError(key, problem)
+        raise ParamError(key, problem, remedy)
 
 
 def require_range(section: object, *keys: str) -> None:
-    """Each of these keys holds a pair, lower bound first."""
+    """Requires each of these keys to hold a pair with its lower bound first."""
     for key in keys:
         low, high = getattr(section, key)
         require(low <= high, key, f"is [{low}, {high}], but the lower bound comes first.")
@@ -96,7 +95,7 @@ def parse(kind: Any, value: Any, key: str = "") -> Any:
         _expect(bounds.low <= number <= bounds.high, key, value, bounds.wording)
         return number
     if origin in (Union, UnionType):
-        (present,) = (each for each in arguments if each is not NoneType)
+        (present,) = (option for option in arguments if option is not NoneType)
         return None if value is None else parse(present, value, key)
     if origin is Literal:
         return _parse_choice(arguments, value, key)
@@ -118,8 +117,8 @@ def to_dict(value: Any) -> Any:
         tag: dict[str, Any] = {"type": value.type} if isinstance(value, Variant) else {}
         return tag | {field.name: to_dict(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, Mapping):
-        return {name: to_dict(each) for name, each in value.items()}
-    return [to_dict(each) for each in value] if isinstance(value, tuple) else value
+        return {name: to_dict(item) for name, item in value.items()}
+    return [to_dict(item) for item in value] if isinstance(value, tuple) else value
 
 
 def flatten(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -143,7 +142,7 @@ def takes_text(kind: Any, names: Sequence[str]) -> bool:
 def forms_of(kind: Any) -> list[Any]:
     """The dataclasses that a key with this annotation can hold. Empty unless it is a section."""
     if get_origin(kind) in (Union, UnionType):
-        return [form for each in get_args(kind) for form in forms_of(each)]
+        return [form for option in get_args(kind) for form in forms_of(option)]
     if not is_dataclass(kind):
         return []
     return list(vars(kind)["variants"].values()) if "variants" in vars(kind) else [kind]
@@ -155,7 +154,7 @@ def require_readable(section: Any) -> None:
     for field in fields(section):
         name, kind = field.name, kinds[field.name]
         taken = ("type", "section", "variants", "named", "facts", "plugin")
-        require(name not in taken, name, "is a name that tfspk uses. Rename the field.")
+        require(name not in taken, name, "is a name that tfspk uses.", "Rename the field.")
         require(
             _is_readable(kind),
             name,
@@ -169,9 +168,9 @@ def require_readable(section: Any) -> None:
 def _is_readable(kind: Any) -> bool:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):
-        return NoneType in arguments and sum(map(_is_readable, arguments)) == 1 < len(arguments) < 3
+        return len(arguments) == 2 and NoneType in arguments and any(map(_is_readable, arguments))
     if origin is tuple:
-        return all(_is_readable(each) for each in arguments if each is not Ellipsis)
+        return all(_is_readable(item) for item in arguments if item is not Ellipsis)
     if origin is Annotated:
         return arguments[0] in (int, float) and isinstance(arguments[1], Bounds)
     if is_dataclass(kind):
@@ -179,10 +178,10 @@ def _is_readable(kind: Any) -> bool:
     return origin is Literal or kind in _SCALARS
 
 
-def _expect(condition: bool, key: str, value: Any, wanted: str) -> None:
+def _expect(condition: bool, key: str, value: Any, wanted: str, remedy: str = "") -> None:
     if not condition:
         found = json.dumps(value, default=str, ensure_ascii=False, skipkeys=True)
-        raise ParamError(key, f"is {found[:80]}, but must be {wanted}.")
+        raise ParamError(key, f"is {found[:80]}, but must be {wanted}.", remedy)
 
 
 def _parse_scalar(kind: type, value: Any, key: str) -> Any:
@@ -193,11 +192,11 @@ def _parse_scalar(kind: type, value: Any, key: str) -> Any:
         _expect(abs(value) <= _LARGEST_INTEGER, key, value, f"at most {_LARGEST_INTEGER}")
         value = int(value) if value == int(value) else value
     if kind in (int, float) and isinstance(value, str) and _NUMBER.fullmatch(value):
-        _expect(False, key, value, f"{_SCALARS[kind]}. Remove the quotes")
+        _expect(False, key, value, _SCALARS[kind], "Remove the quotes.")
     if kind is str and isinstance(value, PurePath):
         return str(value)
     if kind is str and isinstance(value, int | float):
-        _expect(False, key, value, "text. Put it in quotes")  # Its spelling is lost: 007 is now 7.
+        _expect(False, key, value, "text", "Put it in quotes.")  # Converting would make 007 into 7.
     _expect(type(value) is kind, key, value, _SCALARS[kind])
     return value
 
@@ -226,25 +225,28 @@ def _parse_section(kind: Any, value: Any, key: str) -> Any:
     hints = keys_of(kind)
     for name in given:
         if name not in hints:
-            raise ParamError(f"{prefix}{name}", _unknown(kind, str(name), prefix))
+            raise _unknown_key(kind, str(name), prefix)
     for field in fields(kind):
         optional = field.default is not MISSING or field.default_factory is not MISSING
         require(optional or field.name in given, prefix + field.name, "is missing.")
-    parsed = {name: parse(hints[name], each, prefix + name) for name, each in given.items()}
+    parsed = {name: parse(hints[name], item, prefix + name) for name, item in given.items()}
     try:
         return kind(**parsed)
     except ParamError as error:
-        raise ParamError(prefix + error.key, error.problem) from None
+        raise ParamError(prefix + error.key, error.problem, error.remedy) from None
 
 
-def _unknown(kind: Any, name: str, prefix: str) -> str:
+def _unknown_key(kind: Any, name: str, prefix: str) -> ParamError:
+    key = prefix + name
     for section, hint in keys_of(kind).items():
         if any(name in keys_of(form) for form in forms_of(hint)):
-            return f"is not a key here. Did you mean '{prefix}{section}.{name}'?"
+            return ParamError(
+                key, "is not a key here.", f"Did you mean '{prefix}{section}.{name}'?"
+            )
     if issubclass(kind, Variant):
         advice = did_you_mean(name, [*keys_of(kind), "type"], prefix)
-        return f"is not a key when {prefix}type is {kind.type}. {advice}"
-    return f"is not a key. {did_you_mean(name, keys_of(kind), prefix)}"
+        return ParamError(key, f"is not a key when {prefix}type is {kind.type}.", advice)
+    return ParamError(key, "is not a key.", did_you_mean(name, keys_of(kind), prefix))
 
 
 def keys_of(kind: Any) -> dict[str, Any]:

@@ -16,13 +16,13 @@ class TaskOptions(Variant, section="task"):
     open_set: ClassVar[bool] = False
     # The one objective that the task works with, if it has its own.
     objective: ClassVar[str | None] = None
-    # int32 `[batch]` inputs that the trained model needs besides the audio.
+    # The names of the int32 `[batch]` inputs that the trained model needs besides the audio.
     extra_inputs: ClassVar[tuple[str, ...]] = ()
 
 
 @dataclass(frozen=True)
 class Speaker(TaskOptions, type="speaker"):
-    """An embedding, meant for new speakers."""
+    """A speaker embedding, meant for speakers that were not in the training data."""
 
     label_noun: ClassVar[str] = "speakers"
     open_set: ClassVar[bool] = True
@@ -30,37 +30,39 @@ class Speaker(TaskOptions, type="speaker"):
 
 @dataclass(frozen=True)
 class Distill(Speaker, type="distill"):
-    """An embedding that imitates that of --teacher. The loss is 1 less their cosine, plus how
-    differently the two rank the corpus's voices. Where the data has speakers, `objective` is added.
+    """An embedding that imitates that of `--teacher`. The loss is 1 minus their cosine, plus the
+    divergence between how the two rank the corpus's voices, plus `objective` if the data has
+    speakers.
     """
 
-    ranking_weight: NonNegative = 1.0
-    temperature: Positive = 0.1  # Of the softmax over cosines that ranks the voices.
-    label_weight: NonNegative = 0.3  # Of the objective. With 0, the data's speakers are ignored.
-    teacher_fingerprint: str | None = None  # The run fills in these two.
-    teacher_size: Count | None = None
+    ranking_weight: NonNegative = 1.0  # The weight of the ranking term.
+    temperature: Positive = 0.1  # The temperature of the softmax that ranks the voices.
+    label_weight: NonNegative = 0.3  # The weight of `objective`. With 0, labels are ignored.
+    teacher_fingerprint: str | None = None  # The teacher's fingerprint, which the run fills in.
+    teacher_size: Count | None = None  # The width of the teacher's embedding, also filled in.
 
 
 @dataclass(frozen=True)
 class Classify(TaskOptions, type="classify"):
-    """One of a fixed set of classes."""
+    """A classifier that gives a clip one of a fixed set of classes."""
 
 
 @dataclass(frozen=True)
 class Tag(TaskOptions, type="tag"):
-    """Several labels a clip."""
+    """A tagger that gives a clip several labels."""
 
     label_noun: ClassVar[str] = "speakers"
     objective: ClassVar[str | None] = "sigmoid"
-    per_frame: bool = False  # Score every frame. It needs pooling mean and no embedding layers.
-    pairs_per_clip: Count = 4  # Pairs drawn for each clip of an ordinary corpus.
+    # Whether every frame is scored. This needs the pooling `mean` and no embedding layers.
+    per_frame: bool = False
+    pairs_per_clip: Count = 4  # The pairs drawn for each clip of a single-label corpus.
 
 
 @dataclass(frozen=True)
 class Anomaly(TaskOptions, type="anomaly"):
-    """How unlike its machine's id a clip sounds."""
+    """An anomaly detector, which scores how unusual a clip is for its machine's id."""
 
     label_noun: ClassVar[str] = "ids"
     objective: ClassVar[str | None] = "reconstruction"
     extra_inputs: ClassVar[tuple[str, ...]] = ("id",)
-    max_fpr: Factor = 0.1  # Where the partial AUC ends.
+    max_fpr: Factor = 0.1  # The false positive rate at which the partial AUC ends.

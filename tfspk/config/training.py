@@ -3,35 +3,31 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tfspk.config.schema import BelowOne, Count, Factor, NonNegative, Positive, require
+from tfspk.config.schema import BelowOne, Count, Factor, NonNegative, ParamError, Positive
 
 
 @dataclass(frozen=True)
 class Optimizer:
-    """Muon orthogonalises each kernel's momentum and takes AdamW's rates. Other weights follow
-    AdamW.
-    """
+    """How the weights are updated."""
 
+    # The algorithm. `muon` orthogonalises each kernel's momentum, takes AdamW's learning rates, and
+    # updates all other weights as AdamW does.
     type: Literal["adam", "adamw", "muon", "sgd"] = "adam"
-    learning_rate: Positive = 1e-3  # The peak. It is not scaled by the batch size.
-    momentum: BelowOne = 0.9  # Or Adam's beta 1.
-    nesterov: bool = False
-    # s in s/2 sum(w^2); decoupled for adamw and muon. Kernels only.
+    learning_rate: Positive = 1e-3  # The peak rate. It is not scaled by the batch size.
+    momentum: BelowOne = 0.9  # The momentum, which for Adam is beta 1.
+    nesterov: bool = False  # Whether `sgd` uses Nesterov momentum.
+    # The s in the penalty s/2 sum(w^2), on kernels only. It is decoupled for `adamw` and `muon`.
     weight_decay: NonNegative = 0.0
-    objective_weight_decay: NonNegative | None = None  # Another s for the objective's weights.
-    clip_norm: Positive | None = None  # Of the whole gradient, after the all-reduce.
+    objective_weight_decay: NonNegative | None = None  # A separate s for the objective's weights.
+    clip_norm: Positive | None = None  # The greatest norm of the whole gradient, over all replicas.
 
     def __post_init__(self) -> None:
-        require(
-            not self.nesterov or (self.type == "sgd" and self.momentum > 0),
-            "nesterov",
-            "is true, which needs optimizer.type sgd with a momentum above 0. Set it to false.",
-        )
-        require(
-            self.objective_weight_decay is None or not self.decoupled_decay,
-            "objective_weight_decay",
-            f"does not work with {self.type}, which has one decay for all weights.",
-        )
+        if self.nesterov and (self.type != "sgd" or self.momentum == 0):
+            problem = "is true, which needs optimizer.type sgd with a momentum above 0."
+            raise ParamError("nesterov", problem, "Set it to false.")
+        if self.objective_weight_decay is not None and self.decoupled_decay:
+            problem = f"does not work with {self.type}, which has one decay for all weights."
+            raise ParamError("objective_weight_decay", problem)
 
     @property
     def decoupled_decay(self) -> bool:
@@ -41,49 +37,51 @@ class Optimizer:
 
 @dataclass(frozen=True)
 class MomentumRise:
-    """Normalisation momentum starts at `start`; its gap to 1 then shrinks by `factor` in steps."""
+    """Batch normalisation's momentum rises in steps, until it reaches `train.norm_momentum`."""
 
-    start: BelowOne = 0.5
-    factor: Factor = 0.5
-    every_epochs: Count = 40
+    start: BelowOne = 0.5  # The momentum at the start of the run.
+    factor: Factor = 0.5  # The factor by which each rise multiplies the momentum's gap to 1.
+    every_epochs: Count = 40  # The number of epochs from one rise to the next.
 
 
 @dataclass(frozen=True)
 class Train:
-    batch_size: Count = 32  # Segments a step, over all replicas.
-    accumulate: Count = 1  # Work through a batch in this many parts, to save memory.
-    max_epochs: Count = 50  # Raise it to continue a finished run.
-    steps_per_epoch: Count | None = None  # Null is one crop for each clip.
-    max_minutes: Positive | None = None  # Wall time, validation included, over all resumes.
-    # With max_minutes, epochs grow until validation takes at most this share of the time.
+    """The size and the length of the run, and what it saves."""
+
+    batch_size: Count = 32  # The number of segments in a step, over all replicas.
+    accumulate: Count = 1  # The number of parts that a batch is split into, to save memory.
+    max_epochs: Count = 50  # The most epochs to train. Raise it to continue a finished run.
+    steps_per_epoch: Count | None = None  # The steps in an epoch. Null gives one crop a clip.
+    max_minutes: Positive | None = None  # The limit on wall time, with validation and all resumes.
+    # With `max_minutes`, epochs grow until validation takes at most this fraction of the time.
     validation_share: Factor | None = None
-    # What picks the best checkpoint. auto is the EER where there is one, and else the loss.
+    # The figure that picks the best checkpoint. `auto` is the EER if there is one, else the loss.
     select_by: Literal["valid_loss", "valid_eer", "valid_accuracy", "last", "auto"] = "valid_loss"
-    keep_checkpoints: Count = 3  # Besides the best and the last accepted.
-    checkpoint_steps: Count | None = None  # Also save within an epoch.
-    checkpoint_minutes: Positive | None = 10.0
-    summary_steps: Count = 10  # Steps between points in TensorBoard.
-    norm_momentum: BelowOne = 0.9  # The share of the stored statistics that a step keeps.
-    norm_momentum_rise: MomentumRise | None = None
-    synchronize_norm: bool = False  # Take batch statistics over all replicas.
-    precision: Literal["float32", "bfloat16", "float16"] = "float32"  # Of the encoder's arithmetic.
-    xla: bool | None = None  # Null compiles on a CPU, for the encoders that gain by it.
+    keep_checkpoints: Count = 3  # The checkpoints kept besides the best and the last accepted.
+    checkpoint_steps: Count | None = None  # The steps between checkpoints within an epoch.
+    checkpoint_minutes: Positive | None = 10.0  # The minutes between such checkpoints.
+    summary_steps: Count = 10  # The steps between points in TensorBoard.
+    norm_momentum: BelowOne = 0.9  # The fraction of batch norm's statistics that a step keeps.
+    norm_momentum_rise: MomentumRise | None = None  # A schedule for it, described below.
+    synchronize_norm: bool = False  # Whether batch statistics are taken over all replicas.
+    # The floating-point type that the encoder computes in.
+    precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    # Whether to compile with XLA. Null compiles on a CPU, for the encoders that gain by it.
+    xla: bool | None = None
 
     def __post_init__(self) -> None:
-        require(
-            self.batch_size % self.accumulate == 0,
-            "accumulate",
-            f"is {self.accumulate}, which does not divide train.batch_size ({self.batch_size}).",
-        )
+        if self.batch_size % self.accumulate:
+            batch = f"train.batch_size ({self.batch_size})"
+            raise ParamError("accumulate", f"is {self.accumulate}, which does not divide {batch}.")
 
 
 @dataclass(frozen=True)
 class Init:
-    """How --init-from starts a run. Patterns are parts of weights' names, with * for anything."""
+    """How `--init-from` starts a run. A pattern is part of a weight's name; `*` is any text."""
 
-    same_network: bool = False  # Take the network's sections from the model.
-    keep_step: bool = False  # Count on from the run's last epoch.
-    keep_statistics: bool = False  # Normalisation uses and keeps its stored statistics.
-    class_means: bool = False  # New class vectors start as their speakers' mean embeddings.
-    skip: tuple[str, ...] = ()  # Patterns of the weights that start afresh.
-    freeze: tuple[str, ...] = ()  # Patterns of those that do not change.
+    same_network: bool = False  # Whether to take the network's sections from that model.
+    keep_step: bool = False  # Whether to count on from the last epoch of that model's run.
+    keep_statistics: bool = False  # Whether batch norm uses its stored statistics, frozen.
+    class_means: bool = False  # Whether new class vectors start as their speakers' mean embeddings.
+    skip: tuple[str, ...] = ()  # Patterns of the weights that are initialised afresh.
+    freeze: tuple[str, ...] = ()  # Patterns of the weights that are not trained.

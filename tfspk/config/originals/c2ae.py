@@ -32,5 +32,5 @@ def translate(file: Translation) -> None:
     for new_key in ("data.min_frames", "data.max_frames"):
         file.put(new_key, file.read("frameNums", Count, 313), "frameNums")
     clips, batch = file.read("trainNum", Count, 1000), file.read("batch_size", Count, 32)
-    require(clips >= batch, "trainNum", f"is {clips}, less than one batch of {batch}. Raise it.")
+    require(clips >= batch, "trainNum", f"is {clips}, less than one batch of {batch}.", "Raise it.")
     file.put_all("train", {"batch_size": batch, "steps_per_epoch": clips // batch})

@@ -11,7 +11,7 @@ from tfspk.config.originals import voice_vector
 
 
 def holds_cases(content: Mapping[str, Any]) -> bool:
-    cases = (voice_vector.dotted(each) for each in content.values() if isinstance(each, Mapping))
+    cases = (voice_vector.dotted(case) for case in content.values() if isinstance(case, Mapping))
     groups = tuple(f"{group}." for group in voice_vector.GROUPS)
     return any(str(key).startswith((*groups, "logdir_path")) for case in cases for key in case)
 
@@ -19,7 +19,7 @@ def holds_cases(content: Mapping[str, Any]) -> bool:
 def choose_case(
     content: Mapping[str, Any], path: Path, case: str | None
 ) -> tuple[dict[str, Any], str]:
-    """A case's dotted keys over the defaults, and words for where they are from.
+    """A case's dotted keys merged over the defaults, and their source as messages name it.
 
     `content` is that of `path`, which may be either of the two files. The other lies beside it.
     """
@@ -28,19 +28,16 @@ def choose_case(
         cases_path, defaults_path = path, _beside(path, "hparams", "default")
         cases, defaults = content, read_document(defaults_path) if defaults_path else {}
     elif not voice_vector.recognises(content):
-        raise UserError(
-            f"`case={case}` chooses among the cases of voice-vector's hparams.yaml, and {path} "
-            "holds none. Leave out `case`."
-        )
+        purpose = f"`case={case}` chooses among the cases of voice-vector's hparams.yaml"
+        raise _bad_case(f"{purpose}, and {path} holds none.", "Leave out `case`.", path)
     elif found := _beside(path, "default", "hparams"):
         cases_path, defaults_path = found, path
         cases, defaults = read_document(found), content
     else:
-        raise UserError(
-            f"`case={case}`: {path} holds voice-vector's defaults, and no hparams.yaml lies beside "
-            "it. Put the two files in one folder, or leave out `case`."
-        )
-    changes = _case_named(case, {str(name): each for name, each in cases.items()}, cases_path)
+        fault = f"{path} holds voice-vector's defaults, and no hparams.yaml lies beside it"
+        remedy = "Put the two files in one folder, or leave out `case`."
+        raise _bad_case(f"`case={case}`: {fault}.", remedy, path)
+    changes = _case_named(case, {str(name): keys for name, keys in cases.items()}, cases_path)
     over = f", over {defaults_path.name}" if defaults_path else ""
     where = f"{cases_path} (case {case}{over})"
     return voice_vector.dotted(defaults) | voice_vector.dotted(changes), where
@@ -49,14 +46,19 @@ def choose_case(
 def _case_named(case: str | None, cases: Mapping[str, Any], path: Path) -> Mapping[str, Any]:
     known = f"Choose from: {', '.join(cases)}."
     if case is None:
-        raise UserError(f"{path} holds voice-vector's cases, so it needs `case=NAME`. {known}")
+        raise _bad_case(f"{path} holds voice-vector's cases, so it needs `case=NAME`.", known, path)
     if case not in cases:
         nearest = did_you_mean(case, cases)
         advice = known if nearest == known else f"{nearest} {known}"
-        raise UserError(f"{path} has no case '{case}'. {advice}")
+        raise _bad_case(f"{path} has no case '{case}'.", advice, path)
     if not isinstance(cases[case], Mapping | None):
-        raise UserError(f"{path}: the case '{case}' must hold groups, such as signal or train.")
+        cause = f"{path}: the case '{case}' must hold groups, such as signal or train."
+        raise UserError(cause, path=path, code="malformed_file")
     return cases[case] or {}
+
+
+def _bad_case(cause: str, remedy: str, path: Path) -> UserError:
+    return UserError(cause, remedy, path=path, code="invalid_argument")
 
 
 def _beside(path: Path, own: str, other: str) -> Path | None:

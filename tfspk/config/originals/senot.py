@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from tfspk.config.data import Valid
 from tfspk.config.originals.translation import Translation
-from tfspk.config.schema import BelowOne, Count, NonNegative, Positive, require
+from tfspk.config.schema import BelowOne, Count, NonNegative, ParamError, Positive
 
 PROJECT = "SeNoT-Net or ATReSN-Net"
 
@@ -71,7 +71,7 @@ def translate(file: Translation) -> None:
 
 
 def _segments(file: Translation) -> None:
-    """A stored clip is its segments in a row, and must never be cut shorter than that."""
+    """The original stores a clip as its segments in a row, so no crop may be shorter than that."""
     segments, frames = file.read("num_segs", Count, 8), file.read("timebins", Count, 80)
     file.put("encoder.segments", segments, "num_segs")
     file.put("encoder.segment_frames", frames, "timebins")
@@ -97,21 +97,20 @@ def _label_pairs(file: Translation) -> list[list[int]]:
     key = "symmetric_flip_labels"
     text = _unless_none(file, key, str, "")
     found = [re.fullmatch(r"\s*(\d{1,9})\s*:\s*(\d{1,9})\s*", pair) for pair in text.split(",")]
-    require(
-        all(found) or not text,
-        key,
-        f"is '{text[:80]}', but must be pairs of class numbers, as in '0:1,4:7'.",
-    )
+    if text and not all(found):
+        problem = f"is '{text[:80]}', but must be pairs of class numbers, as in '0:1,4:7'."
+        raise ParamError(key, problem)
     pairs = [[int(pair[1]), int(pair[2])] for pair in found if pair]
     partners: dict[int, int] = {}
     for own, other in [*pairs, *(pair[::-1] for pair in pairs)]:
         first = partners.setdefault(own, other)
-        require(first == other, key, f"pairs class {own} with both {first} and {other}. Keep one.")
+        if first != other:
+            raise ParamError(key, f"pairs class {own} with both {first} and {other}.", "Keep one.")
     return pairs
 
 
 def _unless_none(file: Translation, key: str, kind: Any, default: Any) -> Any:
-    """null, or None as the scripts' logs spell it, gives the kind's empty value: 0 or ""."""
+    """Reads a key for which null, or None as the scripts' logs spell it, means 0 or ""."""
     if key in file.old and file.old[key] in (None, "None"):
         file.read(key, str | None)
         return type(default)()

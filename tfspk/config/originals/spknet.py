@@ -18,7 +18,7 @@ _COPIED = {
     "min_epochs": ("schedule.min_epochs", 30),
     "halving_factor": ("schedule.factor", 0.5),
     "start_halving_impr": ("schedule.halve_below", 0.003),
-    # Not spknet's 0.01, which lies above the threshold for halving.
+    # spknet's default of 0.01 is above the threshold for halving, and would stop a run first.
     "end_halving_impr": ("schedule.stop_below", 0.001),
 }
 _FLAGS = {"lists_dir": "--data", "save_dir": "--run"}

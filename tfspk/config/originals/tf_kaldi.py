@@ -17,7 +17,7 @@ PROJECT = "tf-kaldi-speaker"
 class _OriginalNetwork:
     scope: str  # The first part of its variables' names.
     encoder: Mapping[str, Any]
-    kernels: tuple[int, ...] = ()  # Of the frame-level layers, where they are `tdnn1` onwards.
+    kernels: tuple[int, ...] = ()  # The kernel sizes of the layers `tdnn1` onwards, if it has them.
     dense: tuple[str, str] = ("tdnn6", "tdnn7")  # The two layers after pooling.
     width: int = 512
 
@@ -138,6 +138,7 @@ _MARGIN_TYPES = {
     name: kind.removesuffix("_softmax") for name, (kind, _) in _LOSSES.items() if "_softmax" in kind
 }
 
+_NORM_WEIGHTS = ["gamma", "beta", "moving_mean", "moving_variance"]
 _SIGNATURE = ("network_type", "pooling_type", "loss_func", "num_speakers_per_batch")
 _OTHER_KEYS = """
     embedding_node last_layer_linear last_layer_no_bn feature_norm feature_scaling_factor
@@ -172,7 +173,8 @@ def translate(file: Translation) -> None:
             key not in file.old,
             key,
             "belongs to tf-kaldi-speaker's joint speaker and phone training, which tfspk does not "
-            "do: it trains on speaker labels alone. Use one of the speaker-only files.",
+            "do: it trains on speaker labels alone.",
+            "Use one of the speaker-only files.",
         )
     file.refuse_unknown(KEYS | {key for key in file.old if str(key).startswith("?")})
     network = file.choose("network_type", _NETWORKS, "tdnn")
@@ -250,7 +252,7 @@ def _low_rank(file: Translation, network: _OriginalNetwork) -> None:
     paths = {old: path for old, path in _layers(network).items() if not old.endswith("_bn")}
     ranks = {paths["tdnn6_dense"]: 32.0} if network.scope == "tdnn_svd6" else {}
     for layer, is_split in file.read("split", Mapping[str, bool], {}).items():
-        require(layer in paths, "split", f"names '{layer}'. Choose from: {', '.join(paths)}.")
+        require(layer in paths, "split", f"names '{layer}'.", f"Choose from: {', '.join(paths)}.")
         if is_split:
             # The fork writes -1 for a rank that it has yet to work out from `dimension`.
             rank = file.read("mid_channels", Mapping[str, float], {}).get(layer, -1)
@@ -270,10 +272,10 @@ def _pooling(file: Translation, network: _OriginalNetwork) -> None:
     file.put("pooling.key_layers", [])
     file.copy(keys)
     for role in ("key", "value"):
-        if (key := f"{prefix}_{role}_input") in file.old:
-            file.put(
-                f"pooling.{role}_input", file.choose(key, _endpoints(network, "encoder"), ""), key
-            )
+        key = f"{prefix}_{role}_input"
+        if key in file.old:
+            tap = file.choose(key, _endpoints(network, "encoder"), "")
+            file.put(f"pooling.{role}_input", tap, key)
         if kind == "self_attention":
             last = file.read(f"att_{role}_network_type", Literal[0, 1, 2, 3], 0)
             file.put(f"pooling.{role}_activation", ("linear", "relu", "bn_relu", "tanh")[last])
@@ -323,10 +325,9 @@ def _optimizer(file: Translation) -> None:
     if kind == "momentum":
         file.copy(_MOMENTUM)
     elif kind == "sgd":
-        advice = (
-            'is set, but the optimizer is plain sgd. Remove it, or set optimizer to "momentum".'
-        )
-        require(not file.old.get("momentum"), "momentum", advice)
+        if file.old.get("momentum"):
+            remedy = 'Remove it, or set optimizer to "momentum".'
+            raise ParamError("momentum", "is set, but the optimizer is plain sgd.", remedy)
         file.put("optimizer.momentum", 0.0)
     if file.read("clip_gradient", bool):
         file.put("optimizer.clip_norm", file.read("clip_gradient_norm", Positive, 3.0))
@@ -339,9 +340,8 @@ def _schedule(file: Translation) -> None:
     file.copy({"learning_rate": "optimizer.learning_rate"})
     if "reduce_lr_gamma" in file.old:
         file.put_all("schedule", {"type": "step", "every_epochs": 30})
-        file.copy(
-            {"reduce_lr_gamma": "schedule.factor", "reduce_lr_epochs": "schedule.every_epochs"}
-        )
+        file.copy({"reduce_lr_gamma": "schedule.factor"})
+        file.copy({"reduce_lr_epochs": "schedule.every_epochs"})
         return
     file.put_all("schedule", {"type": "patience", "repeat_every": 2, "min_learning_rate": 1e-5})
     file.copy(_PATIENCE)
@@ -360,11 +360,9 @@ def _fine_tuning(file: Translation, network: _OriginalNetwork) -> None:
         for substring in file.read(key, tuple[str, ...], ()):
             matched = _matching_weights(file, network, substring)
             if not matched:
-                raise ParamError(
-                    key,
-                    f"holds '{substring}', which names no variable that tfspk can translate. "
-                    f"Remove it, or name tfspk's weights with --set {new_key}=[...].",
-                )
+                problem = f"holds '{substring}', which names no variable that tfspk can translate."
+                remedy = f"Remove it, or name tfspk's weights with --set {new_key}=[...]."
+                raise ParamError(key, problem, remedy)
             patterns += filter(None, matched)
         file.put(new_key, list(dict.fromkeys(patterns)))
 
@@ -375,21 +373,18 @@ def _matching_weights(file: Translation, network: _OriginalNetwork, substring: s
     for layer, path in _layers(network).items():
         if layer == f"{network.dense[1]}_bn" and file.old.get("last_layer_no_bn"):
             path = ""
-        is_norm = layer.endswith("_bn")
-        names = (
-            ["gamma", "beta", "moving_mean", "moving_variance"] if is_norm else ["kernel", "bias"]
-        )
-        names = [name for name in names if substring in f"{scope}/{layer}/{name}"]
-        names = [""] if len(names) == (4 if is_norm else 2) else names
-        patterns += [path and f"{path}/{name}" for name in names]
+        weights = _NORM_WEIGHTS if layer.endswith("_bn") else ["kernel", "bias"]
+        names = [name for name in weights if substring in f"{scope}/{layer}/{name}"]
+        names = [""] if names == weights else names  # One pattern serves for a whole layer.
+        patterns += [f"{path}/{name}" if path else "" for name in names]
     has_classes = loss not in ("semihard_triplet_loss", "angular_triplet_loss")
-    wholes = {
+    other_weights = {
         "softmax/output/kernel": "objective/class_vectors" if has_classes else "",
         "softmax/output/bias": "objective/class_biases" if loss == "softmax" else "",
     }
     pooling_scope = {"self_attention": "attention", "ghost_vlad": "vlad"}
     if name := pooling_scope.get(file.old.get("pooling_type", "")):
-        wholes[f"{scope}/{name}/"] = "pooling/"
+        other_weights[f"{scope}/{name}/"] = "pooling/"
     if not network.kernels:
-        wholes[f"{scope}/"] = "encoder/"
-    return patterns + [ours for old, ours in wholes.items() if substring in old]
+        other_weights[f"{scope}/"] = "encoder/"
+    return patterns + [ours for old, ours in other_weights.items() if substring in old]

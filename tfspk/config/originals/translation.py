@@ -36,14 +36,14 @@ class Translation:
                 advice = did_you_mean(str(key), sorted(known))
                 # A whole project's keys are too many to list.
                 advice = advice if advice.endswith("?") else "Remove it."
-                raise ParamError(str(key), f"is not a key of {self.project}. {advice}")
+                raise ParamError(str(key), f"is not a key of {self.project}.", advice)
 
     def start_from(self, recipe: str, **types: str) -> None:
         """Begins with a recipe. Sections in `types` begin with that type's defaults instead."""
         self._new = self._read_recipe(recipe) | {name: {"type": types[name]} for name in types}
 
     def refer_to_flags(self, flags: Mapping[str, str]) -> None:
-        """These old keys are never read: their job is done by these flags of the command line."""
+        """Notes the old keys that have no effect, with the command-line flag that replaces each."""
         self._flags = flags
 
     def read(self, key: str, kind: Any, default: Any = None) -> Any:
@@ -55,7 +55,7 @@ class Translation:
         """What an old key's value stands for."""
         name = self.read(key, str, default)
         advice = did_you_mean(name, choices) if choices else "Remove the key."
-        require(name in choices, key, f"is '{name}', which is not available here. {advice}")
+        require(name in choices, key, f"is '{name}', which is not available here.", advice)
         return choices[name]
 
     def put(self, new_key: str, value: Any, source: str | None = None) -> None:
@@ -73,7 +73,7 @@ class Translation:
             self.put(f"{section}.{key}", value)
 
     def copy(self, new_keys: Mapping[str, str]) -> None:
-        """Carries over the values of those of these old keys that the file has."""
+        """Copies each old key that the file has to its new key."""
         for key, new_key in new_keys.items():
             self._sources.setdefault(new_key, key)
             if key in self.old:
@@ -81,7 +81,7 @@ class Translation:
                 self.put(new_key, self.old[key], key)
 
     def copy_or_default(self, targets: Mapping[str, tuple[str, Any]]) -> None:
-        """As `copy`, given each old key's new key and its value where the file lacks it."""
+        """Like `copy`, but each old key maps to a pair: its new key and its default."""
         for key, (new_key, default) in targets.items():
             self.put(new_key, default)
             self.copy({key: new_key})
@@ -91,7 +91,7 @@ class Translation:
         try:
             parse(Params, self._new)
         except ParamError as error:
-            raise UserError(self._in_old_terms(error)) from None
+            raise UserError(self._in_old_terms(error), error.remedy, code=error.code) from None
         unused = ", ".join(
             f"{key} (use {self._flags[key]})" if key in self._flags else key
             for key in self.old
@@ -102,10 +102,11 @@ class Translation:
         return self._new
 
     def _in_old_terms(self, error: ParamError) -> str:
+        """The error's cause, with the file's own keys in place of tfspk's."""
         new_key = error.key.partition("[")[0]
         source = self._sources.get(new_key)
         if source is None:
-            return str(error)
+            return error.cause
         problem = re.sub(r"\w+\.\w+", lambda key: self._sources.get(key[0], key[0]), error.problem)
         section, _, key = new_key.partition(".")
         written = self._new.get(section, {}).get(key) if key else self._new.get(section)

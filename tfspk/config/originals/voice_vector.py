@@ -39,16 +39,16 @@ def dotted(content: Mapping[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in content.items():
         if name in GROUPS and isinstance(value, Mapping | None):
-            flat |= {f"{name}.{key}": each for key, each in (value or {}).items()}
+            flat |= {f"{name}.{key}": item for key, item in (value or {}).items()}
         else:
             flat[name] = value
     return flat
 
 
 def recognises(content: Mapping[str, Any]) -> bool:
-    """tfspk has a section `train` too, so that one alone proves nothing."""
-    telling = {key for key in KEYS if not key.startswith("train.")}
-    return isinstance(content.get("signal"), Mapping) or not telling.isdisjoint(dotted(content))
+    """Keys of `train` do not count, since tfspk has a section of that name too."""
+    distinctive = {key for key in KEYS if not key.startswith("train.")}
+    return isinstance(content.get("signal"), Mapping) or not distinctive.isdisjoint(dotted(content))
 
 
 def translate(file: Translation) -> None:
@@ -74,7 +74,7 @@ def _signal(file: Translation) -> None:
 
 
 def _norm(file: Translation) -> None:
-    """The original takes any other value for no normalisation, a slip included."""
+    """The original takes any other value to mean no normalisation, even a misspelt one."""
     name = file.read("model.norm_type", str | None, "ins") or "none"
     if name not in _NORMS and name.lower() != "none":
         problem = "%s: model.norm_type is '%s', not ins, ln or bn, so nothing is normalised."
