@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV = .venv
 ARGS =
-EXTRAS = test,lint,onnx,tflite
+EXTRAS = test,lint,tflite
 # The version of every package. `make train LOCK=` takes the newest that setup.cfg allows instead.
 LOCK = constraints.txt
 

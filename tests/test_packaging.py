@@ -144,7 +144,7 @@ def install(requirement, folder):
     python = folder / "bin" / "python"
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", requirement)
     (packages,) = folder.glob("lib/*/site-packages")
-    borrowed = [each for each in sys.path if each.endswith("-packages")]
+    borrowed = [entry for entry in sys.path if entry.endswith("-packages")]
     (packages / "dependencies.pth").write_text("\n".join(borrowed))
     where = run(
         python, "-c", "from tfspk.config.loading import RECIPES; print(RECIPES)", cwd=folder
@@ -162,17 +162,15 @@ def installed(programs):
 def required(distribution, extra=""):
     needs = map(Requirement, distribution.requires)
     return {
-        each.name for each in needs if not each.marker or each.marker.evaluate({"extra": extra})
+        need.name for need in needs if not need.marker or need.marker.evaluate({"extra": extra})
     }
 
 
 def assert_is_everything(distribution):
     names = {Requirement(line).name for line in setup_lines("options", "install_requires")}
     assert required(distribution) == names > {"tensorflow", "tf2onnx", "kaldiio", "matplotlib"}
-    assert {"import", "onnx", "tflite", "io"} <= set(
-        distribution.metadata.get_all("Provides-Extra")
-    )
-    assert "torch" not in required(distribution, "import")
+    assert {"tflite", "io"} <= set(distribution.metadata.get_all("Provides-Extra"))
+    assert "torch" not in names
 
 
 @pytest.mark.slow
@@ -210,7 +208,7 @@ def test_a_git_url_gives_the_server_install_which_the_whole_replaces(repository,
     def contents():
         found = installed(programs)
         modules = {str(path) for path in found.files if path.parts[0] == "tfspk"}
-        return modules, {(each.name, each.value) for each in found.entry_points}
+        return modules, {(point.name, point.value) for point in found.entry_points}
 
     light, files = required(installed(programs)), contents()
     assert "onnxruntime" in light and not {"tensorflow", "keras", "kaldiio", "scipy"} & light

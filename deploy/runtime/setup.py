@@ -16,11 +16,11 @@ from setuptools import find_packages, setup
 
 ROOT = Path("../..")  # Relative, as setuptools demands. It runs this file in its folder.
 LEFT_OUT = {
-    *("tensorflow", "keras", "tensorboard", "onnx", "tf2onnx"),  # Training and exporting.
-    *("matplotlib", "scikit-learn", "scipy"),  # Plots, reports and the demo corpus.
-    *("huggingface_hub", "pooch"),  # Downloads.
+    "tensorflow", "keras", "tensorboard", "onnx", "tf2onnx",  # Training and exporting.
+    "matplotlib", "scikit-learn", "scipy",  # Plots, reports and the demo corpus.
+    "huggingface_hub", "pooch",  # Downloads.
     "kaldiio",  # Writing Kaldi features. It is not open source.
-}
+}  # fmt: skip
 
 run_path(str(ROOT / "tfspk" / "base" / "platforms.py"), run_name="__main__")
 project = configparser.ConfigParser()
@@ -40,8 +40,8 @@ setup(
     description="Run tfspk's speaker models without TensorFlow",
     license=project["metadata"]["license"],
     python_requires=project["options"]["python_requires"],
-    install_requires=[each for each in requirements if re.split("[<=>]", each)[0] not in LEFT_OUT],
-    extras_require={"onnx": [], "tflite": lines("options.extras_require", "tflite")},
+    install_requires=[line for line in requirements if re.split("[<=>]", line)[0] not in LEFT_OUT],
+    extras_require={"tflite": lines("options.extras_require", "tflite")},
     packages=[*find_packages(str(ROOT), include=["tfspk", "tfspk.*"]), "tfspk.recipes"],
     package_dir={"tfspk": str(ROOT / "tfspk"), "tfspk.recipes": str(ROOT / "params")},
     package_data={key: names.split(", ") for key, names in project["options.package_data"].items()},
