@@ -12,7 +12,7 @@ from tests.commands import refusal
 from tests.processes import free_addresses
 from tests.training.harness import RANDOMISED, curve, flags_for, history_of, train
 from tfspk import UserError
-from tfspk.training.distributed import strategy
+from tfspk.training.distributed import strategy, team
 from tfspk.training.distributed.cluster import Cluster, WorkerLost, starting_together
 
 TWO = {"chief": ["127.0.0.1:1"], "worker": ["127.0.0.1:2"]}
@@ -126,6 +126,16 @@ def test_several_machines_ask_for_nccl_if_they_have_gpus(monkeypatch, gpus, coll
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: gpus)
     monkeypatch.setattr(tf.distribute, "MultiWorkerMirroredStrategy", dict)
     assert strategy._across_workers()["communication_options"].implementation.name == collective
+
+
+def test_an_order_of_any_kind_and_size_comes_through_the_collectives_unchanged():
+    """In a group of one, which needs no network. The collectives keep their first shapes."""
+    for order in [
+        team.Order(team.OrderKind.STEP, [2**40, 0.5, 1e-3, 0.9, 1.0]),
+        team.Order(team.OrderKind.VARIABLES, content=bytes(range(256)) * 5000),
+        team.Order(signal=signal.SIGTERM),
+    ]:
+        assert team._exchange(order, 1) == order._replace(settings=list(order.settings))
 
 
 def test_a_port_in_use_is_named():
