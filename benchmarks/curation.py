@@ -24,9 +24,10 @@ from measuring import megabytes
 import tfspk
 from tfspk.audio import read_audio
 from tfspk.clustering.similarity import SimilarityScale
+from tfspk.clustering.speakers import cluster_clips
 from tfspk.curation.audit import find_faults
 from tfspk.curation.clustering import agreement
-from tfspk.curation.speakers import EmbeddedClips, cluster_clips
+from tfspk.curation.speakers import EmbeddedClips
 from tfspk.preparation.demo import demo_corpus
 
 SHARE = 0.05

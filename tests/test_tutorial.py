@@ -64,7 +64,7 @@ def test_the_tutorial_ends_in_a_calibrated_exported_verifier(tmp_path, monkeypat
 @pytest.mark.slow
 def test_unlabelled_clips_end_in_a_calibrated_student(tiny_run, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(tiny_run, "campplus")  # A path wins over a name.
+    shutil.copytree(tiny_run, "campplus-zh-en")  # A path wins over a name.
     speakers = sorted(write_voices(Path("held-out"), voices=24, sessions=1, clips=4).iterdir())
     Path("clips").mkdir()
     clips = [clip for speaker in speakers[12:] for clip in speaker.rglob("*.wav")]

@@ -13,8 +13,8 @@ from tests.training.harness import train
 from tfspk import UserError
 from tfspk.clustering.linkage import Clusters
 from tfspk.clustering.similarity import SimilarityScale
+from tfspk.clustering.speakers import cluster_clips
 from tfspk.curation.clustering import agreement
-from tfspk.curation.speakers import cluster_clips
 
 
 def pile(people):
@@ -85,7 +85,7 @@ def test_what_cannot_be_done_is_refused_before_the_work(model, people, written, 
 
 @pytest.mark.parametrize("count", [None, 40])
 def test_a_pile_too_large_for_one_table_is_merged_in_blocks(monkeypatch, count):
-    monkeypatch.setattr("tfspk.curation.speakers.BLOCK_SIZE", 100)
+    monkeypatch.setattr("tfspk.clustering.speakers.BLOCK_SIZE", 100)
     random = np.random.default_rng(0)
     true, seconds = np.arange(800) % 40, np.full(800, 5.0)
     vectors = 1.5 * random.normal(size=(40, 128))[true] + random.normal(size=(800, 128))

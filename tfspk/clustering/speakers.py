@@ -1,14 +1,10 @@
 """Clusters the clips of a corpus into speakers, at a threshold that suits those clips."""
 
-import logging
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.audio.silence import without_silence
 from tfspk.audio.waveform import Audio
-from tfspk.base.errors import UserError, counted, some_of
 from tfspk.clustering.linkage import (
     BLOCK_SIZE,
     Clusters,
@@ -20,7 +16,6 @@ from tfspk.clustering.linkage import (
 from tfspk.clustering.similarity import SimilarityScale
 from tfspk.corpus import Corpus
 from tfspk.embedding.embedder import Embedder
-from tfspk.embedding.extraction import embed_corpus
 from tfspk.scoring.backend import unit_length
 
 # Most pairs of speakers are less similar than these, and most sessions of one speaker more so.
@@ -32,7 +27,7 @@ MOST_WEIGHT = 10  # In seconds. A longer clip is no better evidence, since it is
 _MOST_ROUNDS, _LEAST_PROGRESS = 40, 0.001
 
 
-def find_voices(embedder: Embedder, corpus: Corpus, vectors: NDArray) -> Indices:
+def find_speakers(embedder: Embedder, corpus: Corpus, vectors: NDArray) -> Indices:
     """Each row's speaker, numbered from 0, for a corpus whose embeddings are at hand."""
     hop = 1 if isinstance(corpus.content, Audio) else embedder.card.params.frontend.hop_samples
     seconds = corpus.lengths * hop / embedder.card.sample_rate

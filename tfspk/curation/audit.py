@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.clustering.linkage import centroids_of, rows_by_label
+from tfspk.clustering.speakers import cluster_clips
 from tfspk.corpus import Corpus
 from tfspk.curation import findings
 from tfspk.curation.copies import spectrogram_correlator
 from tfspk.curation.faults import Attribution, LabelClusters, possible_copies, similarity_tables
 from tfspk.curation.findings import Audit, check_folder, write_audit
-from tfspk.curation.speakers import EmbeddedClips, cluster_clips, embed_clips, warn_of_unusable
+from tfspk.curation.speakers import EmbeddedClips, embed_clips, warn_of_unusable
 from tfspk.embedding.inputs import CorpusSource, open_inputs
 from tfspk.verification.model import LoadedModel
 

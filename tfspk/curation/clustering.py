@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from tfspk.base.errors import UserError, counted
 from tfspk.base.files import check_outputs, refuse_existing
+from tfspk.clustering.speakers import cluster_clips
 from tfspk.corpus import Corpus
 from tfspk.corpus.manifests.writing import COLUMNS, require_listable, write_manifest
-from tfspk.curation.speakers import cluster_clips, embed_clips, warn_of_unusable
+from tfspk.curation.speakers import embed_clips, warn_of_unusable
 from tfspk.embedding.inputs import CorpusSource, open_inputs
 from tfspk.verification.model import LoadedModel
 

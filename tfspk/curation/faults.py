@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from tfspk.clustering.linkage import Indices, centroids_of, rows_by_label
 from tfspk.clustering.similarity import SimilarityScale
-from tfspk.curation.speakers import EmbeddedClips, cluster_clips
+from tfspk.clustering.speakers import cluster_clips
+from tfspk.curation.speakers import EmbeddedClips
 
 # One label's clips are split below the first similarity, and two labels' are joined above a
 # threshold in the range. In between, the labels are believed.

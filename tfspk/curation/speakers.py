@@ -6,23 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.audio.silence import without_silence
-from tfspk.audio.waveform import Audio
 from tfspk.base.errors import UserError, counted, some_of
 from tfspk.clustering.linkage import (
-    BLOCK_SIZE,
     Clusters,
     Indices,
-    Merge,
-    labels_after,
-    merge_in_blocks,
 )
 from tfspk.clustering.similarity import SimilarityScale
 from tfspk.clustering.speakers import MOST_WEIGHT, measure_scale
 from tfspk.corpus import Corpus
 from tfspk.embedding.embedder import Embedder
 from tfspk.embedding.extraction import embed_corpus
-from tfspk.scoring.backend import unit_length
 from tfspk.verification.voiceprint import checked
 
 log = logging.getLogger(__name__)
@@ -70,5 +63,3 @@ def warn_of_unusable(corpus: Corpus, unusable: dict[int, str]) -> None:
         listed = [f"{corpus.ids[row]} ({reason})" for row, reason in unusable.items()]
         clips = counted(len(listed), "clip")
         log.warning("Left out %s of %s: %s.", clips, corpus.name, some_of(listed))
-
-

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tfspk.artifacts.card import Card
 from tfspk.base.errors import UserError
-from tfspk.base.system import require_extra, usable_cores
+from tfspk.base.system import require_extra, require_full_install, usable_cores
 from tfspk.base.terminal import quiet
 from tfspk.config.frontends import Fbank
 from tfspk.embedding.embedder import Network, Outputs
@@ -78,7 +78,7 @@ class OnnxNetwork(ExportedNetwork):
 
     def __init__(self, path: Path, card: Card) -> None:
         super().__init__(path, card)
-        require_extra("onnx", f"Running {path}", "onnxruntime")
+        require_full_install(f"Running {path}", "onnxruntime")
         with self.loading():
             self._session = onnx_session(path.read_bytes())
         self._inputs = [tensor.name for tensor in self._session.get_inputs()]

@@ -226,7 +226,7 @@ def evaluate(
     options = options or ScoringOptions()
     facts, calibration, backend = options.facts, options.calibration, options.backend
     clips = TrialClips.of(trials, options.enrolment)
-    rows = clips.voices(embeddings, facts.seconds, options.enrol_by, where, facts.bearings)
+    rows = clips.speaker_rows(embeddings, facts.seconds, options.enrol_by, where, facts.bearings)
     others = [System(str(path), read_scores(path, trials)) for path in options.compare]
     if calibration is None:
         pairs, trial_of_pair = rows.pairs(trials)

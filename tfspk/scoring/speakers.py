@@ -114,7 +114,7 @@ class TrialClips:
         """The row in `ids` of each clip. `where` names `ids` if some are missing."""
         return find_rows(self.ids, ids, "the trials", where)
 
-    def voices(
+    def speaker_rows(
         self,
         embeddings: Embeddings,
         seconds: Mapping[str, float] | None,

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from tfspk.artifacts.cache import cache_folder
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.files import PRIVATE_FILE, make_private, make_private_folder
+from tfspk.clustering.speakers import find_speakers
 from tfspk.config import tasks
 from tfspk.corpus import Corpus
 from tfspk.corpus.speeds import at_speed
-from tfspk.curation.speakers import find_voices
 from tfspk.embedding.embedder import Embedder
 from tfspk.embedding.extraction import embed_corpus
 from tfspk.restoring.embedders import open_embedder
@@ -45,7 +45,7 @@ def with_teacher_embeddings(data: TrainingData) -> TrainingData:
     embeddings = train.targets["teacher"]
     if not train.labelled:
         resampled = at_speed(train, 1.0, teacher.card.sample_rate)
-        voices = find_voices(teacher, resampled, embeddings[:, 0].astype(np.float32))
+        voices = find_speakers(teacher, resampled, embeddings[:, 0].astype(np.float32))
         names = tuple(f"voice{number + 1}" for number in range(voices.max() + 1))
         train = replace(train, labels=voices.astype(np.int32), label_names=names)
         log.info("The teacher finds about %s speakers in %s.", f"{len(names):,}", train.name)

@@ -79,7 +79,7 @@ def fit_calibration(
     facts, backend = facts or ClipFacts(), backend or Backend()
     is_target = require_enough(trials, false_accept_rate)
     clips = TrialClips.of(trials, enrolment)
-    voices = clips.voices(embeddings, facts.seconds, enrol_by, where)
+    voices = clips.speaker_rows(embeddings, facts.seconds, enrol_by, where)
     pairs, parts = voices.pairs(trials)
     measures = on_both_sides(quality_measures(voices.vectors, voices.seconds), pairs)
     terms = [_unweighted_term(name, measures) for name in quality]
