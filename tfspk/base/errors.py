@@ -35,7 +35,8 @@ class UserError(Exception):
         path: str | PathLike[str] | None = None,
         code: str | None = None,
     ) -> None:
-        super().__init__(f"{cause} {remedy}".rstrip())
+        gap = "" if cause.endswith("\n") else " "
+        super().__init__(f"{cause}{gap}{remedy}".rstrip())
         self.cause, self.remedy, self.code = cause, remedy, code or self.code
         self.path = None if path is None else fspath(path)
 

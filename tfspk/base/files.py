@@ -215,7 +215,8 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
     its permissions. With `private`, a new file is readable by its owner alone.
     """
     with ExitStack() as own:
-        yield (_pending_writes.get() or own).enter_context(_replacing(path, private))
+        stack = _pending_writes.get() or own  # Within `all_or_none`, the write ends with its block.
+        yield stack.enter_context(_replacing(path, private))
 
 
 @contextmanager

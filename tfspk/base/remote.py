@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from tfspk.base.errors import UserError
 
@@ -21,29 +21,9 @@ _REQUESTS_AT_ONCE = 16
 # A reader takes these to mean that the files beside them are whole, so they are written last.
 _WRITTEN_LAST = ("*.index", "checkpoint", "params.json", "prepared.json", "saved_model.pb")
 
-
-class Store(Protocol):
-    """The part of `tf.io.gfile` that tfspk uses."""
-
-    GFile: Any
-
-    def exists(self, url: str) -> bool: ...
-    def isdir(self, url: str) -> bool: ...
-    def listdir(self, url: str) -> list[str]: ...
-    def walk(self, url: str) -> Iterable[tuple[str, list[str], list[str]]]: ...
-    def stat(self, url: str) -> Any: ...
-    def makedirs(self, url: str) -> None: ...
-    def copy(self, source: str, target: str, overwrite: bool = False) -> None: ...
-    def remove(self, url: str) -> None: ...
-    def rmtree(self, url: str) -> None: ...
-
-
-def _unconnected(url: str) -> AbstractContextManager[Store]:
-    raise RuntimeError(f"Import tfspk.framework before using {url}.")
-
-
+Store = Any  # `tf.io.gfile`, which this package may not import.
 # Set by tfspk.framework, since TensorFlow holds the clients. A store's errors become UserErrors.
-connect: Callable[[str], AbstractContextManager[Store]] = _unconnected
+connect: Callable[[str], AbstractContextManager[Store]]
 
 
 def url_of(path: str | PathLike[str]) -> str | None:
@@ -63,7 +43,7 @@ def destination_url(path: str | PathLike[str]) -> str | None:
 
 
 def store_of(url: str) -> AbstractContextManager[Store]:
-    return connect(url)
+    return connect(url)  # noqa: F821 (Importing tfspk imports tfspk.framework, which sets it.)
 
 
 def names_in(url: str) -> set[str]:
@@ -94,12 +74,6 @@ def read_range(url: str, offset: int, size: int) -> bytes:
     with store_of(url) as store, store.GFile(url, "rb") as file:
         file.seek(offset)
         return bytes(file.read(size))
-
-
-def _upload(path: Path, url: str) -> None:
-    with store_of(url) as store:
-        store.makedirs(url.rpartition("/")[0])
-        store.copy(str(path), url, overwrite=True)
 
 
 class Mirror:
@@ -204,9 +178,16 @@ class Mirror:
         }
 
 
+def _upload(path: Path, url: str) -> None:
+    with store_of(url) as store:
+        store.makedirs(url.rpartition("/")[0])
+        store.copy(str(path), url, overwrite=True)
+
+
 def _upload_order(name: str) -> tuple[int, int]:
-    matches = [Path(name).match(pattern) for pattern in _WRITTEN_LAST]
-    return matches.index(True) if any(matches) else -1, -name.count("/")
+    """Ordinary files come first, and then those of `_WRITTEN_LAST`. Deeper files come earlier."""
+    ranks = (rank for rank, pattern in enumerate(_WRITTEN_LAST) if Path(name).match(pattern))
+    return next(ranks, -1), -name.count("/")
 
 
 def _size_if_there(store: Store, url: str) -> int | None:
