@@ -162,8 +162,7 @@ def test_the_views_are_the_specified_ones():
         10: (16, five + [view[::-1] for view in five]),
     }
     for views, cuts_and_table in expected.items():
-        cuts, table = Senot(segments=8).choose_views(views)
-        assert (cuts, table.tolist()) == cuts_and_table
+        assert Senot(segments=8).choose_views(views) == cuts_and_table
 
 
 @pytest.mark.parametrize(

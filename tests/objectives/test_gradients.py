@@ -86,7 +86,7 @@ def test_the_losses_that_sort_compile(chosen):
     [
         ({"type": "a_softmax", "margin": 3}, "margin is 3, but must be one of: 1, 2, 4"),
         ({"type": "aam_softmax", "margin": 2}, "margin is 2, but must be from 0 to 1.5"),
-        ({"type": "am_softmax", "margin_ramp": [0.5, 0.2]}, "the start comes first"),
+        ({"type": "am_softmax", "margin_ramp": [0.5, 0.2]}, "the lower bound comes first"),
         ({"type": "angular_triplet", "margin_type": "a"}, "margin is 0.2, but must be one of"),
         ({"type": "generalized_triplet", "triplet_weight": 0}, "would learn nothing"),
         ({"type": "ge2e", "ring_weight": 0.1}, "ring_weight is not a key"),

@@ -23,7 +23,7 @@ _MOST_CROP_LENGTHS = 10_000
 
 @dataclass(frozen=True)
 class Data:
-    """How training segments are cut from clips and drawn. A second commonly has 100 frames."""
+    """How training segments are cut from clips and drawn. 100 frames are usually a second."""
 
     min_frames: Count = 200  # The shortest crop, in frames. All crops of a batch have one length.
     max_frames: Count = 200  # The longest crop, in frames.
@@ -37,7 +37,7 @@ class Data:
     segments_per_speaker: Count = 1
     stream: bool = False  # Whether to read a prepared folder shard by shard.
     shuffle_buffer: Count = 2048  # The number of segments that a stream shuffles at a time.
-    cache_megabytes: Whole = 0  # The memory for decoded data, in MB. An hour of audio takes 115.
+    cache_megabytes: Whole = 0  # The MB of decoded data to keep. An hour of audio is 115 MB.
 
     def __post_init__(self) -> None:
         if self.min_frames > self.max_frames:
@@ -100,7 +100,8 @@ class Augment:
     reversed_labels: tuple[tuple[Whole, Whole], ...] = ()
 
     def __post_init__(self) -> None:
-        require_range(self, "noise_snr", "music_snr", "babble_snr", "babble_voices", "gain_db")
+        for key in ("noise_snr", "music_snr", "babble_snr", "babble_voices", "gain_db"):
+            require_range(getattr(self, key), key)
         speeds = list(self.speeds)
         if 1.0 not in speeds or len(set(speeds)) < len(speeds):
             raise ParamError("speeds", f"is {speeds}, but must hold 1.0, and no speed twice.")

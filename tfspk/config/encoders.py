@@ -4,9 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
 from tfspk.base.errors import UserError
 from tfspk.config.registry import PartOptions
 from tfspk.config.schema import BelowOne, Count, Few, FewOrNone, ParamError, Whole, require
@@ -34,7 +31,7 @@ class EncoderOptions(PartOptions, section="encoder"):
         """The inner layers that a pooling may read. Each has the same frames as the output."""
         return ()
 
-    def choose_views(self, views: int) -> tuple[int, NDArray[np.int32]]:
+    def choose_views(self, views: int) -> tuple[int, list[list[int]]]:
         """The number of segments to cut from a clip, and their indices `[views, segments]`."""
         cause = f"`views` chooses among segments of encoder.type senot, and this is {self.type}."
         raise UserError(cause, "Drop `views`.", code="invalid_argument")
@@ -265,15 +262,15 @@ class Senot(EncoderOptions, type="senot"):
     def min_frames(self) -> int:
         return self.segment_frames
 
-    def choose_views(self, views: int) -> tuple[int, NDArray[np.int32]]:
+    def choose_views(self, views: int) -> tuple[int, list[list[int]]]:
         if views not in (1, 2, 5, 10):
             raise UserError(f"`views` is {views}.", "Give 1, 2, 5 or 10.", code="invalid_argument")
-        count, first = self.segments, np.arange(self.segments, dtype=np.int32)
-        forward = [first]
-        if views >= 5:
-            even, odd, last, middle = 2 * first, 2 * first + 1, first + count, first + count // 2
-            count, forward = 2 * count, [even, odd, first, last, middle]
-        return count, np.stack([*forward, *(view[::-1] for view in forward)])[:views]
+        count = self.segments if views <= 2 else 2 * self.segments
+        cuts, size = list(range(count)), self.segments
+        forward = [cuts]
+        if views > 2:  # The even cuts, the odd ones, and the first, last and middle half.
+            forward = [cuts[::2], cuts[1::2], cuts[:size], cuts[size:], cuts[size // 2 :][:size]]
+        return count, [*forward, *(view[::-1] for view in forward)][:views]
 
 
 def _require_aligned(options: EncoderOptions, unit: str, first: str, *others: str) -> None:

@@ -134,7 +134,10 @@ def _resolve(
     case: str | None = None,
     resumed: Params | None = None,
 ) -> dict[str, Any]:
-    """`content` merged over the files that it extends. `children` are the files that extend it."""
+    """`content`, which was read from `path`, merged over the files that it extends.
+
+    `children` are the files that extend it, and `files_read` counts the files of the whole tree.
+    """
     content = dict(translate(content, path, _read_recipe, case))
     version = content.pop("format_version", FORMAT_VERSION)
     if not isinstance(version, int) or version > FORMAT_VERSION:
@@ -211,10 +214,10 @@ def _assignment(text: str) -> tuple[str, Any]:
 def _lowered_minimum_rate(given: Mapping[str, Any], changed: Mapping[str, Any]) -> dict[str, Any]:
     """If the rate is set at or below the recipe's minimum, the minimum is scaled down with it."""
     rate, floor = "optimizer.learning_rate", "schedule.min_learning_rate"
-    match changed.get(rate), given.get(rate), given.get(floor):
-        case float(new), float(old) | int(old), float(lowest) if 0 < new <= lowest <= old:
-            return _nest({floor: lowest * new / old})
-    return {}
+    new, old, lowest = changed.get(rate), given.get(rate), given.get(floor)
+    if isinstance(new, float) and isinstance(old, int | float) and isinstance(lowest, float):
+        return _nest({floor: lowest * new / old}) if 0 < new <= lowest <= old else {}
+    return {}  # `parse` will report a value of the wrong type.
 
 
 def _demo_budget(content: Mapping[str, Any], changed: Mapping[str, Any]) -> dict[str, Any]:

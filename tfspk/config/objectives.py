@@ -14,7 +14,7 @@ from tfspk.config.schema import (
     Share,
     Whole,
     parse,
-    require,
+    require_range,
 )
 
 Angle = Annotated[float, Bounds("from 0 to 1.5 radians", 0, 1.5)]
@@ -80,12 +80,12 @@ class AmSoftmax(MarginSoftmax, type="am_softmax"):
     """The margin is subtracted from the cosine."""
 
     margin: CosineGap = 0.2  # The amount subtracted from the true class's cosine.
-    margin_ramp: Ramp | None = None  # The fractions of the run between which it rises from 0.
+    margin_ramp: Ramp | None = None  # The margin rises from 0 between these fractions of the run.
     top_k: Whole = 0  # The number of nearest wrong classes that get a margin in their favour.
     top_k_margin: Angle = 0.06  # That margin, in the same unit as `margin`.
 
     def __post_init__(self) -> None:
-        _check_ramp(self.margin_ramp)
+        require_range(self.margin_ramp, "margin_ramp")
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class SphereFace2(Classifier, type="sphereface2"):
 
     margin: Angle = 0.2  # The margin, as a difference of scores or an angle in radians.
     margin_type: Literal["am", "aam"] = "am"  # Whether it applies to the score or to the angle.
-    margin_ramp: Ramp | None = None  # The fractions of the run between which it rises from 0.
+    margin_ramp: Ramp | None = None  # The margin rises from 0 between these fractions of the run.
     scale: Positive = 32.0  # The factor on the scores.
     sub_centers: Count = 1  # The number of vectors for each class, of which the nearest counts.
     # The weight of the true class's term. Each other class has 1 minus this.
@@ -109,7 +109,7 @@ class SphereFace2(Classifier, type="sphereface2"):
     power: Count = 3  # The exponent t in the score, 2 ((cosine + 1) / 2)^t - 1.
 
     def __post_init__(self) -> None:
-        _check_ramp(self.margin_ramp)
+        require_range(self.margin_ramp, "margin_ramp")
 
 
 @dataclass(frozen=True)
@@ -194,8 +194,3 @@ class Reconstruction(ObjectiveOptions, type="reconstruction"):
     match_probability: Share = 0.75  # The fraction of windows that get their true id.
     non_match_target: float = 5.0  # The constant that a window with a wrong id must decode to.
     classifier_weight: NonNegative = 0.0  # The weight of a loss that predicts the id from the code.
-
-
-def _check_ramp(ramp: Ramp | None) -> None:
-    if ramp is not None:
-        require(ramp[0] <= ramp[1], "margin_ramp", f"is {list(ramp)}, but the start comes first.")

@@ -76,13 +76,18 @@ def register(
         raise _bad_argument(cause, 'Write @tfspk.register("my_part", MySettings).')
 
     def decorate(layer: LayerClass) -> LayerClass:
-        base = _settings_base(layer, name)
+        base = getattr(layer, "settings_base", None)
+        if not isinstance(layer, type) or base is None:
+            raise _bad_argument(
+                f"Cannot register {getattr(layer, '__name__', layer)} as '{name}': it must be a "
+                "class derived from Encoder, Pooling or Objective, which are in tfspk.contract."
+            )
         known = base.variants.get(name)
         if known in _layers and _definition_of(_layers[known]) != _definition_of(layer):
             part = f"an {base.section}" if base.section[0] in "eo" else f"a {base.section}"
             cause = f"There is already {part} called '{name}', from {known.plugin or 'tfspk'}."
             raise NameClash(cause, f"Register {layer.__name__} under another name.")
-        if known is None or known is not settings:  # Else the settings are built in.
+        if known is None or known is not settings:  # Built-in settings have their type already.
             own = _checked(settings or base, base, name)
             known = new_class(own.__name__, (own,), {"type": name})
             known.plugin = _loading.get() or _plugin_name(layer)  # type: ignore[attr-defined]
@@ -128,10 +133,8 @@ def options_for(layer: type) -> Any:
     for options, registered_layer in registered().items():
         if registered_layer is layer:
             return options
-    name = getattr(layer, "__name__", repr(layer))
-    raise _bad_argument(
-        f"{name} is not registered.", "Give a class that @tfspk.register decorates."
-    )
+    cause = f"{getattr(layer, '__name__', repr(layer))} is not registered."
+    raise _bad_argument(cause, "Give a class that @tfspk.register decorates.")
 
 
 def build_part(options: Any, *arguments: Any) -> Any:
@@ -171,16 +174,6 @@ def stand_in(base: type[PartOptions], values: Mapping[str, Any], record: Mapping
     )
 
 
-def _settings_base(layer: Any, name: str) -> Any:
-    base = getattr(layer, "settings_base", None)
-    if not isinstance(layer, type) or base is None:
-        raise _bad_argument(
-            f"Cannot register {getattr(layer, '__name__', layer)} as '{name}': it must be a class "
-            "derived from Encoder, Pooling or Objective, which are in tfspk.contract."
-        )
-    return base
-
-
 def _checked(settings: Any, base: Any, name: str) -> Any:
     refusal = f"Cannot register '{name}': its settings"
     if not isinstance(settings, type) or not issubclass(settings, base):
@@ -215,7 +208,7 @@ def _load_installed_plugins() -> None:
                 entry.load()
         except NameClash:
             raise
-        except UserError as error:  # It may not be the one that is wanted.
+        except UserError as error:  # The wanted part may well be in another plug-in.
             log.warning("%s", error)
 
 

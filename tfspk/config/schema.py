@@ -80,11 +80,9 @@ def require(condition: object, key: str, problem: str, remedy: str = "") -> None
         raise ParamError(key, problem, remedy)
 
 
-def require_range(section: object, *keys: str) -> None:
-    """Requires each of these keys to hold a pair with its lower bound first."""
-    for key in keys:
-        low, high = getattr(section, key)
-        require(low <= high, key, f"is [{low}, {high}], but the lower bound comes first.")
+def require_range(pair: tuple[float, float] | None, key: str) -> None:
+    if pair is not None:
+        require(pair[0] <= pair[1], key, f"is {list(pair)}, but the lower bound comes first.")
 
 
 def parse(kind: Any, value: Any, key: str = "") -> Any:
@@ -174,7 +172,7 @@ def _is_readable(kind: Any) -> bool:
     if origin is Annotated:
         return arguments[0] in (int, float) and isinstance(arguments[1], Bounds)
     if is_dataclass(kind):
-        return all(map(_is_readable, keys_of(kind).values()))
+        return all(map(_is_readable, keys_of(kind).values()))  # type: ignore[arg-type]
     return origin is Literal or kind in _SCALARS
 
 
@@ -249,12 +247,8 @@ def _unknown_key(kind: Any, name: str, prefix: str) -> ParamError:
     return ParamError(key, "is not a key.", did_you_mean(name, keys_of(kind), prefix))
 
 
-def keys_of(kind: Any) -> dict[str, Any]:
-    """The annotation of each field."""
-    return _resolved_hints(kind)  # mypy does not count a dataclass's type as hashable.
-
-
 @cache
-def _resolved_hints(kind: Any) -> dict[str, Any]:
+def keys_of(kind: Any) -> dict[str, Any]:
+    """The annotation of each field of a dataclass."""
     hints = get_type_hints(kind, include_extras=True)
     return {field.name: hints[field.name] for field in fields(kind)}

@@ -30,13 +30,13 @@ class Speaker(TaskOptions, type="speaker"):
 
 @dataclass(frozen=True)
 class Distill(Speaker, type="distill"):
-    """An embedding that imitates that of `--teacher`. The loss is 1 minus their cosine, plus the
-    divergence between how the two rank the corpus's voices, plus `objective` if the data has
-    speakers.
+    """An embedding that imitates that of `--teacher`. The loss has three terms: 1 minus the cosine
+    of the two embeddings, the divergence between how they rank the corpus's speakers by similarity,
+    and `objective` if the data has labels.
     """
 
     ranking_weight: NonNegative = 1.0  # The weight of the ranking term.
-    temperature: Positive = 0.1  # The temperature of the softmax that ranks the voices.
+    temperature: Positive = 0.1  # The temperature of the softmax that ranks the speakers.
     label_weight: NonNegative = 0.3  # The weight of `objective`. With 0, labels are ignored.
     teacher_fingerprint: str | None = None  # The teacher's fingerprint, which the run fills in.
     teacher_size: Count | None = None  # The width of the teacher's embedding, also filled in.

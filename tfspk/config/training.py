@@ -51,7 +51,7 @@ class Train:
     batch_size: Count = 32  # The number of segments in a step, over all replicas.
     accumulate: Count = 1  # The number of parts that a batch is split into, to save memory.
     max_epochs: Count = 50  # The most epochs to train. Raise it to continue a finished run.
-    steps_per_epoch: Count | None = None  # The steps in an epoch. Null gives one crop a clip.
+    steps_per_epoch: Count | None = None  # The steps in an epoch. Null fits one crop per clip.
     max_minutes: Positive | None = None  # The limit on wall time, with validation and all resumes.
     # With `max_minutes`, epochs grow until validation takes at most this fraction of the time.
     validation_share: Factor | None = None
@@ -62,7 +62,7 @@ class Train:
     checkpoint_minutes: Positive | None = 10.0  # The minutes between such checkpoints.
     summary_steps: Count = 10  # The steps between points in TensorBoard.
     norm_momentum: BelowOne = 0.9  # The fraction of batch norm's statistics that a step keeps.
-    norm_momentum_rise: MomentumRise | None = None  # A schedule for it, described below.
+    norm_momentum_rise: MomentumRise | None = None  # A schedule for that momentum (see below).
     synchronize_norm: bool = False  # Whether batch statistics are taken over all replicas.
     # The floating-point type that the encoder computes in.
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
@@ -80,7 +80,7 @@ class Init:
     """How `--init-from` starts a run. A pattern is part of a weight's name; `*` is any text."""
 
     same_network: bool = False  # Whether to take the network's sections from that model.
-    keep_step: bool = False  # Whether to count on from the last epoch of that model's run.
+    keep_step: bool = False  # Whether steps and epochs continue from that model's run.
     keep_statistics: bool = False  # Whether batch norm uses its stored statistics, frozen.
     class_means: bool = False  # Whether new class vectors start as their speakers' mean embeddings.
     skip: tuple[str, ...] = ()  # Patterns of the weights that are initialised afresh.

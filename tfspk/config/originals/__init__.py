@@ -1,6 +1,7 @@
 """Translates other projects' parameter files. Nothing outside this package knows their keys.
 
-Each project's module has `PROJECT`, `KEYS`, `recognises(content)` and `translate(file)`.
+Each project's module has `PROJECT`, `KEYS`, `FLAGS` (the command-line flag that replaces a key),
+`recognises(content)` and `translate(file)`.
 """
 
 from collections.abc import Mapping
@@ -11,7 +12,6 @@ from typing import Any
 
 from tfspk.base.errors import UserError
 from tfspk.config.originals import c2ae, senot, spknet, tf_kaldi, voice_vector
-from tfspk.config.originals.cases import choose_case, holds_cases
 from tfspk.config.originals.translation import RecipeReader, Translation
 from tfspk.config.params import Params
 
@@ -27,8 +27,8 @@ def translate(
     own |= content.keys() & {"extends", "format_version"}
     where = str(path)
     translator: ModuleType = voice_vector
-    if case is not None or (not own and holds_cases(content)):
-        content, where = choose_case(content, path, case)
+    if case is not None or (not own and voice_vector.holds_cases(content)):
+        content, where = voice_vector.choose_case(content, path, case)
     elif own <= {"train"} and voice_vector.recognises(content):
         content = voice_vector.dotted(content)
     else:
@@ -40,6 +40,6 @@ def translate(
     translation = Translation(content, translator.PROJECT, where, read_recipe)
     try:
         translator.translate(translation)
-        return translation.finish()
+        return translation.finish(translator.FLAGS)
     except UserError as error:
         raise error.within(where, path if path.is_file() else None) from None

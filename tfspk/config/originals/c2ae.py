@@ -14,9 +14,9 @@ _COPIED = {
     "mels": ("frontend.n_mels", 128),
     "max_fpr": ("task.max_fpr", 0.1),
 }
-_FLAGS = {"dataDir": "--data", "checkpoint": "--run", "log": "--run"}
+FLAGS = {"dataDir": "--data", "checkpoint": "--run", "log": "--run"}
 _SIGNATURE = ("trainNum", "frameNums", "dataDir", "mels")
-KEYS = frozenset([*_COPIED, *_FLAGS, *_SIGNATURE, "batch_size", "model_name"])
+KEYS = frozenset([*_COPIED, *FLAGS, *_SIGNATURE, "batch_size", "model_name"])
 
 
 def recognises(content: Mapping[str, Any]) -> bool:
@@ -28,7 +28,6 @@ def translate(file: Translation) -> None:
     file.start_from("c2ae", optimizer="adam", schedule="step")
     file.put_all("schedule", {"factor": 0.94, "every_epochs": 1})
     file.copy_or_default(_COPIED)
-    file.refer_to_flags(_FLAGS)
     for new_key in ("data.min_frames", "data.max_frames"):
         file.put(new_key, file.read("frameNums", Count, 313), "frameNums")
     clips, batch = file.read("trainNum", Count, 1000), file.read("batch_size", Count, 32)

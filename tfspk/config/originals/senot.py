@@ -27,7 +27,7 @@ _COPIED = {
     "batch_size": ("train.batch_size", 32),
     "decay_rate": ("schedule.factor", 0.1),
 }
-_FLAGS = {
+FLAGS = {
     "data": "--data",
     "log_dir": "--run",
     "model_path": "--init-from",
@@ -42,7 +42,7 @@ _OTHER_KEYS = """
     model num_classes learning_rate optimizer momentum weight_decay num_threads debug mixup
     mixup_alpha
 """
-KEYS = frozenset([*_COPIED, *_FLAGS, *_SIGNATURE.split(), *_OTHER_KEYS.split()])
+KEYS = frozenset([*_COPIED, *FLAGS, *_SIGNATURE.split(), *_OTHER_KEYS.split()])
 
 
 def recognises(content: Mapping[str, Any]) -> bool:
@@ -56,7 +56,6 @@ def translate(file: Translation) -> None:
     file.start_from(module, optimizer="sgd", schedule="step")
     file.put_all("encoder", {"neighbour_module": module, "pre_activation": pre_activation})
     file.copy_or_default(_COPIED)
-    file.refer_to_flags(_FLAGS)
     _segments(file)
     _optimizer(file, *_RATE_AND_DECAY[module])
     epochs = file.read("decay_step", Count, 40)

@@ -21,12 +21,12 @@ _COPIED = {
     # spknet's default of 0.01 is above the threshold for halving, and would stop a run first.
     "end_halving_impr": ("schedule.stop_below", 0.001),
 }
-_FLAGS = {"lists_dir": "--data", "save_dir": "--run"}
+FLAGS = {"lists_dir": "--data", "save_dir": "--run"}
 _OTHER_KEYS = """
     model_type embedding_option keep_prob input_size output_size data_dir num_threads
     resume_training
 """
-KEYS = frozenset([*_COPIED, *_FLAGS, *_OTHER_KEYS.split()])
+KEYS = frozenset([*_COPIED, *FLAGS, *_OTHER_KEYS.split()])
 _COMMON_KEYS = {"batch_size", "learning_rate", "min_epochs", "max_epochs", "num_threads"}
 
 
@@ -38,7 +38,6 @@ def translate(file: Translation) -> None:
     file.refuse_unknown(KEYS)
     file.start_from("lstm_tagger", optimizer="adam", schedule="accept_reject")
     file.copy_or_default(_COPIED)
-    file.refer_to_flags(_FLAGS)
     bidirectional = file.read("model_type", Literal["lstm", "blstm"], "lstm") == "blstm"
     file.put_all("encoder", {"bidirectional": bidirectional, "peepholes": not bidirectional})
     file.put("encoder.dropout", round(1 - file.read("keep_prob", Factor, 0.8), 12), "keep_prob")

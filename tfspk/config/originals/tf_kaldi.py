@@ -11,6 +11,7 @@ from tfspk.config.schema import Count, NonNegative, ParamError, Positive, requir
 log = logging.getLogger(__name__)
 
 PROJECT = "tf-kaldi-speaker"
+FLAGS: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ _VLAD = {
     "vlad_num_ghosts": "pooling.ghosts",
     "vlad_final_l2_norm": "pooling.final_norm",
 }
-# Our type, the prefix of the old keys, and the keys that carry over.
+# tfspk's type, the prefix of the old keys, and the keys that carry over.
 _POOLINGS = {
     "statistics_pooling": ("statistics", "", {}),
     "self_attention": ("self_attention", "att", _ATTENTION),
@@ -215,7 +216,7 @@ def _network(file: Translation, network: _OriginalNetwork) -> None:
 
 
 def _layers(network: _OriginalNetwork) -> dict[str, str]:
-    """Our path for each convolution, dense layer and normalisation, by its old name."""
+    """tfspk's path for each convolution, dense layer and normalisation, by its old name."""
     paths = {}
     for number, size in enumerate(network.kernels, start=1):
         paths[f"tdnn{number}_{'conv' if size > 1 else 'dense'}"] = f"encoder/layer{number}/conv"
@@ -227,7 +228,7 @@ def _layers(network: _OriginalNetwork) -> dict[str, str]:
 
 
 def _endpoints(network: _OriginalNetwork, part: str) -> dict[str, str]:
-    """Our taps (`part` "encoder") or nodes ("embedding"), by the old endpoint's name."""
+    """tfspk's taps (`part` "encoder") or nodes ("embedding"), by the old endpoint's name."""
     names: dict[str, str] = {}
     for old, path in _layers(network).items():
         owner, layer, stage = path.split("/")
@@ -368,7 +369,7 @@ def _fine_tuning(file: Translation, network: _OriginalNetwork) -> None:
 
 
 def _matching_weights(file: Translation, network: _OriginalNetwork, substring: str) -> list[str]:
-    """Our patterns for the variables whose old names hold `substring`; "" stands for no weight."""
+    """Patterns for the variables whose old names hold `substring`. "" is one that tfspk lacks."""
     scope, loss, patterns = network.scope, file.old.get("loss_func", "softmax"), []
     for layer, path in _layers(network).items():
         if layer == f"{network.dense[1]}_bn" and file.old.get("last_layer_no_bn"):

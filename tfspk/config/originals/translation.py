@@ -25,7 +25,6 @@ class Translation:
     ) -> None:
         self.old, self.project, self.where = old, project, where
         self._read_recipe = read_recipe
-        self._flags: Mapping[str, str] = {}
         self._new: dict[str, Any] = {}
         self._sources: dict[str, str] = {}
         self._used: set[str] = set()
@@ -41,10 +40,6 @@ class Translation:
     def start_from(self, recipe: str, **types: str) -> None:
         """Begins with a recipe. Sections in `types` begin with that type's defaults instead."""
         self._new = self._read_recipe(recipe) | {name: {"type": types[name]} for name in types}
-
-    def refer_to_flags(self, flags: Mapping[str, str]) -> None:
-        """Notes the old keys that have no effect, with the command-line flag that replaces each."""
-        self._flags = flags
 
     def read(self, key: str, kind: Any, default: Any = None) -> Any:
         """An old key's value, checked against the annotation `kind`."""
@@ -86,18 +81,15 @@ class Translation:
             self.put(new_key, default)
             self.copy({key: new_key})
 
-    def finish(self) -> dict[str, Any]:
-        """The new sections, checked. Logs the old keys that nothing read."""
+    def finish(self, flags: Mapping[str, str]) -> dict[str, Any]:
+        """The new sections, checked. Logs the unread old keys, and any flag that replaces one."""
         try:
             parse(Params, self._new)
         except ParamError as error:
             raise UserError(self._in_old_terms(error), error.remedy, code=error.code) from None
-        unused = ", ".join(
-            f"{key} (use {self._flags[key]})" if key in self._flags else key
-            for key in self.old
-            if key not in self._used
-        )
-        note = f" These keys have no effect here: {unused}." if unused else ""
+        unused = [key for key in self.old if key not in self._used]
+        listed = ", ".join(f"{key} (use {flags[key]})" if key in flags else key for key in unused)
+        note = f" These keys have no effect here: {listed}." if unused else ""
         log.info("%s is in the format of %s.%s", self.where, self.project, note)
         return self._new
 
