@@ -96,9 +96,8 @@ def run(flags: Namespace) -> None:
     arguments: Any = {name: getattr(flags, name) for name in DiarizingArguments.__annotations__}
     arguments["enroll"] = dict(flags.enroll)
     if len(arguments["enroll"]) < len(flags.enroll):
-        raise UserError(
-            "--enroll gives one speaker two names.", "Keep one.", code="invalid_argument"
-        )
+        cause = "--enroll gives one speaker two names."
+        raise UserError(cause, "Keep one.", code="invalid_argument")
     outputs = OutputFiles(flags.audio, flags.output, flags.format, flags.overwrite)
     outputs.diarize(open_model(flags), arguments, None if flags.output else _print_rttm)
 

@@ -1,7 +1,6 @@
 """`tfspk.audit`: finds the faults of a labelled corpus, and lists the corpus without them."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -14,8 +13,8 @@ from tfspk.clustering.linkage import centroids_of, rows_by_label
 from tfspk.clustering.speakers import cluster_clips
 from tfspk.corpus import Corpus
 from tfspk.curation import findings
-from tfspk.curation.copies import spectrogram_correlator
-from tfspk.curation.faults import Attribution, LabelClusters, possible_copies, similarity_tables
+from tfspk.curation.copies import Correlator, find_copies, spectrogram_correlator
+from tfspk.curation.faults import Attribution, LabelClusters, similarity_tables
 from tfspk.curation.findings import Audit, check_folder, write_audit
 from tfspk.curation.speakers import EmbeddedClips, embed_clips, warn_of_unusable
 from tfspk.embedding.inputs import CorpusSource, open_inputs
@@ -23,7 +22,6 @@ from tfspk.verification.model import LoadedModel
 
 log = logging.getLogger(__name__)
 
-_COPY_CORRELATION = 0.75  # Two spectrograms that correlate this well are of one recording.
 # Each clip is compared with every speaker, and with its own speaker's other clips. Up to this many
 # of either, that costs less than embedding it.
 _MOST_COMPARED = 100_000
@@ -76,10 +74,7 @@ def audit(
     return found
 
 
-def find_faults(
-    corpus: Corpus, clips: EmbeddedClips, correlate: Callable[[int, int], float]
-) -> Audit:
-    """`correlate` takes two rows of the corpus, and gives the correlation of their spectrograms."""
+def find_faults(corpus: Corpus, clips: EmbeddedClips, correlate: Correlator) -> Audit:
     ids, labels = corpus.ids[clips.rows], corpus.labels[clips.rows]
     clusters = LabelClusters.of(clips, labels)
     found, given = Attribution.of(clips, clusters), np.array(corpus.label_names, object)
@@ -98,16 +93,15 @@ def find_faults(
     for alias in np.flatnonzero(clusters.is_main & ~clusters.is_person):
         pair, score = [alias, clusters.person[alias]], _rounded(clusters.similarity[alias])
         aliases.append(findings.SamePerson(names[alias], names[pair[1]], score, *example[pair]))
-    main_of = {clusters.labels[main]: main for main in np.flatnonzero(clusters.is_main)}
-    mixed = []
+    mixed, main_of = [], clusters.main
     for second in np.flatnonzero(clusters.is_person & ~clusters.is_main):
-        main = main_of[clusters.labels[second]]
+        main = main_of[second]
         score = clips.scale.paired(clusters.centroids[[main]], clusters.centroids[[second]])[0]
         cells = int(clusters.sizes[second]), _rounded(score), example[main], example[second]
         mixed.append(findings.TwoPeople(names[main], names[second], *cells))
 
     duplicates, is_kept = [], found.person >= 0
-    for copy, original, correlation in _copies(clips, found, correlate):
+    for copy, original, correlation in find_copies(clips, found, correlate):
         duplicates.append(findings.Duplicate(ids[copy], ids[original], _rounded(correlation)))
         is_kept[copy] = False
     return Audit(
@@ -137,30 +131,6 @@ def _cluster_names(clusters: LabelClusters, given: tuple[str, ...]) -> NDArray[n
         names[cluster] += f"#{number}"
         taken.add(names[cluster])
     return names
-
-
-def _copies(
-    clips: EmbeddedClips, found: Attribution, correlate: Callable[[int, int], float]
-) -> list[tuple[int, int, float]]:
-    """Each copy, the clip that stays in its place, and their correlation.
-
-    Of two copies, a rightly labelled one stays, or else the one more typical of its speaker.
-    """
-    replaced_by: dict[int, tuple[int, float]] = {}
-
-    def original(clip: int) -> int:
-        while clip in replaced_by:
-            clip = replaced_by[clip][0]
-        return clip
-
-    for first, second in possible_copies(clips, found.best_guess):
-        pair = {original(first), original(second)}
-        if len(pair) > 1:
-            kept, copy = sorted(pair, key=lambda row: (found.is_wrong[row], -found.own[row], row))
-            correlation = correlate(int(clips.rows[first]), int(clips.rows[second]))
-            if correlation >= _COPY_CORRELATION:
-                replaced_by[copy] = kept, correlation
-    return [(copy, original(copy), correlation) for copy, (_, correlation) in replaced_by.items()]
 
 
 def _without_test_speakers(

@@ -16,8 +16,6 @@ from tfspk.curation.speakers import EmbeddedClips
 _SPLIT_BELOW, _THRESHOLD_RANGE = 0.4, (0.55, 0.8)
 _DEVIATIONS = 4
 _MARGIN = 0.15  # How much more similar to another person a clip must be, to be theirs.
-_COPY_SIMILARITY = 0.2  # It is low, because a narrow band changes the embedding of a copy.
-_COPIES_TRIED, _COPY_SLACK_SECONDS = 2, 0.2
 _TABLE_CELLS = 2**24
 
 
@@ -53,7 +51,7 @@ class LabelClusters:
             own = cluster_clips(singletons[rows], _SPLIT_BELOW)
             of_clips[rows] = len(owners) + own
             owners += [clip_labels[rows[0]]] * (own.max() + 1)
-        is_main = np.diff(owners, prepend=-1) != 0
+        is_main = np.diff(owners, prepend=-1) != 0  # A label's largest cluster comes first.
         order = np.lexsort([~is_main, -np.bincount(of_clips)])
         of_clips, labels = np.argsort(order)[of_clips], np.array(owners, np.intp)[order]
         centroids, is_main = centroids_of(clips.points, clips.weights, of_clips), is_main[order]
@@ -76,6 +74,13 @@ class LabelClusters:
         return cls(
             of_clips, centroids, labels, sizes, weights, is_main, person, similarity, threshold
         )
+
+    @property
+    def main(self) -> Indices:
+        """For each cluster, the main cluster of its label."""
+        by_label = np.zeros(self.labels.max() + 1, np.intp)
+        by_label[self.labels[self.is_main]] = np.flatnonzero(self.is_main)
+        return by_label[self.labels]
 
     @property
     def is_person(self) -> NDArray[np.bool_]:
@@ -104,12 +109,8 @@ class Attribution:
 
     @classmethod
     def of(cls, clips: EmbeddedClips, clusters: LabelClusters) -> "Attribution":
-        main_of = np.zeros(clusters.labels.max() + 1, np.intp)
-        main_of[clusters.labels[clusters.is_main]] = np.flatnonzero(clusters.is_main)
         is_outlier = ~(clusters.is_main | clusters.is_person)[clusters.of_clips]
-        claimed = np.where(
-            is_outlier, main_of[clusters.labels[clusters.of_clips]], clusters.of_clips
-        )
+        claimed = np.where(is_outlier, clusters.main[clusters.of_clips], clusters.of_clips)
         weights = np.where(is_outlier, 0, clips.weights)  # Within the claimed cluster.
         people, nearest = np.flatnonzero(clusters.is_person), np.empty(len(claimed), np.intp)
         own, other = np.empty((2, len(claimed)), np.float32)
@@ -126,23 +127,6 @@ class Attribution:
         best_guess = np.where(is_anothers, nearest, clusters.person[claimed])
         person = np.where(is_outlier & ~is_anothers, -1, best_guess)
         return cls(person, best_guess, is_outlier | is_anothers, own, other)
-
-
-def possible_copies(clips: EmbeddedClips, person: Indices) -> Iterator[tuple[int, int]]:
-    """Pairs of one person's clips that are about equally long, and are nearest neighbours."""
-    for rows in rows_by_label(person):
-        rows = rows[np.argsort(clips.seconds[rows], kind="stable")]
-        points, seconds = clips.points[rows], clips.seconds[rows]
-        pairs: set[tuple[int, int]] = set()
-        for batch, table in similarity_tables(clips.scale, points, points):
-            table[np.abs(seconds - seconds[batch, None]) > _COPY_SLACK_SECONDS] = -1
-            table[np.arange(len(batch)), batch] = -1
-            for _ in range(_COPIES_TRIED):
-                nearest = table.argmax(axis=1)
-                found = np.column_stack([batch, nearest])[table.max(axis=1) >= _COPY_SIMILARITY]
-                pairs.update(map(tuple, np.sort(rows[found]).tolist()))
-                table[np.arange(len(batch)), nearest] = -1
-        yield from sorted(pairs)
 
 
 def similarity_tables(

@@ -20,7 +20,7 @@ _LONGEST_WORD_SECONDS = 2
 
 
 def align_transcript(cues: list[Cue], conversation: Conversation, turns: list[Turn]) -> list[Cue]:
-    """The lines with their speakers. Here and below, `turns` are in order and do not overlap."""
+    """The lines with their speakers. In this file, `turns` are in order and do not overlap."""
     origin, seconds = conversation.waveform.origin, conversation.seconds
     if "@" in conversation.part and origin and origin.part is not None:
         cues = _within_part(cues, origin.part.start or 0, seconds)
@@ -43,10 +43,8 @@ def on_players_clock(
     if not (cues and gaps and turns):
         return cues
     starts, ends = np.transpose(gaps)
-    missing = np.concatenate(
-        [[0], np.cumsum(ends - starts)]
-    )  # Seconds before each gap, and in all.
-    closed_at = starts - missing[:-1]
+    missing = np.append(0, np.cumsum(ends - starts))  # The seconds before each gap, and in all.
+    closed_at = starts - missing[:-1]  # Where each gap lies in the extracted sound.
 
     def moved(cue: Cue) -> Cue:
         slack = min(_SLACK, (cue.end - cue.start) / 2)

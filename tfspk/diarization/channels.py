@@ -16,8 +16,11 @@ _CROSSTALK = -12  # A channel that is this far below another carries only its ec
 _ECHO_MARGIN = 4  # In a call with a louder echo, a channel must exceed the echo by this much.
 _SILENCE = -90
 _LOUD = 20  # A block is loud if it is less than this far below its channel's peaks.
-_APART, _EQUAL = 8, 3  # Two levels differ, or are equal. Lossy coding moves a loud one by far less.
-_BLOCK, _BLOCKS_AT_ONCE, _LEVEL_FRAMES = RATE // 10, 300, 15
+_APART = 8  # Two levels this far apart differ. Lossy coding moves a loud one by far less.
+_EQUAL = 3  # Two levels this close are equal.
+
+_BLOCK, _BLOCKS_AT_ONCE = RATE // 10, 300  # Levels are compared in blocks of this many samples.
+_LEVEL_FRAMES = 15  # For muting an echo, power is summed over this many frames.
 
 
 def split_channels(whole: Waveform) -> list[Waveform]:

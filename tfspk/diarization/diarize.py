@@ -15,9 +15,8 @@ from tfspk.base.terminal import ProgressBar
 from tfspk.diarization.alignment import align_transcript
 from tfspk.diarization.channels import split_channels
 from tfspk.diarization.conversation import Conversation, open_conversation
-from tfspk.diarization.earlier_results import Seen, earlier_solos, solos_in
+from tfspk.diarization.earlier_results import Seen, earlier_solos, remember, solos_in
 from tfspk.diarization.formats.transcript import read_transcript
-from tfspk.diarization.history import remember
 from tfspk.diarization.naming import GallerySource, open_naming
 from tfspk.diarization.segmentation import Segmentation, Segmenter, open_segmenter
 from tfspk.diarization.segments import Speakers, SpeakerSegments, embed_segments
@@ -127,7 +126,8 @@ class Diarizer:
         if 0 < len(speakers) < self._tracker.least:
             name = conversation.waveform.name
             log.warning("%s has speech enough for only %d speaker(s).", name, len(speakers))
-        solos = solos or solos_in([found.turns], self._enroll, conversation)
+        if not solos:  # With no earlier result, the labels to enrol are this run's own.
+            solos = solos_in([found.turns], self._enroll, conversation)
         voiceprints = naming.voiceprints_to_enrol(speakers, solos) if naming else {}
         names = naming.names_of(speakers, solos) if naming else {}
         named = found.renamed(names)

@@ -25,7 +25,7 @@ Turns = File | Mapping[str, Sequence[Turn]]
 
 
 class Errors(NamedTuple):
-    """Four times in seconds, the true speakers' summed Jaccard errors, and their number."""
+    """The first four are seconds. `jaccard` is the sum of the errors of the true `speakers`."""
 
     speech: float
     missed: float
@@ -90,9 +90,8 @@ def score_turns(
         collar: Seconds that are left out on each side of a true turn's start and end.
     """
     if not 0 <= collar < math.inf:
-        raise UserError(
-            f"`collar` is {collar}.", "Give 0 or more seconds.", code="invalid_argument"
-        )
+        cause = f"`collar` is {collar}."
+        raise UserError(cause, "Give 0 or more seconds.", code="invalid_argument")
     require_full_install("Scoring turns", "scipy")
     found = system if isinstance(system, Mapping) else read_rttm(Path(system).expanduser())
     if isinstance(reference, Mapping):
@@ -117,10 +116,10 @@ def score_turns(
     errors = {}
     for name in names:
         sides = found.get(name, ()), true.get(name, ())
-        ours, theirs = (len({turn.speaker for turn in side}) for side in sides)
-        if ours * theirs > _MOST_PAIRS:
+        detected, actual = (len({turn.speaker for turn in side}) for side in sides)
+        if detected * actual > _MOST_PAIRS:
             raise UserError(
-                f"{name} has {ours:,} speakers in the system's turns and {theirs:,} in the "
+                f"{name} has {detected:,} speakers in the system's turns and {actual:,} in the "
                 f"reference, and the limit is {_MOST_PAIRS:,} pairs of them.",
                 "Check that the eighth field names the speaker, not the turn.",
                 code="limit_exceeded",
@@ -136,7 +135,11 @@ def score_turns(
 def _errors_of(
     system: Sequence[Turn], reference: Sequence[Turn], regions: Spans, ignore: Spans, collar: float
 ) -> Errors:
-    """One recording's errors. Time is cut at every boundary, so that nothing is rounded."""
+    """One recording's errors.
+
+    Time is cut into stretches at every start and end (the `edges`), so that nothing is rounded.
+    `seconds` has the length of each stretch, or 0 if it is not scored.
+    """
     reference = [turn for turn in reference if turn.end > turn.start]
     collars = [(time - collar, time + collar) for turn in reference for time in turn[:2]]
     spans = [*(turn[:2] for turn in (*system, *reference)), *collars, *regions, *ignore]

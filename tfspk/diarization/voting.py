@@ -33,8 +33,8 @@ def vote_on_turns(embedded: EmbeddedSegments, speakers: Indices) -> list[tuple[f
         for index, window in enumerate(windows)
     ]
     is_speech, chosen = map(np.concatenate, zip(*by_window, strict=True))
-    # Speech too brief for a segment goes to whoever talks nearest to it, and is not talking then.
-    for place in range(2):
+    # Speech too brief for a segment goes to the nearest speaker who is not already talking then.
+    for place in range(2):  # A frame has places for two speakers.
         unknown = np.flatnonzero(is_speech[:, place] & (chosen[:, place] == _NOBODY))
         distances, leaders = np.full(len(unknown), np.inf), chosen[:, 0].copy()
         for speaker in np.unique(leaders[leaders != _NOBODY]):
