@@ -7,9 +7,10 @@ import tensorflow as tf
 
 from tfspk.base.errors import UserError
 from tfspk.config import poolings
+from tfspk.config.encoders import Activation
 from tfspk.config.poolings import VARIANCE_FLOOR, LastActivation, PoolingOptions
 from tfspk.config.registry import register
-from tfspk.models.layers import BatchNorm, Dense, Layer, Stages, context
+from tfspk.models.layers import BatchNorm, Dense, Layer, context
 from tfspk.models.layers.base import project
 from tfspk.models.layers.masking import (
     Lengths,
@@ -19,14 +20,14 @@ from tfspk.models.layers.masking import (
     time_softmax,
     time_weights,
 )
-from tfspk.models.layers.stages import final
+from tfspk.models.layers.stages import dense_unit
 
 
 class Pooling(Layer):
     """Maps `[batch, frames, channels]` to `[batch, size]`, leaving out padding.
 
-    It computes in float32 under any precision, and so do the sub-layers made in `__init__` or
-    `build` with `dtype="float32"`. `taps` are the encoder's inner layers, by name.
+    It computes in float32 under any precision, so give its sub-layers `dtype="float32"`.
+    `taps` is a dictionary of the outputs of the encoder's inner layers, by name.
     """
 
     settings_base: ClassVar[type] = PoolingOptions
@@ -36,17 +37,9 @@ class Pooling(Layer):
         self.options = options
 
     def call(
-        self,
-        frames: tf.Tensor,
-        lengths: Lengths = None,
-        taps: dict[str, tf.Tensor] | None = None,
-        training: bool = False,
+        self, frames: tf.Tensor, lengths: Lengths = None, taps: Any = None, training: bool = False
     ) -> tf.Tensor:
         raise NotImplementedError
-
-
-def deviation(variance: tf.Tensor, floor: float = VARIANCE_FLOOR) -> tf.Tensor:
-    return tf.sqrt(tf.maximum(variance, floor))
 
 
 def weighted_statistics(
@@ -59,7 +52,7 @@ def weighted_statistics(
         variance = tf.reduce_sum(weighted * frames, axis=1) / total - tf.square(mean)
     else:
         variance = tf.reduce_sum(weights * tf.square(frames - mean[:, tf.newaxis]), axis=1) / total
-    return mean, deviation(variance, floor)
+    return mean, tf.sqrt(tf.maximum(variance, floor))
 
 
 @register("mean", poolings.Mean)
@@ -97,7 +90,7 @@ def statistics(
     if unbiased:
         counts = tf.reshape(tf.cast(lengths_or_full(frames, lengths), tf.float32), [-1, 1, 1])
         variance *= counts / tf.maximum(counts - 1, 1)
-    return tf.concat([mean, deviation(variance, floor)], axis=-1)[:, 0]
+    return tf.concat([mean, tf.sqrt(tf.maximum(variance, floor))], axis=-1)[:, 0]
 
 
 @register("attentive", poolings.Attentive)
@@ -142,31 +135,21 @@ class Projection(Layer):
     ) -> None:
         super().__init__(dtype="float32", **kwargs)
         self.tap, self.ends_in_tanh = tap, bool(widths) and last == "tanh"
-        kinds = ["bn_relu"] * (len(widths) - 1) + [last]
-        self.stack = [
-            Stages(
-                Dense(width, name="linear", dtype="float32"),
-                BatchNorm(name="bn", dtype="float32") if kind == "bn_relu" else None,
-                "relu" if kind in ("relu", "bn_relu") else None,
-                norm_first=True,
-                name=f"dense{number}",
-                dtype="float32",
-            )
-            for number, (width, kind) in enumerate(zip(widths, kinds, strict=False), start=1)
-        ]
+        self.stack = []
+        for number, width in enumerate(widths, start=1):
+            kind = last if number == len(widths) else "bn_relu"
+            relu: Activation | None = "relu" if kind in ("relu", "bn_relu") else None
+            unit = dense_unit(f"dense{number}", width, relu, kind == "bn_relu", "float32")
+            self.stack.append(unit)
 
     def call(
-        self,
-        frames: tf.Tensor,
-        lengths: Lengths = None,
-        taps: dict[str, tf.Tensor] | None = None,
-        training: bool = False,
+        self, frames: tf.Tensor, lengths: Lengths = None, taps: Any = None, training: bool = False
     ) -> tf.Tensor:
-        values = frames if self.tap is None else (taps or {})[self.tap]
+        values = frames if self.tap is None else taps[self.tap]
         # A weight of zero does not cancel padding so large that its square overflows.
         values = fill_padding(tf.cast(values, tf.float32), lengths)
         for layer in self.stack:
-            values = final(layer(values, lengths, training=training))
+            values = layer(values, lengths, training=training)
         return tf.tanh(values) if self.ends_in_tanh else values
 
 
@@ -199,8 +182,8 @@ class SelfAttentionPooling(Pooling):
             self.add_loss(self.options.penalty * _head_overlap(weights))
         values = _split(values, self.options.heads if self.options.split_values else 1, "value")
         width = self.options.heads * values.shape[-1]
-        statistics = weighted_statistics(values, tf.expand_dims(weights, -1))
-        pooled = tf.concat([tf.reshape(moment, [-1, width]) for moment in statistics], axis=-1)
+        moments = weighted_statistics(values, tf.expand_dims(weights, -1))
+        pooled = tf.concat([tf.reshape(moment, [-1, width]) for moment in moments], axis=-1)
         if self.options.output_activation:
             return tf.nn.relu(self.norm(pooled, training=training))
         return pooled

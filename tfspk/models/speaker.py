@@ -27,15 +27,15 @@ from tfspk.models.weights import layers_of, local_path, seeded
 
 _ENVELOPE_COSINES = 18  # Too few to follow a voice's harmonics.
 _LOW_PERCENT = 55  # The share of the mel bins that lie below 2.1 kHz, at a rate of 16 kHz.
-Gains: TypeAlias = tf.Tensor | None  # The equaliser's curves `[batch, width]`, in training.
+Gains: TypeAlias = tf.Tensor | None  # An augmentation: `[batch, width]`, added to every frame.
 
 
 class Nodes(NamedTuple):
-    """The encoder's output, each embedding node `[batch, size]`, and the objective's input."""
+    """The model's outputs. A node is a layer's output that can be taken as the embedding."""
 
     encoded: Encoded
-    vectors: dict[str, tf.Tensor]
-    judged: tf.Tensor
+    vectors: dict[str, tf.Tensor]  # Each node `[batch, size]`, by name.
+    judged: tf.Tensor  # The objective's input: the node `output` of every member, side by side.
 
 
 class EmbeddingLayers(Layer):

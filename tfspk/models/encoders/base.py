@@ -34,7 +34,7 @@ class Encoder(Layer):
         self.options = options
 
     def require_width(self, width: int) -> None:
-        """Refuses features that it cannot read. Keras would garble an error raised in `call`."""
+        """Refuses a feature width that it cannot read. Keras would garble an error in `call`."""
 
     def call(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Encoded:
         raise NotImplementedError

@@ -7,9 +7,9 @@ import tensorflow as tf
 from tfspk.config import encoders
 from tfspk.config.registry import register
 from tfspk.models.encoders.base import Encoded, Encoder
-from tfspk.models.layers import BatchNorm, Dense, Layer, Stages
+from tfspk.models.layers import Layer
 from tfspk.models.layers.masking import Lengths
-from tfspk.models.layers.stages import final
+from tfspk.models.layers.stages import dense_unit
 
 
 class DenseBlocks(Layer):
@@ -17,22 +17,14 @@ class DenseBlocks(Layer):
 
     def __init__(self, widths: tuple[int, ...], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        policy: dict[str, Any] = {"dtype": kwargs.get("dtype")}
         self.stack = [
-            Stages(
-                Dense(width, name="linear", **policy),
-                BatchNorm(name="bn", **policy),
-                "relu",
-                norm_first=True,
-                name=f"layer{number}",
-                **policy,
-            )
+            dense_unit(f"layer{number}", width, dtype=kwargs.get("dtype"))
             for number, width in enumerate(widths, start=1)
         ]
 
     def call(self, values: tf.Tensor, lengths: Lengths = None, training: bool = False) -> tf.Tensor:
         for layer in self.stack:
-            values = final(layer(values, lengths, training=training))
+            values = layer(values, lengths, training=training)
         return values
 
 
@@ -51,6 +43,5 @@ class C2aeEncoder(Encoder):
         size = self.window * features.shape[-1]
         windows = tf.reshape(windows, [tf.shape(features)[0], tf.size(starts), size])
         counts = None if lengths is None else (lengths - self.window) // self.hop + 1
-        return Encoded(
-            self.blocks(windows, counts, training=training), counts, {"windows": windows}
-        )
+        codes = self.blocks(windows, counts, training=training)
+        return Encoded(codes, counts, {"windows": windows})

@@ -1,6 +1,5 @@
 """CAM++ (Wang et al., 2023): a densely connected TDNN with context-aware masks."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -9,10 +8,10 @@ import tensorflow as tf
 from tfspk.config import encoders
 from tfspk.config.registry import register
 from tfspk.models.encoders.base import Encoded, Encoder
-from tfspk.models.layers import BatchNorm, Conv1D, Dense, Layer, Stages
+from tfspk.models.layers import BatchNorm, Conv1D, Dense, Layer
 from tfspk.models.layers.conv2d import BasicBlock, NormedConv2D, flatten_by_channel
 from tfspk.models.layers.masking import Lengths, fill_padding, lengths_or_full
-from tfspk.models.layers.stages import Gate, final
+from tfspk.models.layers.stages import Gate, Unit
 
 _BOTTLENECK = 4  # A layer's bottleneck is this many times as wide as its output.
 
@@ -27,7 +26,7 @@ class CampplusEncoder(Encoder):
         super().__init__(options, **kwargs)
         self.head = _Head(options.head_channels, name="head")
         conv = Conv1D(options.channels, 5, stride=2, use_bias=False, name="conv")
-        self.stem = Stages(conv, BatchNorm(name="bn"), "relu", norm_first=True, name="stem")
+        self.stem = Unit(conv, BatchNorm(name="bn"), "relu", norm_first=True, name="stem")
         self.blocks, width = [], options.channels
         shapes = zip(options.layers, options.dilations, strict=True)
         for number, (count, dilation) in enumerate(shapes, start=1):
@@ -37,43 +36,28 @@ class CampplusEncoder(Encoder):
 
     def call(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Encoded:
         frames = self.head(features, lengths, training=training)
-        frames = final(self.stem(frames, lengths, training=training))
+        frames = self.stem(frames, lengths, training=training)
         lengths = self.stem.linear.output_lengths(lengths)
         bottleneck = _BOTTLENECK * self.options.growth
-        segments = _Segments.of(frames, lengths, self.options.segment_frames, bottleneck)
+        segments = _Segments(frames, lengths, self.options.segment_frames, bottleneck)
         for block in self.blocks:
             frames = block(frames, lengths, segments=segments, training=training)
         return Encoded(tf.nn.relu(self.norm(frames, lengths, training=training)), lengths, {})
 
 
-@dataclass(frozen=True)
 class _Segments:
-    """How a batch's frames fall into segments, which is the same in every layer.
+    """How a batch's frames fall into segments of `size`, which is the same in every layer."""
 
-    Attributes:
-        counts: The real frames in each segment, `[batch, segments, 1]`. `total` is their sum.
-        of_frames: The number of each frame's segment, `[frames]`.
-    """
-
-    paddings: tf.Tensor
-    shape: tf.Tensor
-    counts: tf.Tensor
-    total: tf.Tensor
-    of_frames: tf.Tensor
-
-    @classmethod
-    def of(cls, frames: tf.Tensor, lengths: Lengths, size: int, channels: int) -> "_Segments":
+    def __init__(self, frames: tf.Tensor, lengths: Lengths, size: int, channels: int) -> None:
         batch, count, _ = keras.ops.shape(frames)
         segments = (count + size - 1) // size
         real = tf.cast(lengths_or_full(frames, lengths), tf.float32)[:, tf.newaxis, tf.newaxis]
         starts = tf.cast(tf.range(segments) * size, tf.float32)[:, tf.newaxis]
-        return cls(
-            tf.convert_to_tensor([[0, 0], [0, segments * size - count], [0, 0]]),
-            tf.stack([batch, segments, size, channels]),
-            tf.clip_by_value(real - starts, 1.0, float(size)),
-            tf.maximum(real, 1.0),
-            tf.range(count) // size,
-        )
+        self.paddings = tf.convert_to_tensor([[0, 0], [0, segments * size - count], [0, 0]])
+        self.shape = tf.stack([batch, segments, size, channels])
+        self.counts = tf.clip_by_value(real - starts, 1.0, float(size))  # Real frames in each.
+        self.total = tf.maximum(real, 1.0)
+        self.of_frames = tf.range(count) // size  # The number of each frame's segment.
 
     def context(self, frames: tf.Tensor) -> tf.Tensor:
         """Each segment's mean plus the mean of all, `[batch, segments, channels]`.

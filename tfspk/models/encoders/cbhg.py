@@ -1,4 +1,4 @@
-"""voice-vector's encoder: a convolution bank, highway layers and a GRU (Wang et al., 2017)."""
+"""CBHG, voice-vector's encoder: a convolution bank, highways and a GRU (Wang et al., 2017)."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from tfspk.config.registry import register
 from tfspk.models.encoders.base import Encoded, Encoder
 from tfspk.models.layers import BatchNorm, Conv1D, Dense, Layer
 from tfspk.models.layers.masking import Lengths, fill_padding, time_mean
+from tfspk.models.layers.norm import LayerNorm
 from tfspk.models.layers.recurrent import Gru
 
 
@@ -66,23 +67,17 @@ class _BankUnit(Layer):
         return tf.nn.relu(frames)
 
 
-class _ClipNorm(keras.layers.Layer):
+class _ClipNorm(LayerNorm):
     """Instance normalisation (each channel over time) or layer normalisation (each frame)."""
 
     def __init__(self, over_time: bool, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(epsilon=1e-8, **kwargs)
         self.over_time = over_time
-
-    def build(self, frames_shape: tuple[int | None, ...]) -> None:
-        self.gamma, self.beta = (
-            self.add_weight(name=name, shape=frames_shape[-1:], initializer=start, autocast=False)
-            for name, start in [("gamma", "ones"), ("beta", "zeros")]
-        )
 
     def call(self, frames: tf.Tensor, lengths: Lengths = None, training: bool = False) -> tf.Tensor:
         values = tf.cast(frames, tf.float32)
         centred = values - self._mean(values, lengths)
-        scale = tf.math.rsqrt(self._mean(tf.square(centred), lengths) + 1e-8)
+        scale = tf.math.rsqrt(self._mean(tf.square(centred), lengths) + self.epsilon)
         return tf.cast(centred * (scale * self.gamma) + self.beta, frames.dtype)
 
     def _mean(self, values: tf.Tensor, lengths: Lengths) -> tf.Tensor:

@@ -43,11 +43,10 @@ class _Recurrent(Layer):
 
     def call(self, frames: tf.Tensor, lengths: Lengths, training: bool = False) -> tf.Tensor:
         # Padding comes last in each direction, so it never reaches a real frame and needs no mask.
-        forward, *backward = self.directions
-        outputs = [_run(forward, frames, training)]
-        outputs += [
-            _reverse(_run(lstm, _reverse(frames, lengths), training), lengths) for lstm in backward
-        ]
+        outputs = [_run(self.directions[0], frames, training)]
+        if len(self.directions) > 1:
+            backward = _run(self.directions[1], _reverse(frames, lengths), training)
+            outputs.append(_reverse(backward, lengths))
         return self.dropout(tf.concat(outputs, axis=-1), training=training)
 
 
@@ -64,7 +63,7 @@ def _run(lstm: keras.layers.Layer, frames: tf.Tensor, training: bool) -> tf.Tens
 def _reverse(frames: tf.Tensor, lengths: Lengths) -> tf.Tensor:
     if lengths is None:
         return tf.reverse(frames, axis=[1])
-    if context.current().converter == "onnx":  # tf2onnx would fold it away, and the lengths too.
+    if context.current().converter == "onnx":  # tf2onnx would drop the op and the lengths.
         times, ends = tf.range(tf.shape(frames)[1])[tf.newaxis], lengths[:, tf.newaxis]
         return tf.gather(frames, tf.where(times < ends, ends - 1 - times, times), batch_dims=1)
     return tf.reverse_sequence(frames, lengths, seq_axis=1, batch_axis=0)

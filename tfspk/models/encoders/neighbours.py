@@ -6,17 +6,17 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfspk.models.layers import BatchNorm, Dense, Layer, Stages
-from tfspk.models.layers.stages import final
+from tfspk.models.layers import BatchNorm, Dense, Layer
+from tfspk.models.layers.stages import dense_unit
 
 _POSITION_UNITS = 16
 
 
 class SenotModule(Layer):
-    """SeNoT-Net's module, which is CPNet's: an MLP on each pair, then the maximum over neighbours.
+    """Runs an MLP on each pair of a point and a neighbour, and takes the maximum over neighbours.
 
-    Takes and returns `[batch * segments, bins, frames, channels]`. It starts out returning zeros.
-    With `halved`, it works at half the resolution.
+    SeNoT-Net took this from CPNet. It takes and returns `[batch * segments, bins, frames,
+    channels]`, and starts out returning zeros. With `halved`, it works at half the resolution.
     """
 
     def __init__(
@@ -25,7 +25,7 @@ class SenotModule(Layer):
         super().__init__(**kwargs)
         self.segments, self.neighbours, self.halved = segments, neighbours, halved
         self.pair = PairLayer(max(channels // 4, 1), name="pair")
-        self.hidden = _normed_dense(max(channels // 2, 1), "hidden")
+        self.hidden = dense_unit("hidden", max(channels // 2, 1))
         self.widen = Dense(channels, name="widen")
         self.norm = _ZeroInitialisedNorm(name="bn")
 
@@ -38,7 +38,7 @@ class SenotModule(Layer):
         own, other = positions[:, tf.newaxis], tf.gather(positions, nearest)
         offsets = self.encode_positions(own, other, training)
         pairs = self.pair(offsets, points, nearest, training=training)
-        summary = self.summarize(final(self.hidden(pairs, training=training)), training)
+        summary = self.summarize(self.hidden(pairs, training=training), training)
         change = self.norm(self.widen(summary), training=training)
         return resize(tf.reshape(change, [-1, *grid, channels]), full)
 
@@ -57,21 +57,21 @@ class AtresnModule(SenotModule):
     def __init__(self, channels: int, *args: Any, **kwargs: Any) -> None:
         super().__init__(channels, *args, **kwargs)
         units = self.hidden.linear.filters
-        self.position = _normed_dense(_POSITION_UNITS, "position")
+        self.position = dense_unit("position", _POSITION_UNITS)
         self.scores = Dense(units, use_bias=False, name="scores")
-        self.attended = _normed_dense(units, "attended")
+        self.attended = dense_unit("attended", units)
 
     def encode_positions(self, own: tf.Tensor, other: tf.Tensor, training: bool) -> tf.Tensor:
         offset = other - own
         # The original calls this signed sum a distance.
         values = [tf.reduce_sum(offset, -1, keepdims=True), offset, other - offset, other]
-        return final(self.position(tf.concat(values, axis=-1), training=training))
+        return self.position(tf.concat(values, axis=-1), training=training)
 
     def summarize(self, pairs: tf.Tensor, training: bool) -> tf.Tensor:
         scores = self.scores(pairs)
         weights = tf.exp(scores - tf.stop_gradient(tf.reduce_max(scores, axis=2, keepdims=True)))
         mean = tf.reduce_sum(weights * pairs, axis=2) / tf.reduce_sum(weights, axis=2)
-        return final(self.attended(mean, training=training))
+        return self.attended(mean, training=training)
 
 
 class PairLayer(Layer):
@@ -140,9 +140,3 @@ def resize(maps: tf.Tensor, sizes: tuple[int, ...]) -> tf.Tensor:
 def _positions(*sizes: int) -> NDArray[np.float64]:
     """`[points, 3]`: each point's segment, bin and frame, as shares from 0 up to 1."""
     return np.indices(sizes).reshape(len(sizes), -1).T / sizes
-
-
-def _normed_dense(units: int, name: str) -> Stages:
-    return Stages(
-        Dense(units, name="linear"), BatchNorm(name="bn"), "relu", norm_first=True, name=name
-    )

@@ -7,10 +7,9 @@ import tensorflow as tf
 from tfspk.config import encoders
 from tfspk.config.registry import register
 from tfspk.models.encoders.base import Encoded, Encoder
-from tfspk.models.layers import BatchNorm, Dense, Stages
 from tfspk.models.layers.conv2d import BasicBlock, NormedConv2D, flatten_by_channel
 from tfspk.models.layers.masking import Lengths, fill_padding
-from tfspk.models.layers.stages import final
+from tfspk.models.layers.stages import dense_unit
 
 
 @register("resnet", encoders.Resnet)
@@ -24,7 +23,6 @@ class ResnetEncoder(Encoder):
 
     def __init__(self, options: encoders.Resnet, **kwargs: Any) -> None:
         super().__init__(options, **kwargs)
-        self.max_pool = options.max_pool
         self.stem = NormedConv2D(options.channels, activation=options.activation, name="stem")
         halving = (2 if options.time_stride else 1, 2)
         self.blocks = [
@@ -39,25 +37,19 @@ class ResnetEncoder(Encoder):
             for block in range(count)
         ]
         self.dense = [
-            Stages(
-                Dense(units, name="linear"),
-                BatchNorm(name="bn"),
-                options.activation,
-                norm_first=True,
-                name=f"dense{number}",
-            )
+            dense_unit(f"dense{number}", units, options.activation)
             for number, units in enumerate(options.dense, start=1)
         ]
 
     def call(self, features: tf.Tensor, lengths: Lengths = None, training: bool = False) -> Encoded:
         maps = self.stem(tf.expand_dims(features, -1), lengths, training=training)
-        if self.max_pool:
+        if self.options.max_pool:
             maps = _max_pool(maps, lengths)
         for block in self.blocks:
             maps, lengths = block(maps, lengths, training=training)
         frames = flatten_by_channel(maps)
         for layer in self.dense:
-            frames = final(layer(frames, lengths, training=training))
+            frames = layer(frames, lengths, training=training)
         return Encoded(frames, lengths, {})
 
 

@@ -88,11 +88,9 @@ class _SegmentBlock(Layer):
         self.before = _NormedActivation(name="before") if pre_act and block else None
         self.first = _Convolution(width, 3, stride, name="first")
         self.second = _Convolution(width, 3, 1, normed=not pre_act, name="second")
-        self.shortcut = (
-            _Convolution(width, 1, stride, normed=not pre_act, name="shortcut")
-            if stride > 1
-            else None
-        )
+        self.shortcut = None
+        if stride > 1:
+            self.shortcut = _Convolution(width, 1, stride, normed=not pre_act, name="shortcut")
         self.after = _NormedActivation(name="after") if pre_act and last else None
         self.module = None
         if (halved := _module_groups(options).get(group)) is not None:
@@ -136,7 +134,7 @@ class _NormedActivation(Layer):
 
 
 class _SameConv2D(Conv2D):
-    """With He's initialisation, and the "SAME" padding that a warm start was trained with."""
+    """Has He's initialisation, and TensorFlow's "SAME" padding, which tensorpack's nets use."""
 
     def build(self, inputs_shape: tuple[Any, ...]) -> None:
         shape = (*self.kernel_size, inputs_shape[-1], self.filters)

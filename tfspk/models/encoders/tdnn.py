@@ -61,14 +61,8 @@ class TdnnfEncoder(Encoder):
         self.factors, self.stack = [], []
         shapes = zip(options.kernels, options.dilations, strict=True)
         for number, (size, dilation) in enumerate(shapes, start=2):
-            self.factors.append(
-                SemiOrthogonalConv1D(
-                    options.bottleneck,
-                    size,
-                    every=options.constrain_every,
-                    name=f"bottleneck{number}",
-                )
-            )
+            name, every = f"bottleneck{number}", options.constrain_every
+            self.factors.append(SemiOrthogonalConv1D(options.bottleneck, size, every, name=name))
             self.stack.append(plain(number, options.channels, size, dilation))
         self.last = plain(len(self.stack) + 2, options.output_channels, 1)
 
@@ -92,7 +86,7 @@ class SemiOrthogonalConv1D(Layer):
     carries the singular values.
     """
 
-    def __init__(self, filters: int, kernel_size: int = 1, *, every: int, **kwargs: Any) -> None:
+    def __init__(self, filters: int, kernel_size: int, every: int, **kwargs: Any) -> None:
         # Only `conv` follows the precision policy. Read under it, the kernel would come back
         # rounded to 16 bits, and the step would store it so.
         super().__init__(dtype="float32", autocast=False, **kwargs)

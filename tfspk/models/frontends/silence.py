@@ -70,9 +70,8 @@ def without_silence(
     places = tf.range(tf.shape(features)[1])[tf.newaxis]
     order = tf.argsort(dropped * tf.shape(features)[1] + places, axis=1)
     order = tf.gather(order, places % tf.maximum(counts, 1)[:, tf.newaxis], batch_dims=1)
-    return tf.gather(features, order, batch_dims=1), tf.minimum(
-        tf.maximum(counts, min_frames), lengths
-    )
+    kept = tf.gather(features, order, batch_dims=1)
+    return kept, tf.minimum(tf.maximum(counts, min_frames), lengths)
 
 
 def _any_between(flags: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfspk.config.frontends import Frontend, KaldiOptions, Mel, Mfcc
 from tfspk.models.frontends import filters
 from tfspk.models.layers import Layer, context
 from tfspk.models.layers.base import project
@@ -60,11 +61,12 @@ def transform(values: tf.Tensor, matrix: NDArray) -> tf.Tensor:
     return project(values, fixed)
 
 
-class _KaldiLayer(FrontendLayer):
-    def spectra(
-        self, waveforms: tf.Tensor, lengths: Lengths, training: bool
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each frame's power spectrum, and its log energy `[batch, frames, 1]`."""
+class KaldiLayer(FrontendLayer):
+    """Equals `compute-fbank-feats` or `compute-mfcc-feats`. Dither applies in training only."""
+
+    def call(
+        self, waveforms: tf.Tensor, lengths: Lengths = None, training: bool = False
+    ) -> tuple[tf.Tensor, Lengths]:
         options = self.options
         samples = waveforms * options.sample_scale
         if training and options.dither:
@@ -79,42 +81,23 @@ class _KaldiLayer(FrontendLayer):
         shaped = (raw - options.preemphasis_coefficient * previous) * filters.kaldi_window(options)
         energy = tf.reduce_sum(tf.square(raw if options.raw_energy else shaped), -1, keepdims=True)
         log_energy = tf.math.log(tf.maximum(energy, max(_FLOOR, options.energy_floor)))
-        return power_spectrum(shaped, options.fft_size), log_energy
-
-    def mel(self, spectra: tf.Tensor, log: bool) -> tf.Tensor:
-        energies = transform(spectra, filters.kaldi_mel_bank(self.options))
-        return tf.math.log(tf.maximum(energies, _FLOOR)) if log else energies
-
-
-class FbankLayer(_KaldiLayer):
-    """Equals `compute-fbank-feats`. Dither applies in training only."""
-
-    def call(
-        self, waveforms: tf.Tensor, lengths: Lengths = None, training: bool = False
-    ) -> tuple[tf.Tensor, Lengths]:
-        power, log_energy = self.spectra(waveforms, lengths, training)
-        spectra = power if self.options.use_power else tf.sqrt(power)
-        features = self.mel(spectra, self.options.use_log_fbank)
-        if self.options.use_energy:
-            features = tf.concat([log_energy, features], axis=-1)
+        features = self._from_power(power_spectrum(shaped, options.fft_size))
+        if options.use_energy:  # The energy replaces the first cepstrum, but no filter bank.
+            others = features[..., 1:] if isinstance(options, Mfcc) else features
+            features = tf.concat([log_energy, others], axis=-1)
         return features, self.frame_counts(lengths)
 
-
-class MfccLayer(_KaldiLayer):
-    """Equals `compute-mfcc-feats`. Dither applies in training only."""
-
-    def call(
-        self, waveforms: tf.Tensor, lengths: Lengths = None, training: bool = False
-    ) -> tuple[tf.Tensor, Lengths]:
-        power, log_energy = self.spectra(waveforms, lengths, training)
-        cepstra = transform(self.mel(power, log=True), filters.liftered_dct(self.options))
-        if self.options.use_energy:
-            cepstra = tf.concat([log_energy, cepstra[..., 1:]], axis=-1)
-        return cepstra, self.frame_counts(lengths)
+    def _from_power(self, power: tf.Tensor) -> tf.Tensor:
+        options, bank = self.options, filters.kaldi_mel_bank(self.options)
+        if isinstance(options, Mfcc):
+            log_mel = tf.math.log(tf.maximum(transform(power, bank), _FLOOR))
+            return transform(log_mel, filters.liftered_dct(options))
+        mel = transform(power if options.use_power else tf.sqrt(power), bank)
+        return tf.math.log(tf.maximum(mel, _FLOOR)) if options.use_log_fbank else mel
 
 
 class SpectrumLayer(FrontendLayer):
-    """Equals `abs(librosa.stft(...)) ** power`, on a linear, logarithmic or decibel scale."""
+    """Equals librosa's `abs(stft(...)) ** power` or `melspectrogram`, on the chosen scale."""
 
     def call(
         self, waveforms: tf.Tensor, lengths: Lengths = None, training: bool = False
@@ -128,14 +111,13 @@ class SpectrumLayer(FrontendLayer):
             waveforms = tf.pad(fill_padding(waveforms, lengths), [[0, 0], [edge, edge]])
         frames = self.frames(waveforms) * filters.periodic_window(options)
         power = power_spectrum(frames, options.n_fft)
-        bands = self.bands(power if options.power == 2 else tf.sqrt(power))
+        bands = power if options.power == 2 else tf.sqrt(power)
+        if isinstance(options, Mel):
+            bands = transform(bands, filters.librosa_mel_bank(options))
         counts = self.frame_counts(lengths)
         if options.scale == "db":
             return self._decibels(bands, counts), counts
         return tf.math.log(bands + options.log_offset) if options.scale == "log" else bands, counts
-
-    def bands(self, spectra: tf.Tensor) -> tf.Tensor:
-        return spectra
 
     def _decibels(self, bands: tf.Tensor, counts: Lengths) -> tf.Tensor:
         options, per_decade = self.options, 20 / self.options.power
@@ -150,11 +132,9 @@ class SpectrumLayer(FrontendLayer):
         return levels
 
 
-class MelLayer(SpectrumLayer):
-    """Equals `librosa.feature.melspectrogram`."""
-
-    def bands(self, spectra: tf.Tensor) -> tf.Tensor:
-        return transform(spectra, filters.librosa_mel_bank(self.options))
+def build_frontend(options: Frontend) -> FrontendLayer:
+    layer = KaldiLayer if isinstance(options, KaldiOptions) else SpectrumLayer
+    return layer(options, name="frontend")
 
 
 def _raised_to(level_db: float, waveforms: tf.Tensor, lengths: Lengths) -> tf.Tensor:

@@ -1,5 +1,6 @@
 """Batch and layer normalisation."""
 
+from functools import partial
 from typing import Any
 
 import keras
@@ -23,19 +24,12 @@ class BatchNorm(keras.layers.Layer):
         self.uses_stored_statistics = False
 
     def build(self, inputs_shape: tuple[int | None, ...]) -> None:
-        def vector(name: str, initializer: str, trainable: bool) -> keras.Variable:
-            return self.add_weight(
-                name=name,
-                shape=inputs_shape[-1:],
-                initializer=initializer,
-                trainable=trainable,
-                autocast=False,
-            )
-
+        vector = partial(self.add_weight, shape=inputs_shape[-1:], autocast=False)
         if self.affine:
-            self.gamma, self.beta = vector("gamma", "ones", True), vector("beta", "zeros", True)
-        self.moving_mean = vector("moving_mean", "zeros", False)
-        self.moving_variance = vector("moving_variance", "ones", False)
+            self.gamma = vector(name="gamma", initializer="ones")
+            self.beta = vector(name="beta", initializer="zeros")
+        self.moving_mean = vector(name="moving_mean", initializer="zeros", trainable=False)
+        self.moving_variance = vector(name="moving_variance", initializer="ones", trainable=False)
 
     def call(self, inputs: tf.Tensor, lengths: Lengths = None, training: bool = False) -> tf.Tensor:
         values = tf.cast(inputs, tf.float32)
@@ -84,10 +78,9 @@ class LayerNorm(keras.layers.Layer):
         self.epsilon = epsilon
 
     def build(self, inputs_shape: tuple[int | None, ...]) -> None:
-        self.gamma, self.beta = (
-            self.add_weight(name=name, shape=inputs_shape[-1:], initializer=start, autocast=False)
-            for name, start in [("gamma", "ones"), ("beta", "zeros")]
-        )
+        vector = partial(self.add_weight, shape=inputs_shape[-1:], autocast=False)
+        self.gamma = vector(name="gamma", initializer="ones")
+        self.beta = vector(name="beta", initializer="zeros")
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         values = tf.cast(inputs, tf.float32)

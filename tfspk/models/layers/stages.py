@@ -33,11 +33,8 @@ class Stages(Layer):
 
     def build(self, _: Any) -> None:
         if self.activation == "prelu":
-            self.slopes = self.add_weight(
-                name="slopes",
-                shape=(self.linear.filters,),
-                initializer=keras.initializers.Constant(0.01),
-            )
+            shape, start = (self.linear.filters,), keras.initializers.Constant(0.01)
+            self.slopes = self.add_weight(name="slopes", shape=shape, initializer=start)
 
     def call(
         self, inputs: tf.Tensor, lengths: Lengths = None, training: bool = False
@@ -65,14 +62,34 @@ def final(stages: dict[str, tf.Tensor]) -> tf.Tensor:
     return next(reversed(stages.values()))
 
 
+class Unit(Stages):
+    """Like `Stages`, but returns only the last stage's output."""
+
+    def call(self, inputs: tf.Tensor, lengths: Lengths = None, training: bool = False) -> tf.Tensor:
+        return final(super().call(inputs, lengths, training))
+
+
 def conv_unit(
     name: str, width: int, size: int = 1, dilation: int = 1, reflect: bool = False
-) -> Stages:
+) -> Unit:
     """A convolution that keeps the length, ReLU, then normalisation."""
     conv = Conv1D(
         width, size, dilation=dilation, padding="reflect" if reflect else "same", name="conv"
     )
-    return Stages(conv, BatchNorm(name="bn"), "relu", norm_first=False, name=name)
+    return Unit(conv, BatchNorm(name="bn"), "relu", norm_first=False, name=name)
+
+
+def dense_unit(
+    name: str,
+    width: int,
+    activation: Activation | None = "relu",
+    normed: bool = True,
+    dtype: Any = None,
+) -> Unit:
+    """A dense layer, normalisation, then the activation."""
+    linear = Dense(width, name="linear", dtype=dtype)
+    norm = BatchNorm(name="bn", dtype=dtype) if normed else None
+    return Unit(linear, norm, activation, norm_first=True, name=name, dtype=dtype)
 
 
 class Gate(Layer):
