@@ -69,11 +69,11 @@ def convert(
 
 
 def _move_head(mapping: WeightMap, width: int) -> None:
-    wespeaker.move_unit(mapping, "head.conv1", "head.bn1", "encoder/head/first", width, 1, 3, 3)
+    mapping.unit("head.conv1", "head.bn1", "encoder/head/first", width, 1, 3, 3, bias=False)
     for block in range(4):
         theirs, ours = f"head.layer{block // 2 + 1}.{block % 2}", f"encoder/head/block{block + 1}"
         wespeaker.move_basic_block(mapping, theirs, ours, width, width, projects=block % 2 == 0)
-    wespeaker.move_unit(mapping, "head.conv2", "head.bn2", "encoder/head/last", width, width, 3, 3)
+    mapping.unit("head.conv2", "head.bn2", "encoder/head/last", width, width, 3, 3, bias=False)
 
 
 def _move_layer(mapping: WeightMap, theirs: str, ours: str, width: int, growth: int) -> None:

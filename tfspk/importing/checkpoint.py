@@ -83,7 +83,7 @@ class _Global:
 
 
 class _CallResult(dict[str, Any]):
-    """Stands for what a call would have made. If that is a kind of dictionary, it has its items."""
+    """Stands for the object that a call would have made, and holds any items that it is given."""
 
     def __init__(self, made_by: str) -> None:
         self.made_by = made_by
@@ -124,12 +124,13 @@ class _Tensor:
             return view.astype(np.float32)
 
 
-class _NotOnlyWeights(Exception):
-    pass
+class _Unsupported(Exception):
+    """The file is sound, but tfspk cannot import it. The arguments are its content and a remedy."""
 
 
-class _SeveralNetworks(Exception):
-    pass
+def _not_only_weights(name: str) -> _Unsupported:
+    held = f"{ascii(name[:80])[1:-1]} and not only weights, so loading it could run code"
+    return _Unsupported(held, "If you trust it, save its state_dict() alone and import that.")
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -153,17 +154,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
                 else:
                     content, fetch = _open_legacy(data)
                 return Checkpoint(path, _tensors_in(content, fetch, limit), _settings_in(content))
-            except _NotOnlyWeights as error:
-                raise refusal(
-                    f"{path} holds {ascii(str(error)[:80])[1:-1]} and not only weights, so loading "
-                    "it could run code.",
-                    "If you trust it, save its state_dict() alone and import that.",
-                    code="unsupported",
-                ) from None
-            except _SeveralNetworks as error:
-                cause = f"{path} holds several sets of weights ({error})."
-                remedy = "Save the one that you want alone, and import that."
-                raise refusal(cause, remedy, code="unsupported") from None
+            except _Unsupported as error:
+                held, remedy = error.args
+                raise refusal(f"{path} holds {held}.", remedy, code="unsupported") from None
             except _PARSING_ERRORS as error:
                 raise refusal(
                     f"{path} cannot be read as a PyTorch checkpoint ({str(error)[:100]}).",
@@ -194,9 +187,8 @@ def _open_zip(archive: zipfile.ZipFile, limit: int) -> tuple[Any, Callable[[str]
 def _open_legacy(data: mmap.mmap) -> tuple[Any, Callable[[str], bytes]]:
     """The older form: five pickles, then for each storage its count and its numbers."""
     unpickler = _Unpickler()
-    _require(
-        all(unpickler.load(data) == expected for expected in _OLD_HEADER), "it is another pickle"
-    )
+    for expected in _OLD_HEADER:
+        _require(unpickler.load(data) == expected, "it is another pickle")
     _system, content, keys = (unpickler.load(data) for _ in range(3))
     places, start = {}, data.tell()
     for key in keys:
@@ -236,7 +228,7 @@ def _state_dict_in(content: Any) -> dict[str, Any]:
         if isinstance(content, dict) and (key := _wrapping_key(content)) is not None:
             content = content[key]
     if _is_opaque(content):
-        raise _NotOnlyWeights(content.made_by)  # Such as a whole module.
+        raise _not_only_weights(content.made_by)  # Such as a whole module.
     return content if isinstance(content, dict) else {}
 
 
@@ -250,7 +242,8 @@ def _wrapping_key(holder: dict[str, Any]) -> str | None:
     if usual := [key for key in _WRAPPERS if key in larger]:
         return usual[0]
     if len(larger) > 1:
-        raise _SeveralNetworks(some_of([ascii(key[:40]) for key in larger]))
+        held = f"several sets of weights ({some_of([ascii(key[:40]) for key in larger])})"
+        raise _Unsupported(held, "Save the one that you want alone, and import that.")
     if larger:
         return larger[0]
     return None if own > _MAX_LOOSE else next((key for key in _WRAPPERS if key in tables), None)
@@ -352,7 +345,7 @@ class _Unpickler:
 
 def _allowed(name: str) -> _Global:
     if _COMMANDS.fullmatch(name[:80]):
-        raise _NotOnlyWeights(name)
+        raise _not_only_weights(name)
     return _Global(name)
 
 

@@ -23,6 +23,15 @@ def config_beside(checkpoint: Path, usual_name: str) -> Path | None:
     return next((path for path in beside if path.is_file()), None)
 
 
+def missing_config(checkpoint: Path, usual_name: str, more_advice: str = "") -> UserError:
+    cause = (
+        f"There is no {usual_name} beside {checkpoint}, and the weights alone do not say how the "
+        "features are made."
+    )
+    remedy = f"Name that file with `config`{more_advice}."
+    return UserError(cause, remedy, path=checkpoint, code="not_found")
+
+
 @dataclass(frozen=True)
 class ConfigTable:
     """One table of a file. `tag` is as written, such as `!new:speechbrain.lobes.features.Fbank`."""
@@ -71,7 +80,7 @@ class ConfigTable:
         try:
             return parse(kind, self._value(key, node), key)
         except ParamError as error:
-            raise self.error(error.key, error.problem, node=node) from None
+            raise self.error(error.key, error.problem, error.remedy, node) from None
 
     def require(self, **supported: Any) -> None:
         """Refuses a key that is present with another value than the one given here."""

@@ -15,6 +15,7 @@ from filelock import FileLock
 from tfspk.artifacts.cache import cache_entry, damage_in, is_cached, writable_cache
 from tfspk.artifacts.card import Card, Provenance
 from tfspk.artifacts.stored import EXPORT_CARD
+from tfspk.base.arguments import File
 from tfspk.base.errors import UserError, did_you_mean, some_of
 from tfspk.base.files import check_writable
 from tfspk.base.remote import destination_url, list_files
@@ -41,7 +42,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_Path = str | os.PathLike[str]
 _bad_argument = partial(UserError, code="invalid_argument")
 
 
@@ -63,11 +63,11 @@ class ImportedModel:
 
 
 def import_model(
-    source: _Path,
-    output: _Path | None = None,
+    source: File,
+    output: File | None = None,
     *,
     frontend: FrontendName | None = None,
-    config: _Path | None = None,
+    config: File | None = None,
     revision: str | None = None,
     name: str | None = None,
 ) -> ImportedModel:
@@ -93,9 +93,8 @@ def import_model(
         check_writable(Path(output))
         return _import(source, Path(output), known, frontend, settings, revision)
     if known is None:
-        raise _bad_argument(
-            "There is nowhere to put the model.", "Give `output`, a new folder for it."
-        )
+        cause = "There is nowhere to put the model."
+        raise _bad_argument(cause, "Give `output`, a new folder for it.")
     with _locked_entry(known.hub_id) as entry:
         return _import(source, entry, known, frontend, settings, revision, for_cache=True)
 
@@ -160,12 +159,12 @@ def _import(
     _require_tensorflow(known.name if known else source)
     if hub_id is None:
         path = _local_checkpoint(source, revision)
-        known = known or BY_FILE_NAME.get(path.name)
-        revision = known.revision if known and is_pinned_file(path, known) else ""
     else:
         folder, revision = fetch(hub_id, revision)
         path = _in_folder(folder, hub_id)
-        known = known or BY_FILE_NAME.get(path.name)
+    known = known or BY_FILE_NAME.get(path.name)
+    if revision is None:  # A local file shows its revision only by its hash.
+        revision = known.revision if known and is_pinned_file(path, known) else ""
     model = convert(read_checkpoint(path), config, frontend or (known.frontend if known else None))
     if known is None:
         origin = f"{HUGGING_FACE}/{hub_id}" if hub_id else path.name
@@ -229,6 +228,7 @@ def _locked_entry(hub_id: str) -> Iterator[Path]:
 
 
 def _refuse_unused(checkpoint: Path, **arguments: object) -> None:
+    """Refuses arguments that would have no effect on this kind of network."""
     for name, value in arguments.items():
         if value is not None:
             cause = f"The front end of {checkpoint} is settled without `{name}`."

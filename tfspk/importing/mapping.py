@@ -69,6 +69,11 @@ class WeightMap:
         if (self.weights[f"{ours}/moving_variance"] < 0).any():
             raise self._damaged(f"{theirs} has a negative variance, so it is damaged")
 
+    def unit(self, conv: str, norm: str, ours: str, *shape: int, bias: bool = True) -> None:
+        """Their layers `conv` and `norm`, which in tfspk are the two parts of one layer."""
+        self.linear(conv, f"{ours}/conv", *shape, bias=bias)
+        self.norm(norm, f"{ours}/bn", shape[0])
+
     def attention(self, first: str, second: str, width: int, hidden: int, context: bool) -> None:
         """Attentive pooling. With `context`, their first layer also reads the clip's statistics."""
         self.linear(first, "pooling/hidden", hidden, 3 * width if context else width, 1)

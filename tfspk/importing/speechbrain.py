@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tfspk.base.errors import UserError
 from tfspk.config.schema import Count, NonNegative, Positive
 from tfspk.importing.checkpoint import Checkpoint
-from tfspk.importing.config_table import ConfigTable, config_beside
+from tfspk.importing.config_table import ConfigTable, config_beside, missing_config
 from tfspk.importing.mapping import Converted, WeightMap
 
 _FIXED_IN_FBANK = {
@@ -23,13 +22,7 @@ _UNUSED_IN_FBANK = ("left_frames", "right_frames", "param_change_factor", "param
 
 def convert(checkpoint: Checkpoint, config: Path | None) -> Converted:
     if (found := config or config_beside(checkpoint.path, "hyperparams.yaml")) is None:
-        raise UserError(
-            f"There is no hyperparams.yaml beside {checkpoint.path}, and the weights alone do not "
-            "say how the features are made.",
-            "Name that file with `config`.",
-            path=checkpoint.path,
-            code="not_found",
-        )
+        raise missing_config(checkpoint.path, "hyperparams.yaml")
     settings = ConfigTable.read(found)
     model = _module(settings, "embedding_model", "lobes.models.ECAPA_TDNN.ECAPA_TDNN")
     sections = {
@@ -137,8 +130,7 @@ def _encoder(model: ConfigTable) -> dict[str, Any]:
 
 
 def _move_unit(mapping: WeightMap, theirs: str, ours: str, *shape: int) -> None:
-    mapping.linear(f"{theirs}.conv.conv", f"{ours}/conv", *shape)
-    mapping.norm(f"{theirs}.norm.norm", f"{ours}/bn", shape[0])
+    mapping.unit(f"{theirs}.conv.conv", f"{theirs}.norm.norm", ours, *shape)
 
 
 def _move_block(mapping: WeightMap, theirs: str, ours: str, encoder: dict[str, Any]) -> None:

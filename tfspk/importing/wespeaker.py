@@ -1,6 +1,7 @@
 """WeSpeaker's settings, its ECAPA-TDNN, and its ResNets, which pyannote.audio republishes."""
 
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from tfspk.base.errors import UserError
 from tfspk.config.schema import Count, Positive
 from tfspk.importing.catalogue import FrontendName
 from tfspk.importing.checkpoint import Checkpoint
-from tfspk.importing.config_table import ConfigTable, config_beside
+from tfspk.importing.config_table import ConfigTable, config_beside, missing_config
 from tfspk.importing.mapping import Converted, WeightMap
 
 _RESNET = "WeSpeaker's ResNet"
@@ -24,14 +25,8 @@ def read_config(checkpoint: Path, config: Path | None, needed: bool) -> ConfigTa
     """WeSpeaker's config.yaml. If there is none, an empty table gives the published settings."""
     found = config or config_beside(checkpoint, "config.yaml")
     if found is None and needed:
-        raise UserError(
-            f"There is no config.yaml beside {checkpoint}, and the weights alone do not say how "
-            "the features are made.",
-            "Name that file with `config`, or give `frontend=wespeaker` for the features of "
-            "WeSpeaker's published models.",
-            path=checkpoint,
-            code="not_found",
-        )
+        advice = ", or give `frontend=wespeaker` for the features of WeSpeaker's published models"
+        raise missing_config(checkpoint, "config.yaml", advice)
     settings = ConfigTable("", {}) if found is None else ConfigTable.read(found)
     if "model_args" in settings.nodes:
         return settings
@@ -81,12 +76,9 @@ def convert_ecapa(
     channels, wide = mapping.size("layer1.conv.weight"), mapping.size("conv.weight")
     size, hidden = mapping.size("linear.weight"), mapping.size("pool.linear1.weight")
     squeezed = mapping.size("layer2.se_res2block.3.linear1.weight")
-    has_context, has_norm = (
-        mapping.size("pool.linear1.weight", 1) != wide,
-        mapping.has("bn2.weight"),
-    )
-    stem = (channels, fbank["num_mel_bins"], 5)
-    move_unit(mapping, "layer1.conv", "layer1.bn", "encoder/stem", *stem, bias=True)
+    has_context = mapping.size("pool.linear1.weight", 1) != wide
+    has_norm = mapping.has("bn2.weight")
+    mapping.unit("layer1.conv", "layer1.bn", "encoder/stem", channels, fbank["num_mel_bins"], 5)
     for number in range(1, _ECAPA_BLOCKS + 1):
         theirs = f"layer{number + 1}.se_res2block"
         _move_ecapa_block(mapping, theirs, f"encoder/block{number}", channels, squeezed)
@@ -110,20 +102,12 @@ def convert_ecapa(
 def move_basic_block(
     mapping: WeightMap, theirs: str, ours: str, width: int, inputs: int, projects: bool
 ) -> None:
-    move_unit(mapping, f"{theirs}.conv1", f"{theirs}.bn1", f"{ours}/first", width, inputs, 3, 3)
-    move_unit(mapping, f"{theirs}.conv2", f"{theirs}.bn2", f"{ours}/second", width, width, 3, 3)
+    unit = partial(mapping.unit, bias=False)
+    unit(f"{theirs}.conv1", f"{theirs}.bn1", f"{ours}/first", width, inputs, 3, 3)
+    unit(f"{theirs}.conv2", f"{theirs}.bn2", f"{ours}/second", width, width, 3, 3)
     if projects:
         shortcut = f"{theirs}.shortcut"
-        move_unit(
-            mapping, f"{shortcut}.0", f"{shortcut}.1", f"{ours}/shortcut", width, inputs, 1, 1
-        )
-
-
-def move_unit(
-    mapping: WeightMap, conv: str, norm: str, ours: str, *shape: int, bias: bool = False
-) -> None:
-    mapping.linear(conv, f"{ours}/conv", *shape, bias=bias)
-    mapping.norm(norm, f"{ours}/bn", shape[0])
+        unit(f"{shortcut}.0", f"{shortcut}.1", f"{ours}/shortcut", width, inputs, 1, 1)
 
 
 def _fbank(stated: ConfigTable, rate: int, frontend: FrontendName) -> tuple[dict[str, Any], str]:
@@ -148,7 +132,7 @@ def _convert_resnet(mapping: WeightMap, fbank: dict[str, Any], described: str) -
         raise UserError(cause, remedy, path=mapping.path, code="unsupported")
     channels, size = mapping.size("conv1.weight"), mapping.size("seg_1.weight")
     blocks = [mapping.count(f"layer{stage + 1}.{{}}.conv1.weight") for stage in range(_STAGES)]
-    move_unit(mapping, "conv1", "bn1", "encoder/stem", channels, 1, 3, 3)
+    mapping.unit("conv1", "bn1", "encoder/stem", channels, 1, 3, 3, bias=False)
     inputs = channels
     for stage, depth in enumerate(blocks):
         width = channels * 2**stage
@@ -170,15 +154,11 @@ def _convert_resnet(mapping: WeightMap, fbank: dict[str, Any], described: str) -
 def _move_ecapa_block(
     mapping: WeightMap, theirs: str, ours: str, width: int, squeezed: int
 ) -> None:
-    def move(conv: str, norm: str, name: str, *shape: int) -> None:
-        move_unit(
-            mapping, f"{theirs}.{conv}", f"{theirs}.{norm}", f"{ours}/{name}", *shape, bias=True
-        )
-
-    move("0.conv", "0.bn", "before", width, width, 1)
-    move("2.conv", "2.bn", "after", width, width, 1)
-    group = width // _ECAPA_GROUPS
+    mapping.unit(f"{theirs}.0.conv", f"{theirs}.0.bn", f"{ours}/before", width, width, 1)
+    mapping.unit(f"{theirs}.2.conv", f"{theirs}.2.bn", f"{ours}/after", width, width, 1)
+    chain, group = f"{theirs}.1", width // _ECAPA_GROUPS
     for i in range(_ECAPA_GROUPS - 1):
-        move(f"1.convs.{i}", f"1.bns.{i}", f"group{i + 1}", group, group, 3)
+        conv, norm = f"{chain}.convs.{i}", f"{chain}.bns.{i}"
+        mapping.unit(conv, norm, f"{ours}/group{i + 1}", group, group, 3)
     mapping.linear(f"{theirs}.3.linear1", f"{ours}/gate/squeeze", squeezed, width)
     mapping.linear(f"{theirs}.3.linear2", f"{ours}/gate/excite", width, squeezed)
