@@ -1,10 +1,12 @@
 """The exports that are one file: ONNX, ONNX for sherpa-onnx, and TFLite."""
 
 import json
+import shlex
 import shutil
 import sys
 import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -145,13 +147,14 @@ def test_a_file_that_is_cut_short_is_named(file, tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "module"), [("onnx", "tf2onnx"), ("tflite", "ai_edge_litert")])
-def test_a_missing_extra_gives_the_install_command(kind, module, tiny_run, monkeypatch, capsys):
+def test_a_missing_package_gives_the_install_command(kind, module, tiny_run, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, module, None)
     assert export.main([str(tiny_run), "--format", kind]) == 2
     message = capsys.readouterr().err
     assert f"needs {module}" in message
-    assert "pip install --editable '/" in message
-    assert message.endswith(f"[{kind}]'\n")
+    checkout = Path(tfspk.__file__).parents[1]
+    project = f"{checkout}[tflite]" if kind == "tflite" else str(checkout)
+    assert message.endswith(f"pip install --editable {shlex.quote(project)}\n")
 
 
 @both_kinds

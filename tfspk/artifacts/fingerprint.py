@@ -139,7 +139,7 @@ def fingerprint_of(params: Params, weights_digest: str) -> str:
 
 
 def completed(name: str, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A stored section, with the keys that were introduced after it was stored."""
+    """A stored section, filled up with the first defaults of keys that were introduced later."""
     first = _first_defaults(name, stored)
     return {key: value for key, value in first.items() if "." not in key} | dict(stored)
 

@@ -97,20 +97,17 @@ def _read_onnx(path: Path) -> Files:
 
 def _write_onnx(path: Path, files: Files) -> None:
     model = _model_message().FromString(path.read_bytes())
-    entries = {
-        entry.key: entry.value
-        for entry in model.metadata_props
-        if not entry.key.startswith((_TEXT, _BINARY))
-    }
+    metadata = _model_message()()
+    add = metadata.metadata_props.add
+    for entry in model.metadata_props:
+        if not entry.key.startswith((_TEXT, _BINARY)):
+            add(key=entry.key, value=entry.value)
     for name, content in files.items():
         try:
-            entries[_TEXT + name] = content.decode()
+            add(key=_TEXT + name, value=content.decode())
         except UnicodeDecodeError:
-            entries[_BINARY + name] = base64.b64encode(content).decode()
+            add(key=_BINARY + name, value=base64.b64encode(content).decode())
     del model.metadata_props[:]
-    metadata = _model_message()()
-    for key, text in entries.items():
-        metadata.metadata_props.add(key=key, value=text)
     # Protobuf merges messages that follow each other. In a single message the metadata would come
     # first, and `kind_of` would no longer recognise the file.
     path.write_bytes(model.SerializeToString() + metadata.SerializeToString())

@@ -18,7 +18,7 @@ from tfspk.base.errors import UserError
 from tfspk.base.terminal import quiet
 from tfspk.embedding.runtimes import cause_of
 from tfspk.exporting import silence
-from tfspk.exporting.serving import features_input, serving, signatures, silence_cutter, usual_input
+from tfspk.exporting.serving import features_input, serving, signatures, usual_input
 from tfspk.restoring.weights import as_tree
 from tfspk.tasks.base import Task
 
@@ -54,7 +54,7 @@ def write_sherpa(task: Task, path: Path) -> None:
     """sherpa-onnx computes the features. Their normalisation stays in the graph."""
     model = _to_onnx(task, features_input(task.card))
     metadata = {
-        "framework": "wespeaker",  # It knows three names. This one selects Kaldi's filter banks.
+        "framework": "wespeaker",  # This makes sherpa-onnx compute Kaldi's filter banks.
         "language": "unknown",
         "sample_rate": task.card.sample_rate,
         "output_dim": task.model.sizes[task.params.embedding.node],
@@ -117,9 +117,10 @@ def _to_onnx(task: Task, input_spec: tf.TensorSpec, cuts_silence: bool = True) -
         for axis, name in zip(value.type.tensor_type.shape.dim, names, strict=False):
             axis.dim_param = name
     if cuts_silence and silence.is_needed(task.card):
-        cutter = silence_cutter(task.card, input_spec)
+        cutter = tf.function(lambda clip: silence.cut(clip, None, task.card)[0], autograph=False)
+        one_clip = tf.TensorSpec([1, *input_spec.shape[1:]], name="clip")
         with quiet():
-            first, _ = tf2onnx.convert.from_function(cutter, cutter.input_signature, OPSET)
+            first, _ = tf2onnx.convert.from_function(cutter, [one_clip], OPSET)
         run_clip_by_clip(model.graph, first.graph)
         checker.check_model(model)
     return model

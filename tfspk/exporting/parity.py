@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -43,10 +42,8 @@ def compare_at_several_lengths(
     with full_precision():
         expected = [run(original, [row]) for row in range(len(clips))]
         try:
-            exported = open_export(written)
-            ways = _ways_to_run(exported, len(clips))
-            if cuts_silence and task.card.inputs.feature_width is None:
-                ways.append((partial(_with_zeros, exported), [2]))
+            with_zeros = cuts_silence and task.card.inputs.feature_width is None
+            ways = _ways_to_run(open_export(written), len(clips), with_zeros)
             found = [(rows, run(network, rows)) for network, rows in ways]
         except Exception as error:  # The runtimes' errors have no narrower base in common.
             reason = cause_of(error.__cause__ or error)
@@ -68,21 +65,21 @@ def compare_at_several_lengths(
     return worst
 
 
-def _ways_to_run(exported: ExportedNetwork, count: int) -> list[tuple[Network, list[int]]]:
-    """Each entry point, with the probe clips that it is given together."""
+def _ways_to_run(
+    exported: ExportedNetwork, count: int, with_zeros: bool
+) -> list[tuple[Network, list[int]]]:
+    """Each way to call the export, with the numbers of the test clips that make up its batch."""
 
     def unpadded(inputs: NDArray[np.float32], lengths: NDArray, **extra: NDArray) -> Outputs:
         return exported.unpadded(inputs, **extra)
 
-    rows = list(range(count))
-    ways: list[tuple[Network, list[int]]] = [(unpadded, [row]) for row in rows]
-    return [*ways, (unpadded, rows[:2]), (exported, rows)] if exported.takes_batches else ways
+    def zeros_added(inputs: NDArray[np.float32], lengths: NDArray, **extra: NDArray) -> Outputs:
+        return exported.unpadded(np.concatenate([inputs, np.zeros_like(inputs)], axis=1), **extra)
 
-
-def _with_zeros(
-    exported: ExportedNetwork, inputs: NDArray[np.float32], lengths: NDArray, **extra: NDArray
-) -> Outputs:
-    return exported.unpadded(np.concatenate([inputs, np.zeros_like(inputs)], axis=1), **extra)
+    ways: list[tuple[Network, list[int]]] = [(unpadded, [row]) for row in range(count)]
+    if exported.takes_batches:
+        ways += [(unpadded, [0, 1]), (exported, list(range(count)))]
+    return [*ways, (zeros_added, [2])] if with_zeros else ways
 
 
 def probe_clips(card: Card) -> list[NDArray[np.float32]]:

@@ -21,7 +21,6 @@ FORMATS = ("savedmodel", "onnx", "sherpa", "tflite")
 
 _NEEDED_FROM_A_STORE = (f"{EXPORT_CARD}/{PARAMS}", f"{EXPORT_CARD}/{CALIBRATION}")
 _FILE_KINDS = {"onnx": "onnx", "sherpa": "onnx", "tflite": "tflite"}
-_MODULES = {"onnx": ("onnx", "onnxruntime", "tf2onnx"), "tflite": ("ai_edge_litert",)}
 # What sherpa-onnx computes for a speaker model. No metadata changes it, except the rate.
 _SHERPA_FRONTEND = Fbank(snip_edges=False, high_freq=-400.0)
 _bad_argument = partial(UserError, code="invalid_argument")
@@ -87,7 +86,7 @@ def plan_export(
     """The format defaults to what `output`'s extension names, or else to a SavedModel."""
     stored.require_weights("Exporting")
     suffix = output.suffix[1:].lower() if output else ""
-    named = suffix if suffix in _MODULES else None
+    named = suffix if suffix in _FILE_KINDS.values() else None
     format = format or named or "savedmodel"
     if format not in FORMATS:
         raise _bad_argument(f"`format` is '{format}'.", did_you_mean(format, FORMATS))
@@ -99,8 +98,10 @@ def plan_export(
     if format == "sherpa":
         _require_sherpa_fit(stored.card)
     require_full_install("Exporting", "tensorflow")
-    if kind is not None:
-        require_extra(kind, f"`format={format}`", *_MODULES[kind])
+    if kind == "onnx":
+        require_full_install(f"`format={format}`", "onnx", "onnxruntime", "tf2onnx")
+    elif kind == "tflite":
+        require_extra("tflite", "`format=tflite`", "ai_edge_litert")
     path = output or _default_path(stored, format, int8)
     earlier = _check_destination(path, is_file=kind is not None)
     check_writable(path)

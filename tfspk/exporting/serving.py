@@ -38,7 +38,7 @@ def features_input(card: Card, batch: int | None = None) -> tf.TensorSpec:
 def serving(task: Task, *specs: tf.TensorSpec, converter: Converter | None = None) -> Function:
     """The model as a function of the inputs, then optionally `lengths`, then the task's extras.
 
-    It cuts out digital silence where `silence.is_needed`, but not for ONNX: see `silence_cutter`.
+    It cuts out digital silence where `silence.is_needed`, except for ONNX: see `clip_by_clip`.
     """
     params, batch = task.params, specs[0].shape[0]
     specs += tuple(tf.TensorSpec([batch], tf.int32, name=name) for name in params.task.extra_inputs)
@@ -56,14 +56,6 @@ def serving(task: Task, *specs: tf.TensorSpec, converter: Converter | None = Non
             return task.outputs(nodes, **named)
 
     return tf.function(serve, input_signature=specs, autograph=False)
-
-
-def silence_cutter(card: Card, input_spec: tf.TensorSpec) -> Function:
-    """A function from one clip to that clip without its digital silence."""
-    one_clip = tf.TensorSpec([1, *input_spec.shape[1:]], name="clip")
-    return tf.function(
-        lambda clip: silence.cut(clip, None, card)[0], input_signature=[one_clip], autograph=False
-    )
 
 
 def _padded_to(minimum: int, inputs: tf.Tensor, lengths: Lengths) -> tuple[tf.Tensor, Lengths]:

@@ -59,6 +59,8 @@ class KerasNetwork:
 
 
 class SavedNetwork(ExportedNetwork):
+    """A SavedModel export, run through its signatures."""
+
     def __init__(self, path: Path, card: Card) -> None:
         super().__init__(path, card)
         with self.loading():
