@@ -30,7 +30,7 @@ _ENCODERS = {
     "recurrent": {"type": "lstm", "layers": 1},
 }
 _VOICES, _CLIPS, _SAMPLES, _STEPS, _LEARNING_RATE = 4, 4, 16_000, 4, 1e-3
-_TOLERANCES = {"float32": 0.02, "float16": 0.3, "bfloat16": 0.4}  # A wrong kernel is off by 1.
+_TOLERANCES = {"float32": 0.02, "float16": 0.3, "bfloat16": 0.4}  # A wrong kernel gives about 1.
 _LOSS_SCALE = 128.0
 
 
@@ -60,13 +60,12 @@ def device_trials() -> Iterator[tuple[str, str, Callable[[], str | tuple[str, fl
     if not gpus and (remedy := unused_gpu()):
         yield "GPU", remedy, _no_gpu
     reference = cache(partial(_train, device="CPU:0", precision="float32", is_reference=True))
+    cpu_remedy = "Set train.xla to false, and report this output as a bug."
+    gpu_remedy = f"Free the GPU's memory, update its driver, and run: {install_command('[gpu]')}"
     for device in ["CPU:0", *gpus]:
-        half, remedy = "bfloat16", "Set train.xla to false, and report this output as a bug."
-        if device in gpus:
-            half, install = "float16", install_command("[gpu]")
-            remedy = f"Free the GPU's memory, update its driver, and run: {install}"
+        half, remedy = ("float16", gpu_remedy) if device in gpus else ("bfloat16", cpu_remedy)
         trials = [(kind, "float32", remedy) for kind in _ENCODERS]
-        trials += [("convolutional", half, "Leave train.precision at float32.")]
+        trials.append(("convolutional", half, "Leave train.precision at float32."))
         for kind, precision, advice in trials:
             name = f"{device}, {kind} network in {precision}"
             yield name, advice, partial(_compare, reference, kind, device, precision)

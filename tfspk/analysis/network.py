@@ -3,9 +3,8 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import keras
@@ -47,7 +46,8 @@ class Architecture:
     """A network's layers, two levels deep. The totals leave out the objective.
 
     Attributes:
-        multiply_adds: For 200 frames. As in published figures, only layers with a kernel count.
+        multiply_adds: For 200 frames. As in published figures, only layers with a kernel count,
+            and not the front end, normalisation or the products of attention.
         nodes: The size of each layer that can serve as the embedding. `node` is the chosen one.
         shapes: Every weight's shape, by the name that `init.skip` and `init.freeze` match.
     """
@@ -148,14 +148,9 @@ def architecture_of(task: Task) -> Architecture:
 
 
 def _blocks_of(task: Task) -> list[LayerSummary]:
-    """The model's layers two levels deep, as run on `_FRAMES` frames.
-
-    Multiply-adds are those with a kernel, as in the published counts: no front end, no
-    normalisation and no attention products.
-    """
+    """The model's layers two levels deep, as run on `_FRAMES` frames."""
     frames = max(_FRAMES, task.params.encoder.min_frames)
-    with _recording(task.model) as calls:
-        task.model(tf.zeros([2, frames, task.card.inputs.width(task.params)]))
+    calls = _layer_calls(task.model, tf.zeros([2, frames, task.card.inputs.width(task.params)]))
     counts: dict[str, Counter[str]] = {}
     for name, weight in named_weights(task.model).items():
         size = math.prod(weight.shape)
@@ -185,46 +180,36 @@ def _has_kernel(layer: keras.layers.Layer) -> bool:
     return isinstance(layer, keras.layers.RNN) or (hasattr(layer, "kernel") and not is_cell)
 
 
-@contextmanager
-def _recording(model: keras.Model) -> Iterator[list[tuple[keras.layers.Layer, tuple[int, ...]]]]:
-    """Records each layer's call and the shape of its first output, without the batch."""
+def _layer_calls(model: keras.Model, inputs: tf.Tensor) -> list[tuple[Any, tuple[int, ...]]]:
+    """Runs the model, and lists each layer called and its output's shape, without the batch."""
     calls = []
 
-    def watch(layer: keras.layers.Layer) -> None:
-        original = layer.call
+    def record(layer: keras.layers.Layer, *arguments: Any, **keywords: Any) -> Any:
+        outputs = type(layer).call(layer, *arguments, **keywords)
+        calls.append((layer, tuple(tf.nest.flatten(outputs)[0].shape[1:])))
+        return outputs
 
-        def call(*arguments: Any, **keywords: Any) -> Any:
-            outputs = original(*arguments, **keywords)
-            calls.append((layer, tuple(tf.nest.flatten(outputs)[0].shape[1:])))
-            return outputs
-
-        vars(layer)["call"] = call
-
-    layers = layers_of(model)
-    for layer in layers:
-        watch(layer)
-    try:
-        yield calls
-    finally:
-        for layer in layers:
-            del vars(layer)["call"]
+    for layer in layers_of(model):
+        vars(layer)["call"] = partial(record, layer)
+    model(inputs)
+    for layer in layers_of(model):
+        del vars(layer)["call"]
+    return calls
 
 
 def measure_fit(task: Task, corpus: Corpus, has_classes: bool) -> Fit:
     known = has_classes and not set(corpus.label_names).isdisjoint(task.card.labels)
 
-    def with_classes(inputs: tf.Tensor, lengths: tf.Tensor, labels: tf.Tensor) -> Tensors:
+    def measure(inputs: tf.Tensor, lengths: tf.Tensor, labels: tf.Tensor | None = None) -> Tensors:
         nodes = task.model(inputs, lengths)
+        if labels is None:
+            return {"embedding": nodes.vectors[task.params.embedding.node]}
         measured = task.measure(nodes, labels)
-        cosines = task.objective.cosines(nodes.judged)
-        if cosines is None:
-            return measured
-        return measured | {"cosine": tf.gather(cosines, labels, batch_dims=1)}
+        if (cosines := task.objective.cosines(nodes.judged)) is not None:
+            measured["cosine"] = tf.gather(cosines, labels, batch_dims=1)
+        return measured
 
-    def embedding_only(inputs: tf.Tensor, lengths: tf.Tensor) -> Tensors:
-        return {"embedding": task.model(inputs, lengths).vectors[task.params.embedding.node]}
-
-    embedder = Embedder(task.card, KerasNetwork(with_classes if known else embedding_only))
+    embedder = Embedder(task.card, KerasNetwork(measure))
     labels = {"labels": np.maximum(task.card.targets_of(corpus), 0)} if known else {}
     rows, outputs = run_on_corpus(embedder, corpus, labels)
     corpus, embeddings = corpus.select(rows), outputs["embedding"]

@@ -2,18 +2,19 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from matplotlib.figure import Figure
+from typing_extensions import Unpack
 
 from tfspk.analysis.pictures import save
+from tfspk.base.arguments import check_keywords
 from tfspk.base.errors import UserError
 from tfspk.base.files import all_or_none, check_outputs, refuse_existing, write_text
 from tfspk.base.terminal import ProgressBar, show_logs
-from tfspk.config.loading import Overrides
 from tfspk.framework import start_tensorflow
 from tfspk.training.data import DataSources, GivenData, open_data
 from tfspk.training.distributed.cluster import Devices
@@ -21,6 +22,7 @@ from tfspk.training.initial_model import open_initial_model
 from tfspk.training.job import PathOrUrl, Recipe, params_of_a_new_run
 from tfspk.training.memory import naming_oversized_keys, require_room_for_a_batch
 from tfspk.training.teacher import with_teacher_embeddings
+from tfspk.training.train import TrainOptions
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +73,7 @@ class Sweep:
 
 def find_lr(
     params: Recipe,
-    data: GivenData | Sequence[PathOrUrl] | None = None,
+    data: GivenData = None,
     *,
     start: float = 1e-5,
     factor: float = 1.15,
@@ -79,28 +81,19 @@ def find_lr(
     steps: int = 2,
     output: PathOrUrl | None = None,
     overwrite: bool = False,
-    valid: GivenData | None = None,
-    trials: PathOrUrl | None = None,
-    overrides: Overrides = (),
-    case: str | None = None,
-    replicas: int | None = None,
-    gpus: Sequence[int] | None = None,
-    init_from: PathOrUrl | None = None,
-    checkpoint: str | int | None = None,
-    weights: Sequence[float] | None = None,
-    same_names: Literal["merge", "separate"] | None = None,
-    allow_commands: bool = False,
-    data_service: str | None = None,
-    sample_rate: int | None = None,
-    teacher: PathOrUrl | None = None,
+    **options: Unpack[TrainOptions],
 ) -> Sweep:
     """Sweeps the learning rate and suggests one, as `tfspk-find-lr` does. No run is touched.
 
     Args:
         start: The first rate. Each stage takes `steps` steps, at `factor` times the rate before.
         output: NAME, to write NAME.tsv and NAME.png.
-        overwrite: Whether to replace those two. The other arguments are those of `train`.
+        overwrite: Whether to replace those two.
+        options: Those of `train`, except `run`, `restart` and `profile`.
     """
+    check_keywords("find_lr", options, TrainOptions)
+    if unused := options.keys() & {"run", "restart", "profile"}:
+        raise TypeError(f"find_lr() makes no run, so it takes no argument '{min(unused)}'.")
     show_logs()
     if not (0 < start < factor and 1 < factor <= 10):
         cause = "`start` must be a rate above 0, and `factor` above 1 and at most 10."
@@ -109,14 +102,13 @@ def find_lr(
         cause = "`stages` must be from 2 to 300, and `steps` 1 or more."
         raise UserError(cause, code="invalid_argument")
     files = [] if output is None else _files_named(Path(output))
-    inputs = {"params": params, "data": data, "valid": valid, "trials": trials}
-    check_outputs({**inputs, "output": files}, "output")
+    held_out = {"valid": options.get("valid"), "trials": options.get("trials")}
+    check_outputs({"params": params, "data": data, **held_out, "output": files}, "output")
     refuse_existing((file for file in files if file != Path(output or "")), overwrite)
-    sources = DataSources.of(
-        data, valid, trials, weights, same_names, allow_commands, data_service, sample_rate, teacher
-    )
-    devices = Devices(replicas, gpus)
-    initial = open_initial_model(init_from, checkpoint)
+    sources = DataSources.of(data, **options)
+    devices = Devices(options.get("replicas"), options.get("gpus"))
+    initial = open_initial_model(options.get("init_from"), options.get("checkpoint"))
+    overrides, case = options.get("overrides", ()), options.get("case")
     chosen = params_of_a_new_run(params, overrides, case, sources, initial)
     rates = [start * factor**stage for stage in range(stages)]
     with naming_oversized_keys(chosen):
