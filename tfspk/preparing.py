@@ -30,23 +30,16 @@ _FORMATS = ("tfrecord", "kaldi")
 
 @dataclass(frozen=True)
 class Prepared:
-    """A prepared folder. Its paths are strings, since they may be URLs.
+    """A prepared folder. Its paths are strings, since they may be URLs."""
 
-    Attributes:
-        path: The folder, which opens as the whole corpus.
-        train, valid, trials: The arguments for `tfspk.train`. With no trials, `train` is `path` and
-            the others are None.
-        utterances, rejected: How many were kept, and left out. rejected.csv lists the latter.
-        report: The text of report.txt.
-    """
-
-    path: str
+    path: str  # The folder, which opens as the whole corpus.
+    # The arguments for `tfspk.train`. With no trials, `train` is `path` and the others are None.
     train: str
     valid: str | None
     trials: str | None
-    utterances: int
-    rejected: int
-    report: str
+    utterances: int  # How many were kept.
+    rejected: int  # How many were left out. rejected.csv lists them.
+    report: str  # The text of report.txt.
 
 
 def prepare(

@@ -90,7 +90,6 @@ def test_whatever_is_read_when_named_is_read_in_a_folder(tmp_path, write_wav, ca
     for name in ("cover.jpg", ".DS_Store", "._a.wav"):
         (tmp_path / name).write_bytes(bytes(range(256)))
     assert list(open_corpus(tmp_path, sample_rate=8000, need_speakers=False).ids) == recordings
-    assert list(audio_files(tmp_path, deep=False)) == [x for x in recordings if "/" not in x]
     assert "left out" not in caplog.text
 
 

@@ -13,6 +13,7 @@ from tfspk.audio import probe, read_audio
 from tfspk.audio.clock import Gap, find_gaps
 from tfspk.audio.waveform import open_clip
 from tfspk.base.errors import UserError
+from tfspk.corpus import open_corpus
 
 SOUND = sweep(3)
 OTHER = sweep(3, base=1500)
@@ -268,9 +269,12 @@ def test_a_header_wins_over_the_suffix(tmp_path, name, format):
 
 def test_an_ambiguous_suffix_gets_a_command_and_text_is_not_played(tmp_path):
     (tmp_path / "my call.PCM").write_bytes((SOUND * 32767).astype("<i2").tobytes())
+    with pytest.raises(UserError, match=r"no header.*ffmpeg -f s16le .* FILE FILE\.wav") as refused:
+        opened(tmp_path / "my call.PCM")
+    assert "my call" not in refused.value.message
     command = r"ffmpeg -f s16le -ar 8000 -ac 1 -i '.*my call.PCM' '.*my call.PCM.wav'"
     with pytest.raises(UserError, match=f"has no header.*{command}"):
-        opened(tmp_path / "my call.PCM")
+        open_corpus(tmp_path / "my call.PCM", need_speakers=False)
     (tmp_path / "app.sln").write_text("Microsoft Visual Studio Solution File\n")
     with pytest.raises(UserError, match="it holds text"):
         opened(tmp_path / "app.sln")

@@ -1,6 +1,7 @@
-"""Decoding with the FFmpeg libraries inside PyAV: mp3, video, and what libsndfile cannot read."""
+"""Decoding with the FFmpeg libraries inside PyAV: mp3, video, and what libsndfile cannot read.
 
-from __future__ import annotations
+PyAV is slow to import, so this module is imported only once a file needs it.
+"""
 
 import io
 from array import array
@@ -10,19 +11,18 @@ from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
 from itertools import chain, groupby, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import av
 import numpy as np
+from av import AudioFrame
+from av.stream import Disposition
 from numpy.typing import NDArray
 
-from tfspk.audio import amr
 from tfspk.audio.clock import find_gaps
 from tfspk.audio.header import INEXACT_SEEK_SECONDS, LEAD_IN_SECONDS, Header, NoSound, Undecodable
 from tfspk.audio.kinds import Coding
 from tfspk.audio.resampling import to_float
-
-if TYPE_CHECKING:
-    from av import AudioFrame
 
 # FFmpeg also knows playlists, which would make it open other files and network addresses.
 _OPEN_OPTIONS = {
@@ -41,6 +41,13 @@ _EXACTLY_TIMED = ("mp3", "mov")
 _EDGE_PACKETS = 16
 # A tag or padding after the audio arrives as a packet or two that do not decode.
 _MAX_TRAILING_JUNK = 4
+# The size in bytes of each type of AMR speech frame (RFC 4867), by FFmpeg's name for the codec.
+_AMR_SPEECH_BYTES = {
+    "amrnb": (13, 14, 16, 18, 20, 21, 27, 32),
+    "amrwb": (18, 24, 33, 37, 41, 47, 51, 59, 61),
+}
+_AMR_COMFORT_NOISE_BYTES = 6
+_AMR_FRAMES_A_SECOND = 50
 _CONVERT = "convert it to WAV or FLAC, for example with ffmpeg"
 _DAMAGED = "it is damaged midway, or is several files joined together"
 _UNKNOWN = f"it is damaged, or in no audio format that tfspk reads; if it plays, {_CONVERT}"
@@ -55,14 +62,14 @@ def read_header(
     from the packets' time stamps, or from decoding where those cannot be trusted. Either way the
     count stops soon after `until` seconds.
     """
-    with _opened(source, track, coding) as (container, stream):
-        indices = [audio.index for audio in container.streams.audio]
-        timed = container.format.name.startswith(_EXACTLY_TIMED)
+    with _opened(source, track, coding) as stream:
+        indices = [audio.index for audio in stream.container.streams.audio]
+        timed = stream.container.format.name.startswith(_EXACTLY_TIMED)
         track = indices.index(stream.index)
-        header = _header_from_time_stamps(container, stream, until) if timed else None
+        header = _header_from_time_stamps(stream, until) if timed else None
     if header is None:
-        with _opened(source, track, coding) as (container, stream):
-            header = _header_from_decoding(container, stream, until)
+        with _opened(source, track, coding) as stream:
+            header = _header_from_decoding(stream, until)
     samples = header.samples + sum(gap.stop - gap.start for gap in header.gaps)
     return replace(header, samples=samples, coding=coding, track=track, tracks=len(indices))
 
@@ -70,8 +77,8 @@ def read_header(
 def decode(source: str | bytes, header: Header, start: int, stop: int) -> NDArray[np.float32]:
     """Samples `start` to `stop`, not counting gaps, as `[samples, channels]`."""
     blocks = [np.zeros((0, header.channels), np.float32)]
-    with _opened(source, header.track, header.coding) as (container, stream):
-        for position, frame in _frames_from(container, stream, header, start):
+    with _opened(source, header.track, header.coding) as stream:
+        for position, frame in _frames_from(stream, header, start):
             if position + frame.samples > start:
                 blocks.append(_samples(frame, header)[max(0, start - position) : stop - position])
             if position + frame.samples >= stop:
@@ -81,17 +88,14 @@ def decode(source: str | bytes, header: Header, start: int, stop: int) -> NDArra
 
 def decode_blocks(source: str | bytes, header: Header) -> Iterator[NDArray[np.float32]]:
     """Yields the whole track, without its gaps, as consecutive `[samples, channels]` blocks."""
-    with _opened(source, header.track, header.coding) as (container, stream):
-        for frame in _in_one_format(_decoded(stream, container.demux(stream))):
+    with _opened(source, header.track, header.coding) as stream:
+        for frame in _in_one_format(_decoded(stream)):
             yield _samples(frame, header)
 
 
 @contextmanager
-def _opened(
-    source: str | bytes, track: int | None, coding: Coding | None
-) -> Iterator[tuple[Any, Any]]:
-    import av
-
+def _opened(source: str | bytes, track: int | None, coding: Coding | None) -> Iterator[Any]:
+    """Opens a file, and yields PyAV's stream for one of its audio tracks."""
     readable = io.BytesIO(source) if isinstance(source, bytes) else f"file:{source}"
     arguments: dict[str, Any] = {"container_options": _OPEN_OPTIONS}
     if coding is not None:
@@ -104,7 +108,7 @@ def _opened(
         arguments["metadata_errors"] = "ignore"
     try:
         with av.open(readable, "r", **arguments) as container:
-            yield container, _audio_stream(container, track)
+            yield _audio_stream(container, track)
     except av.FFmpegError as error:
         if isinstance(error, FileNotFoundError | PermissionError):
             raise Undecodable(str(error.strerror)) from error
@@ -124,19 +128,15 @@ def _audio_stream(container: Any, track: int | None) -> Any:
 
 
 def _is_marked(stream: Any, disposition: str) -> bool:
-    from av.stream import Disposition
-
     return bool(stream.disposition & Disposition[disposition])
 
 
-def _decoded(stream: Any, packets: Iterable[Any]) -> Iterator[AudioFrame]:
-    """Decodes packets to frames. An invalid packet is an error, unless no audio follows it."""
-    import av
-
+def _decoded(stream: Any, packets: Iterable[Any] | None = None) -> Iterator[AudioFrame]:
+    """Decodes these packets, or else all. An invalid one is an error, unless no audio follows."""
     failures, is_broadcast = 0, stream.container.format.name in _BROADCAST
     codec = stream.codec_context
-    is_amr = codec.name in amr.SPEECH_BYTES and codec.layout.nb_channels == 1
-    for packet in packets:
+    is_amr = codec.name in _AMR_SPEECH_BYTES and codec.layout.nb_channels == 1
+    for packet in packets or stream.container.demux(stream):
         try:
             frames = _amr_decoded(stream, packet) if is_amr else stream.decode(packet)
         except av.InvalidDataError:
@@ -148,16 +148,18 @@ def _decoded(stream: Any, packets: Iterable[Any]) -> Iterator[AudioFrame]:
 
 def _amr_decoded(stream: Any, packet: Any) -> list[AudioFrame]:
     """Decodes an AMR packet. Pauses become silence, since not every FFmpeg release decodes them."""
-    import av
-
-    codec, frames = stream.codec_context, []
-    for speech in amr.speech_frames(b"" if packet is None else bytes(packet), codec.name):
-        if speech is None:
-            silence = np.zeros((1, codec.sample_rate // amr.FRAMES_A_SECOND), np.float32)
-            frames.append(av.AudioFrame.from_ndarray(silence, format="fltp", layout="mono"))
+    codec, content = stream.codec_context, b"" if packet is None else bytes(packet)
+    sizes, start, frames = _AMR_SPEECH_BYTES[codec.name], 0, []
+    while start < len(content):
+        frame_type = content[start] >> 3 & 15
+        if frame_type < len(sizes):
+            frames += codec.decode(av.Packet(content[start : start + sizes[frame_type]]))
+            start += sizes[frame_type]
+        else:  # A phone stores a pause as comfort noise, or as empty frames of one byte.
+            silence = np.zeros((1, codec.sample_rate // _AMR_FRAMES_A_SECOND), np.float32)
+            frames.append(AudioFrame.from_ndarray(silence, format="fltp", layout="mono"))
             frames[-1].sample_rate = codec.sample_rate
-        else:
-            frames += codec.decode(av.Packet(speech))
+            start += _AMR_COMFORT_NOISE_BYTES if frame_type == len(sizes) else 1
     if frames:
         frames[0].pts = packet.pts
     return frames
@@ -184,8 +186,6 @@ def _in_one_format(
 
 
 def _converted(frames: Iterable[AudioFrame], like: AudioFrame) -> Iterator[AudioFrame]:
-    import av
-
     # With 16-bit output, FFmpeg scales a mix of channels so that it keeps its level.
     resampler = av.AudioResampler("s16p", like.layout, like.sample_rate)
     for frame in chain(frames, [None]):
@@ -195,9 +195,9 @@ def _converted(frames: Iterable[AudioFrame], like: AudioFrame) -> Iterator[Audio
             yield converted
 
 
-def _other_streams(container: Any, stream: Any) -> list[Any]:
+def _other_streams(stream: Any) -> list[Any]:
     """The file's other audio tracks and its video, but not an album's cover."""
-    streams = [*container.streams.audio, *container.streams.video]
+    streams = [*stream.container.streams.audio, *stream.container.streams.video]
     return [
         other
         for other in streams
@@ -205,19 +205,20 @@ def _other_streams(container: Any, stream: Any) -> list[Any]:
     ]
 
 
-def _clock_start(container: Any, stream: Any, first_time: float) -> float:
+def _clock_start(stream: Any, first_time: float) -> float:
     """The time stamp in seconds that a player shows as 0: that of the earliest sound or picture."""
-    others = [other for other in _other_streams(container, stream) if other.start_time is not None]
+    others = [other for other in _other_streams(stream) if other.start_time is not None]
     return min([first_time, *(float(other.start_time * other.time_base) for other in others)])
 
 
-def _header_from_decoding(container: Any, stream: Any, until: float) -> Header:
+def _header_from_decoding(stream: Any, until: float) -> Header:
+    container = stream.container
     is_broadcast = container.format.name in _BROADCAST
     is_stamped, tick = container.format.name.startswith(_STAMPED), float(stream.time_base)
     busy_seconds = set()  # The seconds in which the video or another track has packets.
 
     def own_packets() -> Iterator[Any]:
-        others = _other_streams(container, stream) if is_broadcast else []
+        others = _other_streams(stream) if is_broadcast else []
         for packet in container.demux(stream, *others):
             if packet.stream.index == stream.index:
                 yield packet
@@ -237,7 +238,7 @@ def _header_from_decoding(container: Any, stream: Any, until: float) -> Header:
         raise Undecodable(_UNKNOWN)
     if not times:
         return Header(*shape, samples, seek_limit=None)
-    zero = _clock_start(container, stream, times[0] - positions[0] / shape[0])
+    zero = _clock_start(stream, times[0] - positions[0] / shape[0])
 
     def is_splice(start: float, end: float) -> bool:
         middle = round(zero + (start + end) / 2)
@@ -247,12 +248,12 @@ def _header_from_decoding(container: Any, stream: Any, until: float) -> Header:
     return Header(*shape, samples, seek_limit=None, gaps=gaps, has_broken_clock=is_broken)
 
 
-def _header_from_time_stamps(container: Any, stream: Any, until: float) -> Header | None:
+def _header_from_time_stamps(stream: Any, until: float) -> Header | None:
     """Measures a track by its time stamps, or returns None if they are irregular.
 
     Only the packets at each end are decoded, because the encoder's padding is trimmed there.
     """
-    packets = (packet for packet in container.demux(stream) if packet.size)
+    packets = (packet for packet in stream.container.demux(stream) if packet.size)
     head = list(islice(packets, _EDGE_PACKETS))
     tail: deque[Any] = deque(maxlen=_EDGE_PACKETS)
     if len(head) < _EDGE_PACKETS or any(packet.pts is None for packet in head):
@@ -274,40 +275,36 @@ def _header_from_time_stamps(container: Any, stream: Any, until: float) -> Heade
     first: Any = frames[0]
     rate, samples = first.sample_rate, _samples_between(first, frames[-1], stream.time_base)
     samples += frames[-1].samples
-    cut_short = expected <= enough and samples / rate < _claimed_seconds(container, stream) - 0.5
+    cut_short = expected <= enough and samples / rate < _claimed_seconds(stream) - 0.5
     start = float(first.pts * stream.time_base)
-    gaps, is_broken = find_gaps(
-        np.array([start - _clock_start(container, stream, start)]), [0], rate
-    )
+    gaps, is_broken = find_gaps(np.array([start - _clock_start(stream, start)]), [0], rate)
     return Header(
         *_format_of(first), samples, samples, cut_short, gaps=gaps, has_broken_clock=is_broken
     )
 
 
-def _claimed_seconds(container: Any, stream: Any) -> float:
+def _claimed_seconds(stream: Any) -> float:
     """The header's duration, or 0 where it may be a guess from the bit rate."""
     # An mp3 that starts late has an encoder's tag, which also gives its true length.
-    if not stream.duration or (container.format.name == "mp3" and not stream.start_time):
+    if not stream.duration or (stream.container.format.name == "mp3" and not stream.start_time):
         return 0
     return float(stream.duration * stream.time_base)
 
 
-def _frames_from(
-    container: Any, stream: Any, header: Header, start: int
-) -> Iterable[tuple[int, AudioFrame]]:
+def _frames_from(stream: Any, header: Header, start: int) -> Iterable[tuple[int, AudioFrame]]:
     """Yields each frame with the number of its first sample, from at or before sample `start`."""
     seconds = Fraction(start, header.sample_rate)
     seeks_exactly = stream.codec_context.name.startswith(("mp3", "alac"))
     earliest = 2 * LEAD_IN_SECONDS if seeks_exactly else INEXACT_SEEK_SECONDS
     if header.seek_limit and seconds > earliest:
-        first: Any = next(_decoded(stream, container.demux(stream)))
+        first: Any = next(_decoded(stream))
         ticks = int((seconds - LEAD_IN_SECONDS) / stream.time_base)
-        container.seek(first.pts + ticks, stream=stream)
-        for frame in _in_one_format(_decoded(stream, container.demux(stream)), first):
+        stream.container.seek(first.pts + ticks, stream=stream)
+        for frame in _in_one_format(_decoded(stream), first):
             yield _samples_between(first, frame, stream.time_base), frame
     else:
         position = 0
-        for frame in _in_one_format(_decoded(stream, container.demux(stream))):
+        for frame in _in_one_format(_decoded(stream)):
             yield position, frame
             position += frame.samples
 

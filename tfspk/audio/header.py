@@ -26,29 +26,17 @@ class Truncated(Undecodable):
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """A recording's format.
-
-    Attributes:
-        samples: The length of one channel at `sample_rate` Hz, including its gaps.
-        seek_limit: The last sample that a seek reaches exactly; None if the file cannot seek.
-        cut_short: Whether the file ends before it claims to. `samples` is what is there.
-        overlong: Whether it goes on after the end that it claims. `samples` includes that.
-        repairs: The bytes to read in place of the file's own, by their offset.
-        coding: How the samples are stored, if the file has no header to say so.
-        track, tracks: Which audio track this is, counted from 0, and how many the file has.
-        gaps: Where a player is silent, because the track starts late or has no packets.
-        has_broken_clock: Whether the time stamps make a jump that is too long to fill.
-    """
+    """A recording's format, and what is wrong with it."""
 
     sample_rate: int
     channels: int
-    samples: int
-    seek_limit: int | None
-    cut_short: bool = False
-    overlong: bool = False
+    samples: int  # The length of one channel at `sample_rate` Hz, including its gaps.
+    seek_limit: int | None  # The last sample that a seek reaches exactly; None if it cannot seek.
+    cut_short: bool = False  # The file ends before it claims to. `samples` is what is there.
+    overlong: bool = False  # It goes on after the end that it claims. `samples` includes that.
     repairs: Repairs = ()
-    coding: Coding | None = None
-    track: int = 0
+    coding: Coding | None = None  # How the samples are stored, if the file has no header to say so.
+    track: int = 0  # Which of the file's audio tracks this is, counted from 0.
     tracks: int = 1
-    gaps: tuple[Gap, ...] = ()
-    has_broken_clock: bool = False
+    gaps: tuple[Gap, ...] = ()  # Where a player is silent: the track starts late or has no packets.
+    has_broken_clock: bool = False  # The time stamps make a jump that is too long to fill.

@@ -9,16 +9,11 @@ MAGIC_BYTES = 1024
 
 
 class Coding(NamedTuple):
-    """How mono sound with no header is stored.
+    """How mono sound with no header is stored."""
 
-    Attributes:
-        name: A subtype of libsndfile in capitals, or a demuxer of FFmpeg in lower case.
-        bits: The size of a sample, for G.726, which has several.
-    """
-
-    name: str
+    name: str  # A subtype of libsndfile in capitals, or a demuxer of FFmpeg in lower case.
     sample_rate: int = 8000
-    bits: int | None = None
+    bits: int | None = None  # The size of a sample, for G.726, which has several.
 
 
 def _suffixes(words: str) -> frozenset[str]:
@@ -115,11 +110,19 @@ def is_text(magic: bytes) -> bool:
     return magic.decode(errors="replace").count("\ufffd") <= 1 + len(magic) // 10
 
 
-def how_to_convert(path: str, suffix: str) -> str:
-    """Why a file with an AMBIGUOUS suffix is not read, and a command that makes it readable."""
+def how_to_convert(suffix: str) -> str:
+    """Why a file with an AMBIGUOUS suffix is not read, and a command that makes it readable.
+
+    The command names no path, since this becomes part of a message that a server may pass on.
+    """
     meaning, options = AMBIGUOUS[suffix]
     return (
         f"it has no header, and {suffix} does not say how its samples are stored; give it a suffix "
         f"that does, such as .ulaw, .alaw, .sln or .sln16, or if it is {meaning}, run "
-        f"`ffmpeg {options} -i {shlex.quote(path)} {shlex.quote(path + '.wav')}`"
+        f"`ffmpeg {options} -i FILE FILE.wav`"
     )
+
+
+def with_path(detail: str, path: str) -> str:
+    """Fills in the command of `how_to_convert`, if `detail` has one, for a corpus's own reports."""
+    return detail.replace("-i FILE FILE.wav", shlex.join(["-i", path, f"{path}.wav"]))

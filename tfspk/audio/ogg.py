@@ -2,6 +2,7 @@
 
 import io
 import struct
+from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 _PAGE_MARK = b"OggS\0"
@@ -24,42 +25,33 @@ class OggEnding(NamedTuple):
     has_several_streams: bool
 
 
-class _Page(NamedTuple):
-    flags: int
-    position: int
-    stream: int
-
-
 def ogg_ending(file: BinaryIO) -> OggEnding:
     _, _, first_stream, segments = _PAGE.unpack(file.read(_PAGE.size))
     file.seek(sum(file.read(segments)), io.SEEK_CUR)
     has_second_track = file.read(len(_PAGE_MARK) + 1) == _PAGE_MARK + _START_OF_STREAM
     file.seek(max(0, file.seek(0, io.SEEK_END) - 2 * _LARGEST_PAGE))
-    pages = _last_pages(file.read(), 2)
-    if not pages:
+    pages = _pages_backwards(file.read())
+    if (last := next(pages, None)) is None:
         return OggEnding(None, is_complete=False, has_several_streams=has_second_track)
-    last = pages[0]
-    known = len(pages) == 2 and 0 <= pages[1].position <= last.position
+    flags, position, stream = last
+    _, previous_position, _ = next(pages, (0, -1, 0))
     return OggEnding(
-        last_page_samples=last.position - pages[1].position if known else None,
-        is_complete=bool(last.flags & _END_OF_STREAM),
-        has_several_streams=has_second_track or last.stream != first_stream,
+        position - previous_position if 0 <= previous_position <= position else None,
+        is_complete=bool(flags & _END_OF_STREAM),
+        has_several_streams=has_second_track or stream != first_stream,
     )
 
 
-def _last_pages(tail: bytes, wanted: int) -> list[_Page]:
-    """Up to `wanted` complete pages from the end of `tail`, the last one first."""
-    pages: list[_Page] = []
+def _pages_backwards(tail: bytes) -> Iterator[tuple[int, int, int]]:
+    """Yields the flags, position in samples and stream of each complete page, the last first."""
     start = limit = len(tail)
-    while len(pages) < wanted and (start := tail.rfind(_PAGE_MARK, 0, start)) >= 0:
+    while (start := tail.rfind(_PAGE_MARK, 0, start)) >= 0:
         sizes = start + _PAGE.size
-        if sizes > limit:
-            continue
-        flags, position, stream, segments = _PAGE.unpack_from(tail, start)
-        if sizes + segments + sum(tail[sizes : sizes + segments]) <= limit:
-            pages.append(_Page(flags, position, stream))
-            limit = start
-    return pages
+        if sizes <= limit:
+            flags, position, stream, segments = _PAGE.unpack_from(tail, start)
+            if sizes + segments + sum(tail[sizes : sizes + segments]) <= limit:
+                yield flags, position, stream
+                limit = start
 
 
 def opus_has_gaps(file: BinaryIO) -> bool:

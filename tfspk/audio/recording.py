@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.audio import clock, ffmpeg, kinds, sndfile
+from tfspk.audio import clock, kinds, sndfile
 from tfspk.audio.channels import to_mono, whole_seconds
 from tfspk.audio.decoded_buffer import buffer_of
 from tfspk.audio.header import Header, NoSound, Truncated, Undecodable
@@ -45,22 +45,17 @@ class Excerpt(NamedTuple):
 
 @dataclass(frozen=True)
 class Origin:
-    """Where an utterance is stored.
+    """Where an utterance is stored."""
 
-    Attributes:
-        path: The file, or the command that writes it.
-        sample_rate, channels: As they are in the file. The rate is None for features.
-        sequential: Whether the file's utterances are best read one after another.
-        part: The utterance's place in the file, if a manifest could name it.
-        gaps: The (start, end) seconds of silence that were inserted where the file's default track
-            starts late or has no packets. Audio extracted with other tools lacks them.
-    """
-
-    path: str
-    sample_rate: int | None
+    path: str  # The file, or the command that writes it.
+    sample_rate: int | None  # The file's own rate, or None for features.
     channels: int = 1
+    # Whether the file's utterances are best read one after another.
     sequential: bool = field(default=False, compare=False)
+    # The utterance's place in the file, if a manifest could name it.
     part: Excerpt | None = field(default=None, compare=False)
+    # The (start, end) seconds of silence that were inserted where the file's default track starts
+    # late or has no packets. Audio extracted with other tools lacks them.
     gaps: tuple[tuple[float, float], ...] = field(default=(), compare=False)
 
 
@@ -119,8 +114,6 @@ class Recording:
 
     def gaps(self, start: float, end: float) -> tuple[tuple[float, float], ...]:
         """The (start, end) seconds of each gap between these seconds, counted from `start`."""
-        if not self.header.gaps:
-            return ()
         rate = self.header.sample_rate
         spans = clock.gaps_within(self.header.gaps, round(start * rate), round(end * rate))
         return tuple((first / rate, last / rate) for first, last in spans)
@@ -135,8 +128,6 @@ class Recording:
     def _decoded(self, start: int, stop: int) -> NDArray[np.float32]:
         """`[samples, channels]` at the file's own rate, with silence in its gaps."""
         stop, gaps = min(stop, self.header.samples), self.header.gaps
-        if not gaps:
-            return self._checked(start, stop)
         samples = self._checked(clock.decoded_before(gaps, start), clock.decoded_before(gaps, stop))
         return clock.with_gaps(samples, gaps, start, stop)
 
@@ -231,7 +222,7 @@ def probe(location: Location, *, all_tracks: bool = False, until: float | None =
     if not magic:
         raise UnusableAudio(name, "empty", "it has 0 bytes")
     try:
-        header, decoder = _header_and_decoder(source, magic, _file_name(location), until)
+        header, decoder = _header_and_decoder(source, magic, _suffix(location), until)
     except NoSound as error:
         raise UnusableAudio(name, "silent", str(error)) from error
     except Undecodable as error:
@@ -262,6 +253,8 @@ def _within_limits(header: Header, name: str) -> Header:
 
 
 def _with_other_tracks(default: Recording, until: float) -> Recording:
+    from tfspk.audio import ffmpeg
+
     location, count = default.location, default.header.tracks
     if count > _MAX_TRACKS:
         detail = f"it has {count:,} audio tracks, and the limit is {_MAX_TRACKS}"
@@ -293,34 +286,35 @@ def _with_other_tracks(default: Recording, until: float) -> Recording:
 
 
 def _header_and_decoder(
-    source: str | bytes, magic: bytes, file_name: str, until: float
+    source: str | bytes, magic: bytes, suffix: str, until: float
 ) -> tuple[Header, ModuleType]:
-    suffix = kinds.suffix_of("." + file_name)  # The name may be a bare suffix, such as "ulaw".
+    coding = None
     # The decoders would guess from the first bytes, and quiet mu-law begins just as an mp3 does.
     if (suffix in kinds.HEADERLESS or suffix in kinds.AMBIGUOUS) and not kinds.has_header(magic):
         if kinds.is_text(magic):
             raise Undecodable("it holds text")
         if suffix in kinds.AMBIGUOUS:
-            raise Undecodable(kinds.how_to_convert(file_name, suffix))
+            raise Undecodable(kinds.how_to_convert(suffix))
         coding = kinds.HEADERLESS[suffix]
         if coding.name.isupper():
             return sndfile.measure_headerless(source, coding), sndfile
-        return ffmpeg.read_header(source, until, coding=coding), ffmpeg
     # libsndfile guesses the length of an mp3 that has no index, and stops reading at its guess.
-    if not (suffix == ".mp3" or magic.startswith((b"ID3", b"\xff"))):
+    elif not (suffix == ".mp3" or magic.startswith((b"ID3", b"\xff"))):
         try:
             return sndfile.read_header(source, magic), sndfile
-        except Truncated:
-            raise
-        except Undecodable:
-            pass
-    return ffmpeg.read_header(source, until), ffmpeg
+        except Undecodable as error:
+            if isinstance(error, Truncated):
+                raise
+    from tfspk.audio import ffmpeg
+
+    return ffmpeg.read_header(source, until, coding=coding), ffmpeg
 
 
-def _file_name(location: Location) -> str:
-    if isinstance(location, Buffer):
-        return location.file_name
-    return "" if isinstance(location, Command) else location
+def _suffix(location: Location) -> str:
+    if isinstance(location, Command):
+        return ""
+    name = location.file_name if isinstance(location, Buffer) else location
+    return kinds.suffix_of("." + name)  # The name may be a bare suffix, such as "ulaw".
 
 
 def _source(location: Location) -> str | bytes:

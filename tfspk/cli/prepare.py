@@ -10,6 +10,7 @@ If it is stopped, the same command carries on.
 
 import shlex
 from argparse import ArgumentParser, Namespace
+from inspect import signature
 
 import tfspk
 from tfspk.base.errors import UserError
@@ -28,11 +29,10 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--format", choices=["tfrecord", "kaldi"], default="tfrecord", help="(default: tfrecord)"
     )
-    stored = parser.add_mutually_exclusive_group()
-    stored.add_argument(
+    parser.add_argument(
         "--features", action="store_true", help="store the front end's output instead of audio"
     )
-    stored.add_argument(
+    parser.add_argument(
         "--audio",
         action="store_true",
         help="store audio even from a Kaldi directory that also has features",
@@ -95,22 +95,9 @@ def run(flags: Namespace) -> None:
     if not flags.data:
         remedy = "Give the data and then the folder to write: tfspk-prepare DATA OUT"
         raise UserError(f"Found only '{flags.out}'.", remedy, code="invalid_argument")
-    prepared = tfspk.prepare(
-        flags.data,
-        flags.out,
-        params=flags.params,
-        overrides=flags.overrides,
-        format=flags.format,
-        features=flags.features,
-        audio=flags.audio,
-        valid_speakers=flags.valid_speakers,
-        seed=flags.seed,
-        max_rejected=flags.max_rejected,
-        jobs=flags.jobs,
-        weights=flags.weights,
-        same_names=flags.same_names,
-        allow_commands=flags.allow_commands,
-    )
+    # Each argument of `tfspk.prepare` has a flag of the same name.
+    arguments = {name: getattr(flags, name) for name in signature(tfspk.prepare).parameters}
+    prepared = tfspk.prepare(**arguments)
     train = ["tfspk-train", "--params", flags.params]
     train += [word for change in flags.overrides for word in ("--set", change)]
     train += ["--data", prepared.train]

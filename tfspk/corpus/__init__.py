@@ -1,7 +1,6 @@
 """The utterance table, and a reader for each format that data comes in."""
 
 from tfspk.audio.recording import Origin
-from tfspk.audio.waveform import Audio, Features
 from tfspk.corpus.folder import open_sounds
 from tfspk.corpus.formats import companion_validation, open_corpus
 from tfspk.corpus.originals.dcase_machines import is_anomalous
@@ -10,9 +9,7 @@ from tfspk.corpus.table import NO_SESSION, Corpus
 
 __all__ = [
     "NO_SESSION",
-    "Audio",
     "Corpus",
-    "Features",
     "Origin",
     "Rejected",
     "companion_validation",

@@ -1,14 +1,24 @@
 """Builds a sorted and numbered Corpus from the columns that a format's reader collected."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.audio.recording import Origin
 from tfspk.audio.waveform import Audio, Features
 from tfspk.base.errors import UserError
 from tfspk.corpus.table import NO_SESSION, UNKNOWN_SPEAKER, Corpus, Reader
+
+
+@dataclass
+class FunctionReader:
+    """A corpus's `Reader`, made of `read(item, start, count)` and `origin(item)`."""
+
+    read: Callable[[int, int, int], NDArray[np.float32]]
+    origin: Callable[[int], Origin]
 
 
 def speaker_name(written: str) -> str:
@@ -20,7 +30,6 @@ def assemble(
     name: str,
     content: Audio | Features,
     reader: Reader,
-    *,
     ids: Sequence[str],
     lengths: NDArray[np.int64],
     speakers: Sequence[str] | None,

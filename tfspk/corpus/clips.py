@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tfspk.audio import Recording, probe
 from tfspk.audio.channels import common_channels, doubled
 from tfspk.audio.header import Header
+from tfspk.audio.kinds import with_path
 from tfspk.audio.locations import Location
 from tfspk.audio.recording import Excerpt, Origin, warn_of_damage
 from tfspk.audio.waveform import Audio
@@ -33,22 +34,16 @@ Headers = Mapping[Location, Header]
 
 @dataclass(frozen=True, slots=True)
 class ListedUtterance:
-    """An utterance as a listing describes it.
-
-    Attributes:
-        start, end: Seconds into the recording; an `end` of None is the recording's.
-        channel: The one channel to read, counted from 0, or None for all.
-        listed_at: The listing's file and line, for messages.
-    """
+    """An utterance as a listing describes it."""
 
     id: str
     location: Location
     speaker: str | None = None
     session: str | None = None
-    start: float = 0.0
-    end: float | None = None
-    channel: int | None = None
-    listed_at: str = ""
+    start: float = 0.0  # Seconds into the recording.
+    end: float | None = None  # None stands for the recording's end.
+    channel: int | None = None  # The one channel to read, counted from 0, or None for all.
+    listed_at: str = ""  # The listing's file and line, for messages.
 
 
 Review = Callable[[Sequence[ListedUtterance], Headers], Sequence[ListedUtterance]]
@@ -135,15 +130,10 @@ def index_clips(
         for item, recording in recordings.items()
     }
     content = Audio(rate, common_channels(name, counts, options.channels))
-    return assemble(
-        name,
-        content,
-        _ClipReader(content, recordings, first_samples, [clip.channel for clip in clips], lengths),
-        ids=[clip.id for clip in clips],
-        lengths=lengths,
-        speakers=speakers,
-        sessions=[clip.session for clip in clips],
-    )
+    channels = [clip.channel for clip in clips]
+    reader = _ClipReader(content, recordings, first_samples, channels, lengths)
+    ids, sessions = [clip.id for clip in clips], [clip.session for clip in clips]
+    return assemble(name, content, reader, ids, lengths, speakers, sessions)
 
 
 def _refuse_repeated_ids(clips: Sequence[ListedUtterance]) -> None:
@@ -183,19 +173,15 @@ def _probe_all(name: str, locations: list[Location]) -> dict[Location, Recording
 def _probe_or_error(location: Location) -> Recording | UnusableAudio:
     try:
         return probe(location)
-    except UnusableAudio as error:
-        return error.detached()
+    except UnusableAudio as error:  # A new error has no traceback to keep the audio alive.
+        return UnusableAudio(error.source, error.reason, with_path(error.detail, error.source))
 
 
 def _warn_of_upsampling(name: str, recordings: Sequence[Recording], rate: int) -> None:
     upsampled = [recording for recording in recordings if recording.header.sample_rate < rate]
-    rates = sorted({recording.header.sample_rate for recording in upsampled})
     if upsampled:
-        log.warning(
-            "%s has %s at %s Hz. Upsampling to %d Hz leaves the upper frequencies missing in %s.",
-            name,
-            counted(len(upsampled), "recording"),
-            " or ".join(map(str, rates)),
-            rate,
-            some_of([str(recording.location) for recording in upsampled]),
-        )
+        rates = sorted({recording.header.sample_rate for recording in upsampled})
+        found = f"{counted(len(upsampled), 'recording')} at {' or '.join(map(str, rates))} Hz"
+        files = some_of([str(recording.location) for recording in upsampled])
+        message = "%s has %s. Upsampling to %d Hz leaves the upper frequencies missing in %s."
+        log.warning(message, name, found, rate, files)

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Literal
@@ -12,31 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfspk.audio.channels import common_channels, doubled
-from tfspk.audio.recording import Origin
 from tfspk.audio.waveform import Audio, Features
 from tfspk.base.errors import UserError, counted, some_of
+from tfspk.corpus.assemble import FunctionReader
 from tfspk.corpus.table import NO_SESSION, UNKNOWN_SPEAKER, Corpus
 
 log = logging.getLogger(__name__)
 
 SameNames = Literal["merge", "separate"]
-
-
-@dataclass(frozen=True)
-class _JoinedReader:
-    """Item `row * len(parts) + part` is that row of that part."""
-
-    parts: Sequence[Corpus]
-    stereo: bool
-
-    def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
-        row, part = divmod(item, len(self.parts))
-        values = self.parts[part].read(row, start, count)
-        return doubled(values) if self.stereo and values.ndim == 1 else values
-
-    def origin(self, item: int) -> Origin:
-        row, part = divmod(item, len(self.parts))
-        return self.parts[part].origin(row)
 
 
 def combine(parts: Sequence[Corpus], same_names: SameNames | None) -> Corpus:
@@ -87,10 +70,21 @@ def combine(parts: Sequence[Corpus], same_names: SameNames | None) -> Corpus:
         lengths=column((part.lengths for part in parts), np.int64),
         weights=column((part.weights for part in parts), np.float32),
         items=column((np.arange(len(part)) * count + n for n, part in enumerate(parts)), np.int64),
-        reader=_JoinedReader(parts, isinstance(content, Audio) and content.channels == 2),
+        reader=_joined_reader(parts, isinstance(content, Audio) and content.channels == 2),
         labelled=labelled,
         tags=tags,
     )
+
+
+def _joined_reader(parts: Sequence[Corpus], stereo: bool) -> FunctionReader:
+    """Item `row * len(parts) + part` is that row of that part."""
+
+    def read(item: int, start: int, count: int) -> NDArray[np.float32]:
+        row, part = divmod(item, len(parts))
+        values = parts[part].read(row, start, count)
+        return doubled(values) if stereo and values.ndim == 1 else values
+
+    return FunctionReader(read, lambda item: parts[item % len(parts)].origin(item // len(parts)))
 
 
 def _tags(part: Corpus, columns: NDArray[np.integer], width: int) -> NDArray[np.bool_]:
@@ -110,7 +104,7 @@ def _common_content(name: str, parts: Sequence[Corpus]) -> Audio | Features:
             cause = f"{first.name} holds {kind}, but {part.name} holds {_describe(part.content)}."
             raise UserError(cause, "Give sources of one kind.")
     if isinstance(first.content, Audio):
-        counts = {part.name: getattr(part.content, "channels", 1) for part in parts}
+        counts = {part.name: part.width for part in parts}
         return replace(first.content, channels=common_channels(name, counts, None))
     known = [part for part in parts if getattr(part.content, "frontend", None) is not None]
     for part in known:

@@ -95,14 +95,14 @@ def open_sounds(folder: Path, sample_rate: int) -> Corpus:
     return index_clips(str(folder), clips, ReadOptions(sample_rate, need_speakers=False))
 
 
-def audio_files(folder: Path, *, deep: bool = True) -> dict[str, str]:
+def audio_files(folder: Path) -> dict[str, str]:
     """Each recording's absolute path, by its path within the folder.
 
     A file counts by its suffix, or else by its content. What may be sound and cannot be read is
-    named in a warning. With `deep` False, sub-folders are not searched.
+    named in a warning.
     """
     try:
-        found = sorted(_walk(folder.absolute(), "", frozenset(), deep))
+        found = sorted(_walk(folder.absolute(), "", frozenset()))
     except OSError as error:
         cause = f"Cannot list {error.filename}: {error.strerror}."
         raise UserError(cause, path=error.filename, code="unreadable_file") from error
@@ -112,17 +112,12 @@ def audio_files(folder: Path, *, deep: bool = True) -> dict[str, str]:
             if _is_recording(path):
                 files[_printable(name)] = path
         except UnusableAudio as error:
-            skipped[_printable(name)] = error.detail
+            skipped[_printable(name)] = kinds.with_path(error.detail, path)
     if skipped:
         first, reason = next(iter(skipped.items()))
-        log.warning(
-            "%s has %s that may be sound, left out: %s. As for %s, %s.",
-            folder,
-            counted(len(skipped), "file"),
-            some_of(list(skipped), _SKIPPED_SHOWN),
-            first,
-            reason,
-        )
+        count, names = counted(len(skipped), "file"), some_of(list(skipped), _SKIPPED_SHOWN)
+        message = "%s has %s that may be sound, left out: %s. As for %s, %s."
+        log.warning(message, folder, count, names, first, reason)
     if not files:
         cause = f"{folder} holds no audio files (.wav, .flac, .ogg, .mp3, .m4a and the like)."
         remedy = "Give a folder of <speaker>/<file>, a Kaldi data directory or a manifest file."
@@ -149,9 +144,7 @@ def _is_recording(path: str) -> bool:
     return True
 
 
-def _walk(
-    folder: Path, prefix: str, above: frozenset[Path], deep: bool
-) -> Iterator[tuple[str, str]]:
+def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[tuple[str, str]]:
     """Yields each file's relative and absolute path. Follows links, unless they lead back up."""
     real = folder.resolve()
     if real in above:
@@ -160,11 +153,10 @@ def _walk(
         # macOS puts a file's attributes beside it, under its name with this prefix.
         entries = [entry for entry in listing if not entry.name.startswith("._")]
     for entry in entries:
-        if entry.is_dir():
-            if deep and not entry.name.startswith("."):
-                yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real}, deep)
-        else:
+        if not entry.is_dir():
             yield prefix + entry.name, entry.path
+        elif not entry.name.startswith("."):
+            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real})
 
 
 def _printable(name: str) -> str:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 from tfspk.audio.waveform import split_clip_id
 from tfspk.base.errors import UserError, counted, did_you_mean
@@ -27,27 +27,24 @@ def _read_json_lines(path: Path, options: ReadOptions) -> Corpus:
     return read(path, text, options)
 
 
-class _Format(NamedTuple):
-    recognises: Callable[[Path], bool]
-    read: Callable[[Path, ReadOptions], Corpus]
-    split: tuple[str, str] | None = None  # The fixed names of its training and validation files.
-
-
-# The first format that recognises a path reads it, so the catch-alls come last.
-_FORMATS = (
-    _Format(prepared.is_prepared, lambda path, how: prepared.read_prepared(path, how.sample_rate)),
-    _Format(directory.is_kaldi, directory.read_kaldi),
-    _Format(folder.is_audio_file, folder.read_file),
-    _Format(senot.is_senot, senot.read_senot, (senot.TRAIN_FILE, senot.VALID_FILE)),
-    _Format(c2ae.is_c2ae, c2ae.read_c2ae),
-    _Format(spknet.is_spknet, spknet.read_spknet, (spknet.TRAIN_LIST, spknet.VALID_LIST)),
-    _Format(dcase_machines.is_machine_folder, dcase_machines.read_machine_folder),
-    _Format(dcase_scenes.is_scene_list, dcase_scenes.read_scene_list),
-    _Format(lhotse.is_lhotse_folder, lhotse.read_lhotse_folder),
-    _Format(json_lines.is_json_lines, _read_json_lines),
-    _Format(Path.is_file, delimited.read_delimited),
-    _Format(Path.is_dir, folder.read_folder),
+# Each format has a function that recognises a path, and one that reads it. The first format that
+# recognises a path reads it, so the catch-alls come last.
+_FORMATS: Sequence[tuple[Callable[[Path], bool], Callable[[Path, ReadOptions], Corpus]]] = (
+    (prepared.is_prepared, lambda path, options: prepared.read_prepared(path, options.sample_rate)),
+    (directory.is_kaldi, directory.read_kaldi),
+    (folder.is_audio_file, folder.read_file),
+    (senot.is_senot, senot.read_senot),
+    (c2ae.is_c2ae, c2ae.read_c2ae),
+    (spknet.is_spknet, spknet.read_spknet),
+    (dcase_machines.is_machine_folder, dcase_machines.read_machine_folder),
+    (dcase_scenes.is_scene_list, dcase_scenes.read_scene_list),
+    (lhotse.is_lhotse_folder, lhotse.read_lhotse_folder),
+    (json_lines.is_json_lines, _read_json_lines),
+    (Path.is_file, delimited.read_delimited),
+    (Path.is_dir, folder.read_folder),
 )
+# The fixed names that some formats give to their training and validation files.
+_SPLITS = ((senot.TRAIN_FILE, senot.VALID_FILE), (spknet.TRAIN_LIST, spknet.VALID_LIST))
 
 
 def open_corpus(
@@ -88,7 +85,10 @@ def open_corpus(
     if isinstance(sources, Specifier):
         return read_specified(sources, options)
     paths = _checked_paths([sources] if isinstance(sources, str | os.PathLike) else list(sources))
-    weights = _checked_weights(weights, len(paths))
+    weights = [1.0] * len(paths) if weights is None else weights
+    if len(weights) != len(paths) or not all(0 < weight < math.inf for weight in weights):
+        cause = f"`weights` is {list(weights)} for {counted(len(paths), 'source')}."
+        raise UserError(cause, "Give one number above 0 for each source.", code="invalid_argument")
     parts = []
     for path, weight in zip(paths, weights, strict=True):
         part = _open_one(path, options)
@@ -100,7 +100,7 @@ def companion_validation(source: str | Path) -> Path | None:
     """The validation data that lies beside this training data, in the formats that have any."""
     path = Path(source).expanduser()
     try:
-        for train_name, valid_name in (form.split for form in _FORMATS if form.split):
+        for train_name, valid_name in _SPLITS:
             train = path / train_name if path.is_dir() else path
             valid = train.parent / valid_name
             if train.name == train_name and train.is_file() and valid.is_file():
@@ -114,13 +114,13 @@ def _open_one(path: Path | str, options: ReadOptions) -> Corpus:
     if isinstance(path, str):
         return prepared.read_remote(path, options.sample_rate)
     try:
-        found = next((form for form in _FORMATS if form.recognises(path)), None)
+        read = next((read for recognises, read in _FORMATS if recognises(path)), None)
     except OSError as error:
         raise unreadable(path, error) from error
-    if found is None:
+    if read is None:
         cause = f"{path} is neither a regular file nor a folder."
         raise UserError(cause, "Save the data to a file.", path=path, code="unreadable_file")
-    corpus = found.read(path, options)
+    corpus = read(path, options)
     if options.need_speakers and not corpus.labelled:
         raise UserError(f"{path} names no speakers.", "Give data that does.", path=path)
     return corpus
@@ -146,12 +146,3 @@ def _checked_paths(sources: Sequence[str | Path]) -> list[Path | str]:
             raise UserError(f"{path} is given twice.", remedy, path=path, code="invalid_argument")
         seen.add(path.resolve())
     return paths
-
-
-def _checked_weights(weights: Sequence[float] | None, sources: int) -> Sequence[float]:
-    if weights is None:
-        return [1.0] * sources
-    if len(weights) != sources or not all(0 < weight < math.inf for weight in weights):
-        cause = f"`weights` is {list(weights)} for {counted(sources, 'source')}."
-        raise UserError(cause, "Give one number above 0 for each source.", code="invalid_argument")
-    return weights

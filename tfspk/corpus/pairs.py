@@ -1,7 +1,6 @@
 """A corpus of (clip, speaker) pairs that a program holds in memory."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,37 +8,15 @@ from numpy.typing import NDArray
 
 from tfspk.audio.channels import common_channels, doubled
 from tfspk.audio.recording import Origin
-from tfspk.audio.waveform import (
-    Audio,
-    Clip,
-    Features,
-    Waveform,
-    name_in_list,
-    open_clip,
-    open_features,
-)
+from tfspk.audio.waveform import Audio, Clip, Features, name_in_list, open_clip, open_features
 from tfspk.base.errors import UnusableAudio, UserError
-from tfspk.corpus.assemble import assemble
+from tfspk.corpus.assemble import FunctionReader, assemble
 from tfspk.corpus.rejects import Rejected, report
 from tfspk.corpus.table import Corpus, ReadOptions
 
 Pairs = Iterable[tuple[Clip, str]]
 
 _NAME = "the clips"
-
-
-@dataclass(frozen=True)
-class _WaveformReader:
-    content: Audio | Features
-    waveforms: Mapping[int, Waveform]
-
-    def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
-        values = self.waveforms[item].read(start, count)
-        return values if self.waveforms[item].content == self.content else doubled(values)
-
-    def origin(self, item: int) -> Origin:
-        rate = self.content.sample_rate if isinstance(self.content, Audio) else None
-        return self.waveforms[item].origin or Origin("an array", rate)
 
 
 def is_pairs(data: object) -> bool:
@@ -79,8 +56,14 @@ def open_pairs(
         content = Audio(options.sample_rate, common_channels(_NAME, counts, options.channels))
     else:
         content = Features(feature_width)
-    reader, speakers = _WaveformReader(content, waveforms), [speaker for _, speaker in listed]
-    return assemble(_NAME, content, reader, ids=list(ids), lengths=lengths, speakers=speakers)
+
+    def read(item: int, start: int, count: int) -> NDArray[np.float32]:
+        values = waveforms[item].read(start, count)
+        return values if waveforms[item].content == content else doubled(values)
+
+    of_an_array = Origin("an array", options.sample_rate if feature_width is None else None)
+    reader = FunctionReader(read, lambda item: waveforms[item].origin or of_an_array)
+    return assemble(_NAME, content, reader, list(ids), lengths, [speaker for _, speaker in listed])
 
 
 def _checked(pair: Any, place: int) -> tuple[Clip, str]:

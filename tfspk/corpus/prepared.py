@@ -9,11 +9,10 @@ import logging
 import os
 import tokenize
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -117,10 +116,6 @@ def _read(path: Path, name: str, find: Callable[[str, int], Shard], sample_rate:
     speakers, ids = _read_names(path / NAMES)
     index = _read_index(path / INDEX, len(ids))
     shards = [find(shard, size) for shard, size in sizes.items()]
-    _check_index(path / INDEX, index, ids, len(speakers), list(sizes.values()), content)
-    if isinstance(content, Audio) and content.sample_rate < sample_rate:
-        message = "%s is stored at %d Hz and is upsampled to %d Hz: it holds nothing above %d Hz."
-        log.warning(message, name, content.sample_rate, sample_rate, content.sample_rate // 2)
     stored = Corpus(
         name=name,
         content=content,
@@ -133,6 +128,10 @@ def _read(path: Path, name: str, find: Callable[[str, int], Shard], sample_rate:
         items=np.arange(len(ids), dtype=np.int64),
         reader=ShardReader(shards, index, content),
     )
+    _check_index(path / INDEX, index, stored, list(sizes.values()))
+    if isinstance(content, Audio) and content.sample_rate < sample_rate:
+        message = "%s is stored at %d Hz and is upsampled to %d Hz: it holds nothing above %d Hz."
+        log.warning(message, name, content.sample_rate, sample_rate, content.sample_rate // 2)
     return at_speed(stored, 1, sample_rate)
 
 
@@ -145,10 +144,9 @@ def write_index(
 ) -> None:
     """Makes `folder` open as `corpus`, whose payloads lie at `offsets` in `shards[shard_of]`."""
     used, numbers = np.unique(shard_of, return_inverse=True)
+    columns: list[NDArray]
     columns = [corpus.labels, corpus.sessions, corpus.weights, numbers, offsets, corpus.lengths]
-    index = np.zeros(len(corpus), dtype=INDEX_COLUMNS)
-    for name, column in zip(INDEX_COLUMNS.names or (), columns, strict=True):
-        index[name] = column
+    index = np.asarray(np.rec.fromarrays(columns, dtype=INDEX_COLUMNS), INDEX_COLUMNS)
     saved = io.BytesIO()
     np.save(saved, index)  # Given a path, NumPy can miss a full disk.
     (folder / INDEX).write_bytes(saved.getvalue())
@@ -221,6 +219,7 @@ def _damaged(path: Path, problem: str) -> UserError:
 
 
 def _read_description(path: Path) -> tuple[Audio | Features, dict[str, int]]:
+    """What the utterances hold, and the size of each shard in bytes, by its relative path."""
     description = read_versioned(path, FORMAT_VERSION)
     sizes = description.get("shard_bytes")
     if not isinstance(sizes, dict) or not all(type(size) is int for size in sizes.values()):
@@ -228,19 +227,15 @@ def _read_description(path: Path) -> tuple[Audio | Features, dict[str, int]]:
     for name in sizes:
         if Path(name).is_absolute() or ".." in Path(name).parts or not name.isprintable():
             raise _damaged(path, f"the shard {name!r} is not inside the folder")
-    return _content(path, description), sizes
-
-
-def _content(path: Path, description: Mapping[str, Any]) -> Audio | Features:
     match description:
         case {"audio": {"sample_rate": int(rate)}} if rate in _RATES:
-            return Audio(rate)
+            return Audio(rate), sizes
         case {"features": {"width": int(width), "frontend": dict() | None as frontend}} if (
             width in _WIDTHS
         ):
             signals = description["features"].get("signals", 1)
             if type(signals) is int and signals > 0 and width % signals == 0:
-                return Features(width, frontend, signals)
+                return Features(width, frontend, signals), sizes
     found = description.get("audio", description.get("features"))
     raise _damaged(path, f"expected a sample rate or a feature width, found {found!r:.80}")
 
@@ -280,14 +275,10 @@ def _read_index(path: Path, rows: int) -> NDArray[np.void]:
     return index
 
 
-def _check_index(
-    path: Path,
-    index: NDArray[np.void],
-    ids: list[str],
-    speakers: int,
-    sizes: list[int],
-    content: Audio | Features,
-) -> None:
+def _check_index(path: Path, index: NDArray[np.void], corpus: Corpus, sizes: list[int]) -> None:
+    """Refuses an index that points outside `corpus`'s speakers, or shards of `sizes` bytes."""
+    ids, speakers = corpus.ids, len(corpus.label_names)
+
     def require(column: str, valid: NDArray[np.bool_]) -> None:
         if not valid.all():
             row = int(np.argmin(valid))
@@ -299,7 +290,7 @@ def _check_index(
     require("shard", (index["shard"] >= 0) & (index["shard"] < len(sizes)))
     ends = np.array(sizes, dtype=np.int64)[index["shard"]]
     require("offset", (index["offset"] >= 0) & (index["offset"] < ends))
-    room = (ends - index["offset"]) // bytes_per_step(content)
+    room = (ends - index["offset"]) // bytes_per_step(corpus.content)
     require("length", (index["length"] > 0) & (index["length"] <= room))
     if len(np.unique(index["label"])) < speakers:
         raise _damaged(path, "it leaves a speaker without utterances")

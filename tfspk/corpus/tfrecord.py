@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import google_crc32c
 
@@ -39,15 +39,6 @@ class Malformed(Exception):
     """Says what is wrong with a file. `opened` turns it into an error that names the file."""
 
 
-class ByteRange(NamedTuple):
-    start: int
-    stop: int
-
-    @property
-    def size(self) -> int:
-        return self.stop - self.start
-
-
 @contextmanager
 def opened(path: str) -> Iterator[BinaryIO]:
     try:
@@ -62,21 +53,21 @@ def opened(path: str) -> Iterator[BinaryIO]:
         raise UnusableAudio(path, "unreadable", str(error)) from error
 
 
-def read_bytes(file: BinaryIO, span: ByteRange) -> bytes:
+def read_bytes(file: BinaryIO, span: range) -> bytes:
     file.seek(span.start)
-    raw = file.read(span.size)
-    if len(raw) < span.size:
+    raw = file.read(len(span))
+    if len(raw) < len(span):
         raise Malformed(f"it is truncated before byte {span.stop:,}")
     return raw
 
 
-def records(file: BinaryIO) -> Iterator[ByteRange]:
+def records(file: BinaryIO) -> Iterator[range]:
     """Yields the byte range of each record's message. Only the lengths' checksums are checked."""
     size, position = file.seek(0, io.SEEK_END), 0
     if not size:
         raise Malformed("it has 0 bytes")
     while position < size:
-        header = read_bytes(file, ByteRange(position, position + _HEADER_BYTES))
+        header = read_bytes(file, range(position, position + _HEADER_BYTES))
         if masked_checksum(header[: _LENGTH.size]) != header[_LENGTH.size :]:
             if position:
                 raise Malformed(f"it is damaged at byte {position:,}")
@@ -88,10 +79,10 @@ def records(file: BinaryIO) -> Iterator[ByteRange]:
         position = start + length + CHECKSUM_BYTES
         if position > size:
             raise Malformed(f"it is truncated: it has {size:,} bytes and needs {position:,}")
-        yield ByteRange(start, start + length)
+        yield range(start, start + length)
 
 
-def read_verified(file: BinaryIO, record: ByteRange, part: ByteRange) -> bytes:
+def read_verified(file: BinaryIO, record: range, part: range) -> bytes:
     """The bytes of `part`, once the whole record around it has matched its checksum."""
     message = read_bytes(file, record)
     if masked_checksum(message) != file.read(CHECKSUM_BYTES):
@@ -99,7 +90,7 @@ def read_verified(file: BinaryIO, record: ByteRange, part: ByteRange) -> bytes:
     return message[part.start - record.start : part.stop - record.start]
 
 
-def fields(file: BinaryIO, message: ByteRange, number: int) -> Iterator[ByteRange]:
+def fields(file: BinaryIO, message: range, number: int) -> Iterator[range]:
     """Yields the content's byte range for each field of a message that has this number."""
     position = message.start
     for _ in range(_MAX_FIELDS):
@@ -118,25 +109,21 @@ def fields(file: BinaryIO, message: ByteRange, number: int) -> Iterator[ByteRang
         if stop > message.stop or not tag >> 3:
             raise _no_protobuf(position)
         if tag >> 3 == number:
-            yield ByteRange(start, stop)
+            yield range(start, stop)
         position = stop
     raise Malformed(f"the message at byte {message.start:,} has over {_MAX_FIELDS:,} fields")
 
 
 def features_by_key(
-    file: BinaryIO, record: ByteRange, table: int, keys: tuple[str, ...]
-) -> list[ByteRange]:
+    file: BinaryIO, record: range, table: int, keys: tuple[str, ...]
+) -> list[range]:
     """The byte range of each key's value. `table` is FEATURES or FEATURE_LISTS."""
     found = {}
     for entries in fields(file, record, table):
         for entry in fields(file, entries, _ENTRY):
             for key in fields(file, entry, _KEY):
-                raw = read_bytes(
-                    file, ByteRange(key.start, min(key.stop, key.start + _MAX_KEY_BYTES))
-                )
-                found[raw.decode(errors="replace")] = next(
-                    fields(file, entry, _VALUE), ByteRange(0, 0)
-                )
+                name = read_bytes(file, key[:_MAX_KEY_BYTES]).decode(errors="replace")
+                found[name] = next(fields(file, entry, _VALUE), range(0))
     for name in keys:
         if name not in found:
             kind = "feature" if table == FEATURES else "feature list"
@@ -144,11 +131,11 @@ def features_by_key(
     return [found[name] for name in keys]
 
 
-def packed_values(file: BinaryIO, feature: ByteRange, kind: int, key: str) -> ByteRange:
+def packed_values(file: BinaryIO, feature: range, kind: int, key: str) -> range:
     """The byte range of a feature's one string of bytes, or of its packed numbers."""
     lists = list(fields(file, feature, kind))
     items = list(fields(file, lists[0], ITEMS)) if len(lists) == 1 else []
-    if len(items) != 1 or not items[0].size:
+    if len(items) != 1 or not items[0]:
         raise Malformed(f"its '{key}' is not one run of {_KINDS[kind]}")
     return items[0]
 

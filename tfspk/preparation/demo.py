@@ -69,15 +69,11 @@ def demo_corpus(
                 speech = _speak(voice, voice.pitch * session.pitch_factor, random, sample_rate)
                 waveforms.append(_record(speech, session, random))
                 ids.append(f"{voice_name}/{session_name}/{clip_name}")
-    return assemble(
-        "the demo corpus",
-        Audio(sample_rate),
-        _MemoryReader(waveforms),
-        ids=ids,
-        lengths=np.array([len(waveform) for waveform in waveforms], np.int64),
-        speakers=[name.split("/")[0] for name in ids],
-        sessions=[name.split("/")[1] for name in ids],
-    )
+    lengths = np.array([len(waveform) for waveform in waveforms], np.int64)
+    speakers = [name.split("/")[0] for name in ids]
+    session_names = [name.split("/")[1] for name in ids]
+    content, reader = Audio(sample_rate), _MemoryReader(waveforms)
+    return assemble("the demo corpus", content, reader, ids, lengths, speakers, session_names)
 
 
 def _names(kind: str, count: int) -> list[str]:
@@ -154,9 +150,8 @@ def _record(
     start = random.integers(len(session.noise) - len(speech))
     noise = session.noise_level * session.noise[start : start + len(speech)]
     recorded = lfilter(*session.channel, _unit_power(speech) + noise)
-    return np.rint(recorded * (session.peak * _FULL_SCALE / np.abs(recorded).max())).astype(
-        np.int16
-    )
+    gain = session.peak * _FULL_SCALE / np.abs(recorded).max()
+    return np.rint(recorded * gain).astype(np.int16)
 
 
 def _unit_power(signal: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -57,28 +57,19 @@ def _librispeech(number: int, **uses: str) -> Download:
     return Download(archives, {use: f"LibriSpeech/{part}" for use, part in uses.items()})
 
 
+_MUSAN = CorpusArchive("17/musan.tar.gz", "md5:0c472d4fc0c5141eca47ad1ffeb2a7df", "musan")
+_MUSAN_USES = {
+    "augment.noise": "musan/noise",
+    "augment.music": "musan/music",
+    "augment.babble": "musan/speech",
+}
+_RIRS = CorpusArchive("28/rirs_noises.zip", "md5:e6f48e257286e05de56413b4779d8ffb", "RIRS_NOISES")
 DOWNLOADS = {
     "mini-librispeech": _librispeech(31, data="train-clean-5", valid="dev-clean-2"),
     "librispeech-dev": _librispeech(12, data="dev-clean", valid="dev-other"),
     "librispeech-clean-100": _librispeech(12, data="train-clean-100"),
-    "musan": Download(
-        archives=(
-            CorpusArchive("17/musan.tar.gz", "md5:0c472d4fc0c5141eca47ad1ffeb2a7df", "musan"),
-        ),
-        uses={
-            "augment.noise": "musan/noise",
-            "augment.music": "musan/music",
-            "augment.babble": "musan/speech",
-        },
-    ),
-    "rirs": Download(
-        archives=(
-            CorpusArchive(
-                "28/rirs_noises.zip", "md5:e6f48e257286e05de56413b4779d8ffb", "RIRS_NOISES"
-            ),
-        ),
-        uses={"augment.rooms": "RIRS_NOISES/simulated_rirs"},
-    ),
+    "musan": Download((_MUSAN,), _MUSAN_USES),
+    "rirs": Download((_RIRS,), {"augment.rooms": "RIRS_NOISES/simulated_rirs"}),
 }
 
 
@@ -100,7 +91,7 @@ def download(name: str, out: str | PathLike[str], *, mirror: str = OPENSLR) -> d
     folder = Path(out).expanduser()
     with write_failures_named(folder, folder):
         folder.mkdir(parents=True, exist_ok=True)
-        with locked(folder, f"Another tfspk-prepare is writing to {folder}. Wait for it."):
+        with locked(folder, f"Another tfspk-prepare is writing to {folder}.", "Wait for it."):
             for archive in DOWNLOADS[name].archives:
                 _provide(archive, folder, f"{mirror.rstrip('/')}/{archive.path}")
     return {use: folder / part for use, part in DOWNLOADS[name].uses.items()}

@@ -21,7 +21,7 @@ from tfspk.audio.waveform import Audio
 from tfspk.base import files
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.terminal import ProgressBar
-from tfspk.corpus.kaldi.writing import script_text, write_entries, write_table
+from tfspk.corpus.kaldi.writing import write_entries, write_table
 from tfspk.corpus.prepared import FORMAT_VERSION, PCM_SCALE, UNFINISHED, write_index
 from tfspk.corpus.table import Corpus
 from tfspk.preparation.staging import PARTS, SHARD_BYTES, Staged
@@ -101,8 +101,8 @@ class Destination:
             shutil.rmtree(self._work)
 
 
-def write_shards(folder: Path, staged: Staged, train: Corpus, valid: Corpus | None) -> None:
-    """Makes `folder` open as the whole corpus, and its `train` and `valid` as the two sides.
+def write_shards(folder: Path, staged: Staged, sides: dict[str, Corpus]) -> None:
+    """Writes the shards, and an index for each of `sides` in the sub-folder of its name.
 
     Shards that an earlier call wrote are kept. Each part is deleted once it has been copied, so
     the corpus is never on the disk twice.
@@ -110,10 +110,10 @@ def write_shards(folder: Path, staged: Staged, train: Corpus, valid: Corpus | No
     records = staged.records
     sizes = records["end"] - records["start"]
     plan: dict[Path, NDArray[np.int64]] = {}
-    if valid is not None:  # First, because it draws on every part.
+    if valid := sides.get("valid"):  # First, because it draws on every part.
         count = min(math.ceil(sizes[valid.items].sum() / SHARD_BYTES), len(valid))
         plan |= _named(folder / "valid", np.array_split(np.sort(valid.items), count))
-    items = np.sort(train.items)
+    items = np.sort(sides["train"].items)
     by_part = np.split(items, np.flatnonzero(np.diff(records["shard"][items])) + 1)
     used_up = _named(folder / "train", by_part)
     plan |= used_up
@@ -130,9 +130,8 @@ def write_shards(folder: Path, staged: Staged, train: Corpus, valid: Corpus | No
             offsets[items] = ends - (records["end"][items] - records["offset"][items])
             bar.update(number + 1)
 
-    for name, side in (("", staged.corpus), ("train", train), ("valid", valid)):
-        if side is not None:
-            write_index(folder / name, side, list(plan), shard_of[side.items], offsets[side.items])
+    for name, side in sides.items():
+        write_index(folder / name, side, list(plan), shard_of[side.items], offsets[side.items])
 
 
 def _named(folder: Path, groups: list[NDArray[np.int64]]) -> dict[Path, NDArray[np.int64]]:
@@ -188,8 +187,8 @@ def write_kaldi(
             listing = part.with_suffix(".scp")
             if not listing.exists():  # It is written last, so unfinished data is written again.
                 rows = np.flatnonzero(part_of == number)
-                write = _write_wavs if isinstance(corpus.content, Audio) else _write_features
-                write(corpus.select(rows), folder, Path("data", f"{number:05d}"), listing, keys)
+                written = _write_data(corpus.select(rows), folder, f"data/{number:05d}", keys)
+                write_table(listing, written.items())
             part.unlink(missing_ok=True)
             for line in listing.read_text(encoding="utf-8").splitlines():
                 key, location = line.split(" ")
@@ -216,29 +215,23 @@ def _as_words(names: Sequence[str], source: str) -> list[str]:
     return list(name_of)
 
 
-def _write_wavs(
-    corpus: Corpus, folder: Path, stem: Path, listing: Path, keys: dict[str, str]
-) -> None:
-    assert isinstance(corpus.content, Audio)
+def _write_data(corpus: Corpus, folder: Path, stem: str, keys: dict[str, str]) -> dict[str, str]:
+    """Writes WAV files under `stem`, or one archive. Returns each key's place within `folder`."""
+    entries = ((keys[name], corpus.read(row)) for row, name in enumerate(corpus.ids))
+    if not isinstance(corpus.content, Audio):
+        ark = folder / f"{stem}.ark"
+        ark.parent.mkdir(exist_ok=True)
+        with ark.open("wb") as archive:
+            offsets = write_entries(archive, str(ark), entries)
+        return {key: f"{stem}.ark:{offset}" for key, offset in offsets.items()}
     (folder / stem).mkdir(parents=True, exist_ok=True)
-    paths = [stem / f"{row:05d}.wav" for row in range(len(corpus))]
-    for row, path in enumerate(paths):
-        pcm = (corpus.read(row) * PCM_SCALE).astype(np.int16)
-        with wave.open(str(folder / path), "wb") as file:
+    paths = {}
+    for row, (key, samples) in enumerate(entries):
+        paths[key], pcm = f"{stem}/{row:05d}.wav", (samples * PCM_SCALE).astype(np.int16)
+        with wave.open(str(folder / paths[key]), "wb") as file:
             file.setparams((1, pcm.itemsize, corpus.content.sample_rate, len(pcm), "NONE", ""))
             file.writeframes(pcm.tobytes())
-    write_table(listing, zip(map(keys.get, corpus.ids), paths, strict=True))
-
-
-def _write_features(
-    corpus: Corpus, folder: Path, stem: Path, listing: Path, keys: dict[str, str]
-) -> None:
-    ark = stem.with_suffix(".ark")
-    (folder / ark).parent.mkdir(exist_ok=True)
-    entries = ((keys[name], corpus.read(row)) for row, name in enumerate(corpus.ids))
-    with (folder / ark).open("wb") as file:
-        offsets = write_entries(file, str(folder / ark), entries)
-    files.write_text(listing, script_text(ark, offsets))
+    return paths
 
 
 def _write_tables(

@@ -1,31 +1,15 @@
 """Two-speaker examples for a tagger, made from an ordinary corpus."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.audio.recording import Origin
 from tfspk.audio.waveform import Audio, Features
 from tfspk.base.errors import UserError
+from tfspk.corpus.assemble import FunctionReader
 from tfspk.corpus.table import NO_SESSION, Corpus
-
-
-@dataclass(frozen=True)
-class _PairReader:
-    """`rows` and `offsets` are `[items, 2]`: each side's row of `source`, and where it starts."""
-
-    source: Corpus
-    rows: NDArray[np.intp]
-    offsets: NDArray[np.int64]
-
-    def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
-        sides = zip(self.rows[item].tolist(), self.offsets[item].tolist(), strict=True)
-        return np.column_stack([self.source.read(row, at + start, count) for row, at in sides])
-
-    def origin(self, item: int) -> Origin:
-        return self.source.origin(self.rows[item, 0])
 
 
 def pair_up(corpus: Corpus, count: int, seed: int = 0) -> Corpus:
@@ -42,13 +26,18 @@ def pair_up(corpus: Corpus, count: int, seed: int = 0) -> Corpus:
         raise UserError(cause, "Choose 1 or more.", path=corpus.name, code="invalid_argument")
     random = np.random.default_rng(seed)
     speakers = _speaker_pairs(len(corpus.label_names), count, random)
-    rows = _clips_of(speakers, corpus, random)
+    rows = _clips_of(speakers, corpus, random)  # [count, 2]: the row of `corpus` on each side.
     lengths = corpus.lengths[rows].min(axis=1)
     offsets = random.integers(corpus.lengths[rows] - lengths[:, np.newaxis], endpoint=True)
     tags = np.zeros((count, len(corpus.label_names)), bool)
     np.put_along_axis(tags, speakers, True, axis=1)
     ids = _pair_ids(corpus.ids[rows])
     order = np.argsort(ids, kind="stable")
+
+    def read(item: int, start: int, length: int) -> NDArray[np.float32]:
+        sides = zip(rows[item].tolist(), offsets[item].tolist(), strict=True)
+        return np.column_stack([corpus.read(row, offset + start, length) for row, offset in sides])
+
     return Corpus(
         name=f"pairs from {corpus.name}",
         content=content,
@@ -59,7 +48,7 @@ def pair_up(corpus: Corpus, count: int, seed: int = 0) -> Corpus:
         lengths=lengths[order],
         weights=corpus.weights[rows].mean(axis=1)[order],
         items=order.astype(np.int64),
-        reader=_PairReader(corpus, rows, offsets),
+        reader=FunctionReader(read, lambda item: corpus.origin(rows[item, 0])),
         tags=tags[order],
     )
 

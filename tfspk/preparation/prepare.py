@@ -64,14 +64,15 @@ def prepare_corpus(
         log.warning("The channels of %s are averaged to mono. %s", count, advice)
     with write_failures_named(out, out), ExitStack() as stack:
         out.mkdir(parents=True, exist_ok=True)
-        stack.enter_context(locked(out, f"Another tfspk-prepare is writing to {out}. Wait for it."))
+        busy = f"Another tfspk-prepare is writing to {out}."
+        stack.enter_context(locked(out, busy, "Wait for it."))
         if not destination.begin(_inputs(corpus, origins, options)):
             size = len(open_corpus(out))  # This fails if a shard has since been lost or cut short.
             log.info("%s is already prepared from these inputs: nothing to do.", out)
             return size, read_text(out / report.REPORT) if (out / report.REPORT).exists() else ""
         order = _shuffled(origins, options.seed)
         staged = stage(corpus, order, out, options.extractor, options.jobs)
-        rejected = _all_rejected(corpus, origins, staged, rejected)
+        rejected = sorted([*rejected, *staged.rejected], key=lambda reject: reject.id)
         report.write_rejected(out / report.REJECTED, rejected)
         _require_few_rejected(rejected, staged.corpus, options.max_rejected, out)
         staged.corpus.require_speakers(2)
@@ -133,16 +134,6 @@ def _shuffled(origins: Sequence[Origin], seed: int) -> NDArray[np.intp]:
     return np.argsort(places, kind="stable")
 
 
-def _all_rejected(
-    corpus: Corpus, origins: Sequence[Origin], staged: Staged, earlier: Sequence[Rejected]
-) -> list[Rejected]:
-    found = [
-        Rejected(corpus.ids[row], origins[row].path, fault.reason, fault.detail)
-        for row, fault in staged.faults.items()
-    ]
-    return sorted([*earlier, *found], key=lambda reject: reject.id)
-
-
 def _require_few_rejected(
     rejected: Sequence[Rejected], kept: Corpus, limit: float, out: Path
 ) -> None:
@@ -175,13 +166,13 @@ def _split_and_pack(
     if trials:
         ids = np.array([keys[name] for name in trials.ids], dtype=object) if keys else trials.ids
         write_trials(folder / TRIALS, replace(trials, ids=ids))
+    sides = {"": corpus, "train": train}  # By the sub-folder that will open as each.
+    if valid:
+        sides["valid"] = valid
     if keys:
-        sides = {"": corpus, "train": train}
-        if valid:
-            sides["valid"] = valid
         write_kaldi(destination, staged, sides, keys)
     else:
-        write_shards(folder, staged, train, valid)
+        write_shards(folder, staged, sides)
     return [
         *report.describe_duplicates(corpus, duplicates),
         *report.describe_split(train, valid, trials),

@@ -25,6 +25,7 @@ from tfspk.base.errors import Unusable, UnusableAudio
 from tfspk.base.files import require_space, size_text, write_text
 from tfspk.base.terminal import ProgressBar
 from tfspk.corpus.prepared import PCM_SCALE, UNFINISHED, ShardReader, bytes_per_step, payload_key
+from tfspk.corpus.rejects import Rejected
 from tfspk.corpus.table import Corpus
 from tfspk.corpus.tfrecord import CHECKSUM_BYTES, utterance_record
 
@@ -73,18 +74,12 @@ class Fault(NamedTuple):
 
 @dataclass(frozen=True)
 class Staged:
-    """The outcome of the pass.
+    """The outcome of the pass."""
 
-    Attributes:
-        corpus: The utterances that passed, read from `parts`. Its items index `records`.
-        records: Where each of them lies, in the order of the parts, which is shuffled.
-        faults: Why the others failed, by their row in the source.
-    """
-
-    corpus: Corpus
+    corpus: Corpus  # The utterances that passed, read from `parts`. Its items index `records`.
     parts: list[Path]
-    records: NDArray[np.void]
-    faults: dict[int, Fault]
+    records: NDArray[np.void]  # Where each lies, in the order of the parts, which is shuffled.
+    rejected: list[Rejected]
 
 
 def stage(
@@ -206,12 +201,14 @@ def _write_part(
 
 
 def _gather(source: Corpus, content: Audio | Features, parts: list[Path]) -> Staged:
-    tables, faults = [], {}
+    """Joins the receipts of the finished parts."""
+    tables, rejected = [], []
     for number, part in enumerate(parts):
         receipt = json.loads(_receipt(part).read_bytes())
         kept = [(row, number, *place) for row, *place in receipt["kept"]]
         tables.append(np.array(kept, dtype=_RECORD_COLUMNS))
-        faults.update({row: Fault(*why) for row, *why in receipt["faults"]})
+        for row, reason, detail in receipt["faults"]:
+            rejected.append(Rejected(source.ids[row], source.origin(row).path, reason, detail))
     records = np.concatenate(tables)
     items = np.argsort(records["row"])
     corpus = replace(
@@ -221,4 +218,4 @@ def _gather(source: Corpus, content: Audio | Features, parts: list[Path]) -> Sta
         items=items,
         reader=ShardReader(parts, records, content),
     )
-    return Staged(corpus, parts, records, dict(sorted(faults.items())))
+    return Staged(corpus, parts, records, rejected)

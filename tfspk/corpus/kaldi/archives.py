@@ -9,6 +9,7 @@ import os
 import re
 import stat
 import struct
+import weakref
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -53,8 +54,6 @@ _QUANTILE_WEIGHTS = np.array(
 class ArchiveFile:
     """An open archive. It closes with its last reference, so a cache may drop it while in use."""
 
-    _descriptor = -1
-
     def __init__(self, path: str, name: str = "") -> None:
         self.name = name or path
         try:
@@ -62,6 +61,7 @@ class ArchiveFile:
             self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         except OSError as error:
             raise UnusableAudio(path, "unreadable", str(error.strerror)) from error
+        weakref.finalize(self, os.close, self._descriptor)
         status = os.fstat(self._descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise UnusableAudio(path, "unreadable", "it is not a regular file")
@@ -72,10 +72,6 @@ class ArchiveFile:
             return os.pread(self._descriptor, count, offset)
         except OSError as error:
             raise UnusableAudio(self.name, "unreadable", str(error.strerror)) from error
-
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        if self._descriptor >= 0:
-            close(self._descriptor)
 
 
 class _CommandOutput:
@@ -92,13 +88,13 @@ class _CommandOutput:
 Archive = ArchiveFile | _CommandOutput  # `size` bytes that can be read at any offset.
 
 
-def open_archive(location: Location) -> Archive:
+def _open_archive(location: Location) -> Archive:
     return _CommandOutput(location) if isinstance(location, Command) else ArchiveFile(str(location))
 
 
 def archive_cache() -> Callable[[Location], Archive]:
-    """An `open_archive` that keeps the most recently used archives open."""
-    return lru_cache(maxsize=MAX_OPEN_FILES)(open_archive)
+    """A function that opens archives, and keeps the most recently used ones open."""
+    return lru_cache(maxsize=MAX_OPEN_FILES)(_open_archive)
 
 
 class EntryLayout(NamedTuple):

@@ -95,12 +95,8 @@ def _locations(table: KaldiTable, allow_commands: bool) -> dict[str, Location]:
 def _read_sides(path: Path) -> dict[str, str]:
     """Each recording's channel: a letter, or a number counted from 0."""
     form = "<recording> <file> <side>, where the side is A or B"
-    table = read_table(path, form)
-    sides = []
-    for row, value in enumerate(table.values):
-        if len(fields := value.split()) < 2:
-            raise table.malformed(row, form)
-        sides.append(fields[-1])
+    table = read_table(path, form, lambda value: len(value.split()) > 1)
+    sides = [value.split()[-1] for value in table.values]
     # NIST's formats, which this table serves, count from 1.
     if "0" not in sides:
         sides = [str(int(side) - 1) if is_count(side) else side for side in sides]

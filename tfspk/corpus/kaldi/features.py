@@ -13,7 +13,7 @@ from tfspk.audio.locations import Location
 from tfspk.audio.recording import Origin
 from tfspk.audio.waveform import Features
 from tfspk.base.errors import UnusableAudio, counted, some_of
-from tfspk.corpus.assemble import assemble
+from tfspk.corpus.assemble import FunctionReader, assemble
 from tfspk.corpus.kaldi import archives, tables
 from tfspk.corpus.kaldi.archives import Archive, read_entry, read_layout, read_rows
 from tfspk.corpus.kaldi.tables import KaldiTable, Script, parse_script, read_table
@@ -62,30 +62,6 @@ class _MatrixReader:
         return Origin(str(self.script.location(item)), None)
 
 
-@dataclass(frozen=True)
-class _VoicedReader:
-    """Reads only voiced frames. The VAD decisions are read for each crop, to save memory."""
-
-    every_frame: _MatrixReader
-    script: Script
-
-    def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
-        frames = np.flatnonzero(self.decisions(item))[start : start + count]
-        if not len(frames):
-            return self.every_frame.read(item, 0, 0)
-        first, last = int(frames[0]), int(frames[-1])
-        return self.every_frame.read(item, first, last + 1 - first)[frames - first]
-
-    def origin(self, item: int) -> Origin:
-        return self.every_frame.origin(item)
-
-    def decisions(self, item: int) -> NDArray[np.floating]:
-        """`[frames]`: 1 where voiced, else 0."""
-        archive = self.every_frame.open_archive(self.script.location(item))
-        values = read_entry(archive, read_layout(archive, int(self.script.offsets[item]))).ravel()
-        return values[self.script.ranges[item][0]] if item in self.script.ranges else values
-
-
 def index_features(
     name: str, table: KaldiTable, options: ReadOptions, archive: Archive | None = None
 ) -> Corpus:
@@ -102,7 +78,8 @@ def index_features(
     listed_rows = _listed_rows(table)
     shapes = _measure(script, table.keys, listed_rows, open_archive)
     lengths, widths = _within_ranges(table, script, shapes)
-    _warn_of_stale_lengths(table, listed_rows, lengths)
+    if listed_rows is not None:
+        _warn_of_stale_lengths(table, listed_rows, lengths)
     problems = dict(shapes.problems)
     for entry in np.flatnonzero(lengths == 0).tolist():
         empty = UnusableAudio(str(script.location(entry)), "empty", "its matrix has no frames")
@@ -118,15 +95,8 @@ def index_features(
         Rejected.of(problems[row], table.keys[row], table.place(row)) for row in sorted(problems)
     ]
     report(name, rejects, options.on_reject)
-    return assemble(
-        name,
-        Features(width),
-        reader,
-        ids=table.keys,
-        lengths=lengths,
-        speakers=speakers,
-        sessions=_recordings(table),
-    )
+    sessions = _recordings(table)
+    return assemble(name, Features(width), reader, table.keys, lengths, speakers, sessions)
 
 
 def _recordings(utterances: KaldiTable) -> list[str | None] | None:
@@ -139,13 +109,10 @@ def _recordings(utterances: KaldiTable) -> list[str | None] | None:
 
 
 def _listed_rows(utterances: KaldiTable) -> NDArray[np.int64] | None:
+    """Each key's number of frames, or -1, if there is a utt2num_frames beside the table."""
     if not (path := utterances.beside("utt2num_frames")):
         return None
-    form = "<utterance> <number of frames>"
-    table = read_table(path, form)
-    for row, value in enumerate(table.values):
-        if not tables.is_count(value):
-            raise table.malformed(row, form)
+    table = read_table(path, "<utterance> <number of frames>", tables.is_count)
     rows = table.rows_of(utterances.keys)
     return np.array([int(table.values[row]) if row >= 0 else -1 for row in rows], np.int64)
 
@@ -156,7 +123,7 @@ def _measure(
     listed_rows: NDArray[np.int64] | None,
     open_archive: Callable[[Location], Archive],
 ) -> _Shapes:
-    """Finds the shapes, reading few headers. `listed_rows` is from utt2num_frames, or -1."""
+    """Finds the shape of each entry. With `listed_rows`, few headers need to be read."""
     count = len(keys)
     shapes = _Shapes(np.zeros(count, np.int64), np.zeros(count, np.int64), {})
     key_bytes = np.fromiter((len(key.encode()) + 1 for key in keys), np.int64, count)
@@ -234,10 +201,8 @@ def _within_ranges(
 
 
 def _warn_of_stale_lengths(
-    table: KaldiTable, listed: NDArray[np.int64] | None, lengths: NDArray[np.int64]
+    table: KaldiTable, listed: NDArray[np.int64], lengths: NDArray[np.int64]
 ) -> None:
-    if listed is None:
-        return
     stale = np.flatnonzero((listed >= 0) & (lengths > 0) & (listed != lengths))
     if len(stale):
         row, path = stale[0], table.beside("utt2num_frames")
@@ -275,12 +240,25 @@ def _select_voiced(
         cause = f"{features.place(entry)}: '{features.keys[entry]}' is not in {path}."
         raise malformed(path, cause, _VAD_REMEDY)
     script = parse_script(table, rows, options.allow_commands)
-    reader = _VoicedReader(every_frame, script)
+
+    def decisions_of(item: int) -> NDArray[np.floating]:
+        """`[frames]`: 1 where voiced, else 0. They are read again for each crop, to save memory."""
+        archive = every_frame.open_archive(script.location(item))
+        values = read_entry(archive, read_layout(archive, int(script.offsets[item]))).ravel()
+        return values[script.ranges[item][0]] if item in script.ranges else values
+
+    def read(item: int, start: int, count: int) -> NDArray[np.float32]:
+        frames = np.flatnonzero(decisions_of(item))[start : start + count]
+        if not len(frames):
+            return every_frame.read(item, 0, 0)
+        first, last = int(frames[0]), int(frames[-1])
+        return every_frame.read(item, first, last + 1 - first)[frames - first]
+
     voiced, problems = np.zeros_like(lengths), {}
     for entry in np.flatnonzero(lengths).tolist():
         place = table.place(rows[entry])
         try:
-            decisions = reader.decisions(entry)
+            decisions = decisions_of(entry)
         except UnusableAudio as error:
             problems[entry] = UnusableAudio(f"{error.source} ({place})", error.reason, error.detail)
             continue
@@ -296,4 +274,4 @@ def _select_voiced(
             problems[entry] = UnusableAudio(features.keys[entry], "silent", detail)
     share = 100 * voiced.sum() / max(1, lengths.sum())
     log.info("%s selects the voiced frames, %.0f%% of all.", table.path, share)
-    return reader, voiced, problems
+    return FunctionReader(read, every_frame.origin), voiced, problems

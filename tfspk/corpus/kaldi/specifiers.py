@@ -32,17 +32,11 @@ _INTO_ARCHIVE = re.compile(r":\d+(\[[^\[]*\])?$")
 
 @dataclass(frozen=True)
 class Specifier:
-    """A table to read or write.
+    """A table to read or write."""
 
-    Attributes:
-        text: As the user wrote it.
-        kinds: "ark", "scp" or both, in the order given.
-        place: What follows the colon: file names, a command with its `|`, or `-`.
-    """
-
-    text: str
-    kinds: tuple[str, ...]
-    place: str
+    text: str  # As the user wrote it.
+    kinds: tuple[str, ...]  # "ark", "scp" or both, in the order given.
+    place: str  # What follows the colon: file names, a command with its `|`, or `-`.
     is_text: bool = False
 
 

@@ -95,9 +95,17 @@ class Script:
         return self.locations[self.archives[entry]]
 
 
-def read_table(path: Path, form: str) -> KaldiTable:
-    """Reads a table. `form` tells messages what a line should be: '<utterance> <speaker>'."""
-    return parse_table(read_text(path), str(path), form, path)
+def read_table(path: Path, form: str, is_valid: Callable[[str], bool] | None = None) -> KaldiTable:
+    """Reads a table, and refuses a line whose value fails `is_valid`.
+
+    `form` tells messages what a line should be, as in '<utterance> <speaker>'.
+    """
+    table = parse_table(read_text(path), str(path), form, path)
+    if is_valid is not None:
+        for row, value in enumerate(table.values):
+            if not is_valid(value):
+                raise table.malformed(row, form)
+    return table
 
 
 def parse_table(text: str, name: str, form: str, path: Path | None = None) -> KaldiTable:
@@ -136,11 +144,8 @@ def parse_script(table: KaldiTable, rows: Sequence[int], allow_commands: bool) -
 
 def read_scp(path: Path) -> Iterator[tuple[str, NDArray[np.floating]]]:
     """As `read_ark`, for the whole entries that a script points to. It runs no command."""
-    form = "<id> <archive>:<byte offset>"
-    table, open_archive = read_table(path, form), archive_cache()
-    for row, value in enumerate(table.values):
-        if value.endswith(("|", "]")):
-            raise table.malformed(row, form)
+    table = read_table(path, "<id> <archive>:<byte offset>", lambda value: value[-1] not in "|]")
+    open_archive = archive_cache()
     script = parse_script(table, range(len(table.keys)), allow_commands=False)
     for row, key in enumerate(table.keys):
         archive = open_archive(script.location(row))
@@ -163,7 +168,8 @@ def parse_segment(table: KaldiTable, row: int) -> tuple[str, float, float | None
 def speakers_beside(utterances: KaldiTable, needed: bool) -> list[str] | None:
     """The speaker of each key of `utterances`, from utt2spk or spk2utt; None if unlabelled."""
     if path := utterances.beside("utt2spk"):
-        table = _read_utt2spk(path)
+        form = "<utterance> <speaker>, with no white space inside either"
+        table = read_table(path, form, lambda speaker: len(speaker.split()) == 1)
     elif path := utterances.beside("spk2utt"):
         table = _read_spk2utt(path)
     elif needed and utterances.path:
@@ -192,15 +198,6 @@ def speakers_beside(utterances: KaldiTable, needed: bool) -> list[str] | None:
 
 def is_count(text: str) -> bool:
     return text.isascii() and text.isdigit() and len(text) <= 15
-
-
-def _read_utt2spk(path: Path) -> KaldiTable:
-    form = "<utterance> <speaker>, with no white space inside either"
-    table = read_table(path, form)
-    for row, speaker in enumerate(table.values):
-        if len(speaker.split()) > 1:
-            raise table.malformed(row, form)
-    return table
 
 
 def _read_spk2utt(path: Path) -> KaldiTable:

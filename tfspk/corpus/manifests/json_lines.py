@@ -128,17 +128,11 @@ def read_nemo(path: Path, text: str, options: ReadOptions) -> Corpus:
         start, duration = entry.seconds("offset") or 0.0, entry.seconds("duration")
         end = start + duration if duration else None
         speaker = next(filter(None, map(entry.optional_name, _SPEAKER_KEYS)), None)
-        clips.append(
-            ListedUtterance(
-                id=clip_id(file, start, end) if file in cut else file,
-                location=resolve(file),
-                speaker=None if speaker == _NO_SPEAKER else speaker,
-                session=entry.optional_name("session") or entry.optional_name("session_id"),
-                start=start,
-                end=end,
-                listed_at=entry.place,
-            )
-        )
+        speaker = None if speaker == _NO_SPEAKER else speaker
+        session = entry.optional_name("session") or entry.optional_name("session_id")
+        name, location = clip_id(file, start, end) if file in cut else file, resolve(file)
+        clip = ListedUtterance(name, location, speaker, session, start, end, listed_at=entry.place)
+        clips.append(clip)
     listings.warn_of_lookalikes(path, (clip.speaker for clip in clips if clip.speaker))
     keys = sorted({key for entry in entries for key in entry.fields} - {"offset", "duration"})
     if unused := [key for key in keys if listings.may_hold_times(key) or key.lower() == "duration"]:

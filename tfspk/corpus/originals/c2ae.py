@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,11 +13,11 @@ from tfspk.audio.recording import Origin
 from tfspk.audio.waveform import Features
 from tfspk.base.errors import UnusableAudio, UserError, counted, some_of
 from tfspk.corpus import tfrecord
-from tfspk.corpus.assemble import assemble
+from tfspk.corpus.assemble import FunctionReader, assemble
 from tfspk.corpus.originals.dcase_machines import machine_label
 from tfspk.corpus.rejects import Rejected, malformed, report, require_finite
 from tfspk.corpus.table import Corpus, ReadOptions
-from tfspk.corpus.tfrecord import FEATURES, ByteRange, Malformed
+from tfspk.corpus.tfrecord import FEATURES, Malformed
 
 log = logging.getLogger(__name__)
 
@@ -26,30 +26,13 @@ _FILE_NAME = re.compile(r"Machine_?(\d{1,9})_(\d{1,9})\.tfrecords?", re.IGNORECA
 
 @dataclass(frozen=True, slots=True)
 class _Spectrogram:
-    """One clip. `floats` is the range of its `[mels, frames]` values, inside `record`."""
+    """One clip. `floats` is the byte range of its `[mels, frames]` values, inside `record`."""
 
     id: str
     label: str
     path: str
-    record: ByteRange
-    floats: ByteRange
-
-
-@dataclass(frozen=True)
-class _SpectrogramReader:
-    spectrograms: Sequence[_Spectrogram]
-    mels: int
-
-    def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
-        clip = self.spectrograms[item]
-        # Any run of frames is spread over the whole clip, so one read of it all is the quickest.
-        with tfrecord.opened(clip.path) as file:
-            raw = tfrecord.read_verified(file, clip.record, clip.floats)
-        frames = np.frombuffer(raw, "<f4").reshape(self.mels, -1).T[start : start + count]
-        return require_finite(np.array(frames, np.float32, order="C"), clip.id)
-
-    def origin(self, item: int) -> Origin:
-        return Origin(self.spectrograms[item].path, None)
+    record: range
+    floats: range
 
 
 def is_c2ae(path: Path) -> bool:
@@ -73,22 +56,27 @@ def read_c2ae(path: Path, options: ReadOptions) -> Corpus:
             rejects.append(Rejected.of(error, file.name))
     report(str(path), rejects, options.on_reject)
     for clip in clips:
-        if clip.floats.size % (4 * mels):
+        if len(clip.floats) % (4 * mels):
             raise malformed(
                 path,
-                f"{clip.id} in {path} has {clip.floats.size / 4:,.10g} float32 values, which do "
+                f"{clip.id} in {path} has {len(clip.floats) / 4:,.10g} float32 values, which do "
                 f"not divide into {mels} mel bands.",
                 "Set frontend.n_mels ('mels' in C2AE's parameter file) to the number that they "
                 "were made with.",
             )
-    return assemble(
-        str(path),
-        Features(mels),
-        _SpectrogramReader(clips, mels),
-        ids=[clip.id for clip in clips],
-        lengths=np.array([clip.floats.size // (4 * mels) for clip in clips], np.int64),
-        speakers=[clip.label for clip in clips],
-    )
+
+    def read(item: int, start: int, count: int) -> NDArray[np.float32]:
+        clip = clips[item]
+        # Any run of frames is spread over the whole clip, so one read of it all is the quickest.
+        with tfrecord.opened(clip.path) as file:
+            raw = tfrecord.read_verified(file, clip.record, clip.floats)
+        frames = np.frombuffer(raw, "<f4").reshape(mels, -1).T[start : start + count]
+        return require_finite(np.array(frames, np.float32, order="C"), clip.id)
+
+    reader = FunctionReader(read, lambda item: Origin(clips[item].path, None))
+    ids, labels = [clip.id for clip in clips], [clip.label for clip in clips]
+    lengths = np.array([len(clip.floats) // (4 * mels) for clip in clips], np.int64)
+    return assemble(str(path), Features(mels), reader, ids, lengths, labels)
 
 
 def _record_files(path: Path) -> list[Path]:

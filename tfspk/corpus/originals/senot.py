@@ -60,14 +60,10 @@ def read_senot(path: Path, options: ReadOptions) -> Corpus:
         labels = _labels(path, archive, f"y_{split}", clips)
         ids = _ids(path, archive, clips)
         stored = archive.on_disk(member)
-    return assemble(
-        str(path),
-        Features(signals * mels, signals=signals),
-        _SegmentReader(path, stored, member.shape[1:], ids),
-        ids=ids,
-        lengths=np.full(clips, segments * frames, np.int64),
-        speakers=labels,
-    )
+    content = Features(signals * mels, signals=signals)
+    lengths = np.full(clips, segments * frames, np.int64)
+    reader = _SegmentReader(path, stored, member.shape[1:], ids)
+    return assemble(str(path), content, reader, ids, lengths, labels)
 
 
 def _file(path: Path) -> Path:

@@ -1,7 +1,6 @@
 """spknet's lists of TFRecord files, each a `tf.train.SequenceExample` with multi-hot labels."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -15,11 +14,11 @@ from tfspk.audio.waveform import Features
 from tfspk.base.errors import UnusableAudio
 from tfspk.base.text import numbered_lines, read_start
 from tfspk.corpus import tfrecord
-from tfspk.corpus.assemble import assemble
+from tfspk.corpus.assemble import FunctionReader, assemble
 from tfspk.corpus.listings import path_resolver
 from tfspk.corpus.rejects import Rejected, malformed, report, require_finite
 from tfspk.corpus.table import Corpus, ReadOptions
-from tfspk.corpus.tfrecord import FEATURE_LISTS, ByteRange, Malformed
+from tfspk.corpus.tfrecord import FEATURE_LISTS, Malformed
 
 TRAIN_LIST, VALID_LIST = "tr.lst", "cv.lst"
 
@@ -30,11 +29,11 @@ _MAX_WIDTH = 1_000_000
 
 @dataclass(frozen=True, slots=True)
 class _Sequence:
-    """One example. Its `inputs` are frames of equal size: `prefix`, then `width` floats."""
+    """One example. The byte range `inputs` holds frames, each `prefix` and `width` floats."""
 
     path: str
-    record: ByteRange
-    inputs: ByteRange
+    record: range
+    inputs: range
     prefix: bytes
     width: int
     classes: int
@@ -44,28 +43,19 @@ class _Sequence:
     def stride(self) -> int:
         return len(self.prefix) + 4 * self.width
 
-
-@dataclass(frozen=True)
-class _SequenceReader:
-    sequences: Sequence[_Sequence]
-
-    def read(self, item: int, start: int, count: int) -> NDArray[np.float32]:
-        sequence = self.sequences[item]
-        first = sequence.inputs.start + start * sequence.stride
-        part, skip = ByteRange(first, first + count * sequence.stride), len(sequence.prefix)
-        with tfrecord.opened(sequence.path) as file:
-            if part == sequence.inputs:
-                raw = tfrecord.read_verified(file, sequence.record, part)
+    def read(self, start: int, count: int) -> NDArray[np.float32]:
+        first = self.inputs.start + start * self.stride
+        part, skip = range(first, first + count * self.stride), len(self.prefix)
+        with tfrecord.opened(self.path) as file:
+            if part == self.inputs:
+                raw = tfrecord.read_verified(file, self.record, part)
             else:
                 raw = tfrecord.read_bytes(file, part)
-            frames = np.frombuffer(raw, np.uint8).reshape(count, sequence.stride)
-            if (frames[:, :skip] != np.frombuffer(sequence.prefix, np.uint8)).any():
+            frames = np.frombuffer(raw, np.uint8).reshape(count, self.stride)
+            if (frames[:, :skip] != np.frombuffer(self.prefix, np.uint8)).any():
                 raise Malformed("the frames of its 'inputs' differ in width")
         floats = frames[:, skip:].copy().view("<f4").astype(np.float32, copy=False)
-        return require_finite(floats, sequence.path)
-
-    def origin(self, item: int) -> Origin:
-        return Origin(self.sequences[item].path, None)
+        return require_finite(floats, self.path)
 
 
 def is_spknet(path: Path) -> bool:
@@ -76,7 +66,7 @@ def is_spknet(path: Path) -> bool:
 
 def read_spknet(path: Path, options: ReadOptions) -> Corpus:
     """Reads a list, or a folder's training list. The files name no labels, so they are numbered."""
-    listing = _listing(path)
+    listing = path / TRAIN_LIST if path.is_dir() else path
     lines = _listed_files(listing)
     resolve = path_resolver(listing, list(lines))
     ids, sequences, rejects = [], [], []
@@ -101,22 +91,16 @@ def read_spknet(path: Path, options: ReadOptions) -> Corpus:
             )
             raise malformed(listing, cause, "List files of one kind.")
         row[list(sequence.tags)] = True
-    corpus = assemble(
-        str(listing),
-        Features(first.width),
-        _SequenceReader(sequences),
-        ids=ids,
-        lengths=np.array([found.inputs.size // found.stride for found in sequences], np.int64),
-        speakers=None,
+    reader = FunctionReader(
+        read=lambda item, start, count: sequences[item].read(start, count),
+        origin=lambda item: Origin(sequences[item].path, None),
     )
+    lengths = np.array([len(found.inputs) // found.stride for found in sequences], np.int64)
+    corpus = assemble(str(listing), Features(first.width), reader, ids, lengths, speakers=None)
     digits, tags = len(str(first.classes - 1)), tags[corpus.items]
     names = tuple(f"{number:0{digits}d}" for number in range(first.classes))
     labels = tags.argmax(axis=1).astype(np.int32)
     return replace(corpus, label_names=names, labels=labels, tags=tags, labelled=True)
-
-
-def _listing(path: Path) -> Path:
-    return path / TRAIN_LIST if path.is_dir() else path
 
 
 def _starts_with_records(path: Path) -> bool:
@@ -148,26 +132,26 @@ def _index_file(path: str) -> _Sequence:
             raise Malformed("it holds several examples, and spknet's files hold one each")
         inputs, labels = tfrecord.features_by_key(file, record, FEATURE_LISTS, ("inputs", "labels"))
         first_frame = _first_step(file, inputs, "inputs")
-        if inputs.size % (first_frame.stop - inputs.start):
+        if len(inputs) % (first_frame.stop - inputs.start):
             raise Malformed("the frames of its 'inputs' differ in width")
-        prefix = tfrecord.read_bytes(file, ByteRange(inputs.start, first_frame.start))
-        return _Sequence(path, record, inputs, prefix, first_frame.size // 4, *_tags(file, labels))
+        prefix = tfrecord.read_bytes(file, range(inputs.start, first_frame.start))
+        return _Sequence(path, record, inputs, prefix, len(first_frame) // 4, *_tags(file, labels))
 
 
-def _first_step(file: BinaryIO, steps: ByteRange, key: str) -> ByteRange:
+def _first_step(file: BinaryIO, steps: range, key: str) -> range:
     """The floats of a feature list's first step."""
     step = next(tfrecord.fields(file, steps, tfrecord.ITEMS), None)
     if step is None:
         raise Malformed(f"its '{key}' has no steps")
     floats = tfrecord.packed_values(file, step, tfrecord.FLOAT_LIST, key)
-    if floats.size % 4 or floats.stop != step.stop:
+    if len(floats) % 4 or floats.stop != step.stop:
         raise Malformed(f"its '{key}' is not one run of floats")
-    if floats.size > 4 * _MAX_WIDTH:
-        raise Malformed(f"its '{key}' is {floats.size // 4:,} wide; the limit is {_MAX_WIDTH:,}")
+    if len(floats) > 4 * _MAX_WIDTH:
+        raise Malformed(f"its '{key}' is {len(floats) // 4:,} wide; the limit is {_MAX_WIDTH:,}")
     return floats
 
 
-def _tags(file: BinaryIO, labels: ByteRange) -> tuple[int, tuple[int, ...]]:
+def _tags(file: BinaryIO, labels: range) -> tuple[int, tuple[int, ...]]:
     """The number of classes, and those that the example has."""
     floats = _first_step(file, labels, "labels")
     if floats.stop != labels.stop:
