@@ -62,7 +62,7 @@ def kill_at_random(process: BaseProcess, run: Path, while_writing: bool) -> tupl
     """Whether the process was killed, and whether it left a checkpoint half written."""
 
     def names() -> set[str]:
-        folders = [run / "checkpoints" / shelf for shelf in ("", "best", "accepted")]
+        folders = [run / "checkpoints" / kind for kind in ("", "best", "accepted")]
         return {f"{each}/{name}" for each in folders if each.is_dir() for name in os.listdir(each)}  # noqa: PTH208
 
     def is_writing() -> bool:
@@ -90,9 +90,9 @@ def record_of(run: Path) -> dict[str, Any]:
     record: dict[str, Any] = {
         "history": [line | {"segments_per_second": 0} for line in RunFolder(run).read_history()]
     }
-    for shelf in ("recent", "best"):
-        arrays = read_arrays(checkpoints_in(run / "checkpoints", shelf)[0][1])
-        record[shelf] = {name: value.tobytes() for name, value in arrays.items() if "/" in name}
+    for kind in ("recent", "best"):
+        arrays = read_arrays(checkpoints_in(run / "checkpoints", kind)[0][1])
+        record[kind] = {name: value.tobytes() for name, value in arrays.items() if "/" in name}
     for name in ("train", "validation"):
         events = EventAccumulator(str(run / "tensorboard" / name), {"tensors": 0}).Reload()
         record[name] = [(each.step, each.tensor_proto) for each in events.Tensors("loss")]

@@ -114,12 +114,12 @@ def _check_padding(task: Task) -> tf.Tensor:
         alone = task.model.embed(features[row : row + 1, : lengths[row]])
         _expect(
             _close(frames[row, : counts[row]], alone.encoded.frames[0])
-            and _close(together.judged[row], alone.judged[0]),
+            and _close(together.for_objective[row], alone.for_objective[0]),
             f"Padding changes the output for a clip of {int(lengths[row])} frames, or it is not "
             "finite.",
             "Use `lengths` wherever frames are mixed, as time_mean and Conv1D do.",
         )
-    return together.judged
+    return together.for_objective
 
 
 def _check_training(task: Task, section: str) -> _Outcome:
@@ -156,7 +156,7 @@ def _check_saving(task: Task, outputs: tf.Tensor, found: _Outcome) -> None:
         prefix = tf.train.Checkpoint(**as_tree(task.weights)).write(f"{folder}/checkpoint")
         assign(again.weights, read_arrays(Path(prefix)), "Its checkpoint")
     _expect(
-        _close(again.model.embed(*_batch(again)).judged, outputs)
+        _close(again.model.embed(*_batch(again)).for_objective, outputs)
         and _close(_loss(again), found.loss),
         "Restored from a checkpoint, it gives other results.",
         "Keep all state in variables from add_weight.",

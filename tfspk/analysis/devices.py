@@ -102,7 +102,7 @@ def _train(kind: str, device: str, precision: str, is_reference: bool = False) -
                 terms = task.terms(nodes, tf.constant(corpus.labels), progress)
                 loss = tf.reduce_mean(terms["objective"]) * _LOSS_SCALE
             gradients = [scaled / _LOSS_SCALE for scaled in tape.gradient(loss, weights)]
-            return nodes.judged, loss / _LOSS_SCALE, gradients
+            return nodes.for_objective, loss / _LOSS_SCALE, gradients
 
         losses: list[float] = []
         end_times = []

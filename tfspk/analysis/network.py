@@ -205,7 +205,7 @@ def measure_fit(task: Task, corpus: Corpus, has_classes: bool) -> Fit:
         if labels is None:
             return {"embedding": nodes.vectors[task.params.embedding.node]}
         measured = task.measure(nodes, labels)
-        if (cosines := task.objective.cosines(nodes.judged)) is not None:
+        if (cosines := task.objective.cosines(nodes.for_objective)) is not None:
             measured["cosine"] = tf.gather(cosines, labels, batch_dims=1)
         return measured
 

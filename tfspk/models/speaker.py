@@ -35,7 +35,7 @@ class Nodes(NamedTuple):
 
     encoded: Encoded
     vectors: dict[str, tf.Tensor]  # Each node `[batch, size]`, by name.
-    judged: tf.Tensor  # The objective's input: the node `output` of every member, side by side.
+    for_objective: tf.Tensor  # The node `output` of every member, side by side.
 
 
 class EmbeddingLayers(Layer):
@@ -118,7 +118,8 @@ def joined(members: Sequence[Nodes]) -> Nodes:
         / len(members) ** 0.5
         for name in members[0].vectors
     }
-    return Nodes(members[0].encoded, vectors, tf.concat([nodes.judged for nodes in members], -1))
+    side_by_side = tf.concat([nodes.for_objective for nodes in members], -1)
+    return Nodes(members[0].encoded, vectors, side_by_side)
 
 
 class SpeakerModel(keras.Model):
@@ -128,7 +129,7 @@ class SpeakerModel(keras.Model):
     `[batch, frames, width]`, with their int32 lengths where the batch is padded.
     """
 
-    sizes: dict[str, int]  # The width of `frames`, `judged`, taps and nodes, set by `build_model`.
+    sizes: dict[str, int]  # The width of `frames`, `for_objective`, and each tap and node.
 
     def __init__(self, params: Params, takes: Inputs, **kwargs: Any) -> None:
         super().__init__(name="model", autocast=False, **kwargs)
@@ -247,7 +248,7 @@ def build_model(
             did_you_mean(unknown[0], factorable),
             code="invalid_parameter",
         )
-    tensors = {"frames": example.encoded.frames, "judged": example.judged}
+    tensors = {"frames": example.encoded.frames, "for_objective": example.for_objective}
     tensors |= example.encoded.taps | example.vectors
     model.sizes = {name: tensor.shape[-1] for name, tensor in tensors.items()}
     return model

@@ -17,7 +17,7 @@ from tfspk.base.errors import UserError, some_of
 log = logging.getLogger(__name__)
 
 CheckpointKind = Literal["recent", "best", "accepted", "calibrated"]
-SHELF_FOLDERS: dict[CheckpointKind, str] = {
+CHECKPOINT_FOLDERS: dict[CheckpointKind, str] = {
     "recent": ".",
     "accepted": "accepted",
     "best": "best",
@@ -94,7 +94,7 @@ def checkpoints_in(folder: Path, kind: CheckpointKind | None = None) -> list[tup
     """The step and path prefix of each checkpoint, newest first."""
     found = [
         (int(step), index.with_suffix(""))
-        for name in ([SHELF_FOLDERS[kind]] if kind else SHELF_FOLDERS.values())
+        for name in ([CHECKPOINT_FOLDERS[kind]] if kind else CHECKPOINT_FOLDERS.values())
         for index in (folder / name).glob("ckpt-*.index")
         if (step := index.stem.removeprefix("ckpt-")).isdigit()
     ]
@@ -129,7 +129,7 @@ def _read_checkpoint(folder: Path, which: str) -> tuple[Arrays, str]:
         kept = ", ".join(map(str, sorted({step for step, _ in everything})))
         remedy = f"Choose best, last, average, average:N or one of the steps kept: {kept}."
         raise not_found(f"{run} has no checkpoint '{which}'.", remedy)
-    prefix, weights = first_whole(prefixes, folder, WEIGHTS)
+    prefix, weights = first_readable(prefixes, folder, WEIGHTS)
     return weights, f"step {prefix.name.removeprefix('ckpt-')}"
 
 
@@ -152,7 +152,7 @@ def _average(folder: Path, count: int) -> tuple[Arrays, str]:
     return mean, f"the average of steps {', '.join(str(step) for step, _ in reversed(chosen))}"
 
 
-def first_whole(prefixes: list[Path], folder: Path, group: str = "") -> tuple[Path, Arrays]:
+def first_readable(prefixes: list[Path], folder: Path, group: str = "") -> tuple[Path, Arrays]:
     """The first of these checkpoints that can be read, and its values."""
     for prefix in prefixes:
         try:

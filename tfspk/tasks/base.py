@@ -36,7 +36,7 @@ class Task:
         self.weights = named_weights(self.model, self.objective)
 
     def make_objective(self) -> Objective:
-        size, networks = self.model.sizes["judged"], len(self.model.members)
+        size, networks = self.model.sizes["for_objective"], len(self.model.members)
         return build_objective(self.params.objective, size, self.card.classes, networks)
 
     @property
@@ -112,21 +112,21 @@ class Task:
 
     def terms(self, nodes: Nodes, labels: tf.Tensor, progress: Progress) -> Tensors:
         """The training loss, in terms that are `[batch]` or scalars."""
-        embeddings, replica = nodes.judged, tf.distribute.get_replica_context()
+        embeddings, replica = nodes.for_objective, tf.distribute.get_replica_context()
         if self.params.objective.compares_segments and replica.num_replicas_in_sync > 1:
             embeddings, labels = replica.all_gather(embeddings, 0), replica.all_gather(labels, 0)
         return dict(self.objective(embeddings, labels, progress))
 
     def plain_loss(self, nodes: Nodes, labels: tf.Tensor) -> tf.Tensor | None:
         """Each clip's validation loss, `[batch]`, with no margin and no extra terms."""
-        logits = self.objective.logits(nodes.judged)
+        logits = self.objective.logits(nodes.for_objective)
         if logits is None:
             return None
         return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
     def correct(self, nodes: Nodes, labels: tf.Tensor) -> tf.Tensor | None:
         """`[batch]`: 1 where the highest logit, with no margin, is that of the true class."""
-        logits = self.objective.logits(nodes.judged)
+        logits = self.objective.logits(nodes.for_objective)
         if logits is None:
             return None
         return tf.cast(tf.argmax(logits, axis=-1, output_type=tf.int32) == labels, tf.float32)

@@ -16,7 +16,7 @@ class DistillTask(Task):
     """The target `teacher` holds `[batch, speeds, size]` embeddings: speed changes a voice."""
 
     def make_objective(self) -> Objective:
-        members, size = len(self.model.members), self.model.sizes["judged"]
+        members, size = len(self.model.members), self.model.sizes["for_objective"]
         classifier = super().make_objective() if self.card.labels else None
         self.distillation = DistillationLoss(self.options, size // members, members, classifier)
         return self.distillation
@@ -40,7 +40,7 @@ class DistillTask(Task):
 
     def losses(self, batch: Batch, progress: Progress) -> tuple[Tensors, Tensors]:
         nodes = self.model.embed(batch["inputs"], batch.get("lengths"), training=True)
-        terms = self.distillation.teacher_terms(nodes.judged, batch["teacher"])
+        terms = self.distillation.teacher_terms(nodes.for_objective, batch["teacher"])
         if "labels" in batch:
             terms |= self.terms(nodes, batch["labels"], progress)
         return {name: tf.reduce_mean(term) for name, term in terms.items()}, {}
@@ -49,5 +49,5 @@ class DistillTask(Task):
         self, nodes: Nodes, teacher: tf.Tensor, labels: tf.Tensor | None = None
     ) -> Tensors:
         figures = {} if labels is None else super().measure(nodes, labels)
-        terms = self.distillation.teacher_terms(nodes.judged, teacher[:, 0])
+        terms = self.distillation.teacher_terms(nodes.for_objective, teacher[:, 0])
         return figures | {"loss": tf.add_n(list(terms.values()))}

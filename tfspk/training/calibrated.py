@@ -11,7 +11,7 @@ from tfspk.artifacts.stored import CHECKPOINTS
 from tfspk.base.errors import UserError
 from tfspk.base.files import make_private_folder
 from tfspk.config import Params
-from tfspk.restoring.weights import SHELF_FOLDERS, checkpoints_in, read_checkpoint
+from tfspk.restoring.weights import CHECKPOINT_FOLDERS, checkpoints_in, read_checkpoint
 from tfspk.training.checkpoints import copy_checkpoint, prefixes_at
 from tfspk.training.run_folder import RunFolder
 from tfspk.verification.calibration.calibration import Calibration
@@ -78,7 +78,7 @@ class CalibratedWeights:
     def _keep_step(self, step: int) -> str:
         folder = self._folder.checkpoints
         if step not in dict(checkpoints_in(folder, "calibrated")):
-            copy_checkpoint(prefixes_at(folder, step)[0], folder / SHELF_FOLDERS["calibrated"])
+            copy_checkpoint(prefixes_at(folder, step)[0], folder / CHECKPOINT_FOLDERS["calibrated"])
         return self._folder.location
 
     def _keep_average(self, count: int) -> str:

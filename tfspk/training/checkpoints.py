@@ -14,13 +14,13 @@ import tensorflow as tf
 from tfspk.base.errors import UserError
 from tfspk.base.files import replacing, write_text
 from tfspk.restoring.weights import (
-    SHELF_FOLDERS,
+    CHECKPOINT_FOLDERS,
     WEIGHTS,
     CheckpointKind,
     as_tree,
     assign,
     checkpoints_in,
-    first_whole,
+    first_readable,
 )
 from tfspk.training.schedule import TrainerState
 from tfspk.training.step import TrainStep
@@ -76,7 +76,7 @@ class Checkpoints:
 
     def _recover(self, kind: CheckpointKind, step: int) -> bool:
         """Copies that step into the folder of `kind` if need be. False if no folder has it."""
-        copies, target = prefixes_at(self._folder, step), self._folder / SHELF_FOLDERS[kind]
+        copies, target = prefixes_at(self._folder, step), self._folder / CHECKPOINT_FOLDERS[kind]
         if copies and all(prefix.parent != target for prefix in copies):
             copy_checkpoint(copies[0], target)
         return bool(copies)
@@ -85,14 +85,14 @@ class Checkpoints:
         self._restore_first(prefixes_at(self._folder, step))
 
     def _restore_first(self, prefixes: list[Path]) -> TrainerState:
-        prefix, arrays = first_whole(prefixes, self._folder)
+        prefix, arrays = first_readable(prefixes, self._folder)
         assign(self._variables, arrays, prefix)
         return TrainerState.from_json(json.loads(bytes(arrays["state"])))
 
     def _manager(self, kind: CheckpointKind) -> tf.train.CheckpointManager:
         """A crash can leave a manager's own list wrong, so it is made afresh from the files."""
         if kind not in self._managers:
-            folder = (self._folder / SHELF_FOLDERS[kind]).resolve()
+            folder = (self._folder / CHECKPOINT_FOLDERS[kind]).resolve()
             names = [prefix.name for _, prefix in reversed(checkpoints_in(self._folder, kind))]
             (folder / "checkpoint").unlink(missing_ok=True)
             if names:
