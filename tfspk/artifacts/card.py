@@ -39,17 +39,12 @@ class Provenance:
 
 @dataclass(frozen=True)
 class Card:
-    """All that describes a model except its weights.
-
-    Attributes:
-        labels: The training speakers, classes or ids, in the order of their numbers.
-        weights_digest: The SHA-256 of the weights. A run has many checkpoints, so its card has
-            none until `with_weights` is called.
-    """
+    """All that describes a model except its weights."""
 
     params: Params
-    labels: tuple[str, ...]
+    labels: tuple[str, ...]  # The training speakers, classes or ids, in the order of their numbers.
     inputs: Inputs = field(default_factory=Inputs)
+    # The weights' SHA-256. A run has many checkpoints, so its card has none before `with_weights`.
     weights_digest: str | None = None
     provenance: Provenance | None = None
 

@@ -20,21 +20,15 @@ _NOT_THE_MODEL = (".", "tensorboard/", "export/")
 
 @dataclass(frozen=True)
 class StoredModel:
-    """A run or an export. Opening one reads only its card, and does not import TensorFlow.
+    """A run or an export. Opening one reads only its card, and does not import TensorFlow."""
 
-    Attributes:
-        path: Always local. For a model in an object store, it is the copy in `mirror`.
-        file_kind: Set for an ONNX or TFLite file, whose weights cannot be read back.
-        project: For a cached model, the project's folder, where its calibration is kept.
-    """
-
-    path: Path
+    path: Path  # Always local. For a model in an object store, it is the copy in `mirror`.
     card: Card
     is_export: bool
     checkpoint: str | int | None = None
-    file_kind: FileKind | None = None
+    file_kind: FileKind | None = None  # For an ONNX or TFLite file, whose weights cannot be read.
     mirror: Mirror | None = None
-    project: Path | None = None
+    project: Path | None = None  # For a cached model, the project folder that has its calibration.
 
     @property
     def location(self) -> str:

@@ -24,18 +24,13 @@ class Merge(NamedTuple):
 
 @dataclass(frozen=True)
 class Clusters:
-    """Clusters of points on one `scale`, a row for each.
-
-    Attributes:
-        centroids: `[clusters, size + 1]`, the mean of the members, weighted by their seconds.
-        seconds: `[clusters]`, the members' total.
-        pair_sums: `[clusters, 2]`. Each pair of members weighs the product of their seconds. The
-            columns are the sums, over all pairs, of weight times similarity and of weight alone.
-    """
+    """Clusters of points on one `scale`, a row for each."""
 
     scale: SimilarityScale
-    centroids: NDArray
-    seconds: NDArray
+    centroids: NDArray  # `[clusters, size + 1]`: the members' mean, weighted by their seconds.
+    seconds: NDArray  # `[clusters]`: the members' total.
+    # `[clusters, 2]`: the sums, over all pairs of members, of weight times similarity and of weight
+    # alone. A pair's weight is the product of its members' seconds.
     pair_sums: NDArray
 
     @classmethod

@@ -7,15 +7,10 @@ from tfspk.config.params import Params
 
 @dataclass(frozen=True)
 class Inputs:
-    """The input of a model: waveforms, or features that tfspk cannot compute.
+    """The input of a model: waveforms, or features that tfspk cannot compute."""
 
-    Attributes:
-        feature_width: The width of such features. It is None for a model that takes waveforms.
-        channels: The number of audio channels, or of signals side by side in the features.
-    """
-
-    feature_width: int | None = None
-    channels: int = 1
+    feature_width: int | None = None  # None for a model that takes waveforms.
+    channels: int = 1  # The number of audio channels, or of signals side by side in the features.
 
     def signals(self, params: Params) -> int:
         """The number of signals side by side in the features, with any left minus right."""

@@ -17,18 +17,12 @@ _BLOCK = 1 << 20  # How many bytes or samples are hashed at a time.
 
 @dataclass(frozen=True)
 class Conversation:
-    """One recording at `RATE` Hz.
-
-    Attributes:
-        name: What the outputs call it.
-        digest: The SHA-256 of the whole file or array, however it is named and opened.
-        part: Such as "@1.5-4" or "#1", or empty for the whole.
-    """
+    """One recording at `RATE` Hz."""
 
     waveform: Waveform
-    name: str
-    digest: str
-    part: str
+    name: str  # What the outputs call it.
+    digest: str  # The SHA-256 of the whole file or array, however it is named and opened.
+    part: str  # Such as "@1.5-4" or "#1", or empty for the whole.
 
     @property
     def seconds(self) -> float:

@@ -53,17 +53,12 @@ class WindowPlan(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """What a segmenter found where a `WindowPlan` said.
-
-    Attributes:
-        activity: `[frames, local speakers]`, the probability that each one is talking.
-        at_least: `[frames, 2]`, the probability that at least one person talks, and at least two.
-    """
+    """The probabilities that a segmenter found where a `WindowPlan` said."""
 
     start: int
     core: range
-    activity: NDArray[np.float32]
-    at_least: NDArray[np.float32]
+    activity: NDArray[np.float32]  # `[frames, local speakers]`: that each of them is talking.
+    at_least: NDArray[np.float32]  # `[frames, 2]`: that at least one talks, and at least two.
 
 
 class Segmenter(Protocol):

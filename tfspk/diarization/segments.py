@@ -29,19 +29,13 @@ _WINDOWS_AT_ONCE = 12  # About a minute.
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """A few seconds in which one local speaker of a window talks.
-
-    Attributes:
-        frames: The frames of the recording that the segment stands for.
-        embedded_frames: The same, plus nearby frames of that speaker if the segment is short.
-        is_alone: False if the speaker is found only in overlap with another.
-    """
+    """A few seconds in which one local speaker of a window talks."""
 
     window: Window
     local_speaker: int
-    frames: NDArray[np.intp]
-    embedded_frames: NDArray[np.intp]
-    is_alone: bool
+    frames: NDArray[np.intp]  # The frames of the recording that the segment stands for.
+    embedded_frames: NDArray[np.intp]  # The same, and if they are few, the speaker's nearby frames.
+    is_alone: bool  # False if the speaker is found only in overlap with another.
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,22 +28,16 @@ _bad_argument = partial(UserError, code="invalid_argument")
 
 @dataclass(frozen=True)
 class ExportPlan:
-    """What to write, and where.
-
-    Attributes:
-        cohort: Whether to include a calibration that holds other people's embeddings.
-        calibration: The model's calibration, whichever weights it was fitted on.
-        earlier: The calibration of the export that is to be replaced, if it has one.
-    """
+    """What to write, and where."""
 
     stored: StoredModel
     card: Card
     format: str
     path: Path
     int8: bool
-    cohort: bool = True
-    calibration: Calibration | None = None
-    earlier: Calibration | None = None
+    cohort: bool = True  # Whether to include a calibration that holds other people's embeddings.
+    calibration: Calibration | None = None  # The model's own, whichever weights it was fitted on.
+    earlier: Calibration | None = None  # That of the export that is to be replaced, if it has one.
 
     @property
     def location(self) -> str:

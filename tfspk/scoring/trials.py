@@ -51,19 +51,12 @@ _FORMS = (
 
 @dataclass(frozen=True, eq=False)
 class Trials:
-    """Pairs to score. Each id is stored once, so millions of trials stay small.
+    """Pairs to score. Each id is stored once, so millions of trials stay small."""
 
-    Attributes:
-        ids: The ids that the trials name, as `str` objects.
-        enrol: `[trials]`, the enrolment side as an index into `ids`.
-        test: `[trials]`, the test side as an index into `ids`.
-        is_target: `[trials]`, whether both sides are one speaker; None if the list does not say.
-    """
-
-    ids: NDArray[np.object_]
-    enrol: NDArray[np.int32]
-    test: NDArray[np.int32]
-    is_target: NDArray[np.bool_] | None = None
+    ids: NDArray[np.object_]  # The ids that the trials name, as `str` objects.
+    enrol: NDArray[np.int32]  # `[trials]`: the enrolment side, as an index into `ids`.
+    test: NDArray[np.int32]  # `[trials]`: the test side, as an index into `ids`.
+    is_target: NDArray[np.bool_] | None = None  # `[trials]`, or None if the list has no labels.
 
     def __len__(self) -> int:
         return len(self.enrol)

@@ -16,29 +16,20 @@ Converter = Literal["onnx", "tflite"]
 
 @dataclass(frozen=True)
 class Context:
-    """The settings that apply to every layer while a model is built, traced or run.
+    """The settings that apply to every layer while a model is built, traced or run."""
 
-    Attributes:
-        keys: int64 `[batch, 2]`, a random seed for each segment, fixed by the run's seed, the step
-            and the segment's place in the global batch. Dropout and dither need it in training.
-        step: How many updates have been made.
-        norm_momentum: The share of its stored statistics that a normalisation keeps at each step.
-        synchronize_norm: Normalise with the statistics of all replicas' segments.
-        compiled: Whether XLA compiles what is being traced.
-        portable: Use only operations that run on any device, as an export must.
-        converter: The format that the graph is traced for, where it is not TensorFlow's own.
-        ranks: The rank of each layer, by path, that is to be built as two low-rank factors.
-        view: How many segments SeNoT-Net cuts from a clip, and which of them it reads, in order.
-    """
-
+    # int64 `[batch, 2]`: a random seed for each segment, fixed by the run's seed, the step and the
+    # segment's place in the global batch. Dropout and dither need it in training.
     keys: tf.Tensor | None = None
-    step: tf.Tensor | int = 0
-    norm_momentum: tf.Tensor | float = 0.9
-    synchronize_norm: bool = False
-    compiled: bool = False
-    portable: bool = False
-    converter: Converter | None = None
+    step: tf.Tensor | int = 0  # How many updates have been made.
+    norm_momentum: tf.Tensor | float = 0.9  # The share of the stored statistics that a step keeps.
+    synchronize_norm: bool = False  # Whether to normalise with the statistics of all replicas.
+    compiled: bool = False  # Whether XLA compiles what is being traced.
+    portable: bool = False  # Whether to use only operations that run anywhere, as an export must.
+    converter: Converter | None = None  # The format being traced for, if not TensorFlow's own.
+    # The rank of each layer, by path, that is to be built as two low-rank factors.
     ranks: Mapping[str, int] = field(default_factory=dict)
+    # How many segments SeNoT-Net cuts from a clip, and which of them it reads, in order.
     view: tuple[int, tf.Tensor] | None = None
 
 
