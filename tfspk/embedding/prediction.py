@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from tfspk.artifacts.card import Card
 from tfspk.audio.waveform import Waveform
-from tfspk.base.errors import UserError, did_you_mean, some_of
+from tfspk.base.errors import did_you_mean, some_of
 from tfspk.config import tasks
 from tfspk.corpus.assemble import speaker_name
 from tfspk.corpus.originals.dcase_machines import machine_label
 from tfspk.embedding.embedder import Embedder, all_usable
+from tfspk.scoring.errors import invalid_argument, wrong_model
 
 _PRESENT = 0.5  # The probability from which a tagger's label counts.
 
@@ -46,22 +47,19 @@ def predict(embedder: Embedder, clip: Waveform, claimed_id: str | None = None) -
 def extra_inputs(card: Card, claimed_id: str | None) -> dict[str, NDArray[np.int32]]:
     """The network's inputs besides one clip. Refuses a model or an id that does not fit."""
     if card.params.task.open_set:
-        raise UserError(
-            "This is a speaker model, which has no fixed labels to predict.",
-            "Use tfspk-verify, or tfspk-enroll and tfspk-identify.",
-            code="wrong_model",
-        )
+        cause = "This is a speaker model, which has no fixed labels to predict."
+        raise wrong_model(cause, "Use tfspk-verify, or tfspk-enroll and tfspk-identify.")
     if not isinstance(card.params.task, tasks.Anomaly):
         if claimed_id is not None:
-            raise UserError(
-                "`id` is for an anomaly detector, and this model is not one.", "Drop it."
-            )
+            cause = "`id` is for an anomaly detector, and this model is not one."
+            raise invalid_argument(cause, "Drop it.")
         return {}
     if claimed_id is None and len(card.labels) > 1:
-        raise UserError(f"Say with `id` which id the clip should be: {some_of(card.labels, 10)}.")
+        known = some_of(card.labels, 10)
+        raise invalid_argument(f"Say with `id` which id the clip should be: {known}.")
     name = card.labels[0] if claimed_id is None else speaker_name(str(claimed_id))
     if name not in card.labels and name.isdecimal() and machine_label(name) in card.labels:
         name = machine_label(name)
     if name not in card.labels:
-        raise UserError(f"This model has no id '{name}'.", did_you_mean(name, card.labels))
+        raise invalid_argument(f"This model has no id '{name}'.", did_you_mean(name, card.labels))
     return {"id": np.array([card.labels.index(name)], np.int32)}

@@ -53,12 +53,9 @@ class ExportedNetwork:
 
     def require_input(self, name: str, offered: list[str]) -> None:
         if name not in offered:
-            raise UserError(
-                f"{self.path} takes waveforms only, and the data holds features.",
-                "Give it the audio, or use the run or a SavedModel export.",
-                path=self.path,
-                code="wrong_model",
-            )
+            cause = f"{self.path} takes waveforms only, and the data holds features."
+            remedy = "Give it the audio, or use the run or a SavedModel export."
+            raise UserError(cause, remedy, path=self.path, code="wrong_model")
 
     @contextmanager
     def loading(self) -> Iterator[None]:
@@ -68,9 +65,8 @@ class ExportedNetwork:
             raise
         except Exception as error:  # The runtimes' errors have no narrower base in common.
             cause = f"The export {self.path} is damaged ({cause_of(error)})."
-            raise UserError(
-                cause, "Export it again.", path=self.path, code="damaged_file"
-            ) from error
+            remedy = "Export it again."
+            raise UserError(cause, remedy, path=self.path, code="damaged_file") from error
 
 
 class OnnxNetwork(ExportedNetwork):

@@ -47,8 +47,7 @@ def _open_folder(kind: str, name: str | None, rate: int) -> Corpus | None:
     try:
         sounds = open_sounds(Path(name).expanduser(), rate)
     except UserError as error:
-        cause = f"augment.{kind}: {error.cause}"
-        raise UserError(cause, error.remedy, path=error.path, code=error.code) from error
+        raise error.within(f"augment.{kind}") from error
     return decoded_once(sounds, _CACHE_MEGABYTES)
 
 

@@ -12,7 +12,7 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from tfspk.base.errors import UserError, some_of
+from tfspk.base.errors import UserError, cannot_read, some_of
 from tfspk.base.files import check_writable, replacing
 from tfspk.base.npz import Npz, open_npz
 from tfspk.corpus.kaldi.archives import read_ark
@@ -24,7 +24,7 @@ from tfspk.corpus.kaldi.specifiers import (
 )
 from tfspk.corpus.kaldi.tables import read_scp
 from tfspk.corpus.kaldi.writing import script_text, write_entries
-from tfspk.scoring.errors import invalid_argument, malformed, unreadable
+from tfspk.scoring.errors import invalid_argument, malformed
 from tfspk.scoring.ids import id_array
 
 _ZIP_MARK = b"PK\x03\x04"
@@ -50,7 +50,7 @@ def read_embeddings(path: str | Path) -> Embeddings:
         with path.open("rb") as file:
             is_npz = file.read(4) == _ZIP_MARK or path.suffix.lower() == ".npz"
     except OSError as error:
-        raise unreadable(path, error) from error
+        raise cannot_read(path, error) from error
     ids, vectors = _read_npz(path) if is_npz else _read_kaldi(path)
     if vectors.size == 0:
         raise malformed(path, f"{path} holds no embeddings.", "Make some with tfspk-extract.")
@@ -200,10 +200,8 @@ def _opened(place: str) -> Iterator[IO[bytes]]:
         sys.stdout.buffer.flush()
     elif place.startswith("|"):
         yield from _piped(place[1:].strip())
-    elif (path := Path(place).expanduser()).exists() and not path.is_file():
-        with path.open("wb") as device:  # Such as /dev/null, or the shell's >(...).
-            yield device
     else:
+        path = Path(place).expanduser()
         with replacing(path, private=True) as scratch, scratch.open("wb") as file:
             yield file
 

@@ -12,8 +12,3 @@ wrong_model = partial(UserError, code="wrong_model")
 
 def malformed(path: Path, cause: str, remedy: str) -> UserError:
     return UserError(cause, remedy, path=path, code="malformed_file")
-
-
-def unreadable(path: Path, error: OSError) -> UserError:
-    code = "not_found" if isinstance(error, FileNotFoundError) else "unreadable_file"
-    return UserError(f"Cannot read {path}: {error.strerror}.", path=path, code=code)

@@ -12,9 +12,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from tfspk.base.errors import cannot_read
 from tfspk.base.text import read_text
 from tfspk.corpus.kaldi.writing import BINARY_MARK, encode_array
-from tfspk.scoring.errors import malformed, unreadable
+from tfspk.scoring.errors import malformed
 
 _RANKS = {"vector": 1, "matrix": 2}
 _BINARY_KINDS = {b"FV ": "vector", b"DV ": "vector", b"FM ": "matrix", b"DM ": "matrix"}
@@ -34,7 +35,7 @@ def read_object(path: Path, layout: Sequence[str], what: str) -> list[NDArray[np
     try:
         raw = path.read_bytes()
     except OSError as error:
-        raise unreadable(path, error) from error
+        raise cannot_read(path, error) from error
     if raw[:4] in _OTHER_FORMATS:
         kind, tool = _OTHER_FORMATS[raw[:4]]
         remedy = (

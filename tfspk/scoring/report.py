@@ -26,12 +26,7 @@ from tfspk.base.markup import (
 )
 from tfspk.scoring.errors import not_enough_data
 from tfspk.scoring.evaluation import METRIC_TITLES, Evaluation, System
-from tfspk.scoring.metrics import (
-    Costs,
-    confidence_intervals,
-    equal_error_rate,
-    interval_text,
-)
+from tfspk.scoring.metrics import Costs, confidence_intervals, equal_error_rate, interval_text
 from tfspk.scoring.speakers import numbered
 from tfspk.scoring.trials import Trials
 
