@@ -13,7 +13,6 @@ from tfspk import UserError
 from tfspk.cli import train
 from tfspk.config import load_params, recipe_name
 from tfspk.training.data import DataSources
-from tfspk.training.distributed.cluster import Devices
 from tfspk.training.job import plan
 
 DEFAULT = """\
@@ -163,7 +162,7 @@ def test_a_dry_run_prints_the_case_with_set_applied(capsys):
 
 
 def test_each_case_has_its_own_run_folder():
-    job = plan("hparams.yaml", (), "slow", DataSources(["speech"]), None, Devices())
+    job = plan("hparams.yaml", DataSources(["speech"]), {"case": "slow"})
     assert job.folder.path == Path("runs/hparams-slow")
 
 

@@ -208,8 +208,8 @@ def ge2e(labels, scale):
 
 def test_ge2e():
     close(terms(built(options.Ge2e()))["objective"], ge2e(LABELS, 10))
-    grouped = tf.constant(EMBEDDINGS.reshape(5, 3, 3), tf.float32)
-    close(ge2e_loss(grouped), ge2e(np.repeat(range(5), 3), 20).reshape(5, 3))
+    grouped = np.repeat([4, 0, 3, 1, 2], 3)
+    close(ge2e_loss(EMBEDDINGS.astype(np.float32), tf.constant(grouped), 20), ge2e(grouped, 20))
 
 
 def test_angular_prototypical():

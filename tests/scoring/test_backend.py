@@ -8,7 +8,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 from tfspk.base.errors import UserError
 from tfspk.evaluation.backends import adapt_backend, train_backend
-from tfspk.scoring.backend import Backend, Plda, cosine_scores, read_mean, read_plda, read_transform
+from tfspk.scoring.backend import Backend, Plda, read_mean, read_plda, read_transform
 from tfspk.scoring.backend_training import fit_backend, train_lda, train_plda
 from tfspk.scoring.embeddings import Embeddings, read_embeddings
 from tfspk.scoring.evaluation import ScoringOptions, evaluate
@@ -31,7 +31,9 @@ def test_cosine_over_several_chunks_and_reordered_rows(embedded_voices):
     embeddings.vectors[3] = 0
     expected = cosine_similarity(embeddings.vectors)[trials.enrol, trials.test]
     backwards = Embeddings(embeddings.ids[::-1], embeddings.vectors[::-1])
-    np.testing.assert_allclose(cosine_scores(backwards, trials), expected, atol=1e-6)
+    vectors = backwards.vectors[trials.rows_in(backwards.ids, "The embedding table")]
+    scores = Backend().scores(vectors, np.ones(len(vectors)), trials)
+    np.testing.assert_allclose(scores, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("with_plda", [False, True])

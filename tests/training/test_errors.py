@@ -4,6 +4,7 @@ import pytest
 
 from tests.training.harness import train
 from tfspk import UserError
+from tfspk.training.run_folder import RunFolder
 
 
 def test_an_error_keeps_its_path_and_remedy_apart_from_its_message(tiny_run, voices):
@@ -24,6 +25,15 @@ def test_an_error_about_a_corpus_has_a_path_only_if_the_corpus_has_one(tmp_path,
         with pytest.raises(UserError, match="one speaker only") as caught:
             train(tmp_path / "run", data)
         assert (caught.value.code, caught.value.path) == ("not_enough_data", path)
+
+
+def test_a_second_trainer_gets_a_code_a_path_and_a_remedy(tmp_path):
+    first, second = RunFolder(tmp_path), RunFolder(tmp_path)
+    with first.locked(), pytest.raises(UserError) as caught, second.locked():
+        pass
+    error = caught.value
+    assert (error.code, error.path) == ("busy", str(tmp_path))
+    assert error.remedy == "Stop it, or use another `run`." and error.remedy not in error.message
 
 
 def test_an_unknown_keyword_is_refused_with_a_suggestion(tmp_path, voices):

@@ -19,9 +19,10 @@ from tfspk.embedding.inputs import open_for, open_inputs
 from tfspk.framework import start_tensorflow
 from tfspk.importing.named import locate, model_id_of
 from tfspk.scoring.clip_facts import read_groups
-from tfspk.training.data import GivenData, as_examples
+from tfspk.training.data import GivenData
 from tfspk.training.job import PathOrUrl, Recipe
 from tfspk.training.memory import naming_oversized_keys
+from tfspk.training.task_data import task_data
 
 if TYPE_CHECKING:
     from tfspk.analysis.network import Architecture, Fit
@@ -71,7 +72,7 @@ def inspect(
             corpus = open_for(card.params, data, sample_rate, allow_commands=allow_commands)
         else:
             corpus = open_inputs(data, card, allow_commands, sample_rate)
-        corpus = as_examples(corpus, card.params)
+        corpus = task_data(card.params).examples(corpus, seed=0)
         card = card if stored else Card(card.params, corpus.label_names, inputs_of(corpus))
         groups = None if metadata is None else read_groups(Path(metadata), by)
         if tsne is not None:

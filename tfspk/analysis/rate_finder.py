@@ -19,10 +19,9 @@ from tfspk.framework import start_tensorflow
 from tfspk.training.data import DataSources, GivenData, open_data
 from tfspk.training.distributed.cluster import Devices
 from tfspk.training.initial_model import open_initial_model
-from tfspk.training.job import PathOrUrl, Recipe, params_of_a_new_run
+from tfspk.training.job import PathOrUrl, Recipe, TrainOptions, params_of_a_new_run
 from tfspk.training.memory import naming_oversized_keys, require_room_for_a_batch
 from tfspk.training.teacher import with_teacher_embeddings
-from tfspk.training.train import TrainOptions
 
 log = logging.getLogger(__name__)
 
@@ -108,8 +107,7 @@ def find_lr(
     sources = DataSources.of(data, **options)
     devices = Devices(options.get("replicas"), options.get("gpus"))
     initial = open_initial_model(options.get("init_from"), options.get("checkpoint"))
-    overrides, case = options.get("overrides", ()), options.get("case")
-    chosen = params_of_a_new_run(params, overrides, case, sources, initial)
+    chosen = params_of_a_new_run(params, sources, initial, options)
     rates = [start * factor**stage for stage in range(stages)]
     with naming_oversized_keys(chosen):
         opened = open_data(chosen, sources)

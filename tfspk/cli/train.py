@@ -23,7 +23,8 @@ from tfspk.cli.command import (
     command,
 )
 from tfspk.config import to_dict
-from tfspk.training.train import TrainOptions, resolve_params, train
+from tfspk.training.job import TrainOptions
+from tfspk.training.train import resolve_params, train
 
 log = logging.getLogger(__name__)
 

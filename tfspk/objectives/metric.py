@@ -35,7 +35,7 @@ class CentroidSoftmax(Objective):
 @register("ge2e", objectives.Ge2e)
 class Ge2eLoss(CentroidSoftmax):
     def call(self, embeddings: tf.Tensor, labels: tf.Tensor, progress: Progress) -> Terms:
-        return {"objective": _ge2e_rows(embeddings, labels, self.positive_scale())}
+        return {"objective": ge2e_loss(embeddings, labels, self.positive_scale())}
 
 
 @register("angular_prototypical", objectives.AngularPrototypical)
@@ -51,19 +51,11 @@ class AngularPrototypicalLoss(CentroidSoftmax):
         return {"objective": mean_where(is_query, losses)}
 
 
-def ge2e_loss(embeddings: tf.Tensor, scale: tf.Tensor | float = VALIDATION_SCALE) -> tf.Tensor:
-    """The generalised end-to-end softmax loss (Wan et al., 2018) of each segment.
+def ge2e_loss(embeddings: tf.Tensor, labels: tf.Tensor, scale: tf.Tensor | float) -> tf.Tensor:
+    """The generalised end-to-end softmax loss (Wan et al., 2018) of each segment, `[batch]`.
 
-    Maps `[speakers, segments, size]` to `[speakers, segments]`. A segment's own centroid leaves
-    it out, so a speaker needs 2 or more segments.
+    A segment's own centroid leaves it out, so a speaker needs 2 or more segments.
     """
-    shape = tf.shape(embeddings)
-    labels = tf.range(shape[0] * shape[1]) // shape[1]
-    losses = _ge2e_rows(tf.reshape(embeddings, [-1, shape[2]]), labels, scale)
-    return tf.reshape(losses, shape[:2])
-
-
-def _ge2e_rows(embeddings: tf.Tensor, labels: tf.Tensor, scale: tf.Tensor | float) -> tf.Tensor:
     directions, same = unit(embeddings), labels[:, tf.newaxis] == labels
     sums = tf.cast(same, tf.float32) @ directions
     own = tf.reduce_sum(directions * unit(sums - directions), axis=1, keepdims=True)

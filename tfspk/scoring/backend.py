@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfspk.scoring.embeddings import Embeddings, read_embeddings
+from tfspk.scoring.embeddings import read_embeddings
 from tfspk.scoring.errors import malformed, not_enough_data, wrong_model
 from tfspk.scoring.kaldi_objects import read_object
 from tfspk.scoring.trials import Trials
@@ -184,12 +184,6 @@ def project(vectors: NDArray, mean: NDArray | None, transform: NDArray | None) -
 
 def mean_of(vectors: NDArray) -> NDArray[np.float64]:
     return vectors.mean(axis=0, dtype=np.float64)
-
-
-def cosine_scores(embeddings: Embeddings, trials: Trials) -> NDArray[np.float32]:
-    """`[trials]` cosines. An all-zero embedding scores 0 against anything."""
-    unit = unit_length(embeddings.vectors[trials.rows_in(embeddings.ids, "The embedding table")])
-    return paired_products(unit, unit, trials.enrol, trials.test)
 
 
 def unit_length(vectors: NDArray) -> NDArray:

@@ -49,7 +49,7 @@ class Checkpoints:
             raise cannot_write("a checkpoint", self._folder, error) from error
 
     def restore_newest(self) -> TrainerState:
-        """Restores the newest whole checkpoint and returns its state. Newer ones are set aside."""
+        """Restores the newest readable checkpoint and returns its state. Sets newer ones aside."""
         self._clear_leftovers()
         found = checkpoints_in(self._folder)
         state = self._restore_first([prefix for _, prefix in found])
@@ -61,14 +61,12 @@ class Checkpoints:
 
     def _replace_lost(self, state: TrainerState) -> None:
         """An older state may name a best or accepted checkpoint that has since been deleted."""
-        steps: dict[CheckpointKind, int] = {
-            "best": state.best_step,
-            "accepted": state.accepted_step,
-        }
-        lost = [kind for kind, step in steps.items() if not self._recover(kind, step)]
-        if "best" in lost:
+        lost: list[CheckpointKind] = []
+        if not self._recover("best", state.best_step):
+            lost.append("best")
             state.best_step, state.best_figures = state.step, {}
-        if "accepted" in lost:
+        if not self._recover("accepted", state.accepted_step):
+            lost.append("accepted")
             state.accepted_step = state.step
         for kind in lost:
             log.warning("The %s checkpoint is gone, so step %d takes its place.", kind, state.step)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from os import PathLike, fspath
-from typing import Any, Literal, TypedDict
+from typing import Any
 
 from tfspk.artifacts.card import Card, inputs_of
 from tfspk.artifacts.stored import StoredModel
@@ -32,31 +32,16 @@ _DEMO_HELD_OUT_SPEAKERS = 12
 GivenData = Any  # A path or URL, a list of those, a Corpus, or (clip, speaker) pairs.
 
 
-class DataOptions(TypedDict, total=False):
-    """The keyword arguments of `tfspk.train` that are about the data."""
-
-    valid: GivenData
-    trials: str | PathLike[str] | None
-    weights: Sequence[float] | None
-    same_names: Literal["merge", "separate"] | None
-    allow_commands: bool
-    data_service: str | None
-    sample_rate: int | None
-    teacher: str | PathLike[str] | None
-
-
 @dataclass(frozen=True)
 class DataSources:
     """The data as the user gave it. With no training data, the demo corpus is used."""
 
     paths: Sequence[str] = ()
     in_memory: GivenData = None
-    options: Mapping[str, Any] = field(default_factory=dict)  # Some of `DataOptions`.
+    options: Mapping[str, Any] = field(default_factory=dict)  # The keywords of `tfspk.train`.
 
     @classmethod
-    def of(cls, data: GivenData, *in_order: Any, **by_name: Any) -> "DataSources":
-        """Takes `DataOptions`, in their order or by name."""
-        options = dict(zip(DataOptions.__annotations__, in_order, strict=False)) | by_name
+    def of(cls, data: GivenData, **options: Any) -> "DataSources":
         for name, value in options.items():
             options[name] = fspath(value) if isinstance(value, PathLike) else value
         if isinstance(data, Iterator):
@@ -128,11 +113,6 @@ def open_data(params: Params, sources: DataSources) -> TrainingData:
     return replace(data, service=sources.options.get("data_service"), teacher=model)
 
 
-def as_examples(corpus: Corpus, params: Params, seed: int = 0) -> Corpus:
-    """The corpus in the form that the task's model takes, such as pairs of clips for a tagger."""
-    return task_data(params).examples(corpus, seed)
-
-
 def _open_and_split(params: Params, sources: DataSources) -> TrainingData:
     valid, rules = sources.options.get("valid"), task_data(params)
     if valid is None and len(sources.paths) == 1:
@@ -197,7 +177,8 @@ def _with_given_validation(data: TrainingData, given: Any, sources: DataSources)
         raise UserError(f"{path} has no labels.", "Write each trial as '1 enrol test'.", path=path)
     prefer = "audio" if card.inputs.feature_width is None else "features"
     valid = sources.open(given, params, prefer=prefer)
-    valid = as_examples(task_data(params).usable(valid), params, params.valid.seed)
+    rules = task_data(params)
+    valid = rules.examples(rules.usable(valid), params.valid.seed)
     card.require_fit(valid)
     unknown = sorted(set(valid.label_names) - set(card.labels))
     if unknown and not params.task.open_set and listed is None:

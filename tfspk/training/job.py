@@ -1,23 +1,45 @@
 """Works out a training job's parameters and run folder, without reading any data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from tfspk.artifacts.card import Card
 from tfspk.base.errors import UserError
 from tfspk.config import Params, load_params, recipe_name
 from tfspk.config.loading import Overrides
 from tfspk.framework import start_tensorflow
-from tfspk.training.data import DataSources
-from tfspk.training.distributed.cluster import Devices, require_even_shares
-from tfspk.training.initial_model import InitialModel, require_same_origin
+from tfspk.training.data import DataSources, GivenData
+from tfspk.training.distributed.cluster import Cluster, Devices, require_even_shares
+from tfspk.training.initial_model import InitialModel, open_initial_model, require_same_origin
 from tfspk.training.run_folder import RunFolder, open_run
 from tfspk.training.schedule import Schedule
 
 PathOrUrl = str | PathLike[str]
 Recipe = PathOrUrl | Mapping[str, Any]
+
+
+class TrainOptions(TypedDict, total=False):
+    """The keyword arguments of `tfspk.train`, which describes them."""
+
+    valid: GivenData
+    trials: PathOrUrl | None
+    weights: Sequence[float] | None
+    same_names: Literal["merge", "separate"] | None
+    allow_commands: bool
+    data_service: str | None
+    sample_rate: int | None
+    teacher: PathOrUrl | None
+    run: PathOrUrl | None
+    restart: bool
+    overrides: Overrides
+    case: str | None
+    init_from: PathOrUrl | None
+    checkpoint: str | int | None
+    replicas: int | None
+    gpus: Sequence[int] | None
+    profile: bool
 
 
 @dataclass(frozen=True)
@@ -32,27 +54,22 @@ class Job:
     restart: bool
 
 
-def plan(
-    recipe: Recipe,
-    overrides: Overrides,
-    case: str | None,
-    sources: DataSources,
-    initial: InitialModel | None,
-    devices: Devices,
-    run: PathOrUrl | None = None,
-    restart: bool = False,
-) -> Job:
+def plan(recipe: Recipe, sources: DataSources, options: TrainOptions) -> Job:
     """Plans a new run, or the resumption of the one in the run folder. Nothing is written."""
+    devices = Devices(options.get("replicas"), options.get("gpus"), Cluster.from_environment())
+    initial = open_initial_model(options.get("init_from"), options.get("checkpoint"))
+    overrides, case = options.get("overrides", ()), options.get("case")
+    restart = options.get("restart", False)
     recipe = fspath(recipe) if isinstance(recipe, PathLike) else recipe
     suffix = "-demo" if sources.is_demo else ""
-    location = fspath(run or f"runs/{recipe_name(recipe, case)}{suffix}")
+    location = fspath(options.get("run") or f"runs/{recipe_name(recipe, case)}{suffix}")
     folder, earlier = RunFolder(location), None
     if devices.cluster.is_chief:  # No other worker looks at the run folder.
         folder = open_run(location)
         folder.require_usable()
         earlier = Card.read(folder.path) if folder.has_checkpoints() and not restart else None
     if earlier is None:
-        params = params_of_a_new_run(recipe, overrides, case, sources, initial)
+        params = params_of_a_new_run(recipe, sources, initial, options)
     else:
         begun = earlier.params
         params = load_params(recipe, overrides, sources.is_demo, begun, case, begun.edition)
@@ -65,15 +82,12 @@ def plan(
 
 
 def params_of_a_new_run(
-    recipe: Recipe,
-    overrides: Overrides,
-    case: str | None,
-    sources: DataSources,
-    initial: InitialModel | None,
+    recipe: Recipe, sources: DataSources, initial: InitialModel | None, options: TrainOptions
 ) -> Params:
     """Loads the recipe. A fine-tuning recipe takes its network from the initial model."""
     recipe = fspath(recipe) if isinstance(recipe, PathLike) else recipe
     network = initial.card.params if initial and initial.card else None
+    overrides, case = options.get("overrides", ()), options.get("case")
     params = load_params(recipe, overrides, sources.is_demo, network, case=case)
     init = params.init
     if (not initial and (init.skip or init.freeze)) or (not network and init.same_network):

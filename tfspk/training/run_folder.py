@@ -53,7 +53,6 @@ class RunFolder:
         self.path, self.location = Path(path), url_of(path) or str(Path(path))
         self.checkpoints = self.path / CHECKPOINTS
         self.tensorboard = self.path / "tensorboard"
-        self.exports = self.path / EXPORTS
         self.history = self.path / "history.jsonl"
 
     def exists(self) -> bool:
@@ -84,7 +83,8 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """Admits one trainer at a time. The system releases the lock of a process that dies."""
         self.path.mkdir(parents=True, exist_ok=True)
-        with locked(self.path / _LOCK, str(_busy(self.location))):
+        refusal = _busy(self.location)
+        with locked(self.path / _LOCK, refusal.cause, refusal.remedy):
             yield
 
     def require_unchanged(self, had_checkpoints: bool) -> None:
@@ -181,7 +181,7 @@ class RemoteRunFolder(RunFolder):
         return aside
 
     def _pull(self) -> None:
-        self._mirror.pull(lambda name: not name.startswith((".", f"{self.exports.name}/")))
+        self._mirror.pull(lambda name: not name.startswith((".", f"{EXPORTS}/")))
 
 
 class _Lease:

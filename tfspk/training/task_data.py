@@ -32,6 +32,7 @@ class TaskData:
         return corpus
 
     def examples(self, corpus: Corpus, seed: int) -> Corpus:
+        """The corpus in the form that the model takes, such as pairs of clips for a tagger."""
         return corpus
 
 

@@ -1,7 +1,6 @@
 """`tfspk.train`: checks the parameters and the data, and only then starts TensorFlow."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,12 +13,11 @@ from tfspk.base.files import check_writable
 from tfspk.base.remote import url_of
 from tfspk.base.terminal import show_logs
 from tfspk.config import Params
-from tfspk.config.loading import Overrides
 from tfspk.framework import start_tensorflow
-from tfspk.training.data import DataOptions, DataSources, GivenData, open_data
-from tfspk.training.distributed.cluster import Cluster, Devices, starting_together
-from tfspk.training.initial_model import open_initial_model
-from tfspk.training.job import Job, PathOrUrl, Recipe, plan
+from tfspk.restoring.embedders import tensorflow_networks
+from tfspk.training.data import DataSources, GivenData, open_data
+from tfspk.training.distributed.cluster import starting_together
+from tfspk.training.job import Recipe, TrainOptions, plan
 from tfspk.training.memory import naming_oversized_keys, require_room_for_a_batch
 from tfspk.training.schedule import EpochFigures
 
@@ -27,20 +25,6 @@ if TYPE_CHECKING:
     import keras
 
 log = logging.getLogger(__name__)
-
-
-class TrainOptions(DataOptions, total=False):
-    """The keyword arguments of `train`, which describes them."""
-
-    run: PathOrUrl | None
-    restart: bool
-    overrides: Overrides
-    case: str | None
-    init_from: PathOrUrl | None
-    checkpoint: str | int | None
-    replicas: int | None
-    gpus: Sequence[int] | None
-    profile: bool
 
 
 @dataclass(frozen=True)
@@ -60,13 +44,7 @@ class TrainedRun:
 
     def keras_model(self, checkpoint: str | int | None = None) -> "keras.Model":
         """The network with the weights of `checkpoint`, which by default is the best."""
-        start_tensorflow()
-
-        from tfspk.restoring.networks import restore_task
-        from tfspk.restoring.weights import read_weights
-
-        stored = StoredModel.open(self.location, checkpoint)
-        return restore_task(stored.card, *read_weights(stored)).model
+        return tensorflow_networks().keras_model(StoredModel.open(self.location, checkpoint))
 
 
 def train(params: Recipe, data: GivenData = None, **options: Unpack[TrainOptions]) -> TrainedRun:
@@ -89,7 +67,7 @@ def train(params: Recipe, data: GivenData = None, **options: Unpack[TrainOptions
     check_keywords("train", options, TrainOptions)
     show_logs()
     sources = DataSources.of(data, **options)
-    job = _plan(params, sources, options)
+    job = plan(params, sources, options)
     cluster = job.devices.cluster
     if cluster.is_chief:
         check_writable(job.folder.path)
@@ -111,15 +89,7 @@ def resolve_params(params: Recipe, data: GivenData, **options: Unpack[TrainOptio
     sources = DataSources.of(data)
     if url_of(options.get("run") or ""):
         options |= {"run": None, "restart": True}
-    resolved = _plan(params, sources, options).params
+    resolved = plan(params, sources, options).params
     if sources.is_demo:
         log.info("With no `data`, these are the parameters for the demo corpus, with its limits.")
     return resolved
-
-
-def _plan(recipe: Recipe, sources: DataSources, options: TrainOptions) -> Job:
-    devices = Devices(options.get("replicas"), options.get("gpus"), Cluster.from_environment())
-    initial = open_initial_model(options.get("init_from"), options.get("checkpoint"))
-    overrides, case = options.get("overrides", ()), options.get("case")
-    run, restart = options.get("run"), options.get("restart", False)
-    return plan(recipe, overrides, case, sources, initial, devices, run, restart)

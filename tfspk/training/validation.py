@@ -16,11 +16,10 @@ from tfspk.config import to_dict
 from tfspk.corpus import Corpus
 from tfspk.embedding.embedder import Chunk, Outputs, frames_per_batch, run_in_batches
 from tfspk.models.layers import context
-from tfspk.objectives.metric import ge2e_loss
+from tfspk.objectives.metric import VALIDATION_SCALE, ge2e_loss
 from tfspk.pipeline.crops import read_crop
 from tfspk.restoring.networks import KerasNetwork
-from tfspk.scoring.backend import cosine_scores
-from tfspk.scoring.embeddings import Embeddings
+from tfspk.scoring.backend import paired_products, unit_length
 from tfspk.scoring.metrics import Costs, confidence_intervals, equal_error_rate
 from tfspk.scoring.speakers import TrialClips, numbered, share_within_sessions, trial_speakers
 from tfspk.scoring.trials import Trials
@@ -95,13 +94,11 @@ class Validation:
         Without `targets`, only the outputs `embedding` and `output` mean anything.
         """
         params, on_gpu = self._params, context.gpu_kernels()
-        targets = (
-            targets
-            or {  # Placeholders let the same traced graph serve.
+        if not targets:  # Placeholders let the same traced graph serve.
+            targets = {
                 name: np.broadcast_to(values[:1], (len(corpus), *values.shape[1:]))
                 for name, values in self._targets.items()
             }
-        )
         most = corpus.length_of(params.valid.max_frames, params)
         least = corpus.length_of(params.encoder.min_frames, params)
         batch_length = corpus.length_of(frames_per_batch(params, on_gpu), params)
@@ -119,12 +116,14 @@ class Validation:
     def _ge2e_and_eer(self, corpus: Corpus, outputs: Outputs) -> EpochFigures:
         figures: EpochFigures = {}
         if self._ge2e_batches:
-            batches = [tf.constant(outputs["output"][rows]) for rows in self._ge2e_batches]
-            figures["valid_loss"] = float(np.mean([np.mean(ge2e_loss(batch)) for batch in batches]))
+            batches = [(outputs["output"][rows], labels) for rows, labels in self._ge2e_batches]
+            losses = [np.mean(ge2e_loss(*batch, VALIDATION_SCALE)) for batch in batches]
+            figures["valid_loss"] = float(np.mean(losses))
         vectors, trials = outputs["embedding"], self._trials
         usable = np.isfinite(np.square(vectors).sum(axis=1)).all() and vectors.any(axis=1).all()
         if trials is not None and trials.is_target is not None and usable:
-            scores = cosine_scores(Embeddings(corpus.ids, vectors), trials).astype(np.float64)
+            unit = unit_length(vectors[trials.rows_in(corpus.ids, corpus.name)])
+            scores = paired_products(unit, unit, trials.enrol, trials.test).astype(np.float64)
             truth = trials.is_target
             sides = self._speakers[trials.enrol], self._speakers[trials.test]
             intervals = confidence_intervals(scores, truth, sides, Costs(), False, _RESAMPLES)
@@ -133,8 +132,8 @@ class Validation:
             figures["eer_speakers"] = int(self._speakers.max()) + 1
         return figures
 
-    def _draw_ge2e_batches(self, corpus: Corpus) -> Iterator[NDArray[np.intp]]:
-        """Yields `[speakers, segments]` tables of rows, enough to use each clip about once."""
+    def _draw_ge2e_batches(self, corpus: Corpus) -> Iterator[tuple[NDArray[np.intp], tf.Tensor]]:
+        """Yields each batch's rows and their speakers, until each clip is used about once."""
         options, random = self._params.valid, np.random.default_rng(self._params.valid.seed)
         groups = [rows for rows in corpus.rows_by_label() if len(rows) > 1]
         if len(groups) < 2:
@@ -144,7 +143,8 @@ class Validation:
         count = math.ceil(len(corpus) / (speakers * segments))
         for _ in range(min(count, options.max_batches or count)):
             chosen = random.choice(len(groups), speakers, replace=False)
-            yield np.stack([np.resize(random.permutation(groups[i]), segments) for i in chosen])
+            drawn = [np.resize(random.permutation(groups[speaker]), segments) for speaker in chosen]
+            yield np.concatenate(drawn), tf.constant(chosen.repeat(segments))
 
     def _figure_to_select_by(self) -> str:
         wanted = self._params.train.select_by
@@ -186,10 +186,9 @@ def _fewer_trials(
     corpus: Corpus | None, trials: Trials | None, most: int | None
 ) -> tuple[Corpus | None, Trials | None]:
     """Keeps at most `most` clips, taken from random target trials, and the trials among them."""
-    if corpus is None or trials is None or trials.is_target is None:
+    if corpus is None or trials is None or most is None or len(corpus) <= most:
         return corpus, trials
-    if most is None or len(corpus) <= most:
-        return corpus, trials
+    assert trials.is_target is not None
     pairs = np.column_stack([trials.enrol, trials.test])
     drawn = np.random.default_rng(0).permutation(pairs[trials.is_target]).ravel()
     first_occurrences = np.sort(np.unique(drawn, return_index=True)[1])
