@@ -1,7 +1,7 @@
 """Ways in which 16 kHz speech gets recorded or damaged, written apart from the cohort's channels.
 
-`TUNED` were used, on speech/dev, to design the cohort and the declining. `HELD_OUT` are kinds that
-the cohort lacks and that played no part in that.
+The cohort's channels include damage of the kinds in `SIMULATED_IN_THE_COHORT`, though with other
+code and other settings. They include nothing of the kinds in `NOT_IN_THE_COHORT`.
 """
 
 import io
@@ -115,7 +115,7 @@ def peak(samples: np.ndarray) -> float:
     return float(np.abs(samples).max())
 
 
-TUNED: dict[str, Condition] = {
+SIMULATED_IN_THE_COHORT: dict[str, Condition] = {
     "telephone": lambda x, random, data: telephone(x),
     "telephone, noise at 10 dB": lambda x, r, data: telephone(added(x, pink(len(x), r), 10)),
     "GSM": lambda x, random, data: stored(x, 8000, "GSM610"),
@@ -137,14 +137,15 @@ TUNED: dict[str, Condition] = {
     "tremolo": lambda x, random, data: x * (1 + 0.9 * sine(x, 12)) / 2,
     "a quarter faster": lambda x, random, data: signal.resample_poly(x, 4, 5),
     "loudspeaker": lambda x, random, data: loudspeaker(x, data),
-    "1 s": lambda x, random, data: x[RATE : 2 * RATE],
-}
-HELD_OUT: dict[str, Condition] = {
-    "AAC at 12 kbit/s": lambda x, random, data: coded(x, "adts", "aac", 12_000),
+    "band of 600 to 2,500 Hz": lambda x, random, data: through(x, "bandpass", (600, 2500)),
     "noise suppression": lambda x, random, data: denoised(x, random),
-    "packet loss": lambda x, random, data: lossy_network(x, random),
     "mistuned radio": lambda x, random, data: shifted(x, 120),
     "ring modulation": lambda x, random, data: x * sine(x, 70),
+    "1 s": lambda x, random, data: x[RATE : 2 * RATE],
+}
+NOT_IN_THE_COHORT: dict[str, Condition] = {
+    "AAC at 12 kbit/s": lambda x, random, data: coded(x, "adts", "aac", 12_000),
+    "packet loss": lambda x, random, data: lossy_network(x, random),
     "rectification": lambda x, random, data: np.maximum(x, 0) - np.maximum(x, 0).mean(),
     "tape flutter": lambda x, random, data: fluttering(x),
 }
@@ -154,3 +155,22 @@ def applied(condition: Condition, clip: np.ndarray, seed: int, data: Path) -> np
     """As a 16-bit file would hold it."""
     changed = condition(clip, np.random.default_rng(seed), data)
     return (np.round(changed / max(1, peak(changed)) * 32767) / 32768).astype(np.float32)
+
+
+def tune(seed: int, seconds: float = 20) -> np.ndarray:
+    """Hold music: a random melody, in one of several instruments."""
+    random = np.random.default_rng(seed)
+    beat, key = random.choice([0.125, 0.2, 0.25, 0.3, 0.4, 0.5]), random.uniform(130, 440)
+    times, harmonics = np.arange(round(beat * RATE)) / RATE, range(1, random.integers(2, 10))
+    shapes = [np.exp(-4 * times) * np.minimum(1, times / 0.01), np.hanning(len(times)), times >= 0]
+    chord, notes = [1, 1.26, 1.5][: random.choice([1, 1, 3])], []
+    for step in random.choice([0, 2, 4, 5, 7, 9, 11, 12], round(seconds / beat)):
+        phases = 2 * np.pi * key * 2 ** (step / 12) * times
+        notes.append(
+            shapes[seed % 3] * sum(np.sin(n * c * phases) / n for n in harmonics for c in chord)
+        )
+    return levelled(np.concatenate(notes))
+
+
+def levelled(samples: np.ndarray) -> np.ndarray:
+    return (0.05 * samples / samples.std()).astype(np.float32)

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import tfspk
-from tfspk.verification.gallery_file import EmbeddingOrigin, EnrolledClip, GalleryFile
+from tfspk.verification.gallery_file import ClipSource, EmbeddingOrigin, EnrolledClip, GalleryFile
 
 
 def seconds_for(work: Callable[[], object], repeats: int = 1) -> float:
@@ -32,7 +32,9 @@ def main() -> None:
     for count in (10_000, 100_000):
         voices = [tfspk.Voiceprint(x, 3) for x in random.standard_normal((count, size), np.float32)]
         with tempfile.TemporaryDirectory() as folder:
-            clips = [EnrolledClip(f"user {n}", "", voice) for n, voice in enumerate(voices)]
+            clips = [
+                EnrolledClip(f"user {n}", ClipSource(), voice) for n, voice in enumerate(voices)
+            ]
             GalleryFile(path := Path(folder, "many.db")).add(
                 EmbeddingOrigin(model.fingerprint), clips
             )

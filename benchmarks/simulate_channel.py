@@ -10,7 +10,7 @@ import zlib
 from pathlib import Path
 
 import soundfile
-from conditions import RATE, TUNED, applied
+from conditions import RATE, SIMULATED_IN_THE_COHORT, applied
 
 from tfspk.audio import read_audio
 
@@ -21,7 +21,9 @@ def main() -> None:
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("output", type=Path)
-    parser.add_argument("--condition", choices=list(TUNED), default="telephone, noise at 10 dB")
+    parser.add_argument(
+        "--condition", choices=list(SIMULATED_IN_THE_COHORT), default="telephone, noise at 10 dB"
+    )
     flags = parser.parse_args()
     speech = flags.data / "speech"
     if not (files := sorted(speech.rglob("*.ogg"))):
@@ -29,7 +31,9 @@ def main() -> None:
     for file in files:
         name = file.relative_to(speech).with_suffix(".wav")
         seed, target = zlib.crc32(name.as_posix().encode()), flags.output / name
-        heard = applied(TUNED[flags.condition], read_audio(file, RATE), seed, flags.data)
+        heard = applied(
+            SIMULATED_IN_THE_COHORT[flags.condition], read_audio(file, RATE), seed, flags.data
+        )
         target.parent.mkdir(parents=True, exist_ok=True)
         soundfile.write(target, heard, RATE)
     for trials in speech.glob("*-trials.txt"):

@@ -66,6 +66,15 @@ def own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def small_cohorts():
+    """Simulating channels is most of the time that calibrating a tiny model takes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tfspk.verification.calibration.calibrating._FEWEST_CHANNELS", 30)
+        patch.setattr("tfspk.verification.calibration.calibrating._MOST_CHANNELS", 30)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def graphs_stay():
     """Collecting the TensorFlow graphs of earlier tests would take a quarter of the run."""
@@ -135,10 +144,10 @@ def prepared_voices(tmp_path_factory, voices):
 
 @pytest.fixture(scope="session")
 def released():
-    """A calibrated 8 kHz model whose graph knows nothing of silence. It needs no TensorFlow."""
+    """An 8 kHz model with a calibration in today's format. It needs no TensorFlow."""
     import tfspk
 
-    return tfspk.load(STORED / "export.onnx")
+    return tfspk.load(STORED.parent / "3" / "export.onnx")
 
 
 @pytest.fixture(scope="session")

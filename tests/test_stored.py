@@ -13,6 +13,7 @@ import soundfile
 import tfspk
 from tests.commands import result
 from tfspk.corpus import open_corpus
+from tfspk.verification.calibration.calibration import Calibration
 
 STORED = Path(__file__).parent / "stored"
 
@@ -40,16 +41,25 @@ def test_a_model_gives_its_embedding_keeps_its_calibration_and_opens_its_gallery
         assert ratio == pytest.approx(expected["log_likelihood_ratio"], abs=0.01)
 
 
-def test_a_cohort_and_a_gallery_with_profiles_give_their_answers(expected):
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_cohort_and_a_gallery_give_their_answers(expected, version):
+    folder = Path("..", str(version))
     model, stored = (
-        tfspk.load("../2/export.onnx"),
-        json.loads(Path("../2/expected.json").read_text()),
+        tfspk.load(folder / "export.onnx"),
+        json.loads((folder / "expected.json").read_text()),
     )
-    gallery = model.gallery("../2/gallery.db")
+    gallery = model.gallery(folder / "gallery.db")
     assert model.calibration.cohort is not None
-    assert {name: vars(each) for name, each in gallery.speakers().items()} == stored["speakers"]
-    for name, verdict in gallery.identify("first.wav").candidates.items():
-        assert vars(verdict) == pytest.approx(stored["found"]["candidates"][name], abs=0.01)
+    assert {name: vars(held) for name, held in gallery.speakers().items()} == stored["speakers"]
+    candidates = gallery.identify("first.wav").candidates
+    assert list(candidates) == list(stored["found"]["candidates"])
+    for name, verdict in candidates.items():
+        for key in ("score", "log_likelihood_ratio", "threshold", "accepted"):
+            assert getattr(verdict, key) == pytest.approx(
+                stored["found"]["candidates"][name][key], abs=0.01
+            )
+    model.calibration.write(Path("again.json"))
+    assert Calibration.read(Path("again.json")) == model.calibration
 
 
 def test_eight_bit_weights_give_their_embedding(expected):

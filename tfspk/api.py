@@ -35,17 +35,18 @@ from tfspk.evaluation import measuring
 from tfspk.exporting.plan import Exported, plan_export
 from tfspk.framework import start_tensorflow
 from tfspk.importing.named import locate
+from tfspk.preparation.download import OPENSLR
 from tfspk.restoring.embedders import open_embedder, tensorflow_networks
 from tfspk.scoring.embeddings import Output
 from tfspk.scoring.ids import id_array
 from tfspk.scoring.speakers import EnrolBy
 from tfspk.scoring.trials import Trials
-from tfspk.verification.calibration.calibrating import calibrate_model
+from tfspk.verification.calibration.calibrating import CalibrationJob
 from tfspk.verification.calibration.calibration import Calibration
-from tfspk.verification.calibration.storage import calibration_of
+from tfspk.verification.calibration.storage import calibration_of, shipped_calibration
 from tfspk.verification.gallery import Gallery
-from tfspk.verification.verdict import Verdict, centred_cosine, verify_pair
-from tfspk.verification.voiceprint import Voiceprint, as_embedding, voiceprints_in, voiceprints_of
+from tfspk.verification.verdict import Rule, Verdict, centred_cosine, verify_pair
+from tfspk.verification.voiceprint import Voiceprint, Voiceprinter, as_embedding
 from tfspk.verification.voiceprint_file import read_voiceprints, write_voiceprints
 
 if TYPE_CHECKING:
@@ -126,10 +127,9 @@ class Model:
 
     @cached_property
     def calibration(self) -> Calibration | None:
-        """None if there is none, or, with a warning, if it was fitted on other weights."""
-        if (fitted := self._stored_calibration) is None:
-            return None
-        if fitted.fingerprint != self.fingerprint:
+        """The one stored for these weights, or else the one that ships for them, or else None."""
+        fitted = self._stored_calibration
+        if fitted is not None and fitted.fingerprint != self.fingerprint:
             log.warning(
                 "The calibration in %s is not used: it was fitted on other weights or at another "
                 "node (model %s; this is %s). Choose the `checkpoint` and `node` that it was "
@@ -138,14 +138,19 @@ class Model:
                 fitted.fingerprint,
                 self.fingerprint,
             )
+            fitted = None
+        if (fitted := fitted or shipped_calibration(self.fingerprint)) is None:
             return None
         if fitted.vad != self.embedder.chunking.vad:
             log.warning("The model was calibrated with `vad=%s`, so ratios may be off.", fitted.vad)
-        if fitted.tail is None:
+        if fitted.impostors is None:
             log.warning(
                 "%s was calibrated by an earlier tfspk. Its threshold does not hold over other "
-                "channels, nor allow for a gallery's size. Calibrate again.",
+                "channels, and a gallery cannot correct it. Calibrate again%s.",
                 self.stored.location,
+                ", or delete that calibration to use the one that ships with tfspk"
+                if shipped_calibration(self.fingerprint)
+                else "",
             )
         return fitted
 
@@ -186,9 +191,16 @@ class Model:
             for chunk in sorted(chunks)
         ]
 
-    def voiceprint(self, clip: Clip | Voiceprint, sample_rate: int | None = None) -> Voiceprint:
+    def voiceprint(
+        self,
+        clip: Clip | Voiceprint,
+        sample_rate: int | None = None,
+        *,
+        channel: int | str | None = None,
+    ) -> Voiceprint:
         """All that a later decision needs of a clip. One without speech raises `NoSpeech`."""
-        return voiceprints_of(self.embedder, [clip], sample_rate)[0]
+        maker = Voiceprinter(self.embedder, self.calibration, channel)
+        return maker.of(maker.open([clip], sample_rate))[0]
 
     def read_voiceprints(self, path: File) -> dict[str, Voiceprint]:
         """By id, the voiceprints that `tfspk-extract --voiceprints` stored with this model."""
@@ -214,14 +226,22 @@ class Model:
         sample_rate: int | None = None,
         *,
         threshold: float | None = None,
+        far: float | None = None,
+        channel: int | str | None = None,
     ) -> Verdict:
         """Whether two clips are of one speaker. The verdict is true only if they are accepted.
 
         A clip without speech raises `NoSpeech`. A pair that cannot be judged is not accepted, and
         has a `reason`.
+
+        Args:
+            threshold: A cosine. Once you have calibrated the model, a log-likelihood ratio.
+            far: The false-accept rate to set the threshold for, in place of the calibration's.
+            channel: The side of a call to judge: "A", "B" or a number from 0. A mono clip is whole.
         """
-        enrolled, test = (self.voiceprint(clip, sample_rate) for clip in (first, second))
-        return verify_pair(enrolled, test, self.calibration, threshold)
+        rule = Rule.choose(self.calibration, threshold, far)
+        enrolled = self.voiceprint(first, sample_rate, channel=channel)
+        return verify_pair(enrolled, self.voiceprint(second, sample_rate, channel=channel), rule)
 
     def gallery(self, path: File, *, enrol_by: EnrolBy = "scores") -> Gallery:
         """The speakers enrolled in this SQLite file, which the first enrolment makes.
@@ -236,10 +256,14 @@ class Model:
 
     def calibrate(
         self,
-        data: CorpusSource,
+        data: CorpusSource | None = None,
         trials: File | Trials | None = None,
         *,
         far: float = 0.01,
+        labels: bool = True,
+        channel: int | str | None = None,
+        public: bool = False,
+        mirror: str = OPENSLR,
         quality: str | Sequence[str] = (),
         cohort: bool = True,
         force: bool = False,
@@ -253,17 +277,29 @@ class Model:
 
         Args:
             data: A corpus or (clip, speaker) pairs, of speakers that the model was not trained on,
-                recorded as they will be in service.
+                recorded as they will be in service. It need not say who speaks.
             trials: Labelled trials. By default, pairs are drawn from the speakers.
             far: The false-accept rate to set the threshold for.
+            labels: False ignores the data's speakers, such as folders that stand for days.
+            channel: The side of each call to take, as in `verify`.
+            public, mirror: In place of `data`, download a public corpus from this OpenSLR server.
             quality: "duration", "magnitude" or both, as further terms of the ratio.
             cohort: Without one, the threshold holds only for recordings like `data`.
             force: Store the fit even if it is useless or worse.
             allow_commands: Whether to run the shell commands in a Kaldi table's piped entries.
             sample_rate: The rate of arrays among the pairs in Hz, if it is not the model's.
         """
-        corpus = open_inputs(data, self.card, allow_commands, sample_rate)
-        fitted = calibrate_model(self, corpus, trials, far, quality, cohort, force)
+        if public == (data is not None) or (trials is not None and (public or not labels)):
+            remedy = "Give `data`, perhaps with `trials` or `labels=False`, or else `public`."
+            raise UserError(
+                "It is not clear what to calibrate on.", remedy, code="invalid_argument"
+            )
+        job = CalibrationJob(self, far, quality, cohort, force, channel)
+        if data is None:
+            fitted = job.on_public_corpus(mirror)
+        else:
+            corpus = open_inputs(data, self.card, allow_commands, sample_rate, channel)
+            fitted = job.on(corpus if labels else corpus.unlabelled(), trials)
         self._stored_calibration = self.calibration = fitted
         return fitted
 
@@ -378,7 +414,7 @@ def extract(
     Args:
         data: Any corpus, a Kaldi rspecifier, or (clip, speaker) pairs at `sample_rate` Hz.
         output: An .npz, a Kaldi .ark or a wspecifier, to write them to as well.
-        voiceprints: Check each clip as a decision would, leave out those that fail, and store in
+        voiceprints: Check each clip as a decision would, leave out the unusable, and store in
             the .npz what `Model.read_voiceprints` needs.
     """
     writer = None if output is None else Output.parse(fspath(output), allow_commands)
@@ -391,7 +427,7 @@ def extract(
     corpus = open_inputs(data, model.card, allow_commands, sample_rate)
     model.card.require_fit(corpus)
     if voiceprints and writer is not None:
-        found = voiceprints_in(model.embedder, corpus)
+        found = Voiceprinter(model.embedder, model.calibration).by_id(corpus)
         write_voiceprints(Path(writer.place), found, model.fingerprint)
         vectors, seconds, *_ = zip(*found.values(), strict=True)
         return Embedded(id_array(found), np.array(vectors), np.array(seconds))

@@ -132,7 +132,7 @@ def through_a_channel(samples: Samples) -> Samples:
         (0.4, channels.noise(random.uniform(15, 50), random.uniform(0, 2))),
     ]
     chosen = tuple(effect for share, effect in effects if chance(share))
-    return channels.Channel("", chosen)(samples, RATE, random)
+    return channels.chain(chosen)(samples, RATE, random)
 
 
 def spoken_frames(clean: Samples) -> NDArray[np.bool_]:

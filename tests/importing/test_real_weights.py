@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,11 @@ import pytest
 import soundfile
 
 import tfspk
-from benchmarks.conditions import telephone
+from benchmarks.conditions import levelled, telephone, tune
 from benchmarks.splice_conversations import write_conversations
 from tests.importing.published import FIXTURES, variants_of
 from tests.tiny import cosine
+from tfspk.diarization.segmentation import HUB_FILE, HUB_ID
 from tfspk.embedding.embedder import pad_together
 from tfspk.importing.checkpoint import read_checkpoint
 from tfspk.importing.importer import as_task, convert
@@ -44,10 +46,10 @@ def weights(real_data, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def calibrated(weights, real_data):
+def calibrated(weights):
     tfspk.import_model(weights, name="campplus-zh-en")
     model = tfspk.load("campplus-zh-en")
-    model.calibrate(real_data / "speech" / "dev", far=0.01)
+    assert model.calibration.is_shipped
     return model
 
 
@@ -62,14 +64,38 @@ def test_embeddings_equal_3d_speakers_on_quiet_and_padded_clips_too(real_data, w
     assert len(cosines) == 9 and min(cosines) > 0.9999
 
 
-@pytest.mark.parametrize(("change", "most_misses"), [(np.asarray, 0.06), (telephone, 0.15)])
-def test_the_threshold_holds_on_new_speakers(calibrated, real_data, change, most_misses):
+def some_speakers(real_data):
+    """For every other speaker, a clip of their first session and one of their last."""
     speakers = sorted((real_data / "speech" / "test").iterdir())[::2]
-    clips = [(path, each.name) for each in speakers for path in sorted(each.rglob("*.ogg"))[::5]]
-    data = [(change(soundfile.read(path)[0]), name) for path, name in clips]
-    found = tfspk.evaluate(calibrated, data).summary()
-    assert found["false_accept_rate"] < 0.03
-    assert found["miss_rate"] < most_misses
+    paths = {folder.name: sorted(folder.rglob("*.ogg")) for folder in speakers}
+    return {name: [soundfile.read(own[at])[0] for at in (0, -1)] for name, own in paths.items()}
+
+
+@pytest.mark.parametrize(
+    ("enrolled_over", "tried_over", "most_misses"),
+    [(np.asarray, np.asarray, 0.1), (np.asarray, telephone, 0.2), (telephone, telephone, 0.3)],
+)
+def test_a_gallery_keeps_strangers_out_and_lets_owners_in(
+    calibrated, real_data, tmp_path, enrolled_over, tried_over, most_misses
+):
+    clips, gallery = some_speakers(real_data), calibrated.gallery(tmp_path / "people.db")
+    members = list(clips)[:10]
+    for name in members:
+        gallery.enroll(name, enrolled_over(clips[name][0]))
+    tried = {name: gallery.voiceprint(tried_over(own[1])) for name, own in clips.items()}
+    strangers = [tried[name] for name in clips if name not in members]
+    assert np.mean([bool(gallery.verify(name, x)) for name in members for x in strangers]) <= 0.03
+    assert np.mean([not gallery.verify(name, tried[name]) for name in members]) <= most_misses
+
+
+def test_an_announcement_or_a_tune_does_not_make_two_callers_one(calibrated, real_data):
+    agent, ada, bo = (
+        list(map(levelled, own)) for own in list(some_speakers(real_data).values())[:3]
+    )
+    found = calibrated.verify(np.r_[agent[0], ada[0]], np.r_[agent[0], bo[0]])
+    assert (found.accepted, found.code) == (False, "several_voices")
+    assert not calibrated.verify(np.r_[tune(0), ada[0]], np.r_[tune(0), bo[0]])
+    assert calibrated.verify(np.r_[tune(0), ada[0]], ada[1])
 
 
 def test_real_sounds_are_refused(calibrated, real_data):
@@ -97,15 +123,15 @@ def test_a_conversation_gets_its_count_its_overlap_and_a_name(calibrated, real_d
         "--output",
         tmp_path / "out",
     ]
-    done = subprocess.run(
-        [sys.executable, "-m", "tfspk", *words],
-        env=os.environ | {"HF_HUB_OFFLINE": "0"},
-        capture_output=True,
-        text=True,
-        check=True,
+    online = partial(
+        subprocess.run, env=os.environ | {"HF_HUB_OFFLINE": "0"}, capture_output=True, text=True
     )
-    if "Cannot fetch the segmentation model" in done.stderr:
-        pytest.skip("Hugging Face cannot be reached")
+    # Only the hub's own client may excuse this test. Any failure of tfspk's segmenter fails it.
+    fetch = f"import huggingface_hub as hub; hub.hf_hub_download({HUB_ID!r}, {HUB_FILE!r})"
+    if online([sys.executable, "-c", fetch]).returncode:
+        pytest.skip("Hugging Face does not serve the segmentation model here")
+    done = online([sys.executable, "-m", "tfspk", *words], check=True)
+    assert "Cannot fetch" not in done.stderr
     lines = [each.split() for each in next((tmp_path / "out").iterdir()).read_text().splitlines()]
     assert (lines[0][7], len({each[7] for each in lines})) == (name, 4)
     assert tfspk.score_turns(tmp_path / "out", recording.with_suffix(".rttm")).der < 0.15

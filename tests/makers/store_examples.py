@@ -21,17 +21,30 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     (folder := parser.parse_args().folder).mkdir(parents=True)
-    os.chdir(folder)  # So that no absolute path is stored.
+    folder, first = folder.absolute(), Path(__file__).parents[1].absolute() / "stored" / "1"
+    # A gallery stores absolute paths, so it is made in a place that says nothing of this machine.
+    scratch = Path(shutil.copytree(first, "/tmp/tfspk-example/1")).parent / folder.name
+    scratch.mkdir()
+    os.chdir(scratch)
     model = tfspk.load(shutil.copy("../1/export.onnx", "."))
-    model.calibrate(demo_corpus(8000, voices=10, sessions=1, clips=3), far=0.2)
+    model.calibrate(demo_corpus(8000, voices=10, sessions=1, clips=3), far=0.2, force=True)
     gallery = model.gallery("gallery.db")
-    gallery.enroll("Zoë", "../1/second.wav")
-    gallery.enroll("Ada", "../1/first.wav")
+    others = demo_corpus(8000, seed=1, voices=2, sessions=1, clips=1)
+    clips = {
+        "Zoë": "../1/second.wav",
+        "Ada": "../1/first.wav",
+        "Bo": others.read(0),
+        "Cy": others.read(1),
+    }
+    gallery.enroll_all({name: [clip] for name, clip in clips.items()}, force=True)
     expected = {
         "speakers": {name: asdict(each) for name, each in gallery.speakers().items()},
         "found": asdict(gallery.identify("../1/first.wav")),
     }
     Path("expected.json").write_text(json.dumps(expected) + "\n")
+    for name in ("export.onnx", "gallery.db", "expected.json"):
+        shutil.copyfile(name, folder / name)
+    shutil.rmtree(scratch.parent)
 
 
 if __name__ == "__main__":

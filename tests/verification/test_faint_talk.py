@@ -6,6 +6,7 @@ import pytest
 from tfspk.audio import read_audio
 from tfspk.audio import speech as detector
 from tfspk.audio.waveform import Audio, Waveform
+from tfspk.verification.checks import CheckedClip, keep_speech
 
 
 @pytest.mark.parametrize(
@@ -17,13 +18,15 @@ from tfspk.audio.waveform import Audio, Waveform
         ([0.999] * 50, 0),  # Too brief.
     ],
 )
-def test_only_lasting_and_somewhere_sure_sound_is_talk(monkeypatch, sound, seconds):
-    monkeypatch.setattr(detector, "speech_probabilities", lambda track: np.pad(sound, 200))
-    assert detector.faint_speech_seconds(None, 0.99) == pytest.approx(seconds, abs=0.4)
+def test_only_lasting_and_somewhere_sure_sound_is_talk(sound, seconds):
+    spans = detector.faint_speech_spans(
+        Waveform.of(np.zeros(10**6), Audio(16_000)), 0.99, np.pad(sound, 200)
+    )
+    assert np.diff(spans).sum() / 16_000 == pytest.approx(seconds, abs=0.4)
 
 
 @pytest.mark.slow
 def test_a_distant_speaker_in_a_meeting_is_found(real_data):
     """The reference has 6 s of speech, with one turn of 4.4 s."""
     samples = read_audio(real_data / "conversations/ami/tst01.flac", 16_000)
-    assert 3 < detector.faint_speech_seconds(Waveform.of(samples, Audio(16_000)), 0.99) < 6
+    assert 3 < keep_speech(CheckedClip(Waveform.of(samples, Audio(16_000)))).speech < 6

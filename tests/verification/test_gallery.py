@@ -9,7 +9,7 @@ import pytest
 import tfspk
 from tests.tiny import cosine
 from tfspk import UserError
-from tfspk.verification.gallery_file import EmbeddingOrigin, EnrolledClip, GalleryFile
+from tfspk.verification.gallery_file import ClipSource, EmbeddingOrigin, EnrolledClip, GalleryFile
 
 
 @pytest.fixture
@@ -66,22 +66,24 @@ def test_the_file_is_read_again_only_when_it_changes(gallery, released, pair, mo
 
 
 def test_a_gallery_embeds_clips_the_way_that_its_own_were(gallery, pair, in_stored):
-    paused = np.concatenate([pair[0], np.random.default_rng(0).normal(0, 3e-4, 8000)])
+    paused = np.concatenate([pair[0], np.random.default_rng(0).normal(0, 3e-4, 4000)])
     cutting = tfspk.load("export.onnx", vad=True)
     assert cutting.voiceprint(paused).seconds < 1.6
     assert cutting.gallery(gallery.path).verify("Bo", paused) == gallery.verify("Bo", paused)
     cutting.gallery(gallery.path).enroll("Cy", paused, force=True)
-    assert gallery.speakers()["Cy"].seconds == 2.5
+    assert gallery.speakers()["Cy"].seconds == 2
 
 
 def test_repeats_are_found_among_many_clips(tmp_path):
     random = np.random.default_rng(0)
     vectors = 1 + random.normal(0, 0.3, (500, 32))
     again = vectors * (1 + random.normal(0, 5e-4, vectors.shape))
-    clips = [EnrolledClip("Ada", "", tfspk.Voiceprint(x, 1)) for x in [*vectors, *again[:250]]]
+    clips = [
+        EnrolledClip("Ada", ClipSource(), tfspk.Voiceprint(x, 1)) for x in [*vectors, *again[:250]]
+    ]
     file = GalleryFile(tmp_path / "people.db")
     assert file.add(EmbeddingOrigin("model"), clips) == 500
-    clips = [EnrolledClip("Ada", "", tfspk.Voiceprint(x, 1)) for x in again[250:]]
+    clips = [EnrolledClip("Ada", ClipSource(), tfspk.Voiceprint(x, 1)) for x in again[250:]]
     assert file.add(EmbeddingOrigin("model"), clips) == 0
 
 

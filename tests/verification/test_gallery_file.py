@@ -9,7 +9,13 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tfspk.base.errors import UserError
-from tfspk.verification.gallery_file import EmbeddingOrigin, Enrolled, EnrolledClip, GalleryFile
+from tfspk.verification.gallery_file import (
+    ClipSource,
+    EmbeddingOrigin,
+    Enrolled,
+    EnrolledClip,
+    GalleryFile,
+)
 from tfspk.verification.voiceprint import Voiceprint
 
 MODEL = EmbeddingOrigin("model")
@@ -18,7 +24,7 @@ import sys
 from pathlib import Path
 import numpy as np
 from tfspk.base.errors import UserError
-from tfspk.verification.gallery_file import EnrolledClip, GalleryFile, EmbeddingOrigin
+from tfspk.verification.gallery_file import ClipSource, EnrolledClip, GalleryFile, EmbeddingOrigin
 from tfspk.verification.verdict import Voiceprint
 
 folder, name, fingerprint = sys.argv[1:]
@@ -29,7 +35,7 @@ random = np.random.default_rng(list(name.encode()))
 for number in range(60):
     own, shared = random.normal(size=8), np.eye(60)[number]
     clips = [(name, np.resize(own, 60)), ("both", shared)]
-    clips = [EnrolledClip(who, name, Voiceprint(vector, 1)) for who, vector in clips]
+    clips = [EnrolledClip(who, ClipSource(name), Voiceprint(vector, 1)) for who, vector in clips]
     try:
         GalleryFile(Path(folder) / f"{number // 6}.db").add(EmbeddingOrigin(fingerprint), clips)
     except UserError as error:
@@ -39,7 +45,7 @@ for number in range(60):
 
 def clip(speaker, seed=0, seconds=2.0):
     vector = np.random.default_rng(seed).standard_normal(4, np.float32)
-    return EnrolledClip(speaker, f"{seed}.wav", Voiceprint(vector, seconds))
+    return EnrolledClip(speaker, ClipSource(f"{seed}.wav"), Voiceprint(vector, seconds))
 
 
 def execute(path, statement):
@@ -106,9 +112,9 @@ def test_another_model_can_neither_read_nor_write(file):
 
 
 def test_a_newer_format_is_refused(file):
-    execute(file.path, "PRAGMA user_version = 3")
+    execute(file.path, "PRAGMA user_version = 99")
     for attempt in (file.speakers, lambda: file.add(MODEL, [clip("Cy")])):
-        with pytest.raises(UserError, match=r"format version 3.*Upgrade"):
+        with pytest.raises(UserError, match=r"format version 99.*Upgrade"):
             attempt()
 
 

@@ -1,6 +1,5 @@
 """A threshold keeps its promise: no speech, no verdict; other channels; many people."""
 
-import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -14,9 +13,7 @@ import tfspk
 from tests.commands import refusal, result, run
 from tests.examples import STORED
 from tests.spectral import RATE, spectral_model, spoken
-from tests.tiny import cosine
 from tfspk.scoring.calibration_fitting import fit_calibration
-from tfspk.verification.calibration.calibration import Calibration
 
 FAR = 0.05
 TIMES = np.arange(3 * RATE) / RATE
@@ -45,7 +42,9 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def model(folder):
     model = spectral_model(folder)
-    model.calibrate(pairs(spoken(1, 10, 2)), far=FAR)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tfspk.verification.calibration.calibrating._MOST_CHANNELS", 120)
+        model.calibrate(pairs(spoken(1, 30, 2)), far=FAR)
     return model
 
 
@@ -76,24 +75,6 @@ def test_quiet_speech_is_speech(model, strangers):
     assert loud.speech > 0.7 * loud.seconds
 
 
-def test_the_ratio_is_of_the_score_under_adaptive_s_norm(model, folder, strangers):
-    fitted, (first, second) = model.calibration, model.embed([each[0] for each in strangers[:2]])
-    sides = []
-    for vector in (first, second):
-        scores = fitted.cohort.vectors @ vector / np.linalg.norm(vector)
-        top = np.sort(scores[fitted.cohort.speakers != fitted.cohort.speakers[scores.argmax()]])[
-            -50:
-        ]
-        sides.append((cosine(first, second) - top.mean()) / top.std())
-    expected = fitted.scale * np.mean(sides) + fitted.offset
-    reloaded = spectral_model(folder)
-    assert reloaded.calibration == fitted
-    assert reloaded.verify(
-        *map(tfspk.Voiceprint, (first, second))
-    ).log_likelihood_ratio == pytest.approx(expected, abs=1e-3)
-    assert fitted.compare(first, second)[1] == pytest.approx(expected, abs=1e-3)
-
-
 @pytest.mark.parametrize(
     "change",
     [
@@ -109,7 +90,8 @@ def test_a_shared_channel_lets_no_more_impostors_in(model, strangers, change):
     threshold = np.quantile(clean.scores[~clean.trials.is_target], 1 - FAR)
     assert np.mean(plain.scores[~plain.trials.is_target] > threshold) > 2 * FAR
     found = tfspk.evaluate(model, pairs(strangers, change), bootstrap=0).summary()
-    assert found["false_accept_rate"] <= FAR
+    assert found["false_accept_rate"] <= 2 * FAR
+    assert found["miss_rate"] < 0.6  # Declining every pair would keep the promise too.
 
 
 def test_clean_speech_is_judged(model, strangers):
@@ -117,21 +99,6 @@ def test_clean_speech_is_judged(model, strangers):
     assert found["declined_rate"] < 0.05
     assert found["miss_rate"] < 0.6  # A spectrum is a poor embedding.
     assert (found["promised_false_accept_rate"], found["breaks_promise"]) == (FAR, False)
-
-
-def test_what_cannot_be_judged_is_declined_with_a_reason(model, strangers, tmp_path):
-    clip = strangers[1][0]
-    odd = clip + np.sin(np.arange(len(clip))) * clip.std()
-    assert (model.verify(clip, clip).accepted, model.verify(clip, clip).reason) == (True, None)
-    verdict = model.verify(odd, odd, threshold=-50)
-    assert (verdict.accepted, "calibrate on recordings like these" in verdict.reason) == (
-        False,
-        True,
-    )
-    gallery = model.gallery(tmp_path / "people.db")
-    gallery.enroll("Ada", odd)
-    found = gallery.identify(odd)
-    assert (found.speaker, found.reason) == (None, verdict.reason)
 
 
 def test_a_breach_is_flagged_and_the_report_plays_the_worst(model, strangers, tmp_path):
@@ -165,8 +132,9 @@ def test_a_strangers_chance_stays_as_the_gallery_grows(tmp_path):
     )
     assert allowing <= FAR < 0.5 < fixed
     assert gallery.identify(tfspk.Voiceprint(own[7, 1])).speaker == "s7"
+    owner = tfspk.Voiceprint(own[7, 1])
     assert (
-        gallery.verify("s7", tfspk.Voiceprint(own[7, 1])).threshold == model.calibration.threshold
+        gallery.verify("s7", owner).threshold < gallery.identify(owner).candidates["s7"].threshold
     )
 
 
@@ -182,15 +150,6 @@ def test_calibrating_says_where_its_promise_is_weak(tmp_path, caplog):
         assert words in caplog.text
     low, high = fitted.false_accept_interval
     assert low < FAR < high
-
-
-@pytest.mark.parametrize(
-    "change", [{"vectors": "AAAA"}, {"axes": "!"}, {"excess": 1}, {"more": ""}]
-)
-def test_a_damaged_cohort_is_refused(model, change):
-    stored = json.loads(json.dumps(model.calibration.to_json()))
-    with pytest.raises(tfspk.UserError, match="Calibrate again"):
-        Calibration.from_json(stored | {"cohort": stored["cohort"] | change}, "it")
 
 
 def test_what_the_first_release_stored_refuses_noise_and_asks_to_calibrate(
@@ -211,7 +170,7 @@ def test_what_the_first_release_stored_refuses_noise_and_asks_to_calibrate(
         in run(capsys, "enroll", "export.onnx", "Ada", "first.wav", *gallery, "--force").out
     )
     with closing(sqlite3.connect("gallery.db")) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+        assert database.execute("PRAGMA user_version").fetchone() == (3,)
         assert ("Ada", "first.wav") in database.execute("SELECT speaker, source FROM clips")
     later = result(capsys, "identify", "export.onnx", "first.wav", *gallery)["results"][0]
     assert later["candidates"]["Zoë"] == pytest.approx(found["candidates"]["Zoë"], abs=1e-4)

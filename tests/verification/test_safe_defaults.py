@@ -266,14 +266,14 @@ def test_a_named_models_calibration_is_its_projects_and_outlives_the_cache(named
 
 
 def test_a_calibration_left_in_the_cache_moves_out_and_still_applies(
-    named, released, corpus, tmp_path, caplog
+    named, corpus, tmp_path, caplog
 ):
     named(calibrated=True)
-    assert tfspk.load("campplus").calibration == released.calibration
+    assert tfspk.load("campplus").calibration == calibration_inside(STORED / "export")
     assert "Moved this model's calibration out of the cache" in caplog.text
     assert not list((tmp_path / "cache").rglob("calibration.json"))
     tfspk.load("campplus").calibrate(corpus, far=0.3, cohort=False, force=True)
     shutil.rmtree(tmp_path / "cache")
     named()
     os.chdir(tmp_path / "b")
-    assert tfspk.load("campplus").calibration == released.calibration
+    assert tfspk.load("campplus").calibration == calibration_inside(STORED / "export")

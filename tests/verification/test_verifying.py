@@ -115,13 +115,13 @@ def test_an_export_carries_the_calibration_and_can_get_its_own(
     speech = soundfile.read(clips[0][0])[0]
     paused = tmp_path / "paused.wav"
     soundfile.write(
-        paused, np.concatenate([speech, np.random.default_rng(0).normal(0, 3e-4, 16000)]), 16000
+        paused, np.concatenate([speech, np.random.default_rng(0).normal(0, 3e-4, 8000)]), 16000
     )
     followed = result(capsys, "verify", export, paused, paused)
     assert followed["threshold"] == found["threshold"]
     assert followed["seconds"][0] < 1.1
     assert "calibrated with --vad" not in caplog.text
-    assert result(capsys, "verify", export, paused, paused, "--no-vad")["seconds"][0] == 2
+    assert result(capsys, "verify", export, paused, paused, "--no-vad")["seconds"][0] == 1.5
     assert "calibrated with --vad" in caplog.text
     assert "Drop --node" in refusal(capsys, "calibrate", export, voices, "--node", "pooling")
 
@@ -154,7 +154,7 @@ def test_a_calibration_survives_a_resume_but_applies_only_to_its_weights(
 
 
 @pytest.mark.parametrize(
-    "change", [{"scale": "big"}, {"fingerprint": None}, {"format_version": 3}, {"extra": 1}]
+    "change", [{"scale": "big"}, {"fingerprint": None}, {"format_version": 99}, {"extra": 1}]
 )
 def test_a_damaged_calibration_is_named(calibrated, tmp_path, change):
     Card.read(calibrated).write(tmp_path)
@@ -180,7 +180,7 @@ def test_identification_averages_over_clips_and_knows_strangers(calibrated, mode
     for name, verdict in found.candidates.items():
         assert verdict.log_likelihood_ratio == pytest.approx(ratios[name])
     assert gallery.identify(test, threshold=ratios[first] + 0.01).speaker is None
-    assert gallery.identify(clips[2][0]).speaker == "Cy"
+    assert gallery.identify(clips[2][0], threshold=model.calibration.threshold).speaker == "Cy"
     with pytest.raises(tfspk.UserError, match="silent"):
         gallery.enroll("Di", clips[3][0], np.zeros(16000))
     assert gallery.remove("Ada") == 3
@@ -194,7 +194,11 @@ def test_a_run_and_its_export_share_a_gallery(
     assert "no gallery" in refusal(capsys, "identify", calibrated, own, *gallery)
     assert result(capsys, "enroll", calibrated, "007", own, *gallery)["added"] == 1
     again = result(capsys, "enroll", tiny_export, "007", own, *gallery)
-    assert again == {"added": 0, "speakers": {"007": {"clips": 1, "seconds": 1.0, "speech": 1.0}}}
+    assert again == {
+        "added": 0,
+        "findings": [],
+        "speakers": {"007": {"clips": 1, "seconds": 1.0, "speech": 1.0}},
+    }
     assert run(capsys, "identify", calibrated, own, *gallery).out.split("\t")[:2] == [
         str(own),
         "007",

@@ -44,27 +44,29 @@ def speech_spans(
     for start, stop in spans_of(~speaking):
         speaking[start:stop] = start > 0 and stop < len(chances) and stop - start < _SHORTEST_PAUSE
     spans = spans_of(speaking)
-    spans = spans[spans[:, 1] - spans[:, 0] >= _SHORTEST_BURST]
-    samples = np.rint(spans * FRAME_SECONDS * waveform.sample_rate).astype(np.int64)
-    return np.minimum(samples, len(waveform))
+    return _in_samples(spans[spans[:, 1] - spans[:, 0] >= _SHORTEST_BURST], waveform)
 
 
-def faint_speech_seconds(waveform: Waveform, sure: float) -> float:
-    """The seconds of distant or noisy talk, of which `speech_spans` finds only the loud syllables.
+def faint_speech_spans(
+    waveform: Waveform, sure: float, chances: NDArray[np.float32]
+) -> NDArray[np.int64]:
+    """Distant or noisy talk, of which `speech_spans` finds only the loud syllables.
 
-    They are the stretches of 3 s or more over which speech stays plausible on average, and reaches
+    These are the stretches of 3 s or more over which speech stays plausible on average, and reaches
     the probability `sure` somewhere. Other sounds deceive the detector only for a moment.
     """
-    chances = speech_probabilities(waveform)
-    if len(chances) < _SHORTEST_TALK:
-        return 0.0
-    averages = np.convolve(chances, np.ones(_AVERAGED) / _AVERAGED, "same")
-    frames = sum(
-        stop - start
-        for start, stop in spans_of(averages > _PLAUSIBLE).tolist()
-        if stop - start >= _SHORTEST_TALK and chances[start:stop].max() > sure
-    )
-    return frames * FRAME_SECONDS
+    spans = np.zeros((0, 2), np.int64)
+    if len(chances) >= _SHORTEST_TALK:
+        spans = spans_of(np.convolve(chances, np.ones(_AVERAGED) / _AVERAGED, "same") > _PLAUSIBLE)
+    is_talk = [
+        stop - start >= _SHORTEST_TALK and chances[start:stop].max() > sure for start, stop in spans
+    ]
+    return _in_samples(spans[np.array(is_talk, bool)], waveform)
+
+
+def _in_samples(frames: NDArray[np.int64], waveform: Waveform) -> NDArray[np.int64]:
+    samples = np.rint(frames * FRAME_SECONDS * waveform.sample_rate).astype(np.int64)
+    return np.minimum(samples, len(waveform))
 
 
 def speech_probabilities(waveform: Waveform) -> NDArray[np.float32]:

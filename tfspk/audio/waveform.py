@@ -151,6 +151,7 @@ def open_clip(
     mono: bool = True,
     all_tracks: bool = False,
     max_seconds: float | None = None,
+    channel: int | str | None = None,
 ) -> Waveform:
     """A clip as a waveform at `rate` Hz. Only a file's header is read at this point.
 
@@ -160,8 +161,17 @@ def open_clip(
         mono: Mix the channels. Otherwise they are kept.
         all_tracks: If a file has several audio tracks, each becomes a channel.
         max_seconds: A longer clip is refused, without being decoded to its end.
+        channel: The only channel to take of a clip that has several: a number from 0, or A or B.
     """
     location: str | Buffer
+    side = None if channel is None else channel_number(channel)
+    if side is not None and isinstance(clip, Waveform) and clip.origin:
+        if clip_id := clip_id_of(clip.origin):
+            reopened = open_clip(clip_id, rate, max_seconds=max_seconds, channel=side)
+            return replace(reopened, name=clip.name)
+        if clip.origin.channels > 1:
+            cause = f"The channels of {clip.name} have been mixed already."
+            raise UserError(cause, "Give its audio file.", path=clip.name, code="unsupported")
     if isinstance(clip, Waveform):
         if isinstance(clip.content, Audio):
             _require_short(clip.name, clip.seconds, max_seconds)
@@ -177,10 +187,19 @@ def open_clip(
             "Give a whole audio file, or raw samples as an array: np.frombuffer(raw, np.int16)."
         )
     else:
+        if side is not None and content.ndim == 2 and content.shape[1] > 1:
+            if side >= content.shape[1]:
+                raise UnusableAudio(name, "unreadable", f"it has no channel numbered {side}")
+            content = content[:, side]
         return _of_samples(content, name, array_rate or rate, rate, mono, max_seconds)
     try:
         until = None if max_seconds is None else (part.start or 0) + max_seconds
         recording = probe(location, all_tracks=all_tracks, until=until)
+        is_mono = recording.header.channels == 1
+        if is_mono and recording.header.tracks > 1 and (side, part.channel) != (None, None):
+            recording = probe(location, all_tracks=True, until=until)  # A track for each side.
+        if part.channel is None and recording.header.channels > 1:
+            part = part._replace(channel=side)
         first, length = recording.span_of(part, rate)
     except UnusableAudio as error:
         raise UnusableAudio(name, error.reason, error.detail, remedy) from error
@@ -220,8 +239,24 @@ def split_clip_id(text: str) -> tuple[str, Excerpt]:
         return text, Excerpt()
     start, end = (float(found[key]) if found[key] else None for key in ("start", "end"))
     word = found["before"] or found["after"]
-    channel = None if word is None else int(_SIDES.get(word.lower(), word))
-    return found["path"], Excerpt(start, end, channel)
+    return found["path"], Excerpt(start, end, None if word is None else channel_number(word))
+
+
+def clip_id_of(origin: Origin | None) -> str | None:
+    """What `split_clip_id` takes apart. It is None for a clip that is no part of an audio file."""
+    if origin is None or (part := origin.part) is None:
+        return None
+    start, end = ("" if time is None else f"{time:.6f}" for time in (part.start, part.end))
+    times = f"@{start}-{end}" if start or end else ""
+    return origin.path + times + ("" if part.channel is None else f"#{part.channel}")
+
+
+def channel_number(channel: int | str) -> int:
+    word = str(channel).lower()
+    if not re.fullmatch(_CHANNEL, word, re.ASCII):
+        remedy = "Give A or B, left or right, or a number counted from 0."
+        raise UserError(f"`channel` is {channel!r}.", remedy, code="invalid_argument")
+    return int(_SIDES.get(word, word))
 
 
 def listed_clips(given: object, takes_features: bool) -> list[Any] | None:

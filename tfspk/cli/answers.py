@@ -73,6 +73,7 @@ def advise_if_uncalibrated(model: Model, flags: Namespace) -> None:
         others = [word for flag, value in chosen.items() if value for word in (flag, value)]
         log.info(
             "The model is not calibrated, so there is no likelihood ratio and no decision. "
-            "With DATA a folder of <speaker>/<clips> that it was not trained on, run:\n  %s",
+            "Give it a folder of recordings of people whom it was not trained on as DATA, or give "
+            "--public in its place to download some:\n  %s",
             shlex.join(["tfspk-calibrate", flags.model, "DATA", *others]),
         )

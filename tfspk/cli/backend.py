@@ -66,9 +66,11 @@ def describe_calibration(calibration: Calibration) -> str:
     text = (
         f"The threshold is a log-likelihood ratio of {calibration.threshold:.4g}.\n"
         "On other speakers recorded like these, expect about "
-        f"{100 * calibration.false_accept_rate:g}% false accepts{accepts} "
-        f"and {calibration.miss_rate:.1%} misses{misses}."
+        f"{100 * calibration.false_accept_rate:g}% false accepts or fewer{accepts}"
     )
+    if calibration.miss_rate is None:
+        return f"{text}. Without labels, the misses cannot be measured."
+    text += f" and {calibration.miss_rate:.1%} misses{misses}."
     return f"{text}\n{INTERVALS_NOTE}" if accepts else text
 
 

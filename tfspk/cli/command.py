@@ -53,7 +53,9 @@ def command(
         parser.add_argument(
             "--verbose", action="store_true", help="show TensorFlow's messages and tracebacks"
         )
-        flags = parser.parse_args(argv)
+        # This lets a flag precede an optional file. It cannot handle "--" or sub-commands.
+        is_plain = parser._subparsers is None and "--" not in (sys.argv if argv is None else argv)
+        flags = parser.parse_intermixed_args(argv) if is_plain else parser.parse_args(argv)
         show_logs(flags.verbose)
         claim_process(flags.verbose)
         registry.before_loading[:] = [start_tensorflow]
@@ -66,7 +68,7 @@ def command(
         try:
             require_supported_system()
             if any(map(_names_a_store, vars(flags).values())):
-                start_tensorflow()  # Reading from a store would start it noisily.
+                start_tensorflow()  # Otherwise the first read would, with TensorFlow's messages.
             for source in flags.plugin:
                 registry.load_plugin(source)
             return run(flags) or 0

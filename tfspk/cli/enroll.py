@@ -3,6 +3,7 @@
 examples:
   tfspk-enroll models/lstm Ada ada-1.wav ada-2.wav --gallery people.db
   tfspk-enroll models/lstm --data people/ --gallery people.db
+  tfspk-enroll models/better --from people.db --gallery people-better.db
   tfspk-enroll --gallery people.db --list
   tfspk-enroll --gallery people.db --remove Ada
   tfspk-enroll --gallery people.db --remove Ada --clip ada-2.wav
@@ -11,15 +12,21 @@ examples:
 import json
 import logging
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from tfspk.api import open_stored
 from tfspk.base.errors import UserError, counted
 from tfspk.base.terminal import on_one_line
 from tfspk.cli.command import add_allow_commands_flag, add_json_flag, command
-from tfspk.cli.flags import add_model, open_model
+from tfspk.cli.flags import add_channel_flag, add_model, open_model
 from tfspk.embedding.inputs import open_inputs
+from tfspk.verification.calibration.calibration import Calibration
+from tfspk.verification.calibration.storage import calibration_of, shipped_calibration
+from tfspk.verification.gallery import false_accepts_in
 from tfspk.verification.gallery_file import GalleryFile, checked_name
+from tfspk.verification.matching import FalseAccepts
 from tfspk.verification.mix_ups import SuspectClips
 
 log = logging.getLogger(__name__)
@@ -31,14 +38,29 @@ def add_flags(parser: ArgumentParser) -> None:
     )
     actions = parser.add_mutually_exclusive_group()
     actions.add_argument("--data", metavar="DATA", help="enrol every speaker of this corpus")
-    actions.add_argument("--list", action="store_true", help="show who is enrolled")
+    actions.add_argument(
+        "--from",
+        dest="earlier",
+        type=Path,
+        metavar="FILE",
+        help="enrol everybody of another model's gallery again, from their recordings",
+    )
+    actions.add_argument(
+        "--list", action="store_true", help="show who is enrolled, and the false accepts among them"
+    )
     actions.add_argument("--remove", metavar="SPEAKER", help="erase a speaker's clips")
+    parser.add_argument(
+        "--root", type=Path, metavar="FOLDER", help="with --from: where the recordings are now"
+    )
+    add_channel_flag(parser)
     parser.add_argument("--clips", action="store_true", help="also list each speaker's clips")
     parser.add_argument(
         "--clip", metavar="NUMBER|SOURCE", help="with --remove: erase only this one clip"
     )
     parser.add_argument(
-        "--force", action="store_true", help="also enrol clips that sound like somebody else"
+        "--force",
+        action="store_true",
+        help="also enrol clips that sound like somebody else, or like several people",
     )
     add_model(parser, optional=True)
     parser.add_argument("speaker", nargs="?", metavar="SPEAKER", help="a new or a known name")
@@ -49,22 +71,27 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def run(flags: Namespace) -> None:
     file, manages = GalleryFile(flags.gallery), flags.list or flags.remove is not None
-    stands_alone = manages or flags.data is not None
+    stands_alone = manages or flags.data is not None or flags.earlier is not None
     if (flags.speaker is not None if stands_alone else not flags.files) or not (
         manages or flags.model
     ):
         raise UserError(
-            "Give one of: MODEL SPEAKER FILE..., MODEL --data DATA, --list, or --remove SPEAKER."
+            "It is not clear what to do.",
+            "Give one of: MODEL SPEAKER FILE..., MODEL --data DATA, MODEL --from FILE, --list, or "
+            "--remove SPEAKER.",
         )
     if flags.clip is not None and flags.remove is None:
-        raise UserError("--clip says which clip to erase. Give --remove SPEAKER too.")
+        raise UserError("--clip says which clip to erase.", "Give --remove SPEAKER too.")
     if flags.remove is not None:
         is_number = flags.clip is not None and flags.clip.isdecimal()
         count = file.remove(flags.remove, int(flags.clip) if is_number else flags.clip)
         text = f"Removed {counted(count, 'clip')} of {on_one_line(flags.remove)}."
         print(json.dumps({"removed": count}) if flags.json else text)
     elif flags.list:
-        _show(file, None, {}, flags)
+        calibration = _calibration_for(file, flags)
+        measured = false_accepts_in(file, calibration)
+        _show(file, None, {"false_accepts": measured and asdict(measured)}, flags)
+        _report_false_accepts(measured, calibration)
     else:
         try:
             _show(file, *_enrol(file, flags), flags)
@@ -76,18 +103,60 @@ def run(flags: Namespace) -> None:
 
 def _enrol(file: GalleryFile, flags: Namespace) -> tuple[set[str], dict[str, object]]:
     """Whose clips were given, and what became of them."""
-    model, outcome = open_model(flags), dict[str, object]()
-    if flags.data is None:
+    model, options = open_model(flags), {"channel": flags.channel, "force": flags.force}
+    if flags.speaker is not None:
         names = {checked_name(flags.speaker)}
-        added = model.gallery(file.path).enroll(flags.speaker, *flags.files, force=flags.force)
-    else:
+        added = model.gallery(file.path).enroll(flags.speaker, *flags.files, **options)
+    elif flags.data is not None:
         corpus = open_inputs(flags.data, model.card, flags.allow_commands)
         corpus.require_speakers(1)
         names = set(map(checked_name, corpus.label_names))
-        added = model.gallery(file.path).enroll_corpus(corpus, force=flags.force)
-        outcome["findings"] = list(map(asdict, added.findings))
+        added = model.gallery(file.path).enroll_corpus(corpus, **options)
+    else:
+        names = set(GalleryFile(flags.earlier).speakers())
+        added = model.gallery(file.path).enroll_from(flags.earlier, root=flags.root, **options)
+        for found in added.findings:
+            log.warning(
+                "Left out %s of %s. %s %s", found.clip, found.speaker, found.message, found.remedy
+            )
+        if lost := sorted(names - set(file.speakers())):
+            log.warning("These have no clip left, and must enrol again: %s.", ", ".join(lost))
     log.info("Added %s to %s.", counted(added, "clip"), file.path)
-    return names, {"added": added, **outcome}
+    return names, {"added": added, "findings": list(map(asdict, getattr(added, "findings", ())))}
+
+
+def _calibration_for(file: GalleryFile, flags: Namespace) -> Calibration | None:
+    """That of MODEL, or else of the model that the gallery remembers. Nothing is downloaded."""
+    if flags.model is not None:
+        model = open_model(flags)
+        file.require_model(model.fingerprint)
+        return model.calibration
+    (fingerprint, location), own = file.model(), None
+    if location is not None and Path(location).exists():
+        with suppress(UserError):  # A model that no longer opens must not stop the listing.
+            own = calibration_of(open_stored(location))
+    return own if own and own.fingerprint == fingerprint else shipped_calibration(str(fingerprint))
+
+
+def _report_false_accepts(measured: FalseAccepts | None, calibration: Calibration | None) -> None:
+    """It goes to standard error, so that standard output has only a line for each speaker."""
+    if calibration is None:
+        log.info("To see the false accepts among these people, give a calibrated MODEL too.")
+    elif calibration.impostors is None:
+        log.info("To see the false accepts among these people, calibrate the model again.")
+    elif measured is None or measured.rate is None:
+        log.info("False accepts are measured once there are two different people.")
+    else:
+        log.info(
+            "False accepts among these %d people, with %s calibration: %s, which is %d of %s.",
+            measured.people,
+            "the shipped" if calibration.is_shipped else "your",
+            f"{measured.rate:.1%}",
+            measured.accepted,
+            counted(measured.trials, "trial"),
+        )
+    for first, second in measured.same_person if measured else ():
+        log.warning("'%s' and '%s' sound like one person, and are not tried as two.", first, second)
 
 
 def _show(
@@ -106,7 +175,8 @@ def _show(
         speech = "" if held.speech is None else f"\t{held.speech:.1f} s of speech"
         print(f"{on_one_line(name)}\t{counted(held.clips, 'clip')}\t{held.seconds:.1f} s{speech}")
         for clip in clips.get(name, ()):
-            print(f"\t{clip.number}\t{clip.seconds:.1f} s\t{on_one_line(clip.source)}")
+            place = on_one_line(clip.location or clip.source)
+            print(f"\t{clip.number}\t{clip.seconds:.1f} s\t{place}")
     if not speakers:
         log.info("Nobody is enrolled in %s.", flags.gallery)
 

@@ -40,11 +40,12 @@ def add_model(parser: ArgumentParser, optional: bool = False, embeds: bool = Tru
     )
 
 
-def add_model_and_data(parser: ArgumentParser) -> None:
+def add_model_and_data(parser: ArgumentParser, optional: bool = False) -> None:
     add_model(parser)
     parser.add_argument(
         "data",
         metavar="DATA",
+        nargs="?" if optional else None,
         help="a folder of audio, a manifest, a prepared folder, or a Kaldi directory or rspecifier",
     )
     add_allow_commands_flag(parser)
@@ -73,8 +74,27 @@ def add_threshold_flag(parser: ArgumentParser) -> None:
         "--threshold",
         type=float,
         metavar="X",
-        help="the lowest log-likelihood ratio to accept, or the lowest score if the model is not "
-        "calibrated (default: the calibration's)",
+        help="accept from this cosine, or, once you have calibrated the model, from this "
+        "log-likelihood ratio (default: the calibration's)",
+    )
+
+
+def add_decision_flags(parser: ArgumentParser) -> None:
+    add_threshold_flag(parser)
+    parser.add_argument(
+        "--far",
+        type=float,
+        metavar="RATE",
+        help="the share of impostors that may be accepted (default: the calibration's, often 0.01)",
+    )
+    add_channel_flag(parser)
+
+
+def add_channel_flag(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--channel",
+        metavar="SIDE",
+        help="take one side of each stereo call: A, B, left, right, or a number counted from 0",
     )
 
 

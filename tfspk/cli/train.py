@@ -4,7 +4,7 @@ examples:
   tfspk-train --params lstm
   tfspk-train --params xvector --data speech/ --set train.max_minutes=60
   tfspk-train --params adapt --init-from runs/xvector --data family/
-  tfspk-train --params distill --teacher campplus --data clips/
+  tfspk-train --params distill --teacher campplus-zh-en --data clips/
 """
 
 import json

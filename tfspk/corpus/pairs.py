@@ -27,7 +27,11 @@ def is_pairs(data: object) -> bool:
 
 
 def open_pairs(
-    pairs: Pairs, options: ReadOptions, array_rate: int | None, feature_width: int | None = None
+    pairs: Pairs,
+    options: ReadOptions,
+    array_rate: int | None,
+    feature_width: int | None = None,
+    channel: int | str | None = None,
 ) -> Corpus:
     """Indexes pairs. Arrays are samples at `array_rate` Hz, or features of `feature_width`."""
     listed = [_checked(pair, place) for place, pair in enumerate(pairs)]
@@ -41,7 +45,9 @@ def open_pairs(
         try:
             if feature_width is None:
                 mono = options.channels == 1
-                waveform = open_clip(clip, options.sample_rate, array_rate, name=name, mono=mono)
+                waveform = open_clip(
+                    clip, options.sample_rate, array_rate, name=name, mono=mono, channel=channel
+                )
             else:
                 waveform = open_features(clip, feature_width, name)
             waveforms[place], lengths[place], name = waveform, len(waveform), waveform.name

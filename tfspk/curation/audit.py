@@ -63,10 +63,10 @@ def audit(
             "labels by heart. Prefer another, such as campplus-zh-en.",
             len(trained_on),
         )
-    clips = embed_clips(model.embedder, corpus)
+    clips = embed_clips(model, corpus)
     found = find_faults(corpus, clips, spectrogram_correlator(corpus))
     if test_set is not None:
-        test_clips = embed_clips(model.embedder, test_set, clips.scale)
+        test_clips = embed_clips(model, test_set, clips.scale)
         warn_of_unusable(test_set, test_clips.unusable)
         found = _without_test_speakers(found, corpus, clips, test_set, test_clips)
     if folder is not None:

@@ -19,6 +19,7 @@ from tfspk.corpus.manifests.writing import COLUMNS, require_listable, write_mani
 from tfspk.curation.speakers import embed_clips, warn_of_unusable
 from tfspk.embedding.inputs import CorpusSource, open_inputs
 from tfspk.verification.model import LoadedModel
+from tfspk.verification.voiceprint import CONVERSATION_SECONDS
 
 _LABEL = re.compile(r"speaker\d+")
 
@@ -84,7 +85,7 @@ def cluster(
     if path is not None:
         require_listable(corpus, path)
     _require_clips_for(speakers, len(corpus), corpus)
-    clips = embed_clips(model.embedder, corpus)
+    clips = embed_clips(model, corpus, compare_from=CONVERSATION_SECONDS)
     warn_of_unusable(corpus, clips.unusable)
     _require_clips_for(speakers, len(clips.rows), corpus)
     labels = cluster_clips(clips.singletons, count=speakers)

@@ -11,8 +11,9 @@ from tfspk.clustering.similarity import SimilarityScale
 from tfspk.clustering.speakers import cluster_clips
 from tfspk.curation.speakers import EmbeddedClips
 
-# One label's clips are split below the first similarity, and two labels' are joined above a
-# threshold in the range. In between, the labels are believed.
+# Clips of one label count as two people if their similarity is below `_SPLIT_BELOW`. Clips of two
+# labels count as one person above a threshold, which is fitted within `_THRESHOLD_RANGE`. Between
+# those two similarities, the labels are believed.
 _SPLIT_BELOW, _THRESHOLD_RANGE = 0.4, (0.55, 0.8)
 _DEVIATIONS = 4
 _MARGIN = 0.15  # How much more similar to another person a clip must be, to be theirs.
@@ -21,7 +22,7 @@ _TABLE_CELLS = 2**24
 
 @dataclass(frozen=True, eq=False)
 class LabelClusters:
-    """The clusters that each label's clips fall into. Number 0 has the most clips of all.
+    """The clusters that each label's clips fall into. They are numbered by size, largest first.
 
     Attributes:
         of_clips: Each clip's cluster. The other arrays have a row for each cluster.

@@ -21,7 +21,7 @@ from tfspk.verification.gallery import Gallery
 from tfspk.verification.gallery_file import GalleryFile, checked_name
 from tfspk.verification.mix_ups import SuspectClips
 from tfspk.verification.model import LoadedModel
-from tfspk.verification.verdict import check_threshold
+from tfspk.verification.verdict import Rule
 from tfspk.verification.voiceprint import Voiceprint
 
 log = logging.getLogger(__name__)
@@ -117,7 +117,9 @@ class Naming:
         voiceprints = {}
         for label, samples in parts.items():
             with suppress(UserError):
-                voiceprints[label] = self.gallery.voiceprint(np.concatenate(samples), RATE)
+                voiceprint = self.gallery.voiceprint(np.concatenate(samples), RATE)
+                # The diarizer has told the voices apart already, with more to go by.
+                voiceprints[label] = voiceprint._replace(several_voices=False)
         return voiceprints
 
 
@@ -131,7 +133,7 @@ def open_naming(
         if enroll or threshold is not None:
             raise invalid("`enroll` and `threshold` are for names.", "Give `gallery` too.")
         return None
-    check_threshold(threshold, model.calibration is not None)
+    Rule.choose(model.calibration, threshold)
     if len({checked_name(name) for name in enroll.values()}) < len(enroll):
         raise invalid("`enroll` gives two speakers one name.", "Enrol just one of them.")
     can_identify = threshold is not None or model.calibration is not None

@@ -138,6 +138,7 @@ class Embedder:
         place: int = 0,
         count: int = 1,
         max_seconds: float | None = None,
+        channel: int | str | None = None,
     ) -> Waveform:
         """A caller's clip as this model takes it. It is number `place` of `count` clips."""
         content, name = self.content, name_in_list(place, count)
@@ -146,7 +147,9 @@ class Embedder:
                 return only_utterance(clip, self.card)
             return open_features(clip, content.width, name)
         rate, mono = content.sample_rate, content.channels == 1
-        waveform = open_clip(clip, rate, sample_rate, name=name, mono=mono, max_seconds=max_seconds)
+        waveform = open_clip(
+            clip, rate, sample_rate, name=name, mono=mono, max_seconds=max_seconds, channel=channel
+        )
         if isinstance(found := waveform.content, Audio) and found != content:
             held = Inputs(channels=found.channels).describe()
             cause = (

@@ -45,7 +45,7 @@ def extract(embedder: Embedder, corpus: Corpus) -> Embedded:
 
 
 def embed_all(embedder: Embedder, waveforms: Sequence[Waveform]) -> NDArray[np.float32]:
-    """`[waveforms, size]` raw embeddings, where every one is needed."""
+    """The raw embeddings `[waveforms, size]`. An unusable waveform is an error."""
     vectors = np.zeros((len(waveforms), embedder.embedding_size), np.float32)
     for first in range(0, len(waveforms), _CLIPS_AT_ONCE):
         trimmed = [embedder.trimmed(clip) for clip in waveforms[first : first + _CLIPS_AT_ONCE]]
@@ -76,7 +76,7 @@ def embed_corpus(
 def run_on_corpus(
     embedder: Embedder, corpus: Corpus, extra: ExtraInputs | None = None
 ) -> tuple[NDArray[np.intp], Outputs]:
-    """The usable rows, and every output of the network for each, from the utterance as it is."""
+    """The usable rows, and every output of the network for each. No silence is cut out."""
 
     def run(
         rows: list[int], waveforms: list[Waveform], on_progress: OnProgress
@@ -145,7 +145,7 @@ def map_corpus(
 
 
 def usable_rows(corpus: Corpus, failures: Mapping[int, UnusableAudio]) -> NDArray[np.intp]:
-    """The rows that did not fail. The others are counted by cause, and are an error if all."""
+    """The rows that did not fail. Logs the failures by cause, and raises if every row failed."""
     ids_by_cause = defaultdict(list)
     for row, failure in sorted(failures.items()):
         ids_by_cause[failure.reason].append(f"{corpus.ids[row]} ({failure.detail})")

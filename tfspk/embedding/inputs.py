@@ -26,6 +26,7 @@ def open_for(
     data: CorpusSource | Sequence[str | Path] | Specifier,
     clip_rate: int | None = None,
     feature_width: int | None = None,
+    side: int | str | None = None,
     **options: Any,
 ) -> Corpus:
     """`open_corpus` at the front end's rate, with the channels that the recipe keeps.
@@ -33,6 +34,7 @@ def open_for(
     Args:
         clip_rate: The rate in Hz of arrays among (clip, speaker) pairs, if not the front end's.
         feature_width: If those arrays hold features, their width.
+        side: The only channel to take of each clip among the pairs, which are otherwise mixed.
     """
     if isinstance(data, Corpus):
         return data
@@ -43,13 +45,17 @@ def open_for(
     } | options
     if is_pairs(data):
         known = {key.name: options[key.name] for key in fields(ReadOptions) if key.name in options}
-        return open_pairs(cast(Pairs, data), ReadOptions(**known), clip_rate, feature_width)
+        return open_pairs(cast(Pairs, data), ReadOptions(**known), clip_rate, feature_width, side)
     paths: Any = fspath(data) if isinstance(data, PathLike) else data
     return open_corpus(paths, **options)
 
 
 def open_inputs(
-    data: CorpusSource, card: Card, allow_commands: bool = False, clip_rate: int | None = None
+    data: CorpusSource,
+    card: Card,
+    allow_commands: bool = False,
+    clip_rate: int | None = None,
+    channel: int | str | None = None,
 ) -> Corpus:
     """Any corpus, a Kaldi table, or (clip, speaker) pairs. Speakers are optional.
 
@@ -64,6 +70,7 @@ def open_inputs(
             table or data,
             clip_rate,
             card.inputs.feature_width,
+            channel,
             channels=card.inputs.channels,
             allow_commands=allow_commands,
             on_reject=rejects.append,

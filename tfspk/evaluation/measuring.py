@@ -17,7 +17,7 @@ from tfspk.base.files import check_outputs
 from tfspk.base.spreadsheets import write_csv
 from tfspk.config import tasks
 from tfspk.corpus import Corpus
-from tfspk.embedding.extraction import extract
+from tfspk.embedding.extraction import Embedded, extract, usable_rows
 from tfspk.embedding.inputs import CorpusSource, open_inputs
 from tfspk.evaluation import labels
 from tfspk.evaluation.labels import AnomalyFigures, ClassFigures, TagFigures
@@ -27,9 +27,10 @@ from tfspk.scoring.evaluation import Evaluation
 from tfspk.scoring.evaluation import evaluate as evaluate_embeddings
 from tfspk.scoring.trials import Trials, read_trials
 from tfspk.verification.calibration.calibration import Calibration
+from tfspk.verification.checks import NoSpeech
 from tfspk.verification.corpus_trials import CorpusTrials
 from tfspk.verification.model import LoadedModel
-from tfspk.verification.voiceprint import try_voiceprints
+from tfspk.verification.voiceprint import Voiceprint, Voiceprinter
 
 log = logging.getLogger(__name__)
 
@@ -58,10 +59,11 @@ def evaluate(
         trials: A trial list. By default, pairs are drawn from the speakers.
         sample_rate: The rate of arrays among the pairs in Hz, if it is not the model's.
         allow_commands: Whether to run the shell commands in a Kaldi table's piped entries.
-        views: How many choices and orders of segments a segment network averages: 1, 2, 5 or 10.
+        views: For the encoder `senot`, how many selections of a clip's segments to average the
+            prediction over: 1, 2, 5 or 10.
         confusion: Where to draw a classifier's confusion matrix.
-        arguments: Those of `tfspk.score`. `calibration=False` ignores the model's own. Where
-            there are no trials, `output` is a CSV file with a row for each clip.
+        arguments: Those of `tfspk.score`. `calibration=False` ignores the model's calibration.
+            Where there are no trials, `output` is a CSV file with a row for each clip.
     """
     check_keywords("evaluate", arguments, ScoringArguments)
     files = {"model": model.stored.path, "data": data, "trials": trials, "confusion": confusion}
@@ -115,23 +117,36 @@ def _measure_trials(
             options = replace(options, calibration=model.calibration)
         else:
             log.info("The model's calibration is for its own cosine, not for this back end.")
-    embeddings = extract(model.embedder, chosen.corpus)
+    calibration = options.calibration
+    if isinstance(calibration, Calibration) and calibration.cohort and not calibration.is_shipped:
+        embeddings, refused = _embed_for_decisions(model, chosen.corpus)
+    else:
+        embeddings, refused = extract(model.embedder, chosen.corpus), frozenset()
     seconds = dict(zip(embeddings.ids, embeddings.seconds.tolist(), strict=True))
-    kept, facts = chosen.among(seconds, options.facts)
-    if isinstance(options.calibration, Calibration) and (cohort := options.calibration.cohort):
-        # What `verify` would refuse as not speech gets an endless margin, and so is declined.
-        found, failures = try_voiceprints(model.embedder, chosen.corpus)
-        rows = range(len(chosen.corpus))
-        bearings = cohort.bearings([found[row].profile if row in found else None for row in rows])
-        bearings[list(failures), 0] = np.inf
-        facts = replace(facts, bearings=dict(zip(chosen.corpus.ids, bearings, strict=True)))
+    kept, facts = chosen.among(seconds, replace(options.facts, refused=refused))
     return evaluate_embeddings(
         embeddings, kept, replace(options, facts=facts), chosen.embedded_name
     )
 
 
+def _embed_for_decisions(model: LoadedModel, corpus: Corpus) -> tuple[Embedded, frozenset[str]]:
+    """Embeds the clips as `verify` does, and names those that it would refuse."""
+    found, failures = Voiceprinter(model.embedder, model.calibration).of_corpus(corpus)
+    refused = {corpus.ids[row] for row in found if found[row].several_voices}
+    # A clip without speech still needs a score, since a list of trials must stay whole.
+    if silent := sorted(row for row in failures if isinstance(failures[row], NoSpeech)):
+        whole = extract(model.embedder, corpus.select(np.array(silent)))
+        for row, vector, seconds in zip(silent, whole.vectors, whole.seconds, strict=True):
+            found[row] = Voiceprint(vector, seconds)
+            del failures[row]
+        refused |= set(whole.ids)
+    rows = usable_rows(corpus, failures)
+    vectors, durations, *_ = zip(*(found[row] for row in rows.tolist()), strict=True)
+    return Embedded(corpus.ids[rows], np.array(vectors), np.array(durations)), frozenset(refused)
+
+
 def sounds_of(corpus: Corpus) -> Callable[[str], bytes | None]:
-    """A function from a clip's id to its start as mp3, or None if there is nothing to play."""
+    """A function that takes a clip's id, and gives its first seconds as mp3 or else None."""
 
     @cache
     def mp3_of(name: str) -> bytes | None:

@@ -9,8 +9,6 @@ from pathlib import Path
 from string import digits
 from typing import TypeVar
 
-from numpy.typing import NDArray
-
 from tfspk.base.errors import did_you_mean, some_of
 from tfspk.base.tables import Table, column_name
 from tfspk.corpus.assemble import speaker_name
@@ -42,7 +40,7 @@ class ClipFacts:
     seconds: Mapping[str, float] | None = None  # The report and a calibration may use durations.
     groups: Mapping[str, str] | None = None  # A metadata column. Its keys may be speakers.
     group_title: str = "group"  # The report's name for that column.
-    bearings: Mapping[str, NDArray] | None = None  # From a cohort, to decline what `verify` would.
+    refused: frozenset[str] = frozenset()  # The clips that `verify` would never accept.
     sessions: Mapping[str, object] | None = None  # A clip whose session is unknown is absent.
 
 

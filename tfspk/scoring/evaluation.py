@@ -53,6 +53,9 @@ class TrialCalibration(Protocol):
     @property
     def false_accept_rate(self) -> float: ...
 
+    @property
+    def is_shipped(self) -> bool: ...
+
     def trial_ratios(
         self, rows: SpeakerRows, trials: Trials, backend: Backend
     ) -> tuple[str, NDArray[np.float64], NDArray[np.bool_]]: ...
@@ -226,16 +229,22 @@ def evaluate(
     options = options or ScoringOptions()
     facts, calibration, backend = options.facts, options.calibration, options.backend
     clips = TrialClips.of(trials, options.enrolment)
-    rows = clips.speaker_rows(embeddings, facts.seconds, options.enrol_by, where, facts.bearings)
+    rows = clips.speaker_rows(embeddings, facts.seconds, options.enrol_by, where)
     others = [System(str(path), read_scores(path, trials)) for path in options.compare]
-    if calibration is None:
+    accepted, declined = None, np.zeros(len(trials), bool)
+    if calibration is not None:
+        name, ratios, declined = calibration.trial_ratios(rows, trials, backend)
+        is_refused = np.logical_or.reduceat(
+            [clip in facts.refused for clip in clips.ids], clips.firsts
+        )
+        declined |= is_refused[trials.enrol] | is_refused[trials.test]
+        accepted = (ratios >= calibration.threshold) & ~declined
+        system = System(f"{name}, calibrated", ratios, are_ratios=True)
+    # A shipped calibration only decides, so that the scores stay comparable with published ones.
+    if calibration is None or calibration.is_shipped:
         pairs, trial_of_pair = rows.pairs(trials)
         scores = pooled(backend.scores(rows.vectors, rows.counts, pairs), trial_of_pair)
-        are_ratios = backend.plda is not None and backend.cohort is None
-        system, declined = System(backend.name, scores, are_ratios), np.zeros(len(trials), bool)
-    else:
-        name, scores, declined = calibration.trial_ratios(rows, trials, backend)
-        system = System(f"{name}, calibrated", scores, are_ratios=True)
+        system = System(backend.name, scores, backend.plda is not None and backend.cohort is None)
     is_target = trials.is_target
     if is_target is None or is_target.all() or not is_target.any():
         if is_target is not None:
@@ -250,7 +259,6 @@ def evaluate(
     if resamples and count < FEWEST_SPEAKERS:
         log.info("Only the EER has an interval: others need at least %d speakers.", FEWEST_SPEAKERS)
     sides = speakers[trials.enrol], speakers[trials.test]
-    accepted = None if calibration is None else (scores >= calibration.threshold) & ~declined
     system = _measured(system, is_target, sides, options.costs, resamples, accepted)
     others = [_measured(other, is_target, sides, options.costs, resamples) for other in others]
     if calibration is not None:

@@ -1,4 +1,4 @@
-"""The clips and the speaker behind each id of a trial list, and how clips enrol a speaker."""
+"""Finds the clips and the speaker that each id of a trial list stands for, and averages clips."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -31,30 +31,24 @@ class SpeakerRows:
     counts: NDArray[np.intp]  # How many clips each row is the average of.
     seconds: NDArray | None  # The total duration of each row's clips, if it is known.
     owners: NDArray[np.intp]  # Each row's speaker. Every number from 0 up is used.
-    bearings: NDArray | None = None  # How each row was recorded, as a calibration's cohort sees it.
 
     @classmethod
     def enrol(
-        cls,
-        vectors: NDArray,
-        seconds: NDArray | None,
-        owners: NDArray,
-        enrol_by: EnrolBy,
-        bearings: NDArray | None = None,
+        cls, vectors: NDArray, seconds: NDArray | None, owners: NDArray, enrol_by: EnrolBy
     ) -> "SpeakerRows":
         """Enrols speakers, from arguments that have a row for each clip.
 
         By "embeddings", a speaker is the mean of their raw embeddings, as with Kaldi's
-        `ivector-mean`. That stretches impostors' scores too, so a threshold that was fitted on
-        pairs of clips lets more of them in. By "scores", each clip stays a row of its own.
+        `ivector-mean`. That spreads out impostors' scores as well as raising the speaker's own, so
+        a threshold that was fitted on pairs of clips accepts more impostors. By "scores", each clip
+        stays a row of its own.
         """
         check_enrol_by(enrol_by)
         if enrol_by == "scores" or np.array_equal(owners, np.arange(len(owners))):
-            return cls(vectors, np.ones(len(owners), np.intp), seconds, owners, bearings)
+            return cls(vectors, np.ones(len(owners), np.intp), seconds, owners)
         means, counts = group_means(vectors, owners)
         totals = None if seconds is None else np.bincount(owners, seconds)
-        bearings = None if bearings is None else group_means(bearings, owners)[0]
-        return cls(means.astype(vectors.dtype), counts, totals, np.arange(len(counts)), bearings)
+        return cls(means.astype(vectors.dtype), counts, totals, np.arange(len(counts)))
 
     def pairs(self, trials: Trials) -> tuple[Trials, NDArray[np.intp]]:
         """Expands the trials into pairs of rows, and gives the trial that each pair belongs to.
@@ -120,17 +114,14 @@ class TrialClips:
         seconds: Mapping[str, float] | None,
         enrol_by: EnrolBy,
         where: str,
-        bearings: Mapping[str, NDArray] | None = None,
     ) -> SpeakerRows:
         """The rows to score for the list's ids. `where` names `embeddings` in messages."""
         vectors = embeddings.vectors[self.rows_in(embeddings.ids, where)]
-        durations = clip_bearings = None
+        durations = None
         if seconds is not None:
             durations = look_up(self.ids, seconds, "the trials", "`durations`").astype(np.float64)
-        if bearings is not None:
-            clip_bearings = np.array(list(bearings.values()))[self.rows_in(list(bearings), where)]
         owners = np.repeat(np.arange(len(self.counts)), self.counts)
-        return SpeakerRows.enrol(vectors, durations, owners, enrol_by, clip_bearings)
+        return SpeakerRows.enrol(vectors, durations, owners, enrol_by)
 
 
 def group_means(vectors: NDArray, labels: NDArray) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
@@ -165,7 +156,8 @@ def trial_speakers(
             log.warning("The labels of %s trials disagree with the clips' speakers.", f"{wrong:,}")
         return names
     folders = id_array(map(_first_folder, clips.ids[clips.firsts]))
-    # A few wrong labels must not hide the speakers: they would link several into one below.
+    # Trust the folders even if 1% of the labels disagree. In the fallback below, each wrong target
+    # label would merge two speakers.
     if all(folders) and _contradictions(trials, folders) <= len(trials) // 100:
         return folders
     links = np.array([trials.enrol[trials.is_target], trials.test[trials.is_target]])

@@ -5,6 +5,8 @@ Each call is one transaction on a connection of its own, so threads and processe
 
 import itertools
 import math
+import os
+import shlex
 import shutil
 import sqlite3
 import unicodedata
@@ -15,7 +17,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,31 +25,23 @@ from numpy.typing import NDArray
 from tfspk.base.errors import UserError, some_of
 from tfspk.base.files import PRIVATE_FILE, write_failures_named
 from tfspk.corpus.assemble import UNKNOWN_SPEAKER, speaker_name
-from tfspk.verification.verdict import EnrolledClips
 from tfspk.verification.voiceprint import Voiceprint
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _APPLICATION_ID = int.from_bytes(b"tfsk", "big")
 _SECONDS_TO_WAIT = 60
+# The columns that each format added to the clips. Format 2 also had a `profile`, which is not read.
+_ADDED_COLUMNS = {2: ["speech REAL"], 3: ["location BLOB", "digest TEXT"]}
 _TABLES = (
     "model (fingerprint TEXT NOT NULL, size INTEGER NOT NULL)",
     "clips (speaker TEXT NOT NULL, source TEXT NOT NULL, seconds REAL NOT NULL, "
-    "embedding BLOB NOT NULL, speech REAL, profile BLOB)",
+    "embedding BLOB NOT NULL, speech REAL, location BLOB, digest TEXT)",
 )
 _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
     *(f"CREATE TABLE {table}" for table in _TABLES),
     "CREATE INDEX clips_by_speaker ON clips (speaker)",
-)
-_TO_VERSION_2 = (
-    "ALTER TABLE clips ADD COLUMN speech REAL",
-    "ALTER TABLE clips ADD COLUMN profile BLOB",
-    "PRAGMA user_version = 2",
-)
-# Format 1 is read as it is, through this, until somebody is enrolled in it.
-_AS_VERSION_2 = (
-    "CREATE TEMP VIEW clips AS SELECT *, NULL AS speech, NULL AS profile FROM main.clips"
 )
 # Added to format 1, and so missing from galleries that tfspk 0.1 began.
 _SETTINGS = "CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value)"
@@ -81,10 +75,33 @@ class GalleryBusy(UserError):
         super().__init__(cause, "Try again.", path=path)
 
 
+class ClipSource(NamedTuple):
+    """Where a clip came from.
+
+    Attributes:
+        name: Its path or id as it was given, or '' for an array.
+        location: Its file's absolute path, with any part, as in /calls/1.wav@0-5#1.
+        digest: The SHA-256 of that file when the clip was enrolled.
+    """
+
+    name: str = ""
+    location: str | None = None
+    digest: str | None = None
+
+
 class EnrolledClip(NamedTuple):
     speaker: str
-    source: str
+    source: ClipSource
     voiceprint: Voiceprint
+
+
+class EnrolledClips(NamedTuple):
+    """A gallery's clips as columns. `owners[i]` is the place of clip i's speaker in `names`."""
+
+    names: list[str]
+    owners: NDArray[np.intp]
+    vectors: NDArray
+    seconds: NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -98,18 +115,21 @@ class Enrolled:
 
 @dataclass(frozen=True)
 class ListedClip:
-    """An enrolled clip. `number` counts a speaker's clips from 1; `source` is '' for an array."""
+    """An enrolled clip. `number` counts a speaker's clips from 1. `ClipSource` has the rest."""
 
     number: int
     source: str
     seconds: float
+    location: str | None = None
+    digest: str | None = None
 
 
 class EmbeddingOrigin(NamedTuple):
-    """What made some embeddings: the model, and whether pauses were cut out first."""
+    """What made some embeddings: the model, whether pauses were cut out, and where it is stored."""
 
     fingerprint: str
     vad: bool = False
+    model: str | None = None
 
 
 class GalleryFile:
@@ -117,8 +137,8 @@ class GalleryFile:
         self.path = path
         self._watcher: tuple[tuple[int, int], sqlite3.Connection] | None = None
 
-    def add(self, maker: EmbeddingOrigin, clips: Sequence[EnrolledClip]) -> int:
-        """Adds all or none. Returns how many were new to their speaker."""
+    def add(self, origin: EmbeddingOrigin, clips: Sequence[EnrolledClip]) -> int:
+        """Adds all of the clips or none. Returns how many were new to their speaker."""
         by_speaker: dict[str, list[EnrolledClip]] = defaultdict(list)
         for clip in clips:
             by_speaker[checked_name(clip.speaker)].append(clip)
@@ -131,42 +151,52 @@ class GalleryFile:
         with self._transaction(writes=True, creates=True) as database:
             database.execute(
                 "INSERT INTO model SELECT ?, ? WHERE NOT EXISTS (SELECT * FROM model)",
-                (maker.fingerprint, size),
+                (origin.fingerprint, size),
             )
-            self._require_model(database, maker.fingerprint)
+            self._require_model(database, origin.fingerprint)
+            database.execute(_SETTINGS)
+            database.execute("REPLACE INTO settings VALUES ('model', ?)", [_as_bytes(origin.model)])
             if _is_empty(database):
-                database.execute(_SETTINGS)
-                database.execute("REPLACE INTO settings VALUES ('vad', ?)", (maker.vad,))
+                database.execute("REPLACE INTO settings VALUES ('vad', ?)", [origin.vad])
             for name, own in by_speaker.items():
                 query = "SELECT embedding FROM clips WHERE speaker = ?"
                 known = self._vectors([blob for (blob,) in database.execute(query, (name,))], size)
-                vectors = np.array([each.voiceprint.vector for each in own], "<f4")
-                for at in _new_among(vectors, known):
-                    _, seconds, speech, profile = own[at].voiceprint
-                    blob = None if profile is None else np.asarray(profile, "<f4").tobytes()
-                    row = name, _as_text(own[at].source), float(seconds), vectors[at].tobytes()
-                    insert = "INSERT INTO clips VALUES (?, ?, ?, ?, ?, ?)"
-                    added += database.execute(insert, (*row, speech, blob)).rowcount
+                vectors = np.array([clip.voiceprint.vector for clip in own], "<f4")
+                for row in _new_among(vectors, known):
+                    _, source, voiceprint = own[row]
+                    values = {
+                        "speaker": name,
+                        "source": _as_text(source.name),
+                        "seconds": float(voiceprint.seconds),
+                        "embedding": vectors[row].tobytes(),
+                        "speech": voiceprint.speech,
+                        "location": _as_bytes(source.location),
+                        "digest": source.digest,
+                    }
+                    insert = f"INSERT INTO clips ({', '.join(values)}) VALUES (?, ?, ?, ?, ?, ?, ?)"
+                    added += database.execute(insert, list(values.values())).rowcount
             return added
 
-    def enrolled_clips(self, fingerprint: str, speaker: str | None = None) -> EnrolledClips:
-        """Everybody's clips, or one speaker's. There is at least one."""
-        only = [] if speaker is None else [stored_name(speaker)]
-        query = "SELECT speaker, seconds, embedding, profile FROM clips"
-        query += " WHERE speaker = ?" * len(only)
+    def enrolled_clips(
+        self, fingerprint: str, speaker: str | None = None, newest: int | None = None
+    ) -> EnrolledClips:
+        """The clips of everybody, of one `speaker`, or of so many of the `newest` speakers."""
+        query, values = "SELECT speaker, seconds, embedding FROM main.clips", list[object]()
+        if speaker is not None:
+            query, values = f"{query} WHERE speaker = ?", [stored_name(speaker)]
+        elif newest is not None:
+            chosen = "SELECT speaker FROM main.clips GROUP BY 1 ORDER BY max(rowid) DESC LIMIT ?"
+            query, values = f"{query} WHERE speaker IN ({chosen})", [newest]
         with self._transaction() as database:
             size = self._require_model(database, fingerprint)
             if speaker is None:
                 self._require_somebody(database)
-            if not (rows := database.execute(query, only).fetchall()):
-                raise UnknownSpeaker(only[0], self.path)
-        speakers, seconds, blobs, stored = zip(*rows, strict=True)
+            if _is_empty(database) or not (rows := database.execute(query, values).fetchall()):
+                raise UnknownSpeaker(str(values[0]), self.path)
+        speakers, seconds, blobs = zip(*rows, strict=True)
         number_of = {name: number for number, name in enumerate(sorted(set(speakers)))}
         owners = np.array([number_of[name] for name in speakers])
-        profiles = [each and np.frombuffer(each, "<f4", len(each) // 4) for each in stored]
-        return EnrolledClips(
-            list(number_of), owners, self._vectors(blobs, size), np.array(seconds), profiles
-        )
+        return EnrolledClips(list(number_of), owners, self._vectors(blobs, size), np.array(seconds))
 
     def version(self) -> object:
         """Differs whenever the content does. Not for several threads at once."""
@@ -189,7 +219,14 @@ class GalleryFile:
         if not self.path.exists():
             return None
         with self._transaction() as database:
-            return None if _is_empty(database) else _vad(database)
+            vad = None if _is_empty(database) else _setting(database, "vad")
+        return None if vad is None else bool(vad)
+
+    def model(self) -> tuple[str | None, str | None]:
+        """The fingerprint of the gallery's model, and where it was stored at the last enrolment."""
+        with self._transaction() as database:
+            (fingerprint,) = database.execute("SELECT fingerprint FROM model").fetchone() or [None]
+            return fingerprint, _as_path(_setting(database, "model"))
 
     def has_clips(self) -> bool:
         if not self.path.exists():
@@ -210,17 +247,21 @@ class GalleryFile:
             if clip is not None and len(rows) != 1:
                 numbered = [f"{listed.number} {listed.source}".strip() for listed in clips.values()]
                 raise UserError(
-                    f"'{name}' has {'several clips' if rows else 'no clip'} '{clip}'. Give the "
-                    f"number of one: {some_of(numbered, 10)}."
+                    f"'{name}' has {'several clips' if rows else 'no clip'} '{clip}'.",
+                    f"Give the number of one: {some_of(numbered, 10)}.",
+                    code="not_found",
                 )
             database.executemany("DELETE FROM main.clips WHERE rowid = ?", [[row] for row in rows])
             return len(rows)
 
     def _clips_by_row(self, database: sqlite3.Connection, name: str) -> dict[int, ListedClip]:
-        query = "SELECT rowid, source, seconds FROM main.clips WHERE speaker = ? ORDER BY rowid"
-        if _is_empty(database) or not (rows := database.execute(query, (name,)).fetchall()):
+        query = "SELECT rowid, source, seconds, location, digest FROM clips WHERE speaker = ?"
+        if not (rows := database.execute(f"{query} ORDER BY rowid", (name,)).fetchall()):
             raise UnknownSpeaker(name, self.path)
-        return {row: ListedClip(number, *clip) for number, (row, *clip) in enumerate(rows, 1)}
+        return {
+            row: ListedClip(number, source, seconds, _as_path(location), digest)
+            for number, (row, source, seconds, location, digest) in enumerate(rows, 1)
+        }
 
     def require_somebody(self) -> None:
         with self._transaction() as database:
@@ -234,23 +275,30 @@ class GalleryFile:
 
     def _require_somebody(self, database: sqlite3.Connection) -> None:
         if _is_empty(database):
-            raise UserError(f"Nobody is enrolled in {self.path}. Use tfspk-enroll first.")
+            cause = f"Nobody is enrolled in {self.path}."
+            raise self._error(cause, "Use tfspk-enroll first.", "not_enough_data")
 
     def _require_model(self, database: sqlite3.Connection, fingerprint: str) -> int:
         """The size of the embeddings."""
         found, size = database.execute("SELECT * FROM model").fetchone() or (fingerprint, 0)
         if found != fingerprint:
-            raise UserError(
+            raise self._error(
                 f"{self.path} was enrolled with another model ({found}; this is {fingerprint}), "
-                "and their embeddings cannot be compared. Use that model, with the same "
-                "`checkpoint` and `node`, or enrol everyone again in a new gallery."
+                "and their embeddings cannot be compared.",
+                "Use that model, with the same `checkpoint` and `node`, or enrol everyone again: "
+                f"tfspk-enroll MODEL --from {shlex.quote(str(self.path))} --gallery NEW_FILE",
+                "wrong_model",
             )
         return int(size)
 
+    def _error(self, cause: str, remedy: str, code: str) -> UserError:
+        return UserError(cause, remedy, path=self.path, code=code)
+
     def _vectors(self, blobs: Sequence[object], size: int) -> NDArray[np.float32]:
-        whole = [each for each in blobs if isinstance(each, bytes) and len(each) == 4 * size]
+        whole = [blob for blob in blobs if isinstance(blob, bytes) and len(blob) == 4 * size]
         if len(whole) < len(blobs):
-            raise UserError(f"{self.path} holds a damaged embedding. Restore it from a copy.")
+            cause = f"{self.path} holds a damaged embedding."
+            raise self._error(cause, "Restore it from a copy.", "damaged_file")
         return np.frombuffer(b"".join(whole), "<f4").reshape(-1, size)
 
     @contextmanager
@@ -264,9 +312,8 @@ class GalleryFile:
             if self._is_blank(database):
                 for statement in _SCHEMA if creates else _SCRATCH_SCHEMA:
                     database.execute(statement)
-            elif database.execute("PRAGMA user_version").fetchone()[0] == 1:
-                for statement in _TO_VERSION_2 if creates else [_AS_VERSION_2] * (not writes):
-                    database.execute(statement)
+            else:
+                _bring_up_to_date(database, for_good=creates)
             yield database
             database.execute("COMMIT")
 
@@ -282,7 +329,9 @@ class GalleryFile:
     @contextmanager
     def _failures_named(self, creates: bool = False) -> Iterator[None]:
         if not (creates or self.path.exists()):
-            raise UserError(f"There is no gallery {self.path}. tfspk-enroll makes one.")
+            raise self._error(
+                f"There is no gallery {self.path}.", "tfspk-enroll makes one.", "not_found"
+            )
         try:
             yield
         except sqlite3.Error as error:
@@ -297,7 +346,8 @@ class GalleryFile:
                 advice = "It is some other kind of file. Check the path."
             elif "locked" in str(error):
                 raise GalleryBusy(self.path) from error
-            raise UserError(f"Cannot use {self.path} as a gallery: {error}. {advice}") from error
+            cause = f"Cannot use {self.path} as a gallery: {error}."
+            raise self._error(cause, advice, "unusable_gallery") from error
 
     def _is_cut_short(self) -> bool:
         """Whether the file ends within SQLite's first page, which SQLite takes for another kind."""
@@ -317,22 +367,21 @@ class GalleryFile:
         if not (owner or tables) and not self.path.stat().st_size:
             return True
         if owner != _APPLICATION_ID:
-            raise UserError(f"{self.path} exists and is not a gallery. Name another file.")
+            cause = f"{self.path} exists and is not a gallery."
+            raise self._error(cause, "Name another file.", "unusable_gallery")
         if version > FORMAT_VERSION:
-            raise UserError(
-                f"{self.path} has format version {version}, and this tfspk reads up to "
-                f"{FORMAT_VERSION}. Upgrade tfspk."
-            )
+            cause = f"{self.path} has format version {version}, and this tfspk reads up to"
+            raise self._error(f"{cause} {FORMAT_VERSION}.", "Upgrade tfspk.", "newer_format")
         return False
 
 
 def stored_name(written: str) -> str:
     """A speaker's name as it is looked up."""
     if not isinstance(written, str):
-        raise UserError(f"The speaker's name {written!r} is not text. Give a string.")
+        raise _bad_name(f"The speaker's name {written!r} is not text.", "Give a string.")
     name = speaker_name(written).strip()
-    if not name or any(unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp") for each in name):
-        raise UserError(f"{written!r} cannot be a speaker's name. Give one line of plain text.")
+    if not name or any(unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") for c in name):
+        raise _bad_name(f"{written!r} cannot be a speaker's name.", "Give one line of plain text.")
     return name
 
 
@@ -340,22 +389,40 @@ def checked_name(written: str) -> str:
     """A name to enrol: one line of text that can be told from other names and from an answer."""
     name = stored_name(written)
     if name in (UNKNOWN_SPEAKER, "?"):
-        raise UserError(f"'{name}' is the answer when nobody is recognised. Choose another name.")
+        raise _bad_name(
+            f"'{name}' is the answer when nobody is recognised.", "Choose another name."
+        )
     hidden = {c for c in name if unicodedata.category(c) == "Cf" or c in _BLANK_LETTERS}
     is_visible = any(unicodedata.category(c)[0] in "LNPS" for c in name)
     needs_joiners = any(not c.isascii() and c not in hidden for c in name)
     if not is_visible or hidden - set(_JOINERS if needs_joiners else ""):
-        raise UserError(
-            f"{written!a} cannot be a speaker's name: it has invisible characters. "
-            "Type it again without them."
-        )
+        cause = f"{written!a} cannot be a speaker's name: it has invisible characters."
+        raise _bad_name(cause, "Type it again without them.")
     return name
+
+
+def _bad_name(cause: str, remedy: str) -> UserError:
+    return UserError(cause, remedy, code="invalid_name")
+
+
+def _bring_up_to_date(database: sqlite3.Connection, for_good: bool) -> None:
+    """Adds the columns that an older format lacks. Until an enrolment, only a view has them."""
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    lacking = [name for since, added in _ADDED_COLUMNS.items() if since > version for name in added]
+    if lacking and for_good:
+        for column in lacking:
+            database.execute(f"ALTER TABLE clips ADD COLUMN {column}")
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+    elif lacking:
+        blanks = ", ".join(f"NULL AS {column.split()[0]}" for column in lacking)
+        database.execute(f"CREATE TEMP VIEW clips AS SELECT rowid, *, {blanks} FROM main.clips")
 
 
 def _is_meant(listed: ListedClip, clip: int | str | PathLike[str]) -> bool:
     if isinstance(clip, int):
         return listed.number == clip
-    return bool(listed.source) and Path(listed.source) == Path(_as_text(fspath(clip)))
+    given = Path(_as_text(fspath(clip)))
+    return any(name and Path(_as_text(name)) == given for name in (listed.source, listed.location))
 
 
 def _speakers(database: sqlite3.Connection) -> dict[str, Enrolled]:
@@ -368,22 +435,31 @@ def _is_empty(database: sqlite3.Connection) -> bool:
     return database.execute("SELECT 1 FROM clips LIMIT 1").fetchone() is None
 
 
-def _vad(database: sqlite3.Connection) -> bool | None:
+def _setting(database: sqlite3.Connection, name: str) -> Any:
     if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'settings'").fetchone() is None:
         return None
-    return bool(database.execute("SELECT value FROM settings WHERE name = 'vad'").fetchone()[0])
+    found = database.execute("SELECT value FROM settings WHERE name = ?", [name]).fetchone()
+    return found and found[0]
+
+
+def _as_bytes(path: str | None) -> bytes | None:
+    return None if path is None else os.fsencode(path)
+
+
+def _as_path(stored: bytes | None) -> str | None:
+    return None if stored is None else os.fsdecode(stored)
 
 
 def _as_text(source: str) -> str:
-    """A file's name need not be UTF-8."""
+    """A name to show, even for a file whose name is not UTF-8."""
     return source.encode("utf-8", "backslashreplace").decode()
 
 
 def _new_among(vectors: NDArray[np.float32], known: NDArray[np.float32]) -> list[int]:
     """The rows that repeat neither a known vector nor an earlier row.
 
-    Comparing all pairs would be quadratic, so vectors are filed in a grid by their shadows on four
-    axes, and only those in touching cells are compared.
+    Comparing all pairs would be quadratic, so vectors are filed in a grid by their projections on
+    four axes, and only those in touching cells are compared.
     """
     everything = np.concatenate([known, vectors])
     if len(everything) == 1:
@@ -391,13 +467,15 @@ def _new_among(vectors: NDArray[np.float32], known: NDArray[np.float32]) -> list
     lengths = np.linalg.norm(everything, axis=1, keepdims=True)
     axes = np.random.default_rng(0).standard_normal((everything.shape[1], 4))
     axes /= np.linalg.norm(axes, axis=0)
-    shadows = everything @ axes / np.maximum(lengths, 1e-30) / (2 * _SAME_CLIP)
+    projections = everything @ axes / np.maximum(lengths, 1e-30) / (2 * _SAME_CLIP)
     cells: dict[tuple[int, ...], list[int]] = defaultdict(list)
     new = []
-    for row, cell in enumerate(np.round(shadows).astype(int).tolist()):
+    for row, cell in enumerate(np.round(projections).astype(int).tolist()):
         if row >= len(known):
-            touching = itertools.product(*((low, low + 1) for low in map(math.floor, shadows[row])))
-            near = [other for each in touching for other in cells.get(each, ())]
+            touching = itertools.product(
+                *((low, low + 1) for low in map(math.floor, projections[row]))
+            )
+            near = [other for key in touching for other in cells.get(key, ())]
             distances = np.linalg.norm(everything[near] - everything[row], axis=1)
             if (distances <= _SAME_CLIP * lengths[row]).any():
                 continue

@@ -1,5 +1,6 @@
 """Finds the clips of an enrolment that sound like somebody other than their speaker."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,10 +11,9 @@ from numpy.typing import NDArray
 from tfspk.base.errors import UserError
 from tfspk.scoring.backend import unit_length
 from tfspk.scoring.speakers import group_means
-from tfspk.verification.calibration.calibration import Calibration
+from tfspk.verification.calibration.calibration import Calibration, Measures
 from tfspk.verification.checks import Finding
-from tfspk.verification.gallery_file import EnrolledClip
-from tfspk.verification.verdict import EnrolledClips
+from tfspk.verification.gallery_file import EnrolledClip, EnrolledClips
 
 _MOST_COMPARED = 32  # Of a speaker's clips. Comparing all pairs would be quadratic.
 _SAME_CLIP = 0.9999  # A cosine.
@@ -55,19 +55,15 @@ def find_mix_ups(
     # The enrolled clips come first, so a new clip's row is `first_new` plus its place.
     vectors = np.array([clip.voiceprint.vector for clip in clips])
     seconds = np.array([clip.voiceprint.seconds for clip in clips])
-    profiles = [clip.voiceprint.profile for clip in clips]
     if enrolled is not None:
         vectors = np.concatenate([enrolled.vectors, vectors])
         seconds = np.concatenate([enrolled.seconds, seconds])
-        profiles = [*enrolled.profiles, *profiles]
-    first_new, pool = len(vectors) - len(clips), _Pool(vectors, seconds, profiles, calibration)
+    first_new, pool = len(vectors) - len(clips), _Pool(vectors, seconds, calibration)
 
     findings = {}
 
     def note(row: int, code: str, fault: str) -> None:
-        clip = clips[row - first_new]
-        source = clip.source or f"clip-{row - first_new}"
-        findings[row - first_new] = Finding(code, fault, _REMEDY, source, clip.speaker)
+        findings[row - first_new] = Finding(code, fault, _REMEDY)
 
     rows_of = dict(known)
     for name, places in new.items():
@@ -78,7 +74,7 @@ def find_mix_ups(
         if name not in known and not odd.all():
             rows_of[name] = rows[~odd].tolist()
     everybody = list(rows_of)
-    for person, other in pool.namesakes(list(rows_of.values()), first_newcomer=len(known)):
+    for person, other in pool.already_enrolled(list(rows_of.values()), first_newcomer=len(known)):
         for row in rows_of[everybody[person]]:
             fault = f"'{everybody[person]}' sounds like '{everybody[other]}'."
             note(row, "enrolled_as_another", fault)
@@ -91,7 +87,6 @@ class _Pool:
 
     vectors: NDArray
     seconds: NDArray
-    profiles: Sequence[NDArray | None]
     calibration: Calibration | None
 
     def unlike(self, new: NDArray[np.intp], known: NDArray[np.intp]) -> NDArray[np.bool_]:
@@ -105,14 +100,16 @@ class _Pool:
         else:
             limit = self._usual_cosine(np.concatenate([known, new])) / 2
         if not len(known):
-            some = _spread(new)
+            some = _sample(new)
             alike = self._similarities(some, some)
             known = some[alike[np.argmax(alike.sum(axis=1) - alike.diagonal())] >= limit]
         if not len(known):
             return np.zeros(len(new), bool)
-        return self._similarities(new, _spread(known)).mean(axis=1) < limit
+        return self._similarities(new, _sample(known)).mean(axis=1) < limit
 
-    def namesakes(self, people: list[list[int]], first_newcomer: int) -> list[tuple[int, int]]:
+    def already_enrolled(
+        self, people: list[list[int]], first_newcomer: int
+    ) -> list[tuple[int, int]]:
         """Each newcomer who sounds like an earlier one of `people`, with that earlier one."""
         owners = np.repeat(np.arange(len(people)), [len(rows) for rows in people])
         if first_newcomer >= len(people):
@@ -121,7 +118,7 @@ class _Pool:
         pairs = []
         for person in range(max(1, first_newcomer), len(people)):
             other = int(np.argmax(centroids[:person] @ centroids[person]))
-            own, others = _spread(np.array(people[person])), _spread(np.array(people[other]))
+            own, others = _sample(np.array(people[person])), _sample(np.array(people[other]))
             if self._is_one_voice(own, others, len(people) - 1):
                 pairs.append((person, other))
         return pairs
@@ -133,16 +130,14 @@ class _Pool:
         if self.calibration is None:
             usual = [self._usual_cosine(rows) for rows in (own, others) if len(rows) > 1]
             return bool(usual) and bool(cosines.mean() >= max(usual))
-        ratios = self._similarities(own, others)
-        if (cohort := self.calibration.cohort) is not None:
-            rows, columns = (side.ravel() for side in np.meshgrid(own, others, indexing="ij"))
-            sides = (cohort.bearings([self.profiles[row] for row in x]) for x in (rows, columns))
-            ratios = ratios.ravel() - self.calibration.margins(*sides)
-        return bool(ratios.mean() >= self.calibration.threshold_among(_CAUTION * people))
+        sides = self._measures(own)[:, np.newaxis], self._measures(others)
+        ratios = self.calibration.ratios(*sides) - self.calibration.margins(*sides)
+        rise = (self.calibration.tail or 0) * math.log(_CAUTION * people)
+        return bool(ratios.mean() >= self.calibration.threshold + rise)
 
     def _usual_cosine(self, rows: NDArray) -> float:
         """How alike a clip and its nearest other one are. NaN for a lone clip."""
-        cosines = self._cosines(_spread(rows), _spread(rows))
+        cosines = self._cosines(_sample(rows), _sample(rows))
         nearest = np.where(cosines < _SAME_CLIP, cosines, -np.inf).max(axis=1)
         return float(np.median(nearest)) if np.isfinite(nearest).all() else np.nan
 
@@ -153,15 +148,13 @@ class _Pool:
         """`[rows, columns]` log-likelihood ratios, or cosines without a calibration."""
         if self.calibration is None:
             return self._cosines(rows, columns)
-        return np.column_stack(
-            [
-                self.calibration.compare(
-                    self.vectors[rows], self.vectors[at], (self.seconds[rows], self.seconds[at])
-                )[1]
-                for at in columns
-            ]
-        )
+        return self.calibration.ratios(self._measures(rows)[:, np.newaxis], self._measures(columns))
+
+    def _measures(self, rows: NDArray) -> Measures:
+        assert self.calibration is not None
+        return self.calibration.measure(self.vectors[rows], self.seconds[rows])
 
 
-def _spread(rows: NDArray) -> NDArray:
+def _sample(rows: NDArray) -> NDArray:
+    """At most `_MOST_COMPARED` of the rows, evenly spaced."""
     return rows[:: -(-len(rows) // _MOST_COMPARED)]

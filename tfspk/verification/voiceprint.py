@@ -1,7 +1,8 @@
 """A voiceprint, and the road to one: a clip is decoded once, checked, and then embedded."""
 
-from collections.abc import Sequence
-from functools import partial
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,14 @@ from tfspk.base.errors import UnusableAudio, UserError
 from tfspk.corpus import Corpus
 from tfspk.embedding.embedder import Embedder, OnProgress, all_usable
 from tfspk.embedding.extraction import Failures, map_corpus, usable_rows
-from tfspk.verification.calibration.profile import profile_of
-from tfspk.verification.checks import CHECKS, CheckedClip
+from tfspk.verification.calibration.calibration import Calibration, compensated_units
+from tfspk.verification.checks import CHECKS, CheckedClip, has_several_voices, windows_of
 
 LONGEST_CLIP_SECONDS = 600  # Of a clip to decide on. A few seconds are enough.
 UNKNOWN_SECONDS = 0.0
+# Comparing the voices within a clip doubles its cost. A job over a whole corpus does so only in
+# clips that are long enough to be a conversation.
+CONVERSATION_SECONDS = 7
 
 _LARGEST_EMBEDDING = 2**14  # A longer array is surely samples.
 
@@ -30,54 +34,107 @@ class Voiceprint(NamedTuple):
         vector: The raw embedding `[size]`.
         seconds: How much audio it was made from.
         speech: How many of those seconds hold speech, if that was measured.
-        profile: How the clip was recorded. Without one, a shared channel goes unnoticed.
+        several_voices: Whether more than one person speaks. It is then never accepted or enrolled.
     """
 
     vector: NDArray[np.float32]
     seconds: float = UNKNOWN_SECONDS
     speech: float | None = None
-    profile: NDArray[np.float32] | None = None
+    several_voices: bool = False
 
 
-def voiceprints_of(
-    embedder: Embedder, clips: Sequence[Clip | Voiceprint], sample_rate: int | None = None
-) -> list[Voiceprint]:
-    """The voiceprint of each clip. Any clip that is unusable is an error."""
-    given, decoded = {}, []
-    for place, clip in enumerate(clips):
-        if isinstance(clip, Voiceprint):
-            given[place] = clip._replace(vector=_checked_vector(embedder, clip.vector))
-        elif as_embedding(embedder, clip, sample_rate) is not None:
-            raise UserError(
-                "A bare embedding cannot be checked for speech, so no decision is made on it.",
-                "Give the clip, or what model.voiceprint(clip) returns. If you know that it is of "
-                "one person's speech, give tfspk.Voiceprint(embedding).",
-                code="bare_embedding",
+@dataclass(frozen=True)
+class Voiceprinter:
+    """Makes voiceprints.
+
+    Attributes:
+        calibration: Tells the voices within a clip apart better than a plain cosine does.
+        channel: The only channel to take of a clip that has several.
+        compare_from: Voices are compared only within clips of at least this many seconds.
+    """
+
+    embedder: Embedder
+    calibration: Calibration | None = None
+    channel: int | str | None = None
+    compare_from: float = 0
+
+    def open(
+        self, clips: Sequence[Clip | Voiceprint], sample_rate: int | None = None
+    ) -> list[Waveform | Voiceprint]:
+        """A caller's clips, decoded. Any voiceprints among them are checked and passed on."""
+        opened: list[Waveform | Voiceprint] = []
+        for place, clip in enumerate(clips):
+            if isinstance(clip, Voiceprint):
+                opened.append(clip._replace(vector=_checked_vector(self.embedder, clip.vector)))
+                continue
+            if as_embedding(self.embedder, clip, sample_rate) is not None:
+                raise UserError(
+                    "A bare embedding cannot be checked for speech, so no decision is made on it.",
+                    "Give the clip, or what model.voiceprint(clip) returns. If you know that it is "
+                    "of one person's speech, give tfspk.Voiceprint(embedding).",
+                    code="bare_embedding",
+                )
+            waveform = self.embedder.open(
+                clip, sample_rate, place, len(clips), LONGEST_CLIP_SECONDS, self.channel
             )
-        else:
-            waveform = embedder.open(clip, sample_rate, place, len(clips), LONGEST_CLIP_SECONDS)
-            decoded.append(waveform.in_memory())
-    made = iter(all_usable(_embed(embedder, [checked(embedder, clip) for clip in decoded])))
-    return [given.get(place) or next(made) for place in range(len(clips))]
+            opened.append(waveform.in_memory())
+        return opened
 
+    def of(self, opened: Sequence[Waveform | Voiceprint]) -> list[Voiceprint]:
+        """The voiceprint of each clip that `open` gave. An unusable clip is an error."""
+        clips = [checked(self.embedder, clip) for clip in opened if isinstance(clip, Waveform)]
+        made = iter(all_usable(self._embed(clips)))
+        return [clip if isinstance(clip, Voiceprint) else next(made) for clip in opened]
 
-def voiceprints_in(embedder: Embedder, corpus: Corpus) -> dict[str, Voiceprint]:
-    """By id, the voiceprints of a corpus. Unusable clips are left out, and named in a warning."""
-    found, failures = try_voiceprints(embedder, corpus)
-    return {corpus.ids[row]: found[row] for row in usable_rows(corpus, failures).tolist()}
+    def over(self, corpus: Corpus) -> Iterator[tuple[int, Voiceprint | UnusableAudio]]:
+        """Each row of a corpus with its voiceprint or its failure, in no particular order."""
 
+        def prepare(clip: Waveform) -> CheckedClip:
+            if self.channel is not None:
+                clip = self.embedder.open(clip, channel=self.channel)
+            return checked(self.embedder, clip)
 
-def try_voiceprints(embedder: Embedder, corpus: Corpus) -> tuple[dict[int, Voiceprint], Failures]:
-    """By row, the voiceprints of a corpus, and why the other rows have none."""
-    found, failures = {}, Failures()
-    for row, _, result in map_corpus(
-        embedder, corpus, partial(checked, embedder), lambda _, *group: _embed(embedder, *group)
-    ):
-        if isinstance(result, UnusableAudio):
-            failures[row] = result
-        else:
-            found[row] = result
-    return found, failures
+        results = map_corpus(self.embedder, corpus, prepare, lambda _, *group: self._embed(*group))
+        return ((row, result) for row, _, result in results)
+
+    def of_corpus(self, corpus: Corpus) -> tuple[dict[int, Voiceprint], Failures]:
+        """The voiceprints of a corpus by row, and the reason why each other row has none."""
+        found, failures = {}, Failures()
+        for row, result in self.over(corpus):
+            if isinstance(result, UnusableAudio):
+                failures[row] = result
+            else:
+                found[row] = result
+        return found, failures
+
+    def by_id(self, corpus: Corpus) -> dict[str, Voiceprint]:
+        """The voiceprints of a corpus. Unusable clips are left out, and named in a warning."""
+        found, failures = self.of_corpus(corpus)
+        return {corpus.ids[row]: found[row] for row in usable_rows(corpus, failures).tolist()}
+
+    def _embed(
+        self, clips: Sequence[CheckedClip], on_progress: OnProgress | None = None
+    ) -> list[Voiceprint | UnusableAudio]:
+        """Runs the clips and their windows through the network together."""
+        windows = [
+            windows_of(clip.waveform) if clip.speech and clip.speech >= self.compare_from else []
+            for clip in clips
+        ]
+        everything = [clip.waveform for clip in clips] + list(itertools.chain(*windows))
+        vectors = self.embedder.embed(everything, on_progress)
+        of_windows = iter(vectors[len(clips) :])
+        results: list[Voiceprint | UnusableAudio] = []
+        for clip, own, vector in zip(clips, windows, vectors, strict=False):
+            embedded = itertools.islice(of_windows, len(own))
+            parts = [part for part in embedded if not isinstance(part, UnusableAudio)]
+            if isinstance(vector, UnusableAudio):
+                results.append(vector)
+                continue
+            units = compensated_units(np.reshape(parts, (-1, len(vector))), self.calibration)
+            several = has_several_voices(units @ units.T)
+            seconds = self.embedder.seconds_of(clip.waveform)
+            results.append(Voiceprint(vector, seconds, clip.speech, several))
+        return results
 
 
 def checked(embedder: Embedder, waveform: Waveform) -> CheckedClip:
@@ -119,20 +176,3 @@ def _checked_vector(embedder: Embedder, given: Any) -> NDArray[np.float32]:
     if not np.isfinite(vector).all() or not vector.any():
         raise UserError("The embedding is all zeros, or not finite.", "Embed the clip again.")
     return vector.reshape(size)
-
-
-def _embed(
-    embedder: Embedder, clips: Sequence[CheckedClip], on_progress: OnProgress | None = None
-) -> list[Voiceprint | UnusableAudio]:
-    vectors = embedder.embed([clip.waveform for clip in clips], on_progress)
-    return [
-        vector
-        if isinstance(vector, UnusableAudio)
-        else Voiceprint(
-            vector,
-            embedder.seconds_of(clip.waveform),
-            clip.speech,
-            None if clip.speech is None else profile_of(clip.waveform, clip.speech),
-        )
-        for clip, vector in zip(clips, vectors, strict=True)
-    ]

@@ -12,11 +12,11 @@ from tfspk.base.npz import open_npz
 from tfspk.scoring.embeddings import read_embeddings
 from tfspk.verification.voiceprint import Voiceprint
 
-_ARRAYS = ("fingerprint", "seconds", "speech", "profiles")
+_ARRAYS = ("fingerprint", "seconds", "speech", "several_voices")
 
 
 def write_voiceprints(path: Path, voiceprints: Mapping[str, Voiceprint], fingerprint: str) -> None:
-    vectors, seconds, speech, profiles = zip(*voiceprints.values(), strict=True)
+    vectors, seconds, speech, several_voices = zip(*voiceprints.values(), strict=True)
     with replacing(path, private=True) as scratch, scratch.open("wb") as file:
         np.savez(
             file,
@@ -25,7 +25,7 @@ def write_voiceprints(path: Path, voiceprints: Mapping[str, Voiceprint], fingerp
             fingerprint=np.array([fingerprint]),
             seconds=np.array(seconds, float),
             speech=np.array(speech, float),  # None becomes NaN.
-            profiles=np.array([[] if row is None else row for row in profiles], np.float32),
+            several_voices=np.array(several_voices, bool),
         )
 
 
@@ -34,18 +34,22 @@ def read_voiceprints(path: Path, fingerprint: str) -> dict[str, Voiceprint]:
     embeddings = read_embeddings(path)
     with open_npz(path) as archive:
         if not set(_ARRAYS) <= set(archive.names):
-            raise UserError(f"{path} holds bare embeddings. Extract again with `voiceprints`.")
-        (made_by,), seconds, speech, profiles = (
+            remedy = "Extract again with `voiceprints`."
+            raise UserError(
+                f"{path} holds bare embeddings.", remedy, path=path, code="bare_embedding"
+            )
+        (made_by,), seconds, speech, several_voices = (
             archive.load(archive.member(name), math.inf) for name in _ARRAYS
         )
     if made_by != fingerprint:
-        raise UserError(f"{path} was made by another model ({made_by}; this is {fingerprint}).")
+        cause = f"{path} was made by another model ({made_by}; this is {fingerprint})."
+        raise UserError(cause, "Extract again with this one.", path=path, code="wrong_model")
     return {
         name: Voiceprint(
             embeddings.vectors[row],
             float(seconds[row]),
             None if np.isnan(speech[row]) else float(speech[row]),
-            profiles[row] if profiles.size else None,
+            bool(several_voices[row]),
         )
         for row, name in enumerate(embeddings.ids)
     }

@@ -1,7 +1,6 @@
 """A calibration: the map from scores to log-likelihood ratios, and from those to decisions."""
 
 import math
-from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -11,16 +10,45 @@ from numpy.typing import ArrayLike, NDArray
 
 from tfspk.base.errors import UserError
 from tfspk.base.files import read_versioned, write_versioned
-from tfspk.scoring.backend import Backend, project
+from tfspk.scoring.backend import Backend
 from tfspk.scoring.speakers import SpeakerRows, pooled
 from tfspk.scoring.trials import Trials
-from tfspk.verification.calibration.cohort import Cohort, normalised
+from tfspk.verification.calibration.cohort import Cohort
+from tfspk.verification.calibration.format_2 import SNormCohort
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 QUALITY_MEASURES = ("duration", "magnitude")
 
 _PAIRS_AT_ONCE = 10_000
-_OPTIONAL = ("fingerprint", "tail", "false_accept_interval", "miss_interval", "cohort")
+_ADDED_SINCE_FORMAT_1 = {"vad": False, "is_shipped": False} | dict.fromkeys(
+    [
+        "fingerprint",
+        "tail",
+        "false_accept_interval",
+        "miss_interval",
+        "cohort",
+        "impostors",
+        "credit",
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Measures:
+    """All that a ratio needs to know of some clips. It is indexed as an array `[clips]` would be.
+
+    Attributes:
+        units: `[clips, size]` embeddings, centred and of length 1.
+        quality: `[clips, terms]`, the value of each quality measure.
+        described: `[clips, ...]`, as the calibration's cohort describes them.
+    """
+
+    units: NDArray
+    quality: NDArray
+    described: NDArray
+
+    def __getitem__(self, index: Any) -> "Measures":
+        return Measures(self.units[index], self.quality[index], self.described[index])
 
 
 @dataclass(frozen=True)
@@ -49,16 +77,19 @@ class Calibration:
     """ratio = scale * score + offset + quality terms; accept when ratio >= threshold.
 
     Attributes:
-        mean: Subtracted from embeddings before they are scored, if any.
+        mean: Subtracted from embeddings before they are scored, if there is one.
         threshold: A natural-log likelihood ratio.
         false_accept_rate: The rate that the threshold was chosen for.
-        miss_rate: What that threshold cost on the fitting trials.
-        backend: The `Backend.fingerprint` of the scores; None for a cosine.
+        miss_rate: The share of target trials below the threshold. None if fitted without labels.
+        backend: The `Backend.fingerprint` of the scores, or None for a cosine.
         tail: How far the threshold must rise to let in e times fewer impostors. None in format 1.
         false_accept_interval, miss_interval: 95% intervals over speakers, given enough of them.
-        cohort: Normalises the score first, and sets the margin for a shared channel.
+        cohort: Normalises the score first.
         fingerprint: The only model that it holds for. None if it was fitted on an embedding file.
         vad: Whether pauses were cut out of the clips first.
+        impostors: The mean and standard deviation of impostors' ratios. None before format 3.
+        credit: The source and licence of any public recordings behind the cohort.
+        is_shipped: Whether it comes with tfspk, and was not fitted by the user.
     """
 
     mean: tuple[float, ...] | None
@@ -66,24 +97,23 @@ class Calibration:
     offset: float
     threshold: float
     false_accept_rate: float
-    miss_rate: float
+    miss_rate: float | None
     quality: tuple[QualityTerm, ...] = ()
     backend: str | None = None
     tail: float | None = None
     false_accept_interval: tuple[float, ...] | None = None
     miss_interval: tuple[float, ...] | None = None
-    cohort: Cohort | None = field(default=None, repr=False)
+    cohort: Cohort | SNormCohort | None = field(default=None, repr=False)
     fingerprint: str | None = None
     vad: bool = False
+    impostors: tuple[float, ...] | None = None
+    credit: str | None = None
+    is_shipped: bool = False
 
     @property
     def people(self) -> int:
         """How many people's embeddings it holds."""
-        return 0 if self.cohort is None else len(set(self.cohort.speakers.tolist()))
-
-    @property
-    def needs_durations(self) -> bool:
-        return any(term.measure == "duration" for term in self.quality)
+        return 0 if self.cohort is None else len(np.unique(self.cohort.speakers))
 
     def compare(
         self,
@@ -94,78 +124,81 @@ class Calibration:
         """Centred cosines and log-likelihood ratios, for a calibration of cosines.
 
         Args:
-            enrol: Raw embeddings, `[size]` or `[count, size]`; a speaker's clips are averaged.
+            enrol: Raw embeddings, `[size]` or `[count, size]`.
             test: Likewise. The sides broadcast, so one clip can meet a whole gallery.
-            seconds: Each side's total duration, if `needs_durations`.
+            seconds: Each side's duration. The quality measure "duration" needs it.
         """
-        mean = self.applied_to(Backend()).mean
-        first, second = (np.asarray(side, dtype=np.float64) for side in (enrol, test))
-        left, right = (
-            project(np.atleast_2d(side), mean, None).reshape(side.shape) for side in (first, second)
-        )
-        scores = (left * right).sum(axis=-1)
-        measures: dict[str, tuple[ArrayLike, ArrayLike]] = {
-            "magnitude": (np.linalg.norm(first, axis=-1), np.linalg.norm(second, axis=-1))
-        }
-        if self.cohort is not None:
-            measures["level"] = (self.cohort.levels(first), self.cohort.levels(second))
-        return scores, self.ratios(scores, measures | ({"duration": seconds} if seconds else {}))
+        self.applied_to(Backend())
+        sides = []
+        for given, length in zip((enrol, test), seconds or (0, 0), strict=True):
+            vectors = np.atleast_2d(np.asarray(given, np.float64))
+            measured = self.measure(vectors, np.broadcast_to(length, len(vectors)))
+            sides.append(measured[0] if np.ndim(given) == 1 else measured)
+        return _cosines(*sides), self.ratios(sides[0], sides[1])
 
-    def measures_of(self, vectors: NDArray, seconds: NDArray | None) -> dict[str, NDArray]:
-        """All that `ratios` may need to know of each of `[rows, size]` raw embeddings."""
-        measures = quality_measures(vectors, seconds)
-        if self.cohort is not None:
-            measures["level"] = self.cohort.levels(vectors)
-        return measures
+    def measure(self, vectors: NDArray, seconds: NDArray | None) -> Measures:
+        """Prepares `[clips, size]` raw embeddings for `ratios`. 0 seconds means unknown."""
+        seconds = np.zeros(len(vectors)) if seconds is None else seconds
+        self.require_durations(seconds)
+        measures, nothing = quality_measures(vectors, seconds), np.zeros((len(vectors), 0))
+        return Measures(
+            centred_units(vectors, self),
+            np.column_stack([nothing, *(measures[term.measure] for term in self.quality)]),
+            nothing if self.cohort is None else self.cohort.describe(vectors, seconds),
+        )
+
+    def require_durations(self, seconds: NDArray) -> None:
+        if not seconds.all() and any(term.measure == "duration" for term in self.quality):
+            raise UserError(
+                "The calibration uses each clip's duration, which is not known.",
+                "Give `durations`, or use what model.voiceprint(clip) returns.",
+            )
 
     def ratios(
-        self, scores: ArrayLike, measures: Mapping[str, tuple[ArrayLike, ArrayLike]]
+        self, first: Measures, second: Measures, scores: NDArray | None = None
     ) -> NDArray[np.float64]:
-        """Natural-log likelihood ratios, given `measures_of` both sides."""
+        """Natural-log likelihood ratios. The sides broadcast. `scores` are by default cosines."""
+        scores = _cosines(first, second) if scores is None else scores
         if self.cohort is not None:
-            if "level" not in measures:
-                raise UserError("This calibration needs the embeddings. Use its `compare`.")
-            scores = normalised(scores, *measures["level"])
-        ratios = self.scale * np.asarray(scores, dtype=np.float64) + self.offset
-        for term in self.quality:
-            if term.measure not in measures:
-                raise UserError("This calibration uses the clips' durations. Give `durations`.")
-            ratios = ratios + term.features(*measures[term.measure]) @ term.weights
+            scores = self.cohort.normalised(scores, first.described, second.described)
+        ratios = self.scale * np.asarray(scores, np.float64) + self.offset
+        for place, term in enumerate(self.quality):
+            sides = first.quality[..., place], second.quality[..., place]
+            ratios = ratios + term.features(*sides) @ term.weights
         return ratios
+
+    def margins(self, first: Measures, second: Measures) -> NDArray:
+        """How far each pair must clear the threshold, because both clips are unlike the cohort."""
+        if not isinstance(self.cohort, Cohort) or self.impostors is None:
+            return np.zeros(np.broadcast_shapes(first.units.shape, second.units.shape)[:-1])
+        novelty = self.cohort.novelty(first.described, second.described)
+        return novelty * max(0, self.threshold - self.impostors[0])
 
     def trial_ratios(
         self, rows: SpeakerRows, trials: Trials, backend: Backend
     ) -> tuple[str, NDArray[np.float64], NDArray[np.bool_]]:
-        """What the scores are called, each trial's ratio, and whether the trial is declined."""
-        backend, (pairs, parts) = self.applied_to(backend), rows.pairs(trials)
+        """What the scores are called, each trial's ratio, and whether its margin declines it."""
+        backend, (pairs, trial_of_pair) = self.applied_to(backend), rows.pairs(trials)
         scores = backend.scores(rows.vectors, rows.counts, pairs)
-        measures = on_both_sides(self.measures_of(rows.vectors, rows.seconds), pairs)
-        ratios, margins = pooled(self.ratios(scores, measures), parts), np.zeros(len(pairs))
-        if (bearings := rows.bearings) is not None:
-            for some in np.array_split(np.arange(len(pairs)), len(pairs) // _PAIRS_AT_ONCE + 1):
-                margins[some] = self.margins(
-                    bearings[pairs.enrol[some]], bearings[pairs.test[some]]
-                )
-        name = backend.name if self.cohort is None else f"{backend.name}, adaptive S-norm"
-        return name, ratios, self.declines(ratios, pooled(margins, parts), self.threshold)
+        measured = self.measure(rows.vectors, rows.seconds)
+        measured = replace(measured, units=measured.units[:, :0])  # The scores are at hand.
+        ratios, margins = np.zeros((2, len(pairs)))
+        for first in range(0, len(pairs), _PAIRS_AT_ONCE):
+            part = slice(first, first + _PAIRS_AT_ONCE)
+            sides = measured[pairs.enrol[part]], measured[pairs.test[part]]
+            ratios[part], margins[part] = self.ratios(*sides, scores[part]), self.margins(*sides)
+        ratios, margins = pooled(ratios, trial_of_pair), pooled(margins, trial_of_pair)
+        name = backend.name if self.cohort is None else f"{backend.name}, {self.cohort.method}"
+        return name, ratios, self.accepts(ratios) & ~self.accepts(ratios - margins)
 
-    def bearings(self, profiles: Sequence[NDArray | None]) -> NDArray | None:
-        return None if self.cohort is None else self.cohort.bearings(profiles)
-
-    def margins(self, bearings: NDArray | None, others: NDArray | None) -> NDArray | float:
-        """By how much the ratios of pairs with these `Cohort.bearings` must clear a threshold."""
-        if self.cohort is None or bearings is None or others is None:
-            return 0.0
-        return self.scale * self.cohort.margins(bearings, others)
-
-    def declines(self, ratios: NDArray, margins: NDArray, threshold: float) -> NDArray[np.bool_]:
-        """Where the margin decides, or is so wide that a low ratio says nothing either."""
-        wide = 2 * self.scale * self.cohort.bad_excess if self.cohort else math.inf
-        return (ratios < threshold + margins) & ((ratios >= threshold) | (margins > wide))
-
-    def threshold_among(self, people: int) -> float:
-        """A stranger has a try at each person, so each try must succeed that much less often."""
-        return self.threshold + (self.tail or 0) * math.log(people)
+    def threshold_for(self, rate: float) -> float:
+        """The threshold for another false-accept rate, if impostors' ratios fall exponentially."""
+        if self.tail is None and rate != self.false_accept_rate:
+            cause = (
+                f"This calibration has a threshold for a rate of {self.false_accept_rate:g} only."
+            )
+            raise UserError(cause, "Calibrate again.", code="not_calibrated")
+        return self.threshold + (self.tail or 0) * math.log(self.false_accept_rate / rate)
 
     def accepts(self, ratios: ArrayLike) -> NDArray[np.bool_]:
         return np.asarray(ratios) >= self.threshold
@@ -174,11 +207,11 @@ class Calibration:
         """`backend` with this calibration's mean, provided that it gives the fitted scores."""
         if backend.fingerprint() != self.backend:
             raise UserError(
-                "The calibration was fitted to scores from another back end. Give the "
-                "`transform`, `plda` and `cohort` that it was fitted with, or calibrate again."
+                "The calibration was fitted to scores from another back end.",
+                "Give the `transform`, `plda` and `cohort` of that one, or calibrate again.",
             )
         if backend.mean is not None and not self._has_mean(backend.mean):
-            raise UserError("The calibration was fitted with another mean. Leave out `mean`.")
+            raise UserError("The calibration was fitted with another mean.", "Leave out `mean`.")
         return replace(backend, mean=None if self.mean is None else np.array(self.mean))
 
     def to_json(self) -> dict[str, Any]:
@@ -192,28 +225,30 @@ class Calibration:
     def from_json(cls, content: Any, where: str) -> "Calibration":
         """The inverse of `to_json`. `where` names the source in messages."""
         try:
-            content = dict.fromkeys(_OPTIONAL) | {"vad": False} | content
+            content = _ADDED_SINCE_FORMAT_1 | content
             _check_keys(content, cls)
-            rates = ("false_accept_rate", "miss_rate")
-            numbers: dict[str, Any] = {
-                key: _number(content[key]) for key in ("scale", "offset", "threshold", *rates)
-            }
-            for key, kind in (("backend", str | None), ("fingerprint", str | None), ("vad", bool)):
+            for key in ("scale", "offset", "threshold", "false_accept_rate"):
+                content[key] = _number(content[key])
+            for key in ("miss_rate", "tail"):
+                content[key] = None if content[key] is None else _number(content[key])
+            for key in ("mean", "false_accept_interval", "miss_interval", "impostors"):
+                content[key] = None if content[key] is None else tuple(map(_number, content[key]))
+            texts = dict.fromkeys(["backend", "fingerprint", "credit"], str | None)
+            for key, kind in (texts | {"vad": bool, "is_shipped": bool}).items():
                 if not isinstance(content[key], kind):
                     raise ValueError(f"'{key}' is {content[key]!r}")
-                numbers[key] = content[key]
-            return cls(
-                mean=_numbers(content["mean"]),
-                quality=tuple(map(_quality_term, content["quality"])),
-                tail=None if content["tail"] is None else _number(content["tail"]),
-                false_accept_interval=_numbers(content["false_accept_interval"]),
-                miss_interval=_numbers(content["miss_interval"]),
-                cohort=None if content["cohort"] is None else Cohort.from_json(content["cohort"]),
-                **numbers,
-            )
-        except (TypeError, ValueError, OverflowError) as error:
+            content["quality"] = tuple(map(_quality_term, content["quality"]))
+            if (cohort := content["cohort"]) is not None and "excess" in cohort:
+                content["cohort"] = SNormCohort(tuple(dict(cohort).items()))
+            elif cohort is not None:
+                content["cohort"] = Cohort.from_json(cohort)
+            return cls(**content)
+        except (TypeError, ValueError, OverflowError, IndexError) as error:
             raise UserError(
-                f"{where} is not a calibration: {error}.", "Calibrate again.", path=where
+                f"{where} is not a calibration: {error}.",
+                "Calibrate again.",
+                path=where,
+                code="damaged_file",
             ) from error
 
     @classmethod
@@ -229,16 +264,35 @@ class Calibration:
         return np.allclose(self.mean, mean, rtol=1e-5)
 
 
+def check_rate(rate: float) -> float:
+    if not 0 < rate < 1:
+        remedy = "Give a fraction, such as 0.01 for 1%."
+        raise UserError(f"`far` is {rate:g}.", remedy, code="invalid_argument")
+    return rate
+
+
 def quality_measures(vectors: NDArray, seconds: NDArray | None) -> dict[str, NDArray]:
-    """Those at hand, for each of `[rows, size]` raw embeddings."""
+    """The quality measures that are at hand, for each of `[clips, size]` raw embeddings."""
     magnitudes = {"magnitude": np.sqrt(np.einsum("ij,ij->i", vectors, vectors))}
     return magnitudes if seconds is None else magnitudes | {"duration": seconds}
 
 
-def on_both_sides(
-    measures: Mapping[str, NDArray], pairs: Trials
-) -> dict[str, tuple[NDArray, NDArray]]:
-    return {name: (rows[pairs.enrol], rows[pairs.test]) for name, rows in measures.items()}
+def centred_units(vectors: NDArray, calibration: Calibration | None) -> NDArray:
+    """Raw embeddings at length 1, after subtracting the calibration's mean if it has one."""
+    if calibration is not None and calibration.mean is not None:
+        vectors = vectors - np.array(calibration.mean, vectors.dtype)
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
+
+
+def compensated_units(vectors: NDArray, calibration: Calibration | None) -> NDArray:
+    """As `centred_units`, but with the channel taken out if the calibration can do that."""
+    if calibration is not None and isinstance(calibration.cohort, Cohort):
+        return calibration.cohort.compensation.apply(vectors)
+    return centred_units(vectors, calibration)
+
+
+def _cosines(first: Measures, second: Measures) -> NDArray:
+    return np.einsum("...i,...i", first.units, second.units)
 
 
 def _quality_term(content: Any) -> QualityTerm:
@@ -251,12 +305,8 @@ def _quality_term(content: Any) -> QualityTerm:
 
 
 def _check_keys(content: Any, kind: type) -> None:
-    if odd := set(content) ^ {each.name for each in fields(kind)}:
+    if odd := set(content) ^ {known.name for known in fields(kind)}:
         raise ValueError(f"these keys are missing or unknown: {', '.join(sorted(odd))}")
-
-
-def _numbers(values: Any) -> tuple[float, ...] | None:
-    return None if values is None else tuple(map(_number, values))
 
 
 def _number(value: Any) -> float:

@@ -1,8 +1,10 @@
-"""Simulated recording channels: what lines, rooms, noise and codecs do to a voice. NumPy alone."""
+"""Simulated recording channels: what lines, rooms, noise and codecs do to a voice.
+
+An effect takes mono samples, their rate in Hz and a random generator, and gives new samples.
+"""
 
 import io
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import soundfile
@@ -16,17 +18,56 @@ Effect = Callable[[Samples, int, np.random.Generator], Samples]
 _LINE_RATE = 8000
 
 
-@dataclass(frozen=True)
-class Channel:
-    """Effects in turn. Each takes mono samples, their rate in Hz, and a source of chance."""
+def chain(effects: Sequence[Effect]) -> Effect:
+    """The effects in turn. The result is scaled down if it would overload."""
 
-    name: str
-    effects: tuple[Effect, ...]
-
-    def __call__(self, samples: Samples, rate: int, random: np.random.Generator) -> Samples:
-        for effect in self.effects:
-            samples = effect(samples, rate, random)
+    def effect(samples: Samples, rate: int, random: np.random.Generator) -> Samples:
+        for step in effects:
+            samples = step(samples, rate, random)
         return (samples / max(1, np.abs(samples).max())).astype(np.float32)
+
+    return effect
+
+
+def random_channel(random: np.random.Generator) -> Effect:
+    """One place of recording: a few kinds of damage, and then perhaps a line or a codec."""
+
+    def between(low: float, high: float) -> float:
+        return float(np.exp(random.uniform(np.log(low), np.log(high))))
+
+    def fixed(effect: Effect) -> Effect:
+        """One room or microphone for all clips, since it is the sharing that does the harm."""
+        seed = random.integers(2**32)
+        return lambda samples, rate, _: effect(samples, rate, np.random.default_rng(seed))
+
+    pitch = random.choice([50, 60, between(100, 4000)])
+    damage = [  # Each with its probability, in the order in which sound meets them.
+        (0.08, speed(between(0.8, 1.3))),
+        (0.18, fixed(room(between(0.15, 1.5), random.uniform(-12, 5)))),
+        (0.05, echo(between(0.001, 0.05), random.uniform(0.4, 0.9))),
+        (0.07, murmur(random.uniform(3, 15))),
+        (0.22, noise(random.uniform(2, 25), random.uniform(0, 2))),
+        (0.08, tone(pitch, int(random.integers(1, 12 if pitch < 100 else 3)), between(1, 15) - 2)),
+        (0.4, fixed(colour(random.uniform(2, 8)))),
+        (0.05, notch(between(400, 3000), random.uniform(0.1, 1.2))),
+        (0.12, band(between(50, 1000), between(1300, 7500), int(random.integers(2, 10)))),
+        (0.08, overload(between(0.04, 0.5))),
+        (0.07, modulation(between(3, 200), between(0.4, 5))),
+        (0.06, frequency_shift(between(30, 250) * random.choice([-1, 1]))),
+        (0.12, noise_suppression(random.uniform(1, 3), random.uniform(10, 35))),
+        (0.04, coarse(int(random.integers(4, 7)))),
+    ]
+    coding = random.choice(["ULAW", "ULAW", "ALAW", "GSM610", "PCM_16"]).item()
+    carriers = [
+        (0.5, chain([])),
+        (0.22, chain([band(300, 3400, int(random.integers(3, 13))), line(coding, random)])),
+        (0.13, line(coding, random)),
+        (0.1, codec("OPUS", 16000, 1 - between(0.001, 0.06))),
+        (0.05, codec("MPEG_LAYER_III", 16000, random.uniform(0.85, 0.99))),
+    ]
+    carrier = carriers[random.choice(len(carriers), p=[share for share, _ in carriers])][1]
+    chosen = [effect for probability, effect in damage if random.random() < probability]
+    return chain([*chosen, carrier, chain([]), codec("PCM_16")])
 
 
 def band(low: float, high: float, order: int) -> Effect:
@@ -42,7 +83,7 @@ def band(low: float, high: float, order: int) -> Effect:
 
 
 def colour(decibels: float) -> Effect:
-    """Another microphone for each clip: a smooth response that strays by about this much."""
+    """A microphone: a smooth response that strays by about this much."""
 
     def effect(samples: Samples, rate: int, random: np.random.Generator) -> Samples:
         knots, levels = np.linspace(0, np.sqrt(rate / 2), 8), random.normal(0, decibels, 8)
@@ -83,8 +124,8 @@ def room(seconds: float, direct: float) -> Effect:
         response *= 10 ** (-direct / 20) / np.linalg.norm(response)
         response[0] = 1
         size = _fast_size(len(samples) + len(response))
-        heard = np.fft.irfft(np.fft.rfft(samples, size) * np.fft.rfft(response, size))
-        return heard[: len(samples)] / np.linalg.norm(response)
+        wet = np.fft.irfft(np.fft.rfft(samples, size) * np.fft.rfft(response, size))
+        return wet[: len(samples)] / np.linalg.norm(response)
 
     return effect
 
@@ -104,27 +145,68 @@ def coarse(bits: int) -> Effect:
     return effect
 
 
-def same(seed: int, *effects: Effect) -> Effect:
-    """One room or microphone for every clip, since it is the sharing that does the harm."""
-    return lambda samples, rate, _: Channel("", effects)(samples, rate, np.random.default_rng(seed))
+def tone(hertz: float, harmonics: int, snr: float) -> Effect:
+    """A hum or a whistle, `snr` dB below the clip."""
+
+    def effect(samples: Samples, rate: int, random: np.random.Generator) -> Samples:
+        phases = 2 * np.pi * (hertz * np.arange(len(samples)) / rate + random.random())
+        sound = np.sum([np.sin(n * phases) / n for n in range(1, harmonics + 1)], axis=0)
+        return samples + sound * (samples.std() / sound.std() * 10 ** (-snr / 20))
+
+    return effect
+
+
+def notch(centre: float, octaves: float) -> Effect:
+    def gains(hertz: Samples) -> Samples:
+        return 1 - 0.995 * np.exp(-((2 * np.log2(hertz / centre) / octaves) ** 4))
+
+    return lambda samples, rate, random: _filtered(samples, rate, gains)
+
+
+def echo(seconds: float, gain: float) -> Effect:
+    return lambda samples, rate, random: samples + gain * np.roll(samples, round(seconds * rate))
+
+
+def modulation(hertz: float, depth: float) -> Effect:
+    """Makes the level swing: slowly as a tremolo, or fast and deeply as a faulty circuit does."""
+
+    def effect(samples: Samples, rate: int, random: np.random.Generator) -> Samples:
+        swing = np.sin(2 * np.pi * hertz * np.arange(len(samples)) / rate)
+        return samples * (1 + depth * swing) / (1 + depth)
+
+    return effect
+
+
+def frequency_shift(hertz: float) -> Effect:
+    """Moves every frequency by the same amount, as a mistuned radio does."""
+
+    def effect(samples: Samples, rate: int, random: np.random.Generator) -> Samples:
+        size = _fast_size(len(samples))
+        analytic = 2 * np.fft.ifft(np.fft.rfft(samples, size), size)[: len(samples)]
+        return (analytic * np.exp(2j * np.pi * hertz * np.arange(len(samples)) / rate)).real
+
+    return effect
+
+
+def noise_suppression(strength: float, decibels: float) -> Effect:
+    """Subtracts `strength` times each frequency's floor, and lowers nothing by over `decibels`."""
+
+    def effect(samples: Samples, rate: int, random: np.random.Generator) -> Samples:
+        hop = rate // 80
+        halves = np.pad(samples, (hop, hop + -len(samples) % hop)).reshape(-1, hop)
+        window = np.sin(np.pi * (np.arange(2 * hop) + 0.5) / (2 * hop))
+        spectra = np.fft.rfft(np.hstack([halves[:-1], halves[1:]]) * window)
+        levels = np.abs(spectra) + 1e-9
+        gains = 1 - strength * np.percentile(levels, 25, axis=0) / levels
+        frames = np.fft.irfft(spectra * np.maximum(gains, 10 ** (-decibels / 20))) * window
+        return (frames[1:, :hop] + frames[:-1, hop:]).ravel()[: len(samples)]
+
+    return effect
 
 
 def speed(factor: float) -> Effect:
     """Moves the pitch and the formants too, and so makes a voice that the data lacks."""
     return lambda samples, rate, random: convert(samples, round(rate * factor), rate)
-
-
-def excerpt(seconds: float) -> Effect:
-    def effect(samples: Samples, rate: int, random: np.random.Generator) -> Samples:
-        count = round(seconds * rate)
-        return samples[random.integers(max(1, len(samples) - count)) :][:count]
-
-    return effect
-
-
-def pauses(seconds: float) -> Effect:
-    """Around the clip. A later effect must fill them, or they are digital silence."""
-    return lambda samples, rate, random: np.pad(samples, round(seconds * rate / 2))
 
 
 def codec(subtype: str, coded_rate: int | None = None, compression: float | None = None) -> Effect:
@@ -142,18 +224,17 @@ def codec(subtype: str, coded_rate: int | None = None, compression: float | None
     return effect
 
 
-def line(subtype: str, reach: int | None = None) -> Effect:
-    """8 kHz. A cheap resampler, with a `reach` of so many samples, leaves images above 4 kHz."""
+def line(subtype: str, random: np.random.Generator) -> Effect:
+    """A telephone line at 8 kHz. Half of them are resampled cheaply, leaving images above 4 kHz."""
+    reach, steepness = random.choice([0, 0, 0, 2, 10, 12]), random.uniform(4, 7)
 
     def effect(samples: Samples, rate: int, random: np.random.Generator) -> Samples:
         received = codec(subtype)(convert(samples, rate, _LINE_RATE), _LINE_RATE, random)
-        if reach is None:
+        if not reach:
             return convert(received, _LINE_RATE, rate)
         taps = np.arange(-2 * reach, 2 * reach + 1) / 2
         spaced = np.column_stack([received, np.zeros_like(received)]).ravel()
-        doubled = np.convolve(
-            spaced, np.sinc(taps) * np.kaiser(len(taps), random.uniform(4, 7)), "same"
-        )
+        doubled = np.convolve(spaced, np.sinc(taps) * np.kaiser(len(taps), steepness), "same")
         return convert(doubled, 2 * _LINE_RATE, rate)
 
     return effect
@@ -168,58 +249,3 @@ def _filtered(samples: Samples, rate: int, gains: Callable[[Samples], Samples]) 
 def _fast_size(least: int) -> int:
     step = 2 ** max(1, least.bit_length() - 3)
     return -(-least // step) * step
-
-
-def common_channels() -> Iterator[Channel]:
-    """What a calibration's cohort is heard through."""
-    pcm = codec("PCM_16")
-    gentle, steep = band(300, 3400, 4), band(300, 3400, 12)
-    kinds: dict[str, list[tuple[Effect, ...]]] = {
-        "another microphone": [(colour(6), pcm), (colour(3), noise(30, 1))],
-        "a telephone line": [
-            (gentle, line("ULAW")),
-            (steep, line("ALAW"), pcm),
-            (band(300, 3400, 8), codec("ULAW")),
-            (colour(4), gentle, line("GSM610"), pcm),
-            (gentle, line("ULAW", 10), pcm),
-            (steep, line("ULAW", 12)),
-            (gentle, line("ALAW", 2), pcm),
-            (line("PCM_16", 10), pcm),
-            (line("GSM610", 8), pcm),
-            (line("PCM_16"), pcm),
-            (band(300, 3400, 6), pcm),
-        ],
-        "a noisy telephone line": [
-            (noise(15, 1), steep, line("ULAW")),
-            (noise(5, 0.5), gentle, line("ULAW"), pcm),
-            (noise(12, 1), gentle, line("ULAW", 10), pcm),
-            (gentle, line("ULAW"), noise(15, 0)),
-            (room(0.5, 0), gentle, line("ULAW"), pcm),
-        ],
-        "noise": [(noise(*each),) for each in ((20, 0), (10, 0), (2, 0), (12, 1), (3, 1), (0, 2))],
-        "a crowd": [(murmur(12),), (murmur(4),)],
-        "a room": [
-            (same(1, colour(3), room(0.25, 0)),),
-            (same(2, colour(3), room(0.6, -6)),),
-            (same(3, colour(3), room(1.3, -8)),),
-            (same(4, colour(3), room(0.6, -3)), noise(12, 1)),
-        ],
-        "a loudspeaker": [
-            (band(400, 6000, 2), same(5, colour(5), overload(0.4), room(0.3, 0))),
-            (band(250, 4500, 3), same(6, colour(5), overload(0.6), room(0.15, 3))),
-            (band(600, 7000, 2), overload(0.3), same(7, colour(4), room(0.4, -3))),
-        ],
-        "a codec": [(codec("OPUS", 16000, 0.99),), (codec("MPEG_LAYER_III", 16000, 0.95),)],
-        "a narrow band": [
-            (band(0, 2000, 8), pcm),
-            (band(0, 5500, 16), pcm),
-            (band(700, np.inf, 6), pcm),
-        ],
-        "overload": [(overload(0.25),), (overload(0.06),)],
-        "few bits": [(coarse(5),)],
-        "another speed": [(speed(each),) for each in (0.8, 0.9, 1.12, 1.25)],
-        "long pauses": [(excerpt(2.5), pauses(5), noise(25, 1))],
-        "a short clip": [(excerpt(1),), (excerpt(2),), (excerpt(1.5), gentle, line("ULAW"), pcm)],
-    }
-    for name, variants in kinds.items():
-        yield from (Channel(name, effects) for effects in variants)

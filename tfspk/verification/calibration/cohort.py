@@ -1,234 +1,400 @@
-"""A calibration's cohort: other voices over many channels, and what they say about a pair of clips.
+"""A calibration's cohort: other people over many channels, and what they say of a pair of clips.
 
-Two clips that share a channel score high whoever speaks. Adaptive S-norm takes off much of that,
-by how high each also scores against the cohort. For the rest, a pair must clear the threshold by a
-margin, which grows as the two clips' profiles stray in the same direction.
+Two clips that share a telephone line or a room score high whoever speaks. The cohort allows for
+that in three steps:
+
+1. `Compensation` shrinks the directions in which channels move an embedding, and takes the cosine.
+2. Each clip's nearest neighbours in the cohort tell its likely channel. From that and its length,
+   two regressions predict the mean and the upper spread of impostors' cosines for such a pair. The
+   normalised score is (cosine - mean) / spread.
+3. A simulated channel is not the real thing, so the cohort also says how unlike its real recordings
+   both clips are. That is the pair's novelty, for which the calibration asks a margin.
 """
 
 from __future__ import annotations
 
 import base64
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+import itertools
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-
-from tfspk.scoring.backend import paired_products, s_norm, top_statistics, unit_length
+from numpy.typing import NDArray
 
 FEWEST_SPEAKERS = 6
 
-_TOP, _ROWS_AT_ONCE = 50, 1024
-_LEAST_SPREAD, _SHRINKAGE, _LEAST_BAD_EXCESS = 1e-4, 0.05, 3.0
-# The rest describe the profile and not the network, and were chosen on the conditions that
-# benchmarks/conditions.py tunes. A smaller squared offset is within what ordinary recordings span:
-_ORDINARY = 30
-_USUAL = 45  # That of one clip, in which its words and its voice count too.
-# An offset that no channel explains counts from here, plus a share of the whole offset:
-_UNEXPLAINED, _UNEXPLAINED_SHARE = 50, 0.08
-_UNEXPLAINED_STEP, _STEPS_TO_OUTSIDE = 5, 10
-_SAME_CLIP = 0.5  # Two profiles this close are of one recording, and so of one speaker.
-_LEAST_MARGIN, _MARGIN_FOR_NOVELTY = 0.6, 2  # Like each step, in units of `bad_excess`.
+_SHRINKING = 1.5  # How hard a direction is shrunk, for its ratio of channel to speaker variance.
+_CHANNEL_AXES = 24  # The directions in which channels differ most.
+_NEARNESS = 25  # A cohort clip's weight as a neighbour is exp(_NEARNESS * cosine).
+_FLOOR_OF_VARIANCE = 0.5  # Added to each direction before whitening, as a share of their mean.
+_UPPER_EXPECTILE, _RIDGE, _LEAST_SPREAD = 0.99, 1e-3, 0.6
+_SPEAKER_FOLDS, _HELD_OUT_CHANNELS = 7, 0.3
+_MOST_REAL_CLIPS_TRIED = 150  # In each round of cross-validation.
+_ROWS_AT_ONCE, _PAIRS_AT_ONCE = 1024, 10_000
+# Novelty grows by this much for each standard deviation of a clip's two distances from the cohort.
+# The first also grows by _FOR_FEW_PEOPLE / people, since a small cohort understates it.
+_NOVELTY_BY_DISTANCE, _FOR_FEW_PEOPLE = (0.15, 0.1), 2.5
+# A clip's description is a row: its place on the channel axes, its compensated embedding, its
+# likely channel's mean, three predictors, and two distances from the cohort.
+_PREDICTORS, _DISTANCES = slice(-5, -2), slice(-2, None)
+_INPUTS = 8  # Of a regression: the lower and higher of each predictor, the shared channel, and 1.
+
+
+class CohortClips(NamedTuple):
+    """Embedded clips, as columns.
+
+    Attributes:
+        vectors: `[clips, size]` embeddings of any length.
+        channels: A number from 0 up for each simulated channel. The real recordings of each
+            population, such as one corpus, have a negative number.
+    """
+
+    vectors: NDArray
+    seconds: NDArray
+    speakers: NDArray
+    channels: NDArray
+
+    def select(self, rows: NDArray) -> CohortClips:
+        return CohortClips(*(column[rows] for column in self))
+
+    def joined(self, other: CohortClips) -> CohortClips:
+        """With the other's clips after these, as further speakers, channels and populations."""
+        further = np.where(other.channels < 0, self.channels.min(), self.channels.max() + 1)
+        speakers, channels = other.speakers + self.speakers.max() + 1, other.channels + further
+        renumbered = other._replace(speakers=speakers, channels=channels)
+        return CohortClips(*map(np.concatenate, zip(self, renumbered, strict=True)))
+
+    def as_stored(self) -> CohortClips:
+        """Rounded as a file holds them, so that a fresh calibration and its file agree."""
+        peaks = np.maximum(np.abs(self.vectors).max(axis=1, keepdims=True), 1e-30)
+        vectors = np.rint(self.vectors / peaks * 127).astype("i1")
+        numbers = self.speakers.astype("<i4"), self.channels.astype("<i2")
+        return CohortClips(vectors, self.seconds.astype("<f2"), *numbers)
+
+
+@dataclass(frozen=True, eq=False)
+class Compensation:
+    """How channels move embeddings, which are first scaled to length 1 and centred.
+
+    Attributes:
+        axes: `[size, size]`, the eigenvectors of the covariance between channels, largest last.
+        between, within: `[size]`, the variance along each axis between channels and within one.
+        whitening: `[size, size]`. After it, the cohort varies alike in every direction.
+        populations: `[populations, size]`, the mean of each population's real recordings.
+    """
+
+    clips: CohortClips
+    centre: NDArray
+    axes: NDArray
+    between: NDArray
+    within: NDArray
+    whitening: NDArray
+    populations: NDArray
+
+    @classmethod
+    def fit(cls, clips: CohortClips) -> Compensation:
+        centre = _unit(clips.vectors).mean(axis=0)
+        offsets = _unit(clips.vectors) - centre
+        numbers, channel_of = np.unique(clips.channels, return_inverse=True)
+        means = _sums(offsets, channel_of) / np.bincount(channel_of)[:, None].astype(np.float32)
+        residuals, total = offsets - means[channel_of], offsets.T @ offsets / len(offsets)
+        scatter = residuals.T @ residuals
+        within = scatter / max(1, len(offsets) - len(means))
+        # A channel's mean also holds some of its few speakers' variance, which is taken off.
+        between, axes = np.linalg.eigh(total - (scatter + len(means) * within) / len(offsets))
+        variances, directions = np.linalg.eigh(total)
+        variances = np.maximum(variances, 0) + _FLOOR_OF_VARIANCE * variances.mean() + 1e-12
+        along = np.einsum("ij,ij->j", axes, within @ axes) + 1e-12
+        whitening = directions / np.sqrt(variances / variances.mean())
+        halves = axes.astype("<f2"), whitening.astype("<f2")  # The two that take room in a file.
+        between, populations = np.maximum(between, 0), means[numbers < 0]
+        return cls(clips, centre, halves[0], between, along, halves[1], populations)
+
+    def apply(self, vectors: NDArray) -> NDArray[np.float32]:
+        """`[clips, size]` raw embeddings with the channel taken out, at length 1."""
+        return _unit((_unit(vectors) - self.centre) @ self._axes * self._gains)
+
+    def describe(self, vectors: NDArray, seconds: NDArray) -> NDArray[np.float32]:
+        """A row for each clip, with all that `compare` needs. 0 seconds means unknown."""
+        offsets = _unit(vectors) - self.centre
+        turned, top = offsets @ self._axes, slice(-_CHANNEL_AXES, None)
+        shrunk = turned * self._gains
+        known = self.clips.seconds.astype(np.float32)
+        seconds = np.clip(np.where(seconds > 0, seconds, known.mean()), known.min(), known.max())
+        predictors = [np.log(seconds), np.log(_lengths(shrunk))]
+        place, populations = (
+            rows[:, top] / np.sqrt(self.within[top])
+            for rows in (turned, self.populations @ self._axes)
+        )
+        to_a_population = np.square(place[:, None] - populations).sum(axis=2).min(axis=1)
+        distances = [_lengths(offsets @ self._whitening), to_a_population + 1e-12]
+        columns = [place, _unit(shrunk), self._likely_channel(_unit(shrunk)), *predictors]
+        return np.column_stack([*columns, *np.log(distances)]).astype(np.float32)
+
+    def compare(self, first: NDArray, second: NDArray) -> tuple[NDArray, NDArray]:
+        """The cosines of described clips, and the inputs for the regressions."""
+        size, end = len(self.centre), _PREDICTORS.start
+        cosines, shared_channel = (
+            np.einsum("...i,...i", first[..., part], second[..., part])
+            for part in (slice(end - 2 * size, end - size), slice(end - size, end))
+        )
+        # Sorting the two sides keeps a pair's score the same both ways round.
+        sides = first[..., _PREDICTORS], second[..., _PREDICTORS]
+        rest = np.stack([shared_channel, np.ones_like(cosines)], axis=-1)
+        return cosines, np.concatenate([np.minimum(*sides), np.maximum(*sides), rest], axis=-1)
+
+    def _likely_channel(self, units: NDArray) -> NDArray:
+        """Each clip's likely channel: the cohort's `_channels`, weighted by similarity to it."""
+        found, speakers = [], self.clips.speakers
+        for first in range(0, len(units), _ROWS_AT_ONCE):
+            cosines = units[first : first + _ROWS_AT_ONCE] @ self._cohort.T
+            # The closest speaker is left out, since it may be the very person.
+            cosines[speakers[cosines.argmax(axis=1), None] == speakers] = -1
+            weights = np.exp(_NEARNESS * cosines)
+            found.append(weights @ self._channels / weights.sum(axis=1, keepdims=True))
+        return np.concatenate(found)
+
+    @cached_property
+    def _channels(self) -> NDArray[np.float32]:
+        """`[clips, size + 1]`: the mean of each clip's channel, and its impostors' mean cosine."""
+        channel = np.unique(self.clips.channels, return_inverse=True)[1]
+        own = np.unique(
+            channel * (self.clips.speakers.max() + 1) + self.clips.speakers, return_inverse=True
+        )[1]
+        units, sizes = self._cohort, np.bincount(channel)[channel]
+        sums = _sums(units, channel)[channel]
+        # A clip's impostors are its whole channel, less its own speaker's clips there.
+        totals = np.einsum("ij,ij->i", units, sums - _sums(units, own)[own])
+        impostor_means = totals / np.maximum(sizes - np.bincount(own)[own], 1)
+        return np.column_stack([sums / sizes[:, None], impostor_means]).astype(np.float32)
+
+    @cached_property
+    def _axes(self) -> NDArray[np.float32]:
+        return self.axes.astype(np.float32)
+
+    @cached_property
+    def _whitening(self) -> NDArray[np.float32]:
+        return self.whitening.astype(np.float32)
+
+    @cached_property
+    def _gains(self) -> NDArray[np.float32]:
+        return 1 / np.sqrt(1 + _SHRINKING * self.between / self.within)
+
+    @cached_property
+    def _cohort(self) -> NDArray[np.float32]:
+        return self.apply(self.clips.vectors)
 
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """Attributes:
-    vectors: `[rows, size]` embeddings of length 1.
-    speakers: `[rows]` numbers.
-    origin: `[measures]`, the mean profile of the clips as they were given.
-    axes: `[measures, measures]`. Along them, ordinary recordings' profiles vary by 1.
-    places: `[channels, measures]`, each one's mean profile less `origin`, times `axes`.
-    excess: `[channels]`, how much higher impostors still score over each.
+    """Normalises the scores of pairs, and measures their novelty.
+
+    Attributes:
+        regressions: `[2, inputs]`, the weights for the mean and the spread of impostors' cosines.
+        least_spread: `[1]`, which keeps a regression's extrapolation from inflating a score.
+        usual_distances: `[2, 2]`. A clip has two distances from the cohort: over all directions,
+            and along the channel axes to the nearest population. These are their median and their
+            standard deviation among the real recordings of strangers.
     """
 
-    vectors: NDArray[np.float32]
-    speakers: NDArray[np.float32]
-    origin: NDArray[np.float32]
-    axes: NDArray[np.float32]
-    places: NDArray[np.float32]
-    excess: NDArray[np.float32]
+    method = "channel compensation"
 
-    @classmethod
-    def fit(
-        cls,
-        vectors: NDArray,
-        profiles: NDArray,
-        speakers: NDArray,
-        channels: NDArray,
-        ordinary: NDArray,
-        far: float,
-    ) -> Cohort:
-        """Args:
-        channels: `[rows]` numbers, with 0 for the clips as they were given.
-        ordinary: The covariance of many people's profiles, which a few speakers understate.
-        """
-        rows_of = [np.flatnonzero(channels == each) for each in np.unique(channels)]
-        means = np.array([profiles[rows].mean(axis=0) for rows in rows_of])
-        within = profiles - means[np.unique(channels, return_inverse=True)[1]]
-        # People who vary in other ways than the ordinary show it only when they are held out.
-        held_out = [
-            np.square(within[fold & (channels == 0)] @ _whitening(within[~fold], ordinary)).sum(
-                axis=1
-            )
-            for fold in (speakers % FEWEST_SPEAKERS == each for each in range(FEWEST_SPEAKERS))
-        ]
-        wider = max(1, np.median(np.concatenate(held_out)) / _USUAL)
-        origin, axes = _rounded(means[0]), _rounded(_whitening(within, ordinary) / np.sqrt(wider))
-        parts = unit_length(vectors), speakers, origin, axes, (means - origin) @ axes
-        cohort = cls(*map(_rounded, (*parts, np.zeros(len(means)))))
-        # Each channel is tried without its own rows, as a slightly different one would be.
-        highest = [cohort._highest_impostors(rows, far, at > 0) for at, rows in enumerate(rows_of)]
-        return replace(cohort, excess=_rounded(np.maximum(np.subtract(highest, highest[0]), 0)))
-
-    def sparing_the_ordinary(self, margin: float) -> Cohort:
-        """With at most this margin for the channels that ordinary recordings are taken for."""
-        limits = np.where(self._is_apart, np.inf, margin)
-        return replace(self, excess=_rounded(np.minimum(self.excess, limits)))
+    compensation: Compensation
+    regressions: NDArray
+    least_spread: NDArray
+    usual_distances: NDArray
 
     def __len__(self) -> int:
-        return len(self.vectors)
+        return len(self.speakers)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Cohort) and (other is self or other.to_json() == self.to_json())
 
     def __hash__(self) -> int:
-        return hash(self.origin.tobytes())
+        return hash(self.regressions.tobytes())
 
-    def levels(self, vectors: NDArray, without: NDArray | None = None) -> NDArray[np.float64]:
-        """`[..., 2]`: the mean and spread of each raw embedding's highest cohort scores.
-
-        The closest speaker is left out, since it may be the very person.
-
-        Args:
-            without: `[rows, 2]`, further speakers to leave out for each.
-        """
-        unit = unit_length(np.atleast_2d(vectors).astype(np.float32))
-        levels, top = np.empty((len(unit), 2)), min(_TOP, len(self) // 3)
-        for start in range(0, len(unit), _ROWS_AT_ONCE):
-            some = slice(start, start + _ROWS_AT_ONCE)
-            scores = unit[some] @ self.vectors.T
-            for each in () if without is None else without[some].T:
-                scores[each[:, None] == self.speakers] = -1
-            scores[self.speakers[scores.argmax(axis=1), None] == self.speakers] = -1
-            levels[some] = top_statistics(scores, top)
-        return levels.reshape(*vectors.shape[:-1], 2)
-
-    def normalised_as_strangers(
-        self, scores: NDArray, vectors: NDArray, speakers: NDArray, pairs: NDArray
-    ) -> NDArray[np.float64]:
-        """For `[2, trials]` pairs of rows, whose `speakers` are the cohort's own, or else -1."""
-        cases, case_of = np.unique(
-            np.column_stack([pairs.ravel(), speakers[pairs[::-1]].ravel()]),
-            axis=0,
-            return_inverse=True,
-        )
-        levels = [
-            self.levels(vectors[rows], np.column_stack([speakers[rows], others]))
-            for rows, others in (x.T for x in np.array_split(cases, len(cases) // 50_000 + 1))
-        ]
-        return normalised(scores, *np.concatenate(levels)[case_of.reshape(pairs.shape)])
-
-    def bearings(self, profiles: Sequence[NDArray | None]) -> NDArray[np.float32]:
-        """`[clips, 2 + 2 * measures]`, which is what `margins` compares.
-
-        They are the nearest channel's excess, whether it is out of the ordinary, and the profile's
-        offsets from `origin` and from that channel. An unknown profile has NaN and then zeros.
-        """
-        found = np.zeros((len(profiles), 2 + 2 * len(self.origin)), np.float32)
-        found[:, 0] = np.nan
-        if rows := [
-            at for at, x in enumerate(profiles) if x is not None and len(x) == len(self.origin)
-        ]:
-            places = (np.array([profiles[each] for each in rows]) - self.origin) @ self.axes
-            near = (np.square(self.places).sum(axis=1) - 2 * places @ self.places.T).argmin(axis=1)
-            parts = self.excess[near], self._is_apart[near], places, places - self.places[near]
-            found[rows] = np.column_stack(parts)
-        return found
-
-    def margins(self, first: NDArray, second: NDArray) -> NDArray[np.float64]:
-        """How far pairs with these `bearings` must clear the threshold, in normalised scores."""
-        with np.errstate(invalid="ignore"):
-            excess = np.sqrt(first[:, 0] * second[:, 0])
-        # Where one clip's profile is unknown, it may well share the other's channel.
-        excess = np.where(np.isnan(excess), np.fmax(np.fmax(first[:, 0], second[:, 0]), 0), excess)
-        halves = slice(2, 2 + len(self.origin)), slice(2 + len(self.origin), None)
-        shared, novel = (np.einsum("...i,...i", first[:, x], second[:, x]) for x in halves)
-        is_channel = (first[:, 1] + second[:, 1] > 0) & (shared > _ORDINARY)
-        least = _LEAST_MARGIN + _MARGIN_FOR_NOVELTY * np.clip(novel / np.maximum(shared, 1), 0, 1)
-        steps = (
-            np.maximum(novel - _UNEXPLAINED - _UNEXPLAINED_SHARE * np.abs(shared), 0)
-            / _UNEXPLAINED_STEP
-        )
-        margins = np.maximum(excess, self.bad_excess * is_channel * least) + self.bad_excess * steps
-        offsets = first[:, halves[0]] - second[:, halves[0]]
-        margins[
-            (np.einsum("ij,ij->i", offsets, offsets) < _SAME_CLIP)
-            & (shared > 0)
-            & np.isfinite(margins)
-        ] = 0
-        return np.where(steps > _STEPS_TO_OUTSIDE, np.inf, margins)
+    @property
+    def speakers(self) -> NDArray:
+        return self.compensation.clips.speakers
 
     @cached_property
-    def bad_excess(self) -> float:
-        """How far this model's impostors rise over one of the worse channels."""
-        return max(_LEAST_BAD_EXCESS, float(np.quantile(self.excess, 0.9)))
+    def people(self) -> int:
+        return len(np.unique(self.speakers))
 
-    @cached_property
-    def _is_apart(self) -> NDArray[np.bool_]:
-        return np.square(self.places).sum(axis=1) > _ORDINARY
+    def describe(self, vectors: NDArray, seconds: NDArray) -> NDArray:
+        return self.compensation.describe(vectors, seconds)
 
-    def to_json(self) -> dict[str, str]:
-        arrays = {each.name: getattr(self, each.name).astype("<f2") for each in fields(self)}
-        return {name: base64.b64encode(each.tobytes()).decode() for name, each in arrays.items()}
+    def normalised(self, cosines: NDArray, first: NDArray, second: NDArray) -> NDArray:
+        """The scores of described clips. The plain `cosines` play no part in them."""
+        return self._standardised(*self.compensation.compare(first, second))
+
+    def novelty(self, first: NDArray, second: NDArray) -> NDArray:
+        """How much further both clips lie from the cohort than strangers usually do, or else 0."""
+        median, deviation = self.usual_distances
+        nearer = np.minimum(first[..., _DISTANCES], second[..., _DISTANCES])
+        slopes = np.add(_NOVELTY_BY_DISTANCE, (_FOR_FEW_PEOPLE / self.people, 0))
+        return np.maximum(((nearer - median) / deviation * slopes).max(axis=-1), 0)
+
+    def gap(self, own: NDArray, others: NDArray) -> float:
+        """How differently some described clips were recorded from the nearest of `others`.
+
+        It is in standard deviations above what is usual within one population.
+        """
+        axes = min(_CHANNEL_AXES, len(self.compensation.centre))
+        offsets, count = others[:, :axes] - own[:, None, :axes], max(2, len(others) // 2)
+        nearest = np.square(offsets).sum(axis=(0, 2)).argsort()[:count]
+        # The mean of a few clips is itself off centre, which adds to each distance.
+        distances = np.square(offsets[:, nearest].mean(axis=1)).sum(axis=1) / (1 + 1 / count)
+        median, deviation = self.usual_distances[:, 1]
+        return float((np.log(distances + 1e-12).mean() - median) / deviation)
+
+    def _standardised(self, cosines: NDArray, inputs: NDArray) -> NDArray:
+        mean, spread = np.moveaxis(inputs @ self.regressions.T, -1, 0)
+        return (cosines - mean) / np.maximum(spread, self.least_spread[0])
+
+    def to_json(self) -> dict[str, Any]:
+        arrays = self.compensation.clips._asdict()
+        for holder in (self.compensation, self):
+            arrays |= {name: getattr(holder, name) for name in _arrays_of(type(holder))}
+        return {
+            name: [array.dtype.str, list(array.shape), base64.b64encode(array.tobytes()).decode()]
+            for name, array in arrays.items()
+        }
 
     @classmethod
     def from_json(cls, content: Any) -> Cohort:
-        """Raises a ValueError or TypeError if it is damaged."""
-        decoded = (
-            np.frombuffer(base64.b64decode(x, validate=True), "<f2") for x in dict(content).values()
-        )
-        flat = cls(**dict(zip(content, map(_rounded, decoded), strict=True)))
-        rows, measures = len(flat.speakers), len(flat.origin)
-        if rows < FEWEST_SPEAKERS or not all(
-            np.isfinite(each).all() for each in vars(flat).values()
-        ):
+        """Raises a ValueError or a TypeError if it is damaged."""
+        arrays = {
+            name: np.frombuffer(base64.b64decode(text, validate=True), kind).reshape(shape)
+            for name, (kind, shape, text) in dict(content).items()
+        }
+        names = [CohortClips._fields, _arrays_of(Compensation), _arrays_of(cls)]
+        is_whole = set(arrays) == set(itertools.chain(*names))
+        if not is_whole or not all(np.isfinite(array).all() for array in arrays.values()):
             raise ValueError("its cohort is damaged")
-        return replace(
-            flat,
-            vectors=flat.vectors.reshape(rows, -1),
-            places=flat.places.reshape(len(flat.excess), measures),
-            axes=flat.axes.reshape(measures, measures),
+        clips, compensation, own = ([arrays[name] for name in group] for group in names)
+        cohort = cls(Compensation(CohortClips(*clips), *compensation), *own)
+        # Arrays that do not fit together fail here, and not in the middle of a verification.
+        described = cohort.describe(arrays["vectors"][:1], arrays["seconds"][:1])
+        cohort.normalised(cohort.novelty(described, described), described, described)
+        return cohort
+
+
+class HeldOutScores(NamedTuple):
+    """Normalised scores from cross-validation, in which both speakers are strangers to the cohort.
+
+    Attributes:
+        impostors, targets: Of pairs of the cohort's own clips.
+        pairs: Of the pairs that were asked for.
+    """
+
+    impostors: NDArray
+    targets: NDArray
+    pairs: NDArray
+
+
+def fit_cohort(
+    clips: CohortClips, others: CohortClips, pairs: NDArray[np.integer]
+) -> tuple[Cohort, HeldOutScores]:
+    """Fits a cohort, and scores `[2, count]` pairs of rows of `others` as strangers to it.
+
+    `others` number their speakers as `clips` do. The regressions must learn from clips that the
+    compensation has not seen, so each round holds out two folds of speakers and some channels.
+    """
+    clips, random = clips.as_stored(), np.random.default_rng(0)
+    folds = min(_SPEAKER_FOLDS, len(np.unique(clips.speakers)))
+    fold_of = np.arange(max(clips.speakers.max(), others.speakers.max()) + 1) % folds
+    members = np.unique(clips.speakers)
+    fold_of[random.permutation(members)] = np.arange(len(members)) % folds
+    is_real, is_scored = clips.channels < 0, np.zeros(pairs.shape[1], bool)
+    of_pairs = np.zeros(pairs.shape[1]), np.zeros((pairs.shape[1], _INPUTS), np.float32)
+    impostors, targets, distances = list[Any](), list[Any](), []
+    for held_out in itertools.combinations(range(folds), 2):
+        is_stranger = np.isin(fold_of[clips.speakers], held_out)
+        is_held_out = (random.random(clips.channels.max() + 2) < _HELD_OUT_CHANNELS)[
+            np.maximum(clips.channels, -1)
+        ] & ~is_real
+        fitted = Compensation.fit(clips.select(~is_stranger & ~is_held_out))
+        real = random.permutation(np.flatnonzero(is_stranger & is_real))[:_MOST_REAL_CLIPS_TRIED]
+        tried = clips.select(np.concatenate([real, np.flatnonzero(is_stranger & is_held_out)]))
+        described = fitted.describe(tried.vectors, tried.seconds)
+        distances.append(described[: len(real), _DISTANCES])
+        for found, chosen in zip((impostors, targets), _pairs_among(tried, random), strict=True):
+            found.append(fitted.compare(*described[chosen]))
+
+        this_round = np.flatnonzero(
+            np.isin(fold_of[others.speakers], held_out)[pairs].all(0) & ~is_scored
         )
+        rows, places = np.unique(pairs[:, this_round], return_inverse=True)
+        if len(this_round):
+            described = fitted.describe(others.vectors[rows], others.seconds[rows])
+        for first in range(0, len(this_round), _PAIRS_AT_ONCE):
+            part = slice(first, first + _PAIRS_AT_ONCE)
+            sides = described[places.reshape(2, -1)[:, part]]
+            of_pairs[0][this_round[part]], of_pairs[1][this_round[part]] = fitted.compare(*sides)
+        is_scored[this_round] = True
 
-    def _highest_impostors(self, rows: NDArray[np.intp], far: float, unheard: bool) -> float:
-        """The normalised score that `far` of the impostors among these rows reach, 1% at least."""
-        speakers, vectors = self.speakers[rows].astype(int), self.vectors[rows]
-        pairs = np.array(np.nonzero(speakers[:, None] < speakers))
-        if not pairs.size:
-            return -np.inf
-        kept = np.setdiff1d(np.arange(len(self)), rows) if unheard else slice(None)
-        others = replace(self, vectors=self.vectors[kept], speakers=self.speakers[kept])
-        scores = paired_products(vectors, vectors, *pairs)
-        scores = others.normalised_as_strangers(scores, vectors, speakers, pairs)
-        return float(np.quantile(scores, 1 - max(far, 0.01)))
-
-
-def normalised(scores: ArrayLike, first: ArrayLike, second: ArrayLike) -> NDArray[np.float64]:
-    """Adaptive S-norm, given both sides' `Cohort.levels`."""
-    return s_norm(scores, np.asarray(first), np.asarray(second), _LEAST_SPREAD)
-
-
-def _whitening(offsets: NDArray, ordinary: NDArray) -> NDArray:
-    covariance = (offsets.T @ offsets / len(offsets) + ordinary) / 2
-    scales = np.sqrt(np.maximum(np.diag(covariance), 1e-4))
-    shape = (1 - _SHRINKAGE) * covariance / np.outer(scales, scales)
-    sizes, turns = np.linalg.eigh(shape + _SHRINKAGE * np.eye(len(shape)))
-    return turns / np.sqrt(sizes) / scales[:, None]
+    compared = [
+        tuple(map(np.concatenate, zip(*kind, strict=True))) for kind in (impostors, targets)
+    ]
+    cosines, inputs = compared[0]
+    mean = _regression(inputs, cosines, 0.5)
+    spread = _regression(inputs, cosines - inputs @ mean, _UPPER_EXPECTILE)
+    usual = np.concatenate(distances)
+    cohort = Cohort(
+        Compensation.fit(clips),
+        np.array([mean, spread]),
+        np.array([max(_LEAST_SPREAD * np.mean(inputs @ spread), 1e-9)]),
+        np.array([np.median(usual, axis=0), usual.std(axis=0) + 1e-6]),
+    )
+    return cohort, HeldOutScores(*(cohort._standardised(*part) for part in (*compared, of_pairs)))
 
 
-def _rounded(values: NDArray) -> NDArray[np.float32]:
-    """As they are stored, so that a fresh calibration and its file give the same answers."""
-    return values.astype(np.float16).astype(np.float32)
+def _pairs_among(clips: CohortClips, random: np.random.Generator) -> tuple[NDArray, NDArray]:
+    """`[2, count]` impostor pairs, most of them within a channel, and target pairs across two."""
+    pairs: NDArray = np.array(np.triu_indices(len(clips.speakers), 1))
+    is_target, is_shared = np.equal(*clips.speakers[pairs]), np.equal(*clips.channels[pairs])
+    simulated_sides = (clips.channels >= 0)[pairs].sum(axis=0)
+    count = max(100, int(np.sum(~is_target & is_shared & (simulated_sides == 2))))
+
+    def some(is_eligible: NDArray, share: float) -> NDArray:
+        return pairs[:, random.permutation(np.flatnonzero(is_eligible))[: round(share * count)]]
+
+    impostors = [
+        some(~is_target & is_shared & (simulated_sides == 2), 1),
+        some(~is_target & is_shared & (simulated_sides == 0), 0.3),
+        some(~is_target & (simulated_sides == 1), 0.4),
+        some(~is_target & ~is_shared & (simulated_sides == 2), 0.2),
+    ]
+    return np.hstack(impostors), some(is_target & ~is_shared, 0.5)
+
+
+def _regression(inputs: NDArray, values: NDArray, expectile: float) -> NDArray[np.float64]:
+    """Ridge regression in which values above the line weigh `expectile`. The last input is 1."""
+    inputs = inputs.astype(np.float64)
+    penalty, weights = _RIDGE * np.diag(inputs.var(axis=0) + 1e-9), np.ones(len(values))
+    for _ in range(8):
+        weighted = inputs.T * (weights / weights.sum())
+        line = np.linalg.solve(weighted @ inputs + penalty, weighted @ values)
+        weights = np.where(values > inputs @ line, expectile, 1 - expectile)
+    return line
+
+
+def _arrays_of(kind: type) -> list[str]:
+    """The fields of a Compensation or a Cohort, but for the first, which holds the other."""
+    return list(kind.__annotations__)[1:]
+
+
+def _sums(rows: NDArray, groups: NDArray) -> NDArray:
+    counts = np.bincount(groups)
+    return np.add.reduceat(rows[np.argsort(groups, kind="stable")], np.cumsum(counts) - counts)
+
+
+def _lengths(vectors: NDArray) -> NDArray:
+    return np.maximum(np.linalg.norm(vectors, axis=-1), 1e-30)
+
+
+def _unit(vectors: NDArray) -> NDArray[np.float32]:
+    vectors = np.asarray(vectors, np.float32)
+    return vectors / _lengths(vectors)[..., np.newaxis]

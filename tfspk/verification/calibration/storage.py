@@ -1,7 +1,8 @@
 """Where a model's calibration is kept.
 
 A run or an export holds its own. A published model lies in a cache that all projects share and
-anyone may clear, so its calibration is kept in the project's folder instead.
+anyone may clear, so its calibration is kept in the project's folder instead. A model
+with none of its own may have one that ships with tfspk.
 """
 
 import hashlib
@@ -11,6 +12,7 @@ import os
 import stat
 from contextlib import nullcontext, suppress
 from datetime import date
+from functools import cache
 from pathlib import Path
 
 import platformdirs
@@ -25,6 +27,7 @@ log = logging.getLogger(__name__)
 
 CALIBRATION = "calibration.json"
 PROJECT_FOLDER = "tfspk-calibrations"
+SHIPPED = Path(__file__).with_name("shipped")
 
 
 def calibration_of(stored: StoredModel) -> Calibration | None:
@@ -35,6 +38,13 @@ def calibration_of(stored: StoredModel) -> Calibration | None:
             if file.exists():
                 return read_model_calibration(file)
     return calibration_inside(stored.path)
+
+
+@cache
+def shipped_calibration(fingerprint: str) -> Calibration | None:
+    """The calibration that ships for the model with this fingerprint, however that is stored."""
+    files = [file for file in SHIPPED.glob("*.json") if file.stem == fingerprint]
+    return Calibration.read(files[0]) if files else None
 
 
 def calibration_inside(model: Path) -> Calibration | None:
