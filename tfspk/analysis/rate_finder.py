@@ -25,10 +25,11 @@ from tfspk.training.teacher import with_teacher_embeddings
 
 log = logging.getLogger(__name__)
 
-# To the objective this is the end of a long run, so that its margin is fully on.
+# The objective is told that this many steps have passed, so that it applies its full margin.
 _LATE_STEP = 10**9
 _SMOOTHING = 0.8
-_DIVERGED = 1.5  # The loss diverges at this multiple of its minimum, if also above its start.
+# The loss has diverged once it is above both this multiple of its minimum and its first value.
+_DIVERGED = 1.5
 
 
 class SweepPoint(NamedTuple):
@@ -85,9 +86,12 @@ def find_lr(
     """Sweeps the learning rate and suggests one, as `tfspk-find-lr` does. No run is touched.
 
     Args:
-        start: The first rate. Each stage takes `steps` steps, at `factor` times the rate before.
-        output: NAME, to write NAME.tsv and NAME.png.
-        overwrite: Whether to replace those two.
+        start: The learning rate of the first stage.
+        factor: Each later stage has this many times the rate of the one before.
+        stages: The most stages to run. The sweep ends sooner if the loss diverges.
+        steps: The training steps in each stage.
+        output: Where to write the result: "sweep" gives sweep.tsv and sweep.png.
+        overwrite: Whether to replace those two files.
         options: Those of `train`, except `run`, `restart` and `profile`.
     """
     check_keywords("find_lr", options, TrainOptions)

@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 SECTIONS = ("frontend", "features", "encoder", "pooling", "embedding")
 _ONLY_IN_TRAINING = ("dropout", "dither")
 
-# Each key's default when it was introduced, which is how a model stored before then behaves. Add
-# new keys here, and never change a value. The keys of `vad` have None, so that they always count.
+# The default that each key had when it was introduced. A model that was stored before then lacks
+# the key, and behaves as with this value. Add new keys here, and never change a value. The keys of
+# `vad` are listed as None, so that any value of theirs enters the fingerprint.
 FIRST_DEFAULTS: dict[str, dict[str, Any]] = {
     "frontend fbank": {
         "sample_rate": 16000, "frame_length": 25.0, "frame_shift": 10.0, "window_type": "povey",

@@ -16,7 +16,7 @@ _SHORTEST_GAP_SECONDS = 0.1
 _RESTART_SECONDS = 1
 # A shift counts only if it lasts this long. Packets that were merely held up catch up sooner.
 LASTING_SECONDS = 2
-_FEW_FRAMES = 16
+_FEW_FRAMES = 16  # So near the end of a track, too little follows to show that a shift lasts.
 # The gaps may total an hour plus ten times the sound, so that a small file stays cheap to read.
 _FREE_SILENCE_SECONDS = 3600
 _SILENCE_PER_SOUND = 10

@@ -22,7 +22,8 @@ _REQUESTS_AT_ONCE = 16
 _WRITTEN_LAST = ("*.index", "checkpoint", "params.json", "prepared.json", "saved_model.pb")
 
 Store = Any  # `tf.io.gfile`, which this package may not import.
-# Set by tfspk.framework, since TensorFlow holds the clients. A store's errors become UserErrors.
+# Gives the store for a URL, and turns its errors into UserErrors. tfspk.framework sets this, since
+# the stores' clients are part of TensorFlow.
 connect: Callable[[str], AbstractContextManager[Store]]
 
 
@@ -147,7 +148,8 @@ class Mirror:
             self._in_store = dict.fromkeys(list_files(self.url))
             self.push()
             return
-        with store_of(self.url) as store:  # Even an empty folder would pass for a model's version.
+        # Nothing was there before. Even an empty folder would be taken for a version of an export.
+        with store_of(self.url) as store:
             if store.isdir(self.url):
                 store.rmtree(self.url)
             elif store.exists(self.url):

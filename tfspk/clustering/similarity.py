@@ -18,7 +18,8 @@ from tfspk.embedding.embedder import Embedder
 from tfspk.scoring.backend import unit_length
 
 _SPEEDS = (0.82, 1.2)  # A clip at one of these speeds stands in for another speaker.
-# It still resembles the original, so real speakers are taken to lie this share further apart.
+# Such a clip still resembles the original. So for two real speakers, the cosine is taken to drop
+# further than it does for that clip, by this fraction of the drop.
 _EXTRA_DISTANCE = 0.3
 
 
@@ -77,7 +78,7 @@ class SimilarityScale:
         return points
 
     def similarities(self, points: NDArray, others: NDArray) -> NDArray:
-        """The table `[points, others]`."""
+        """The similarity of each of `points` to each of `others`, as `[points, others]`."""
         factors = np.append(np.ones(others.shape[1] - 1), -self.floor).astype(others.dtype)
         return points @ (others * factors).T
 

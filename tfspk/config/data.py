@@ -30,7 +30,7 @@ class Data:
     crop_lengths: Count = 3  # The number of crop lengths in that range. XLA compiles each one.
     whole_utterances: bool = False  # Whether to train on whole clips, padded, instead of crops.
     short_utterances: Literal["repeat", "pad"] = "repeat"  # How a short clip fills a crop.
-    # What is drawn with equal probability: each speaker, each clip, or each second of audio.
+    # What is drawn with equal probability: each clip, each speaker, or each second of audio.
     sampling: Literal["speakers", "utterances", "duration"] = "utterances"
     # The number of segments of each speaker in a batch. Above 1, speakers are drawn before their
     # clips.
@@ -148,7 +148,7 @@ class Valid:
     seed: Whole = 0  # The random seed that chooses what is held out.
     max_frames: Count = 1000  # A clip with more frames than this is cut to its middle part.
     max_batches: Count | None = None  # The most batches of clips to validate on. Null means all.
-    # With `end2end`, the validation loss is GE2E on the clips that give the EER.
+    # Which validation loss is used. With `end2end`, it is GE2E on the clips that give the EER.
     batches: Literal["sequential", "end2end"] = "sequential"
     speakers_per_batch: Annotated[int, Bounds("2 or more", 2)] = 32  # The speakers in a GE2E batch.
     # The number of segments of each speaker in a GE2E batch.

@@ -1,4 +1,4 @@
-"""From a recipe's name or a file, through `extends` and `--set`, to checked parameters."""
+"""Loads a recipe or a parameter file, applies `extends` and `--set`, and checks the result."""
 
 import hashlib
 import math
@@ -23,7 +23,8 @@ RECIPES = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.
 _SUFFIXES = (".json", ".yaml", ".yml")
 MAX_EXTENDED_FILES = 64
 _MAX_CASE_LETTERS = 48  # A folder's name holds 255 bytes, and a letter may take four.
-# The edition in which these recipes last changed. When you change one, raise EDITION and note it.
+# The edition in which each of these recipes last changed. When you change a recipe, raise
+# `params.EDITION` and record it here, so that runs of the old recipe still resume.
 _CHANGED_IN_EDITION = {"fast": 2, "adapt": 2}
 
 # Upper limits on the demo corpus, which keep a first run short. `--set` still wins.
@@ -52,7 +53,8 @@ def load_params(
         demo: Shorten the run for the demo corpus.
         start: The parameters of the model to start from, or of the run to resume.
         case: The case to take from voice-vector's hparams.yaml.
-        edition: The edition of the run to resume. `start` replaces a recipe that has changed since.
+        edition: The edition of the run to resume. If the built-in recipe has changed since that
+            edition, the run's own parameters (`start`) are used in its place.
     """
     changes = _nest(overrides)
     resumed = start if edition else None

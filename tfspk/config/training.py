@@ -51,11 +51,14 @@ class Train:
     batch_size: Count = 32  # The number of segments in a step, over all replicas.
     accumulate: Count = 1  # The number of parts that a batch is split into, to save memory.
     max_epochs: Count = 50  # The most epochs to train. Raise it to continue a finished run.
-    steps_per_epoch: Count | None = None  # The steps in an epoch. Null fits one crop per clip.
-    max_minutes: Positive | None = None  # The limit on wall time, with validation and all resumes.
+    # The steps in an epoch. Null means the number of clips divided by `batch_size`.
+    steps_per_epoch: Count | None = None
+    # The limit on wall time. It includes validation, and adds up over resumes.
+    max_minutes: Positive | None = None
     # With `max_minutes`, epochs grow until validation takes at most this fraction of the time.
     validation_share: Factor | None = None
-    # The figure that picks the best checkpoint. `auto` is the EER if there is one, else the loss.
+    # The figure that picks the best checkpoint. `last` takes the latest, and `auto` is the EER if
+    # there is one, else the loss.
     select_by: Literal["valid_loss", "valid_eer", "valid_accuracy", "last", "auto"] = "valid_loss"
     keep_checkpoints: Count = 3  # The checkpoints kept besides the best and the last accepted.
     checkpoint_steps: Count | None = None  # The steps between checkpoints within an epoch.

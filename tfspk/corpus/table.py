@@ -53,7 +53,7 @@ class Corpus:
     """
 
     name: str  # What the user called the corpus, for messages.
-    content: Audio | Features
+    content: Audio | Features  # What the utterances hold: audio at some rate, or feature frames.
     label_names: tuple[str, ...]  # The speakers, in the order of their class numbers.
     ids: NDArray[np.object_]  # Unique utterance ids, as `str` objects.
     labels: NDArray[np.int32]  # Each row's index into `label_names`.
@@ -66,7 +66,8 @@ class Corpus:
     # For multi-label data, `[rows, len(label_names)]`: the labels that each row has. `labels` is
     # then each row's first tag, and a label need not have a row.
     tags: NDArray[np.bool_] | None = None
-    # Further arrays with one row for each utterance, which a task learns from.
+    # Further arrays that a task learns from, such as a teacher's embeddings, with a row for each
+    # utterance.
     targets: Mapping[str, NDArray] = field(default_factory=dict)
 
     @property

@@ -1,6 +1,7 @@
 """Trackers, which give each segment of a recording its speaker, and so count the speakers.
 
-The constants apply to the similarities of `SimilarityScale`, and were tuned on spliced speech.
+The constants apply to the similarities of `SimilarityScale`. They were tuned on conversations that
+were spliced together from recordings of single speakers.
 """
 
 import math
@@ -27,9 +28,11 @@ from tfspk.embedding.embedder import Embedder
 
 COUNTS = ("speakers", "min_speakers", "max_speakers")
 
-_THRESHOLD = 0.72  # Merging stops at the first score below this, unless the count says otherwise.
+# Merging stops at the first score below this, unless that leaves too few or too many speakers.
+_THRESHOLD = 0.72
 _linkage = partial(linkage, bonus=0.38, prior=20.0)
-# A speaker needs 0.8 s, rising to 5 s among 1000 s of speech, since odd sounds add up over time.
+# A cluster needs 0.8 s of speech to count as a speaker. That rises to 5 s in a recording with
+# 1000 s of speech, since laughter and other odd sounds add up over time.
 _ALL_SECONDS, _LEAST_SECONDS = (0, 1000), (0.8, 5)
 _LEFT_OF_A_BLOCK = 50  # A long recording's blocks are first merged down to this many clusters.
 _SCALE_SEGMENTS = 8  # The scale is measured on at least this many of the longest segments.
@@ -97,6 +100,7 @@ class ClusteringTracker:
         return np.array_split(np.arange(len(clusters)), blocks) if blocks > 1 else []
 
     def _choose(self, clusters: Clusters, blocks: list[Indices], merges: object) -> list[int]:
+        """How many merges to make in each block."""
         left = max(_LEFT_OF_A_BLOCK, self.least // len(blocks) + 1)
         return [len(rows) - left for rows in blocks]
 

@@ -18,7 +18,8 @@ from tfspk.tasks.base import Task
 
 TOLERANCE = 1e-3
 INT8_TOLERANCE = 0.15  # Rounding moves outputs by a few percent; a wrong graph by their whole size.
-# The test clips' lengths above the model's minimum. The first two are equal, to share a batch.
+# How many frames each test clip has beyond the model's minimum. The first two are equal, so that
+# they can share a batch without padding.
 _EXTRA_FRAMES = (20, 20, 97, 300, 811)
 
 

@@ -1,4 +1,4 @@
-"""Moves PyTorch's tensors to tfspk's names and axes, and accounts for every one."""
+"""Gives PyTorch's tensors tfspk's names and axis order, and refuses missing or unused ones."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -44,7 +44,10 @@ class WeightMap:
         return shape[axis] if axis < len(shape) else 0
 
     def count(self, pattern: str, start: int = 0) -> int:
-        """How many tensors `pattern` names, numbered from `start`. At least one is expected."""
+        """How many tensors are named like `pattern`, whose `{}` counts up from `start`.
+
+        The first is not looked up, so the result is at least 1. If it is missing, `take` says so.
+        """
         return next(i for i in count(1) if not self.has(pattern.format(start + i)))
 
     def take(self, theirs: str, *shape: int) -> NDArray[np.float32]:
@@ -57,7 +60,8 @@ class WeightMap:
 
     def linear(self, theirs: str, ours: str, *shape: int, bias: bool = True) -> None:
         """A dense layer or a convolution, whose `shape` is PyTorch's: `[out, in, *taps]`."""
-        # Reversing the axes also puts time before frequency. Our dense kernels have one tap.
+        # Reversing the axes also puts time before frequency. A dense layer's kernel is stored
+        # as that of a convolution of size 1.
         kernel = self.take(f"{theirs}.weight", *shape).T
         self.weights[f"{ours}/kernel"] = kernel[np.newaxis] if len(shape) == 2 else kernel
         if bias:

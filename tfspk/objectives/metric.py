@@ -1,7 +1,7 @@
 """Losses that compare a segment with the others of its batch, or with their centres.
 
-Sorting each anchor's row stands in for listing its triplets, so memory grows with the square of
-the batch and not its cube.
+The triplet losses never list their triplets. They sort each anchor's distances instead, so memory
+grows with the square of the batch size and not with its cube.
 """
 
 import keras
@@ -66,7 +66,8 @@ def ge2e_loss(embeddings: tf.Tensor, labels: tf.Tensor, scale: tf.Tensor | float
 def _speaker_softmax(logits: tf.Tensor, same: tf.Tensor) -> tf.Tensor:
     """Cross-entropy from `[batch, batch]` scores of each row against each row's speaker.
 
-    Only a speaker's first column counts, which keeps shapes fixed however many speakers there are.
+    A speaker has an equal column for each of their segments, and all but the first are masked. That
+    keeps the shapes fixed, however many speakers there are.
     """
     logits = tf.where(_is_first(same), logits, _RULED_OUT)
     target = tf.reduce_max(tf.where(same, logits, _RULED_OUT), axis=1)

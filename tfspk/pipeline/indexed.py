@@ -1,4 +1,4 @@
-"""The usual source of crops: each batch is planned from the index, and just its ranges are read."""
+"""The usual source of crops, which picks each batch from the corpus's index and reads only that."""
 
 import math
 from collections.abc import Callable
@@ -74,7 +74,7 @@ class BatchPlan:
     """What one global batch holds, grouped by speaker. The arrays are `[batch]`."""
 
     rows: NDArray[np.intp]  # The corpus rows to read.
-    starts: NDArray[np.float64]  # From 0 up to 1, as `read_crop` takes them.
+    starts: NDArray[np.float64]  # Where each crop starts: 0 is the earliest place, and 1 the last.
     speeds: NDArray[np.int32]  # Indices into `Augment.class_speeds`, the same within a group.
     frames: int  # The length of every crop.
 
@@ -121,7 +121,7 @@ class Sampler:
 
 
 def _distinct(weights: NDArray, count: int, random: np.random.Generator) -> NDArray[np.intp]:
-    """A weighted draw without replacement, which goes round again when there are too few."""
+    """A weighted draw without replacement, which repeats itself if there are too few to draw."""
     return np.resize(np.argsort(random.exponential(size=len(weights)) / weights), count)
 
 

@@ -27,11 +27,13 @@ def hold_out_speakers(
     those with several sessions. Nobody is held out of multi-label data.
 
     Args:
-        count: 0 holds out nobody. None takes 5% of those speakers, from 4 to 40 but never over a
-            third of them; when that leaves fewer than 2, valid is None. If enough speakers have
-            several sessions to give the EER a confidence interval, it takes no others.
-        edition: Edition 1, which old runs resume with, prefers only half of the speakers with
-            several sessions, and takes the rest of them last.
+        count: 0 holds out nobody. None takes 5% of the speakers with several clips, from 4 to 40
+            but never over a third of them. If that is fewer than 2, valid is None. If enough
+            speakers have several sessions to give the EER a confidence interval, None takes no
+            speaker with a single session.
+        edition: The version of this rule, so that an old run resumes with its own split. Edition 1
+            takes half of the speakers with several sessions first, then those with one session,
+            and then the other half.
     """
     if corpus.tags is not None:
         if count:

@@ -56,14 +56,16 @@ class LossScale:
 class TrainerState:
     """All that a resumed run needs besides tensors. Checkpoints store it under these names."""
 
-    step: int = 0  # The number of batches consumed. A rollback never rewinds it.
+    step: int = 0  # The number of batches consumed. A rejected epoch does not lower it.
     seconds: float = 0.0  # Wall time since the first step, over all resumes.
     validation_seconds: float = 0.0  # How long the last validation took.
     skipped_in_a_row: int = 0
     epoch: EpochTotals = field(default_factory=EpochTotals)
     schedule: ScheduleState = field(default_factory=ScheduleState)
     loss_scale: LossScale = field(default_factory=LossScale)
-    yardstick: str = ""  # The `Validation.setup` that gave `best_figures` and the lowest loss.
+    # The `Validation.setup` (data and settings) under which `best_figures` and the lowest loss were
+    # measured. Figures from another setup cannot be compared with them.
+    yardstick: str = ""
     best_step: int = 0
     best_figures: EpochFigures = field(default_factory=dict)
     accepted_step: int = 0  # The checkpoint that a rejected epoch returns to.
@@ -87,7 +89,8 @@ class Budget:
     max_epochs: int
     steps_per_epoch: int
     max_seconds: float
-    validation_share: float = 1.0  # Epochs grow until validation takes at most this of their time.
+    # An epoch is extended until validation takes at most this fraction of its time.
+    validation_share: float = 1.0
 
     @classmethod
     def of(cls, train: Train, utterances: int) -> "Budget":
@@ -184,7 +187,11 @@ class Schedule:
         return state, True
 
     def _periods(self, share: float, epochs: int) -> int:
-        """How many periods of `epochs` have passed. Under a time limit, the periods shrink."""
+        """How many periods of `epochs` epochs have passed.
+
+        They are counted from the fraction of the run that is done, so a run that ends at its time
+        limit still goes through all of them.
+        """
         return int(share * self._train.max_epochs / epochs + 1e-9)
 
 

@@ -1,4 +1,4 @@
-"""What layers need to know of their surroundings, so that no `call` has to pass it along.
+"""Settings that all layers share, held here so that no `call` has to pass them along.
 
 Each replica runs in a thread of its own, and so has its own context.
 """
