@@ -4,7 +4,6 @@ stored/manual.md holds its Python examples and its commands. stored/1/parameters
 keys of a recipe, and the fingerprints of the released networks.
 """
 
-import argparse
 import json
 import re
 import shlex
@@ -210,11 +209,11 @@ class Parsed(BaseException):
 
 @pytest.mark.parametrize("line", COMMANDS)
 def test_a_command_takes_its_flags(line, monkeypatch):
-    def parse_and_stop(parser, *arguments):
-        raise Parsed(parse(parser, *arguments))
+    def stop(verbose):
+        raise Parsed
 
-    parse = argparse.ArgumentParser.parse_args
-    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+    # Every command calls this before it does anything, so that none downloads or opens a port.
+    monkeypatch.setattr("tfspk.cli.command.claim_process", stop)
     name, *words = shlex.split(line.removeprefix("tfspk")[1:])
     with pytest.raises(Parsed):
         main([name, *words])
