@@ -114,7 +114,6 @@ def test_the_members_of_a_model(files, pair):
 
     voiceprint = model.voiceprint("ada-1.wav")
     assert 0 < voiceprint.speech <= voiceprint.seconds == pytest.approx(1.5, abs=0.05)
-    assert hasattr(voiceprint, "profile")
     score = model.score("ada-1.wav", "bo-1.wav")
     assert model.score(embedding, model.voiceprint("bo-1.wav")) == pytest.approx(score, abs=1e-5)
     verdict = model.verify(voiceprint, "bo-1.wav", threshold=100)

@@ -13,7 +13,9 @@ from tfspk.scoring.ids import id_array
 from tfspk.scoring.speakers import ENROL_BY, TrialClips, trial_speakers
 from tfspk.scoring.trials import Trials
 from tfspk.verification.calibration.calibration import Calibration, QualityTerm
-from tfspk.verification.verdict import EnrolledClips, SpeakerMatcher
+from tfspk.verification.gallery_file import EnrolledClips
+from tfspk.verification.matching import SpeakerMatcher
+from tfspk.verification.verdict import Rule
 from tfspk.verification.voiceprint import Voiceprint
 
 TERMS = QualityTerm("duration", (1, 0.5), (1, 20)), QualityTerm("magnitude", (0.3, -1), (1, 20))
@@ -53,9 +55,13 @@ def test_a_trial_list_and_a_gallery_enrol_by_one_rule(enrolled, enrol_by, calibr
     np.testing.assert_allclose(found.scores[:24], expected, atol=1e-5)
 
     shuffled = np.random.default_rng(0).permutation(np.concatenate(rows))
-    clips = EnrolledClips(list(range(12)), shuffled // 6, vectors[shuffled], seconds[shuffled], [])
+    clips = EnrolledClips(list(range(12)), shuffled // 6, vectors[shuffled], seconds[shuffled])
     test = Voiceprint(vectors[5], seconds[5])
-    found = SpeakerMatcher(clips, calibration, enrol_by).identify(test, 12, None).candidates
+    found = (
+        SpeakerMatcher(clips, calibration, enrol_by)
+        .identify(test, 12, Rule.choose(calibration, None), None)
+        .candidates
+    )
     np.testing.assert_allclose(
         [found[name].strength for name in range(12)], expected[:12], atol=1e-5
     )

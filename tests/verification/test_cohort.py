@@ -15,6 +15,10 @@ from tfspk.scoring.trials import Trials
 from tfspk.verification.calibration.calibration import Calibration
 from tfspk.verification.calibration.cohort import CohortClips, Compensation
 from tfspk.verification.calibration.fitting import fit_calibration, fit_without_labels
+from tfspk.verification.calibration.storage import SHIPPED, shipped_calibration
+from tfspk.verification.gallery_file import EnrolledClips
+from tfspk.verification.matching import GalleryImpostors, SpeakerMatcher
+from tfspk.verification.verdict import Rule
 
 SIZE, CHANNEL_AXES, FAR = 64, 6, 0.02
 
@@ -204,14 +208,31 @@ def test_one_person_under_every_name_still_gets_in(model, tmp_path, names):
     assert (measured.rate, len(measured.same_person)) == (None, names * (names - 1) // 2)
 
 
-def test_a_gallery_does_not_lower_the_threshold_of_someone_on_another_line(fitted, model, tmp_path):
-    gallery, *_ = log_ins(model, tmp_path / "g.db", 10, 0)
-    lowest = {}
-    for name, offset in {"near": 0, "far": 2 * channel(np.random.default_rng(1))}.items():
-        own, *others = voiceprints(population(11, 20, offset, clips=1)[0])
-        gallery.enroll(name, own, force=True)
-        lowest[name] = min(gallery.verify(name, other).threshold for other in others)
-    assert lowest["near"] < fitted.threshold <= lowest["far"]
+def test_a_gallery_does_not_lower_the_threshold_of_someone_on_another_line():
+    """On the real embeddings of the shipped cohort."""
+    shipped = shipped_calibration(next(SHIPPED.glob("*.json")).stem)
+    clips, rule = shipped.cohort.compensation.clips, Rule.choose(shipped, None)
+    vectors, seconds = clips.vectors.astype(np.float32), clips.seconds.astype(float)
+    clean, simulated = (
+        np.flatnonzero(clips.channels == -1),
+        np.flatnonzero(clips.channels >= 0)[:600],
+    )
+    measured = shipped.measure(vectors[simulated], seconds[simulated])
+    damaged = simulated[np.argsort(-shipped.margins(measured, measured))[:20]]
+
+    def enrolled(rows):
+        return EnrolledClips(
+            list(map(str, rows)), np.arange(len(rows)), vectors[rows], seconds[rows]
+        )
+
+    def threshold_of(row):
+        test = tfspk.Voiceprint(vectors[clean[50]], 4)
+        found = SpeakerMatcher(enrolled([row]), shipped).identify(test, 1, rule, others)
+        return found.candidates[str(row)].threshold
+
+    others = GalleryImpostors(enrolled(clean[:10]), shipped)
+    assert np.median(list(map(threshold_of, clean[10:30]))) < shipped.threshold
+    assert min(map(threshold_of, damaged)) >= shipped.threshold
 
 
 def test_a_gallery_of_two_is_judged_as_a_pair(model, tmp_path):

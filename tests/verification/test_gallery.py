@@ -49,25 +49,28 @@ def test_embeddings_that_the_caller_vouches_for_enrol_and_log_in(pair, in_stored
 
 
 def test_the_file_is_read_again_only_when_it_changes(gallery, released, pair, monkeypatch):
-    readings, roll = [], GalleryFile.enrolled_clips
+    readings, read = [], GalleryFile.enrolled_clips
     monkeypatch.setattr(
-        GalleryFile, "enrolled_clips", lambda *given: readings.append(1) or roll(*given)
+        GalleryFile,
+        "enrolled_clips",
+        lambda *given, **named: readings.append(1) or read(*given, **named),
     )
     backup = shutil.copy(gallery.path, gallery.path.with_name("backup"))
 
     def names():
         return set(released.gallery(gallery.path).identify(pair[0]).candidates)
 
-    assert (names(), names(), len(readings)) == ({"Ada", "Bo"}, {"Ada", "Bo"}, 1)
+    # Once for everybody, and once for the impostors among them.
+    assert (names(), names(), len(readings)) == ({"Ada", "Bo"}, {"Ada", "Bo"}, 2)
     GalleryFile(gallery.path).remove("Ada")
-    assert (names(), names(), len(readings)) == ({"Bo"}, {"Bo"}, 2)
+    assert (names(), names(), len(readings)) == ({"Bo"}, {"Bo"}, 4)
     backup.replace(gallery.path)
     assert names() == {"Ada", "Bo"}
 
 
-def test_a_gallery_embeds_clips_the_way_that_its_own_were(gallery, pair, in_stored):
+def test_a_gallery_embeds_clips_the_way_that_its_own_were(gallery, released, pair):
     paused = np.concatenate([pair[0], np.random.default_rng(0).normal(0, 3e-4, 4000)])
-    cutting = tfspk.load("export.onnx", vad=True)
+    cutting = tfspk.load(released.stored.path, vad=True)
     assert cutting.voiceprint(paused).seconds < 1.6
     assert cutting.gallery(gallery.path).verify("Bo", paused) == gallery.verify("Bo", paused)
     cutting.gallery(gallery.path).enroll("Cy", paused, force=True)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -126,15 +127,16 @@ class CalibrationJob:
                 cohort = members, dict(zip(names, numbers.tolist(), strict=True))
             except _NoCohort as error:
                 log.warning("No cohort: %s %s", error.cause, WITHOUT_A_COHORT)
-        fitted = fit_calibration(
-            embeddings,
-            trials,
-            self.far,
-            quality=self.quality,
-            facts=facts,
-            cohort=cohort,
-            where=chosen.embedded_name,
-        )
+        options: dict[str, Any] = {
+            "quality": self.quality,
+            "facts": facts,
+            "where": chosen.embedded_name,
+        }
+        fitted = fit_calibration(embeddings, trials, self.far, cohort=cohort, **options)
+        if fitted.cohort and (fitted.miss_rate or 0) > _MOST_USEFUL_MISSES:
+            cause = "this model is too weak for a threshold that holds over other channels"
+            log.warning("No cohort: %s. %s", cause, WITHOUT_A_COHORT)
+            fitted = fit_calibration(embeddings, trials, self.far, **options)
         log.info("Fitted on %s among %s.", counted(len(trials), "trial"), counted(len(ids), "clip"))
         if not self.force:
             _require_useful(fitted, len(set(names)))
