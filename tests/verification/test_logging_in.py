@@ -2,7 +2,9 @@
 
 import shutil
 import sqlite3
-from contextlib import closing
+import sys
+import threading
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -288,6 +290,23 @@ def test_a_verification_decodes_each_clip_once(model, monkeypatch):
     monkeypatch.setattr(sndfile, "decode", lambda *x: decoded.append(x[0]) or decode(*x))
     model.verify("ada-1.wav", "bo-1.wav")
     assert [Path(path).name for path in decoded] == ["ada-1.wav", "bo-1.wav"]
+
+
+def test_a_warm_verification_runs_code_in_few_files():
+    model, files = tfspk.load(STORED.parent / "3/export.onnx"), set()
+    clips = STORED / "first.wav", STORED / "second.wav"
+    model.verify(*clips)
+
+    def note(frame, event, argument):
+        if frame.f_code.co_filename.startswith(str(Path(tfspk.__file__).parent)):
+            files.add(frame.f_code.co_filename)
+
+    with ExitStack() as stack:
+        for module in (sys, threading):
+            module.setprofile(note)
+            stack.callback(module.setprofile, None)
+        model.verify(*clips)
+    assert 5 < len(files) <= 15
 
 
 def test_what_ships_is_small_and_credited():

@@ -82,12 +82,6 @@ _BARE_MPEG = re.compile(rb"\xff[\xe2\xe3\xf0-\xf3\xf8-\xfb]")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x7f]")
 
 
-def suffix_of(name: str) -> str:
-    """The suffix of a file name, in lower case and with its dot."""
-    _, dot, suffix = name.rpartition(".")
-    return (dot + suffix).lower()
-
-
 def has_header(magic: bytes) -> bool:
     """Whether a file that begins with these bytes says how its sound or video is stored."""
     return bool(_HEADER.match(magic) or (_PACKETS.match(magic) and not is_text(magic)))

@@ -114,6 +114,8 @@ class Recording:
 
     def gaps(self, start: float, end: float) -> tuple[tuple[float, float], ...]:
         """The (start, end) seconds of each gap between these seconds, counted from `start`."""
+        if not self.header.gaps:
+            return ()
         rate = self.header.sample_rate
         spans = clock.gaps_within(self.header.gaps, round(start * rate), round(end * rate))
         return tuple((first / rate, last / rate) for first, last in spans)
@@ -128,6 +130,8 @@ class Recording:
     def _decoded(self, start: int, stop: int) -> NDArray[np.float32]:
         """`[samples, channels]` at the file's own rate, with silence in its gaps."""
         stop, gaps = min(stop, self.header.samples), self.header.gaps
+        if not gaps:
+            return self._checked(start, stop)
         samples = self._checked(clock.decoded_before(gaps, start), clock.decoded_before(gaps, stop))
         return clock.with_gaps(samples, gaps, start, stop)
 
@@ -310,11 +314,17 @@ def _header_and_decoder(
     return ffmpeg.read_header(source, until, coding=coding), ffmpeg
 
 
+def suffix_of(name: str) -> str:
+    """The suffix of a file name, in lower case and with its dot."""
+    _, dot, suffix = name.rpartition(".")
+    return (dot + suffix).lower()
+
+
 def _suffix(location: Location) -> str:
     if isinstance(location, Command):
         return ""
     name = location.file_name if isinstance(location, Buffer) else location
-    return kinds.suffix_of("." + name)  # The name may be a bare suffix, such as "ulaw".
+    return suffix_of("." + name)  # The name may be a bare suffix, such as "ulaw".
 
 
 def _source(location: Location) -> str | bytes:

@@ -31,7 +31,9 @@ def convert(
         cause = f"Cannot resample from {from_rate} Hz to {to_rate} Hz."
         raise UserError(cause, "Give rates above 0.", code="invalid_argument")
     own = 1 if waveform.ndim == 1 else waveform.shape[1]
-    if own == 1 or channels == 1:
+    if own == 1:
+        return _resample(to_float(waveform).reshape(-1), from_rate, to_rate)
+    if channels == 1:
         return _resample(to_mono(to_float(waveform), from_rate), from_rate, to_rate)
     if channels not in (None, own):
         raise UserError(f"The audio has {own} channels.", f"Give {channels} channels, or mono.")

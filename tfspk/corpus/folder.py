@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfspk.audio import kinds, probe
-from tfspk.audio.recording import first_bytes
+from tfspk.audio.recording import first_bytes, suffix_of
 from tfspk.audio.waveform import split_clip_id
 from tfspk.base.errors import UnusableAudio, UserError, counted, some_of
 from tfspk.corpus.clips import ListedUtterance, index_clips
@@ -30,7 +30,7 @@ _SPEAKER = re.compile(r"(id|spk|speaker|actor)[-_ ]?\d+|[ps]\d{3,5}|[fm][a-z]{3}
 def is_audio_file(path: Path) -> bool:
     """Whether a path names one recording or a part of one, and not a listing or a folder."""
     file = split_clip_id(str(path))[0]
-    suffix = kinds.suffix_of(file)
+    suffix = suffix_of(file)
     if suffix in _SOUND_SUFFIXES or suffix in kinds.AMBIGUOUS:
         return not Path(file).is_dir()
     try:
@@ -127,7 +127,7 @@ def audio_files(folder: Path) -> dict[str, str]:
 
 def _is_recording(path: str) -> bool:
     """Whether a file is audio. Raises UnusableAudio if it may be, but has to be skipped."""
-    suffix = kinds.suffix_of(path)
+    suffix = suffix_of(path)
     if path.rpartition(os.sep)[2].startswith("."):
         if suffix in _SOUND_SUFFIXES:
             raise UnusableAudio(path, "unreadable", "it is hidden; take the dot off its name")

@@ -141,8 +141,8 @@ class CalibrationJob:
         if not self.force:
             _require_useful(fitted, len(set(names)))
             if (earlier := self.model.calibration) is not None and not earlier.is_shipped:
-                options = ScoringOptions(calibration=earlier, facts=facts, resamples=0)
-                misses = evaluate(embeddings, trials, options).summary()["miss_rate"]
+                scoring = ScoringOptions(calibration=earlier, facts=facts, resamples=0)
+                misses = evaluate(embeddings, trials, scoring).summary()["miss_rate"]
                 _require_no_worse(fitted, earlier, misses, self.cohort and not fitted.cohort)
         return fitted
 
