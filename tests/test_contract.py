@@ -155,7 +155,7 @@ class OtherWhenTraced(Sound):
         (UnsavedConstant, "Restored from a checkpoint", {}),
         (UnsavedSeed, "state that a checkpoint would lack", {}),
         (OtherWhenTraced, "The export differs", {"formats": ["savedmodel"]}),
-        pytest.param(OtherWhenTraced, "trains otherwise", {"xla": True}, marks=pytest.mark.slow),
+        pytest.param(OtherWhenTraced, "trains differently", {"xla": True}, marks=pytest.mark.slow),
     ],
 )
 def test_a_broken_part_is_found_out(part, fault, options):

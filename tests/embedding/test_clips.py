@@ -161,16 +161,16 @@ from tfspk.__main__ import main
 data = "prepared/valid --trials prepared/trials.txt"
 for model in ("export.onnx", "export.tflite"):
     for words in (
-        f"verify {model} first.wav second.wav",
-        f"enroll {model} Ada second.wav --gallery gallery.db",
-        f"identify {model} first.wav --gallery gallery.db",
+        f"verify {model} first.wav second.wav --json",
+        f"enroll {model} Ada second.wav --gallery gallery.db --force",
+        f"identify {model} first.wav --gallery gallery.db --json",
         f"extract {model} prepared/valid --output e.npz",
         "score e.npz prepared/trials.txt",
         f"evaluate {model} {data}",
-        f"calibrate {model} prepared --far 0.2",
+        f"calibrate {model} prepared --far 0.2 --force",
     ):
         assert main(words.split()) == 0, words
-assert main("verify sherpa.onnx first.wav second.wav".split()) == 0
+assert main("verify sherpa.onnx first.wav second.wav --json".split()) == 0
 assert not {"tensorflow", "keras", "kaldiio", "onnx", "sklearn"} & set(sys.modules)
 """
 

@@ -122,7 +122,7 @@ def test_views_average_the_export_on_rearranged_segments(
 
 def test_views_need_segments(voices, tmp_path, capsys):
     Card(load_params("cbhg"), SCENES).write(tmp_path)
-    assert "has cbhg. Drop --views" in refusal(capsys, "evaluate", tmp_path, voices, "--views", 2)
+    assert "is cbhg. Drop --views" in refusal(capsys, "evaluate", tmp_path, voices, "--views", 2)
 
 
 def test_mixup_weighs_the_losses_of_both_labels():

@@ -109,6 +109,13 @@ def test_the_compensation_is_the_formula(clips):
     np.testing.assert_allclose(found @ found.T, expected @ expected.T, atol=3e-3)
 
 
+def test_embeddings_that_use_few_of_their_axes_are_described_in_finite_numbers(clips):
+    flat = clips._replace(
+        vectors=clips.vectors[:, :3] @ np.random.default_rng(0).normal(size=(3, SIZE))
+    )
+    assert np.isfinite(Compensation.fit(flat).describe(flat.vectors[:9], flat.seconds[:9])).all()
+
+
 def test_a_new_channel_lets_no_more_impostors_in_and_still_the_owners(fitted):
     found, plain = [], []
     for seed in range(8):

@@ -105,7 +105,8 @@ class Compensation:
         between, axes = np.linalg.eigh(total - (scatter + len(means) * within) / len(offsets))
         variances, directions = np.linalg.eigh(total)
         variances = np.maximum(variances, 0) + _FLOOR_OF_VARIANCE * variances.mean() + 1e-12
-        along = np.einsum("ij,ij->j", axes, within @ axes) + 1e-12
+        # Rounding makes a variance slightly negative along an axis that the embeddings never use.
+        along = np.maximum(np.einsum("ij,ij->j", axes, within @ axes), 0) + 1e-12
         whitening = directions / np.sqrt(variances / variances.mean())
         halves = axes.astype("<f2"), whitening.astype("<f2")  # The two that take room in a file.
         between, populations = np.maximum(between, 0), means[numbers < 0]
