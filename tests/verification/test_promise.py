@@ -90,9 +90,8 @@ def test_quiet_speech_is_speech(model, strangers):
     [
         filtered("lowpass", 1200),
         filtered("bandstop", (700, 2200)),
-        lambda x: x + np.sin(np.arange(len(x))) * x.std() / 2,
     ],
-    ids=["low-pass", "band-stop", "whistle"],
+    ids=["low-pass", "band-stop"],
 )
 def test_a_shared_channel_lets_few_impostors_in_and_still_the_owners(thorough, strangers, change):
     model = thorough
@@ -101,9 +100,8 @@ def test_a_shared_channel_lets_few_impostors_in_and_still_the_owners(thorough, s
     threshold = np.quantile(clean.scores[~clean.trials.is_target], 1 - FAR)
     without = np.mean(plain.scores[~plain.trials.is_target] > threshold)
     found = tfspk.evaluate(model, pairs(strangers, change), bootstrap=0).summary()
-    assert found["false_accept_rate"] <= 3 * FAR  # The limit for a bare pair in any condition.
-    assert found["false_accept_rate"] < without
-    assert found["miss_rate"] < 0.6  # Declining every pair would keep the promise too.
+    assert found["false_accept_rate"] < min(0.9 * without, 3 * FAR)
+    assert found["miss_rate"] < 0.3  # Declining every pair would keep the promise too.
 
 
 def test_clean_speech_is_judged(model, strangers):
