@@ -34,6 +34,8 @@ def follow(name, capsys):
         if program == "tfspk-train":
             settings = SHORT if "--init-from" in words else NARROW + SHORT
             words += [word for setting in settings for word in ("--set", setting)]
+        if program == "tfspk-calibrate":  # After 4 steps, a model holds over no other channel.
+            words.append("--no-cohort")
         printed[program] = run(capsys, program.removeprefix("tfspk-"), *words).out
     return printed
 
