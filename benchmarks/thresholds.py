@@ -27,7 +27,8 @@ import tfspk
 from tfspk.corpus import Corpus, open_corpus
 from tfspk.embedding.inputs import open_inputs
 from tfspk.verification.calibration.calibration import Calibration
-from tfspk.verification.calibration.cohort import Cohort, fit_cohort
+from tfspk.verification.calibration.cohort import Cohort
+from tfspk.verification.calibration.cross_validation import fit_cohort
 from tfspk.verification.gallery_file import EnrolledClips
 from tfspk.verification.matching import GalleryImpostors, SpeakerMatcher
 from tfspk.verification.verdict import Rule, verify_pair

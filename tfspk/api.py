@@ -199,8 +199,7 @@ class Model:
         channel: int | str | None = None,
     ) -> Voiceprint:
         """All that a later decision needs of a clip. One without speech raises `NoSpeech`."""
-        maker = Voiceprinter(self.embedder, self.calibration, channel)
-        return maker.of(maker.open([clip], sample_rate))[0]
+        return Voiceprinter(self.embedder, self.calibration, channel).of_clip(clip, sample_rate)
 
     def read_voiceprints(self, path: File) -> dict[str, Voiceprint]:
         """By id, the voiceprints that `tfspk-extract --voiceprints` stored with this model."""

@@ -222,8 +222,7 @@ class Gallery:
         channel: int | str | None = None,
     ) -> Voiceprint:
         """As `Model.voiceprint`, but made the way that the enrolled ones were."""
-        maker = self._voiceprinter(channel)
-        return maker.of(maker.open([clip], sample_rate))[0]
+        return self._voiceprinter(channel).of_clip(clip, sample_rate)
 
     def false_accepts(self) -> FalseAccepts | None:
         """How often the enrolled people get in as each other. None without a calibration for it."""

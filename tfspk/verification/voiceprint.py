@@ -86,6 +86,10 @@ class Voiceprinter:
         made = iter(all_usable(self._embed(clips)))
         return [clip if isinstance(clip, Voiceprint) else next(made) for clip in opened]
 
+    def of_clip(self, clip: Clip | Voiceprint, sample_rate: int | None = None) -> Voiceprint:
+        """Opens, checks and embeds one of a caller's clips."""
+        return self.of(self.open([clip], sample_rate))[0]
+
     def over(self, corpus: Corpus) -> Iterator[tuple[int, Voiceprint | UnusableAudio]]:
         """Each row of a corpus with its voiceprint or its failure, in no particular order."""
 

@@ -38,7 +38,8 @@ from tfspk.verification.calibration.calibration import (
     check_rate,
     quality_measures,
 )
-from tfspk.verification.calibration.cohort import CohortClips, fit_cohort
+from tfspk.verification.calibration.cohort import CohortClips
+from tfspk.verification.calibration.cross_validation import fit_cohort
 
 log = logging.getLogger(__name__)
 
